@@ -15,8 +15,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from workbench.corpus.load import load_fixtures
-from workbench.investigate.run import cores
+from workbench.corpus.fixture_files import load_fixtures
+from workbench.runs.replay import cores
 
 FAMILIES = ["glm", "qwen3-hermes", "qwen3-xml", "gemma4"]
 TARGETS = {"vllm": ("0.30.0", 2.5), "sglang": ("0.5.20", 8.0)}

@@ -16,12 +16,12 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.load import load_fixtures
+from workbench.corpus.fixture_files import load_fixtures
 from workbench.corpus.tokens import tokenize
+from workbench.diagnosis.doctor import doctor
 from workbench.errors import InputError
-from workbench.investigate.live import LiveEngine
-from workbench.investigate.run import prepare, replay_case
-from workbench.judge.doctor.diagnosis import doctor
+from workbench.runs.live import LiveEngine
+from workbench.runs.replay import prepare, replay_case
 from workbench.trace import Call, Json, Parse
 from workbench.wire.chat import read_chunk
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import workbench as wb
 from workbench.corpus.fixture import digest
 from workbench.corpus.pasted import pasted_fixture
-from workbench.results.store import write_run
+from workbench.runs.store import write_run
 
 LIMIT = 15
 TOOL = {"type": "function", "function": {"name": "write", "parameters": {"properties": {"text": {"type": "string"}}}}}

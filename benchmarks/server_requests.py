@@ -17,7 +17,7 @@ from pathlib import Path
 import workbench as wb
 from workbench.corpus.script import script_for
 from workbench.errors import Blocked
-from workbench.investigate.run import batch_of
+from workbench.runs.replay import batch_of
 
 TARGET = 3
 

@@ -11,7 +11,7 @@ from workbench.corpus.templates import Template
 from workbench.corpus.vocabulary import vocabulary_in
 from workbench.engines.python.miniature import Miniature, Spelling, Tekken
 from workbench.files import read_json
-from workbench.investigate.live import LiveEngine
+from workbench.runs.live import LiveEngine
 from workbench.trace import Json, Token
 
 parser = arguments(__doc__)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from same_traces import arguments, compare
 
-from workbench.investigate.live import LiveEngine
+from workbench.runs.live import LiveEngine
 
 parser = arguments(__doc__)
 parser.add_argument("python", type=Path, help="of an environment with the same version and real torch")

@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 import workbench as wb
-from workbench.results.store import write_run
+from workbench.runs.store import write_run
 
 DATA = Path(__file__).parents[1] / "data"
 ENGINES = ("ollama", "ollama@0.17.7", "llamacpp", "vllm", "vllm@0.30.0", "sglang", "transformers")

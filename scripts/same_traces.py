@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import replace
 from itertools import groupby
 
-from workbench.corpus.load import load_fixtures
+from workbench.corpus.fixture_files import load_fixtures
 from workbench.engines.base import Engine
-from workbench.investigate.run import run_fixtures
 from workbench.judge.case import Case
+from workbench.runs.replay import run_fixtures
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:

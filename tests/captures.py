@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 
 from workbench.cli import main
-from workbench.judge.doctor.diagnosis import doctor
+from workbench.diagnosis.doctor import doctor
 
 OBAN = '{"harbour": "Oban"}'
 HARBOUR = {"type": "object", "properties": {"harbour": {"type": "string"}}, "required": ["harbour"]}

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import workbench as wb
-from workbench.corpus.load import load_fixtures
+from workbench.corpus.fixture_files import load_fixtures
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from workbench.corpus.pasted import pasted_fixture
-from workbench.investigate.live import LiveEngine
+from workbench.runs.live import LiveEngine
 
 GLM = "zai-org/GLM-4.7"
 WRITE = {

@@ -4,9 +4,9 @@ import workbench as wb
 from workbench.engines.base import Settings
 from workbench.engines.registry import create_engine
 from workbench.errors import InputError, WorkbenchError
-from workbench.investigate.bisect import bisect, versions_in
 from workbench.judge.case import Case
-from workbench.views.searches import BisectView
+from workbench.searches.bisect import bisect, versions_in
+from workbench.views.searches.summaries import BisectView
 
 STATUSES = {"p": "pass", "f": "fail", "s": "soft_pass", "e": "error", "u": "unsupported"}
 

@@ -9,7 +9,7 @@ from wrong_parsers import MODEL, Right
 
 import workbench as wb
 from workbench.corpus.pasted import pasted_fixture
-from workbench.investigate.variants import plain_tools
+from workbench.searches.variants import plain_tools
 
 HOSTILE = ["```\n@octocat <img src=x> #1\n````", "` @octocat `` <img src=x> `", "\nEOF\n@octocat $(false)\x1b[2J"]
 

@@ -14,8 +14,8 @@ from helpers import WRITE, fixture_of, glm_call
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workbench.corpus.chunking import chunk_ends, is_realistic, strategies_named, units
 from workbench.corpus.fixture import digest
+from workbench.corpus.strategies import chunk_ends, is_realistic, strategies_named, units
 from workbench.errors import InputError
 from workbench.judge.checks import CHECKS, run_checks, status_of
 from workbench.trace import Call, Parse, Token

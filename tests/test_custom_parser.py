@@ -10,7 +10,7 @@ from workbench.engines.base import Settings
 from workbench.engines.registry import create_engine
 from workbench.errors import InputError, WorkbenchError
 from workbench.formats.models import model_named
-from workbench.investigate.live import LiveEngine
+from workbench.runs.live import LiveEngine
 from workbench.trace import Call, Parse, Token
 
 MODEL = model_named("Qwen/Qwen3-4B-Instruct-2507")

@@ -22,8 +22,8 @@ from captures import (
     whole,
 )
 
-from workbench.judge.doctor.diagnosis import doctor
-from workbench.judge.doctor.findings import data
+from workbench.diagnosis.doctor import doctor
+from workbench.diagnosis.symptoms import data
 
 GLM, KIMI = "zai-org/GLM-4.7", "moonshotai/Kimi-K2-Instruct"
 UIG = '{"harbour": "Uig"}'
@@ -294,7 +294,7 @@ def test_a_code_fires_and_its_near_miss_does_not(code, faulty, near_miss):
 
 def test_each_code_has_a_case_and_each_rule_a_source():
     assert {case[0] for case in CASES} == USUAL.keys() - {"answer-unexpected"}  # which only a probe can know
-    for rule in (*data("rules")["rules"], *data("rules")["errors"]):
+    for rule in (*data("dialects")["rules"], *data("dialects")["errors"]):
         assert rule["code"] in USUAL
         assert re.match("https://", rule["source"])
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from workbench.corpus.load import load_fixtures
-from workbench.investigate.live import LiveEngine
+from workbench.corpus.fixture_files import load_fixtures
+from workbench.runs.live import LiveEngine
 
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "captures.py"))
 

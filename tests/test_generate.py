@@ -4,8 +4,8 @@ import pytest
 from tokenizers import AddedToken, Tokenizer, decoders, pre_tokenizers
 from tokenizers.models import BPE
 
+from workbench.corpus.fixture_files import load_fixtures
 from workbench.corpus.generate import build_corpus, build_fixtures
-from workbench.corpus.load import load_fixtures
 from workbench.corpus.templates import find_template
 from workbench.corpus.tokens import tokenize
 from workbench.corpus.validate import validate_fixtures

@@ -8,9 +8,9 @@ from wrong_parsers import MODEL, PLANTED, Right, StripsValues
 import workbench as wb
 from workbench.errors import InputError, WorkbenchError
 from workbench.formats.read import read
-from workbench.investigate import hunt as hunting
-from workbench.investigate.examples import examples
 from workbench.judge.compare import parse_to_json
+from workbench.searches import hunt as hunting
+from workbench.searches.oddities import examples
 
 
 def hunt(parser, examples=250, **options):
@@ -47,7 +47,7 @@ def test_finds_are_saved_once_and_fail_again(tmp_path):
     for fixture in saved:
         reading = read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt)
         assert parse_to_json(reading.parse) == fixture.record["expected"]
-        assert fixture.record["provenance"]["generator"] == "workbench.investigate.hunt"
+        assert fixture.record["provenance"]["generator"] == "workbench.searches.hunt"
         assert "output_token_ids" not in fixture.record  # approximate tokens have no ids to record
 
 
@@ -65,7 +65,7 @@ def test_a_cause_is_new_only_against_a_run_of_the_same_build(tmp_path):
 
 
 def test_a_seed_gives_the_same_examples_in_another_process(tmp_path):
-    code = "from workbench.investigate.examples import examples; print(ascii(examples(['<a>'], '1', 50)))"
+    code = "from workbench.searches.oddities import examples; print(ascii(examples(['<a>'], '1', 50)))"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=tmp_path)
     assert done.stdout.strip() == ascii(examples(["<a>"], "1", 50)) != ascii(examples(["<a>"], "2", 50))
     assert not list(tmp_path.iterdir())

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from workbench.corpus.load import load_fixtures
+from workbench.corpus.fixture_files import load_fixtures
 from workbench.corpus.render import render
 from workbench.corpus.scenarios import THOUGHT, load_scenarios
 from workbench.corpus.templates import find_template

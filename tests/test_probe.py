@@ -5,9 +5,9 @@ import pytest
 from captures import call, command, request, tool, whole
 from proxy import FAULTS, ollama, serving  # noqa: F401
 
+from workbench.diagnosis.doctor import doctor
+from workbench.diagnosis.probe.sending import probe
 from workbench.errors import InputError, WorkbenchError
-from workbench.investigate.probe import probe
-from workbench.judge.doctor.diagnosis import doctor
 
 TIDES = request(tools=[tool("tide_table")], stream=True)
 PROMPTS = {

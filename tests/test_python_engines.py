@@ -10,8 +10,8 @@ from workbench.engines.base import Settings
 from workbench.engines.registry import create_engine
 from workbench.errors import InputError, Unsupported, WorkbenchError
 from workbench.formats.models import model_named
-from workbench.investigate.live import LiveEngine
-from workbench.investigate.run import replay_case
+from workbench.runs.live import LiveEngine
+from workbench.runs.replay import replay_case
 from workbench.trace import Delta, Token
 
 TOOLS = [{"type": "function", "function": {"name": "tide", "parameters": {"type": "object", "properties": {}}}}]

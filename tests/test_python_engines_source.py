@@ -8,7 +8,7 @@ import pytest
 from test_python_engines import QWEN, script, untimed
 
 from workbench.errors import InputError, ReplayError, WorkbenchError
-from workbench.investigate.live import LiveEngine
+from workbench.runs.live import LiveEngine
 
 MISCHIEF = """
 

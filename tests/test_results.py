@@ -15,7 +15,7 @@ from helpers import saying
 import workbench as wb
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import cached
-from workbench.results.store import traces_path
+from workbench.runs.store import traces_path
 
 IDS = ["glm/glm47--answer", "glm/glm47--split-characters"]
 Wrong = saying("half a pair: \ud83d", {"name": "f", "arguments": "{"}, ValueError("no"))
@@ -85,7 +85,7 @@ def test_a_save_that_dies_at_any_point_leaves_one_whole_run(tmp_path, monkeypatc
             raise KeyboardInterrupt
         done.append(replace(path, target))
 
-    monkeypatch.setattr("workbench.investigate.run._now", lambda: "2030-01-01T00:00:00Z")
+    monkeypatch.setattr("workbench.runs.replay._now", lambda: "2030-01-01T00:00:00Z")
     monkeypatch.setattr(Path, "replace", dying)
     with pytest.raises(KeyboardInterrupt):
         run_into(tmp_path)

@@ -18,8 +18,8 @@ from workbench.corpus.render import render
 from workbench.errors import InputError
 from workbench.formats.models import model_named
 from workbench.formats.read import read
-from workbench.investigate.variants import plain_tools
 from workbench.judge.compare import parse_to_json
+from workbench.searches.variants import plain_tools
 
 PROSE = "Some words of no weight, and then more of them."
 OTHER = {"name": "list_files", "arguments": {"folder": "src/app", "depth": 3}}

@@ -4,7 +4,7 @@ from wrong_parsers import MODEL, ClosesCutCalls, LosesTextBesideOpener, Right
 import workbench as wb
 from workbench.corpus.pasted import pasted_fixture
 from workbench.errors import InputError
-from workbench.investigate.variants import plain_tools
+from workbench.searches.variants import plain_tools
 
 TOOLS = plain_tools([{"name": "f", "arguments": {"a": ""}}])
 

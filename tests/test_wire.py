@@ -28,13 +28,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
+from workbench.diagnosis.doctor import doctor
+from workbench.diagnosis.paste import sources
+from workbench.diagnosis.paste.sources import read_captures
 from workbench.errors import InputError
 from workbench.judge.compare import parse_to_json
-from workbench.judge.doctor.diagnosis import doctor
 from workbench.trace import Call
-from workbench.wire import sources
 from workbench.wire.chat import read_chunk
-from workbench.wire.sources import read_captures
 
 PLACE = "Tórshavn's 🌊"
 ARGUMENTS = json.dumps({"harbour": PLACE}, ensure_ascii=False)
@@ -135,7 +135,7 @@ FORMS = {
     "bytes": SSE.encode(),
     "log record": {"request": request(), "response": WHOLE},
     "ollama": NDJSON,
-    "anthropic": anthropic(
+    "messages": anthropic(
         *block(0, {"type": "thinking", "thinking": ""}, {"thinking": "Tides."}, {"signature": "x"}),
         *block(1, {"type": "text", "text": ""}, {"text": RIGHT["content"]}),
         *block(2, {"type": "server_tool_use", "input": {}}, {"partial_json": "{}"}),
@@ -225,7 +225,7 @@ def test_a_shortened_paste_is_not_the_providers_fault(paste):
     assert "paste is incomplete" in doctor(paste).verdict
 
 
-@pytest.mark.parametrize("form", ["sse", "ollama", "printed objects", "anthropic"])
+@pytest.mark.parametrize("form", ["sse", "ollama", "printed objects", "messages"])
 def test_a_hard_wrapped_paste_is_reported_and_read(form):
     codes = set()
     for width in range(30, 100):
@@ -278,7 +278,7 @@ def test_histories_of_other_protocols():
                 ASK | {"content": [result]},
                 tools=[{"name": "tides", "input_schema": HARBOUR}],
             ),
-            "anthropic",
+            "messages",
         ),
         (request(assistant(native), {"role": "tool", "content": "06:10"}), "ollama"),
         (
@@ -467,7 +467,7 @@ DOCUMENTS = [
     ],
     *(
         [json.loads(line[line.index("{") :]) for line in FORMS[form].split("\n") if "{" in line]
-        for form in ("ollama", "anthropic", "responses")
+        for form in ("ollama", "messages", "responses")
     ),
 ]
 ODD_VALUES = [

@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from workbench.corpus.schema import BrokenSchema, argument_problems, check_tool_schema
+from workbench.corpus.json_schema import BrokenSchema, argument_problems, check_tool_schema
+from workbench.diagnosis.capture import Capture
+from workbench.diagnosis.doctor import examine
+from workbench.diagnosis.endpoint import Endpoint
+from workbench.diagnosis.next_turn import assistant_message
+from workbench.diagnosis.paste.sources import as_text, read_answer
+from workbench.diagnosis.rules.calls import why_unusable
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.compare import brief, decode_arguments
-from workbench.judge.doctor.calls import why_unusable
-from workbench.judge.doctor.diagnosis import examine
 from workbench.trace import Json, Parse
-from workbench.wire.capture import Capture
-from workbench.wire.chat import first_choice, text_of
-from workbench.wire.endpoint import Endpoint
+from workbench.wire.chat import text_of
 from workbench.wire.keys import mask
-from workbench.wire.paste import read_pieces
 from workbench.wire.request import read_request
-from workbench.wire.sources import as_text, read_answer
 
 __all__ = ["Answer", "Endpoint", "LoopStopped", "run_loop"]
 
@@ -152,22 +152,3 @@ def _repair(capture: Capture, parse: Parse, problems: list[str]) -> list[Json]:
     calls = tuple(replace(call, arguments="{}") if why_unusable(call.arguments) else call for call in parse.tool_calls)
     replies = [{"role": "tool", "tool_call_id": call.id, "content": text} for call in calls]
     return [assistant_message(capture, replace(parse, tool_calls=calls)), *replies]
-
-
-def assistant_message(capture: Capture, parse: Parse) -> Json:
-    """The message to replay, with the reasoning and the signatures under the names that the server gave them."""
-    message: Json = {"role": "assistant", "content": parse.content or ""}
-    extras: dict[str, Json] = {}
-    for piece in read_pieces("\n".join(chunk.text for chunk in capture.chunks), capture.source):
-        choice = first_choice(piece.value) if isinstance(piece.value, dict) else {}
-        part = choice.get("delta") or choice.get("message") or {}
-        message |= {key: parse.reasoning_content for key in ("reasoning_content", "reasoning") if part.get(key)}
-        if isinstance(details := part.get("reasoning_details"), list):
-            message.setdefault("reasoning_details", []).extend(details)
-        for call in part.get("tool_calls") or ():
-            if call.get("extra_content"):
-                extras[text_of(call.get("id"))] = {"extra_content": call["extra_content"]}
-    for call in parse.tool_calls:
-        entry = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        message.setdefault("tool_calls", []).append(entry | extras.get(call.id or "", {}))
-    return message

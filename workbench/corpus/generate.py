@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from workbench.corpus.authoring import Author, make_record
 from workbench.corpus.family import family_file
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.load import fixture_records, load_fixtures, record_problems, sidecar
-from workbench.corpus.records import Author, make_record
+from workbench.corpus.fixture_files import fixture_records, load_fixtures, record_problems, sidecar
 from workbench.corpus.render import Inexpressible
 from workbench.corpus.scenarios import Scenario, load_scenarios
 from workbench.corpus.templates import Template, template_in

@@ -8,7 +8,7 @@ from typing import Any
 
 from workbench.corpus.family import SPEC_VERSION, family_file
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.load import fixture_records, load_fixtures, record_problems, sidecar
+from workbench.corpus.fixture_files import fixture_records, load_fixtures, record_problems, sidecar
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, pieces_file, stored_tokens
 from workbench.corpus.validate import tool_problems
 from workbench.errors import InputError

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from workbench.corpus.json_schema import read_checked
 from workbench.corpus.render import Inexpressible, express
-from workbench.corpus.schema import read_checked
 from workbench.corpus.templates import Template
 from workbench.errors import InputError
 from workbench.formats.models import Model

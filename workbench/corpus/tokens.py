@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.load import sidecar
+from workbench.corpus.fixture_files import sidecar
 from workbench.corpus.vocabulary import Vocabulary, hub_vocabulary, split_at, vocabulary_in
 from workbench.trace import Json, Token
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from workbench.corpus.chunking import strategies_named
-from workbench.corpus.load import Source, fixture_files, fixture_records, record_problems, sidecar
-from workbench.corpus.schema import BrokenSchema, check_tool_schema
+from workbench.corpus.fixture_files import Source, fixture_files, fixture_records, record_problems, sidecar
+from workbench.corpus.json_schema import BrokenSchema, check_tool_schema
+from workbench.corpus.strategies import strategies_named
 from workbench.corpus.tokens import stored_tokens
 from workbench.errors import InputError
 from workbench.trace import Json

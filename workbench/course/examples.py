@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from workbench.api import load_fixtures, load_runs
+from workbench.api.replaying import load_fixtures, load_runs
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.script import Script
 from workbench.corpus.tokens import Tokenization, tokenize
@@ -13,9 +13,9 @@ from workbench.engines.base import Replay, Settings
 from workbench.engines.custom import CustomEngine
 from workbench.errors import InputError
 from workbench.files import bundled
-from workbench.investigate.run import replay_case
 from workbench.judge.case import Case
-from workbench.results.store import results_files
+from workbench.runs.replay import replay_case
+from workbench.runs.store import results_files
 from workbench.trace import Delta, Json
 from workbench.views.runs import Runs
 from workbench.views.stepper import Stepper, stepper

@@ -12,11 +12,11 @@ from workbench.corpus.fixture import Fixture
 from workbench.corpus.pasted import pasted_fixture
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, approximate_tokens
 from workbench.course.examples import example, parsed, stream
+from workbench.diagnosis.doctor import Diagnosis, doctor
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.causes import main_finding
 from workbench.judge.compare import brief
-from workbench.judge.doctor.diagnosis import Diagnosis, doctor
 from workbench.trace import Json
 from workbench.views.html import render
 from workbench.views.stepper import stepper

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from workbench.corpus.chunking import is_realistic
 from workbench.corpus.script import Script
+from workbench.corpus.strategies import is_realistic
 from workbench.errors import InputError
 from workbench.trace import Json, Trace
 

@@ -15,8 +15,8 @@ from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from workbench.corpus.chunking import chunk_ends, units
 from workbench.corpus.script import Script
+from workbench.corpus.strategies import chunk_ends, units
 from workbench.engines.base import Build, Engine, Replay, Settings
 from workbench.engines.python.worker.inside import Probe, describe, format_traceback, show
 from workbench.errors import InputError

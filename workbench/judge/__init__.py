@@ -1,1 +1,1 @@
-"""Pure functions from traces to verdicts, findings and diagnoses."""
+"""Pure functions from a trace and a fixture to checks, findings and causes."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
-from workbench.corpus.chunking import units
 from workbench.corpus.fixture import Fixture
+from workbench.corpus.strategies import units
 from workbench.corpus.tokens import APPROXIMATE, Tokenization
 from workbench.judge.checks import Check, counts, without_ids
 from workbench.judge.compare import Status

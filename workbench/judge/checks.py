@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from workbench.corpus.chunking import is_realistic
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.schema import BrokenSchema, argument_problems
+from workbench.corpus.json_schema import BrokenSchema, argument_problems
+from workbench.corpus.strategies import is_realistic
 from workbench.judge.compare import (
     Status,
     arguments_or_text,

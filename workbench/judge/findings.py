@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
-from workbench.corpus.chunking import units
 from workbench.corpus.fixture import Fixture
+from workbench.corpus.strategies import units
 from workbench.judge.damage import Inspection
 from workbench.judge.text_damage import Damage, Mark
 from workbench.judge.truth import Truth

@@ -10,7 +10,7 @@ import vl_convert
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.causes import place_of
-from workbench.results.run import Run
+from workbench.runs.run import Run
 from workbench.trace import Json
 from workbench.views.runs import Runs, as_runs
 from workbench.views.text import visible

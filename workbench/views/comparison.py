@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from markupsafe import Markup
 
 from workbench.errors import InputError
-from workbench.investigate.loading import renamed
 from workbench.judge.case import Case
-from workbench.judge.changes import Change, changes
 from workbench.judge.compare import compare
-from workbench.results.run import Run
+from workbench.runs.changes import Change, changes
+from workbench.runs.loading import renamed
+from workbench.runs.run import Run
 from workbench.views.html import render
 from workbench.views.payload import stepper_payload
 from workbench.views.runs import Runs

@@ -3,11 +3,11 @@
 from typing import Any
 
 from workbench.corpus.fixture import Fixture
-from workbench.investigate.probe_results import Probe
-from workbench.investigate.recovered import Recovered
+from workbench.diagnosis.blame import Recovered
+from workbench.diagnosis.doctor import Diagnosis
+from workbench.diagnosis.probe.conclusions import Probe
 from workbench.judge.case import Case
-from workbench.judge.doctor.diagnosis import Diagnosis
-from workbench.results.run import Run
+from workbench.runs.run import Run
 from workbench.views.html import render
 from workbench.views.runs import Runs, as_runs
 from workbench.views.sections import score

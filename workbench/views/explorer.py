@@ -7,7 +7,7 @@ import ipywidgets as widgets
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.findings import KINDS
-from workbench.results.run import Run
+from workbench.runs.run import Run
 from workbench.views.runs import Runs, as_runs
 from workbench.views.stepper import Stepper
 

@@ -10,8 +10,8 @@ import pandas as pd
 from workbench.corpus.fixture import Fixture
 from workbench.judge.case import Case
 from workbench.judge.causes import causes, failing_mode, signature
-from workbench.judge.changes import Change
 from workbench.judge.findings import PUBLIC_FIELDS
+from workbench.runs.changes import Change
 from workbench.trace import Json
 from workbench.views.text import visible
 

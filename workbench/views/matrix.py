@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from workbench.judge.case import Case
 from workbench.judge.causes import MODES, failing_mode, signature
-from workbench.results.run import Run
+from workbench.runs.run import Run
 from workbench.trace import Json
 from workbench.views.html import Html, render
 from workbench.views.runs import Runs, as_runs

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from workbench.corpus.chunking import units
+from workbench.corpus.strategies import units
 from workbench.corpus.tokens import APPROXIMATE
 from workbench.engines.proof import character_ends
 from workbench.judge.case import Case

@@ -13,9 +13,9 @@ from workbench.corpus.pasted import pasted_fixture, save_fixture
 from workbench.engines.registry import list_engines
 from workbench.errors import InputError, WorkbenchError
 from workbench.formats.models import model_named, models
-from workbench.investigate.live import LiveEngine
-from workbench.investigate.run import replay_case
 from workbench.judge.case import Case
+from workbench.runs.live import LiveEngine
+from workbench.runs.replay import replay_case
 from workbench.trace import Json
 from workbench.views.html import render
 from workbench.views.stepper import Stepper

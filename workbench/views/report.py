@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from workbench.corpus.load import Source, is_public
+from workbench.corpus.fixture_files import Source, is_public
 from workbench.files import check_writable, notify, write_atomically
-from workbench.investigate.progress import progress_bar
-from workbench.investigate.run import cores
-from workbench.results.run import Run, summary
-from workbench.results.store import save_run
+from workbench.runs.progress import progress_bar
+from workbench.runs.replay import cores
+from workbench.runs.run import Run, summary
+from workbench.runs.store import save_run
 from workbench.views.html import page
 from workbench.views.matrix import matrix
 from workbench.views.notebooks import execute, export

@@ -4,8 +4,8 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from workbench.corpus.chunking import DEFAULT_STRATEGIES
-from workbench.corpus.load import is_public
+from workbench.corpus.fixture_files import is_public
+from workbench.corpus.strategies import DEFAULT_STRATEGIES
 from workbench.engines.registry import BUILT_IN
 from workbench.judge.case import Case
 from workbench.trace import NONSTREAM, Json

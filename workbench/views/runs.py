@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from workbench.corpus.load import unknown_id
+from workbench.corpus.fixture_files import unknown_id
 from workbench.errors import InputError
-from workbench.investigate.loading import told_apart
 from workbench.judge.case import Case
-from workbench.results.run import Run
+from workbench.runs.loading import told_apart
+from workbench.runs.run import Run
 
 if TYPE_CHECKING:
     from workbench.views.frames import Frame

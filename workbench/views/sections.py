@@ -9,7 +9,7 @@ from workbench.judge.case import Case
 from workbench.judge.causes import causes, main_finding
 from workbench.judge.checks import CHECKS, Check
 from workbench.judge.compare import parse_to_json, worst
-from workbench.results.run import Run, totals
+from workbench.runs.run import Run, totals
 from workbench.trace import NONSTREAM, Json
 from workbench.views.html import Html, pretty, render
 from workbench.views.payload import stepper_payload

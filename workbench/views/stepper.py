@@ -6,12 +6,12 @@ from typing import Any
 import anywidget
 import traitlets
 
+from workbench.diagnosis.doctor import Diagnosis
 from workbench.errors import InputError
 from workbench.judge.case import Case
-from workbench.judge.doctor.diagnosis import Diagnosis
-from workbench.results.run import Run
+from workbench.runs.run import Run
 from workbench.trace import Json
-from workbench.views.captures import captures_payload
+from workbench.views.diagnosis.captures import captures_payload
 from workbench.views.html import Html, asset, render
 from workbench.views.payload import stepper_payload
 from workbench.views.runs import Runs, as_runs, is_named

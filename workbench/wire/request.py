@@ -1,15 +1,23 @@
 """A request of any protocol, in one shape."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from workbench.errors import InputError
 from workbench.trace import Call, Delta, Json
-from workbench.wire.anthropic import read_blocks
 from workbench.wire.chat import json_text, read_message, text_of
+from workbench.wire.messages import read_blocks
 from workbench.wire.responses import read_items
+
+_THINKING_FIELDS = ("enable_thinking", "think", "thinking", "reasoning", "reasoning_effort")
+# A script decides what the model says and how it is streamed, so these fields have nothing left to change.
+_SCRIPTED_FIELDS = (
+    *("model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "max_output_tokens"),
+    *("temperature", "top_p", "top_k", "min_p", "seed", "frequency_penalty", "presence_penalty"),
+    *("logprobs", "top_logprobs", "user", "metadata", "store", "keep_alive"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,12 +32,14 @@ class Message:
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    source: str
-    line: int
-    host: str | None
-    protocol: str
+    """What a client asked. Replay, doctor, probe and loop all read it through this one type."""
+
     body: Json  # as it was sent
-    messages: tuple[Message, ...]
+    protocol: str = "chat"  # or messages, responses, ollama
+    messages: tuple[Message, ...] = ()
+    source: str = "request"  # the file or paste, and the line in it
+    line: int = 1
+    host: str | None = None
 
     def where(self, path: str) -> str:
         return f"{self.source}:{self.line} {path}"
@@ -46,6 +56,44 @@ class Request:
         return {function["name"]: function for function in found if isinstance(function.get("name"), str)}
 
     @property
+    def tools(self) -> list[Json]:
+        """The tools as Chat Completions takes them. In a request of that shape they stay exactly as sent."""
+        if self.protocol in ("chat", "ollama"):
+            sent: list[Json] = self.body.get("tools") or []
+            return sent
+        return [{"type": "function", "function": function} for function in self.functions.values()]
+
+    @property
+    def thinking(self) -> bool | None:
+        """Whether thinking is on, in whichever dialect the request says so. None leaves it to the model."""
+        for holder in (self.body.get("chat_template_kwargs"), self.body):
+            if not isinstance(holder, dict):
+                continue
+            for name in _THINKING_FIELDS:
+                switch = _switch(holder.get(name))
+                if switch is not None:
+                    return switch
+        return None
+
+    @property
+    def beyond_tools(self) -> list[str]:
+        """The fields, other than the tools and the thinking switch, that could change what a server does."""
+        body = dict(self.body)
+        arguments = body.get("chat_template_kwargs")
+        if isinstance(arguments, dict) and arguments.keys() <= set(_THINKING_FIELDS):
+            del body["chat_template_kwargs"]
+        if body.get("tool_choice") in ("auto", {"type": "auto"}):
+            del body["tool_choice"]
+        usual = ("tools", *_THINKING_FIELDS, *_SCRIPTED_FIELDS)
+        return [name for name, value in body.items() if name not in usual and value not in (None, [])]
+
+    def with_tools(self, tools: list[Json]) -> "Request":
+        """The same request with other tools, which are given as Chat Completions takes them."""
+        if self.protocol in ("chat", "ollama"):
+            return replace(self, body=self.body | {"tools": tools})
+        return plain_request(tools, self.thinking)
+
+    @property
     def choice(self) -> tuple[str, str | None]:
         """`auto`, `none`, `required`, or `named` with the name."""
         choice = self.body.get("tool_choice") or "auto"
@@ -54,6 +102,28 @@ class Request:
                 return "named", str(name)
             choice = choice.get("type") if choice.get("type") in ("any", "none") else "auto"
         return "required" if choice == "any" else str(choice), None
+
+
+def _switch(setting: object) -> bool | None:
+    """One field's word on thinking: a flag, an effort, or an object that holds either."""
+    if isinstance(setting, bool):
+        return setting
+    if isinstance(setting, str):
+        return setting not in ("none", "disabled") if setting else None
+    if isinstance(setting, dict):
+        for name in ("enabled", "type", "effort"):
+            if name in setting:
+                return _switch(setting[name])
+    return None
+
+
+def plain_request(tools: list[Json], thinking: bool | None = None) -> Request:
+    """A request that only offers tools and sets thinking, which is all that the spec's fixtures say of one."""
+    body: Json = {"tools": tools}
+    if thinking is not None:
+        # Templates differ in which of the two names they read.
+        body["chat_template_kwargs"] = {"enable_thinking": thinking, "thinking": thinking}
+    return Request(body)
 
 
 def function_of(tool: Json) -> Json:
@@ -67,7 +137,9 @@ def is_request(value: Json) -> bool:
     return "messages" in value or ("model" in value and "input" in value) or value.keys() == {"tools"}
 
 
-def read_request(body: Json, source: str, line: int, host: str | None = None, path: str = "") -> Request:
+def read_request(
+    body: Json, source: str = "request", line: int = 1, host: str | None = None, path: str = ""
+) -> Request:
     key = "input" if "input" in body and "messages" not in body else "messages"
     entries, where = body.get(key, []), f"$.{key}"
     messages: list[Message] = []
@@ -80,16 +152,16 @@ def read_request(body: Json, source: str, line: int, host: str | None = None, pa
         protocol = "responses" if key == "input" else _protocol(body, path)
     except (AttributeError, TypeError, KeyError):
         raise InputError(f"{source}:{line}: {where} is not in the shape that any chat API takes. Mend it.") from None
-    return Request(source, line, host, protocol, body, tuple(messages))
+    return Request(body, protocol, tuple(messages), source, line, host)
 
 
 def _protocol(body: Json, path: str) -> str:
-    for ending, protocol in (("/chat/completions", "chat"), ("/messages", "anthropic"), ("/api/chat", "ollama")):
+    for ending, protocol in (("/chat/completions", "chat"), ("/messages", "messages"), ("/api/chat", "ollama")):
         if path.endswith(ending):
             return protocol
     entries, tools = body.get("messages", []), body.get("tools")
     if _blocks(tools, "input_schema") or any(_blocks(entry.get("content"), "tool_use_id") for entry in entries):
-        return "anthropic"
+        return "messages"
     calls = [call for entry in entries for call in entry.get("tool_calls") or ()]
     native = any("type" not in call and isinstance(call.get("function", {}).get("arguments"), dict) for call in calls)
     return "ollama" if native or body.keys() & {"options", "think", "keep_alive"} else "chat"

@@ -11,9 +11,9 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import ClassVar
 
-from workbench.corpus.chunking import chunk_ends, is_realistic
 from workbench.corpus.downloads import hub_download
 from workbench.corpus.script import Script
+from workbench.corpus.strategies import chunk_ends, is_realistic
 from workbench.corpus.templates import find_template
 from workbench.corpus.vocabulary import BYTE_ORDER
 from workbench.engines.base import Build, Engine, Replay, Settings, chat_request

@@ -1,0 +1,127 @@
+"""Finding, checking and selecting fixtures."""
+
+import difflib
+import json
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from workbench.corpus.downloads import unpacked_wheel
+from workbench.corpus.fixture import Fixture
+from workbench.corpus.json_schema import read_checked, schema_problems
+from workbench.corpus.strategies import strategies_named
+from workbench.errors import InputError
+from workbench.files import bundled, read_records
+from workbench.formats.models import models
+from workbench.trace import Json
+
+PUBLIC_VERSION = "0.1.1"
+Source = str | Path
+
+
+def is_public(source: Source) -> bool:
+    return isinstance(source, str) and source.partition("@")[0] == "public"
+
+
+def fixture_files(source: Source) -> list[Path]:
+    """The files of a path, of `public[@VERSION]`, or of our own corpus for an empty source."""
+    if is_public(source):
+        wheel = unpacked_wheel("canitoolcall", str(source).partition("@")[2] or PUBLIC_VERSION)
+        path = wheel / "canitoolcall/_data/fixtures"
+    else:
+        path = Path(source) if source else bundled("fixtures")
+    if not path.exists():
+        raise InputError(f"There are no fixtures at {path}. Give a .jsonl file, a folder of them, or `public`.")
+    if not path.is_dir():
+        return [path]
+    # Jupyter keeps copies of edited files in a hidden folder, and macOS adds hidden twins to archives.
+    files = [file for file in sorted(path.rglob("*.jsonl")) if "/." not in f"/{file.relative_to(path).as_posix()}"]
+    if not files:
+        raise InputError(f"{path} holds no .jsonl file. Give a fixture file by name, another folder, or `public`.")
+    return files
+
+
+def fixture_records(path: Path) -> Iterator[tuple[int, Any]]:
+    for line, value in read_records(path):
+        yield from ((line, record) for record in (value if isinstance(value, list) else [value]))
+
+
+def record_problems(record: Any) -> list[str]:
+    """What keeps a record from being replayed and judged."""
+    if problems := schema_problems("fixture", record):
+        return problems
+    if ("expected" in record) == ("expected_error" in record):
+        problems.append("it needs exactly one of `expected` and `expected_error`")
+    if not record["id"].startswith(record["family"] + "/"):
+        problems.append(f"its id must start with {record['family'] + '/'!r}")
+    try:
+        json.dumps(record, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        problems.append("it holds half of a surrogate pair, which is not text")
+    return problems
+
+
+def load_fixtures(
+    sources: Iterable[Source] = (), families: Iterable[str] = (), ids: Iterable[str] = ()
+) -> list[Fixture]:
+    """The fixtures of `sources` (default: our corpus), narrowed to `families` and `ids` where given."""
+    families, ids = list(families), list(ids)
+    origins = {
+        file.resolve(): (file, str(source)) for source in list(sources) or [""] for file in fixture_files(source)
+    }
+    found: dict[str, Fixture] = {}
+    seen: dict[str, str] = {}
+    for path, origin in origins.values():
+        for line, record in fixture_records(path):
+            # Checking costs more than reading, so a record that is plainly not wanted goes unchecked.
+            if isinstance(record, dict) and isinstance(id := record.get("id"), str):
+                seen[id] = family = id.partition("/")[0]
+                if (ids and id not in ids) or (families and family not in families):
+                    continue
+            if problems := record_problems(record):
+                raise InputError(
+                    f"{path}:{line}: {problems[0]}. Mend the record; `workbench validate` lists all faults."
+                )
+            if twin := found.get(record["id"]):
+                raise InputError(f"{path}:{line}: the id {twin.id} is also at {twin.path}:{twin.line}. Rename one.")
+            found[record["id"]] = _with_neighbours(record, path, line, origin)
+    for family in families:
+        if family not in seen.values():
+            raise InputError(f"No fixture is of family {family!r}. Use one of {', '.join(sorted(set(seen.values())))}.")
+    for id in ids:
+        if id not in seen:
+            raise unknown_id(id, seen)
+    if not found:
+        raise InputError("No fixture is selected. Check that the files hold records, and that --id and --family agree.")
+    return list(found.values())
+
+
+def unknown_id(id: str, known: Iterable[str]) -> InputError:
+    close = difflib.get_close_matches(id, known, n=1)
+    guess = f"Did you mean {close[0]}? " if close else ""
+    return InputError(f"No fixture has the id {id!r}. {guess}For another corpus, pass --fixtures PATH or `public`.")
+
+
+def _with_neighbours(record: Json, path: Path, line: int, origin: str) -> Fixture:
+    """Add what the files beside a record say. A record on its own gets our facts on its family."""
+    family = sidecar("family", path.parent)
+    if family and family["slug"] == record["family"]:
+        markers, name = family["markers"], family["name"]
+    elif model := next((model for model in models() if model.family == record["family"]), None):
+        markers, name = model.markers, model.family_name
+    else:
+        raise InputError(f"{path}:{line}: the family {record['family']!r} is unknown. Put its family.json beside it.")
+    extra = (sidecar("strategies", path.parent) or {"strategies": {}})["strategies"].get(record["id"])
+    return Fixture(record, tuple(markers), name, origin, path, line, strategies_named(extra) if extra else ())
+
+
+def sidecar(name: str, folder: Path) -> Json | None:
+    """The family, pieces or strategies file of a folder, if it has one."""
+    path = folder / f"{name}.json"
+    return _read_sidecar(name, path.absolute(), path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None
+
+
+@lru_cache(maxsize=64)
+def _read_sidecar(name: str, path: Path, *version: int) -> Json:
+    return read_checked(name, path)

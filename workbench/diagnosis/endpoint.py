@@ -1,0 +1,63 @@
+"""A live Chat Completions route."""
+
+import json
+import os
+import re
+import time
+
+import httpx
+
+from workbench.diagnosis.paste.sources import MAX_CAPTURE_BYTES
+from workbench.errors import InputError
+from workbench.trace import Json
+
+
+class Endpoint:
+    """Calling it sends a request. The answer is text as `curl -i` prints it, without headers and without the key.
+
+    The key is read from the variable `key_env`, and goes to `base_url` only: no redirect is followed.
+    `timeout` is the time in seconds for an answer.
+    """
+
+    def __init__(self, base_url: str, key_env: str | None = None, timeout: float = 120) -> None:
+        try:
+            url = httpx.URL(base_url.strip().rstrip("/").removesuffix("/chat/completions") + "/chat/completions")
+        except httpx.InvalidURL:
+            url = httpx.URL()
+        # Neither message repeats what was given, which may be a key.
+        if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query or url.fragment:
+            raise InputError("A base URL must look like https://HOST/v1, with no password or query. Mend it.")
+        self._key = os.environ.get(key_env, "").strip() if key_env else ""
+        if key_env and not re.fullmatch(r"[!-~]+", self._key):
+            cause = f"The environment variable named for {url.host} is not set, or holds no key"
+            raise InputError(f"{cause}. Give the variable's name, not its value.")
+        self.url, self.timeout = url, timeout
+
+    def __repr__(self) -> str:
+        return f"Endpoint({str(self.url)!r})"
+
+    def __call__(self, body: Json) -> str:
+        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {self._key}"} if self._key else {})
+        status, data, failure, deadline = "", bytearray(), "", time.monotonic() + self.timeout
+        is_tls = self.url.scheme == "https"
+        try:
+            with httpx.stream(
+                "POST",
+                self.url,
+                content=json.dumps(body),
+                headers=headers,
+                timeout=self.timeout,
+                follow_redirects=False,
+                trust_env=is_tls,  # in plain HTTP, a proxy from the environment could read the key
+                verify=is_tls,  # and loading certificates would only take time
+            ) as response:
+                status = f"HTTP/1.1 {response.status_code}\n\n"
+                for part in response.iter_bytes():
+                    data += part
+                    if time.monotonic() > deadline or len(data) > MAX_CAPTURE_BYTES // 2:
+                        raise httpx.ReadTimeout("the answer does not end")
+        except httpx.HTTPError as error:
+            failure = f"\n\nError: connection failed: {type(error).__name__}: {error}"
+        text = f"{status}{data.decode(errors='replace')}{failure}\n"
+        # A placeholder such as `ollama` is no secret, and masking it would change the model's words.
+        return text.replace(self._key, "*" * len(self._key)) if len(self._key) >= 8 else text

@@ -1,0 +1,1 @@
+"""From the text that people paste to captures."""

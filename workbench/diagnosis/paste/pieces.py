@@ -1,0 +1,213 @@
+"""Find what was sent in text that people paste: values, the lines around them, and damage.
+
+The text is cut into blocks that each start with a value, and no search for a value's end leaves its block.
+That keeps the time linear, however much is damaged.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby, pairwise
+from typing import Any, Literal, NamedTuple
+
+from workbench.diagnosis.paste.literals import python_value, shell_words
+from workbench.errors import InputError
+
+MAX_NESTING = 150
+MAX_PRINTED = 4 << 20  # characters of one printed object, as Python's parser needs a hundred times that in memory
+Kind = Literal["frame", "value", "done", "url", "status", "remark", "shortened", "wrapped", "corrupt", "unreadable"]
+
+_CLASS = r"(?:(?:Parsed)?ChatCompletion\w{0,9}|Choice(?:Delta)?|Message|\w{0,9}Response(?:Stream)?|\w{1,60}Event)\("
+_VALUE = rf"""(?:\[\s*+)?(?:\{{\s*+(?:["'“]\w|\w++:|\.\.\.|…)|{_CLASS})"""
+_START = re.compile(
+    rf"""^(?:[ \t]*+|[^"'{{\n]{{1,200}}?(?<![a-z_])(?=data: ?[{{\[]))(?P<frame>data:[ \t]*+)"""
+    rf"""|^(?:[^"'\n]{{0,80}}?[$%>] |[ \t]*+)(?P<curl>curl(?:\.exe)? )"""
+    rf"""|^(?:[ \t]*+|(?P<label>[\w\[<*][^"'{{\n]{{0,200}}?[ \t]))(?={_VALUE})""",
+    re.MULTILINE,
+)
+_ADJACENT = re.compile(rf"[ \t,]*+(?:(?P<frame>data:[ \t]*+)|(?={_VALUE}))")
+_TOKEN = re.compile(r""""(?:[^"\\]|\\\n?.)*+"?|'(?:[^'\\]|\\\n?.)*+'?|[(\[{}\])]""")
+_BYTES = re.compile(r"""\s*(b'.*'|b".*"|'(?:data:|event:).*'|''),?\s*""")
+_ELISION = r"\.\.\.|…|[\[(<] ?(?i:snip|truncated|omitted|\d+ more)|\[(?:Object|Array)\]"
+_BREAKS_OFF = re.compile(rf"(?:{_ELISION})(?:[\W\d]|more|chars|characters|bytes)*$")
+_AROUND = re.compile(
+    r"^(?:[< \t]*+|.*HTTP Request: POST (?P<logged>\S++) \")HTTP/[\d.]+ (?P<status>\d{3})\b"
+    r"|^[> \t]*+(?:POST (?=http)|[Hh]ost: )(?P<url>\S+)"
+    rf"|^[ \t#/(\[<]*?(?P<shortened>{_ELISION})"
+    r"|^(?![ \t]*+(?:[*<>:]|event:))(?P<remark>.*?(?:(?i:error|exception|failed|invalid)|curl: \().*)",
+    re.MULTILINE,
+)
+_DECODER = json.JSONDecoder()
+
+
+class Piece(NamedTuple):
+    kind: Kind
+    line: int
+    text: str
+    value: Any = None  # of a frame or a bare value; for damage, what is wrong
+
+
+def read_pieces(text: str, source: str) -> Iterator[Piece]:
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").removeprefix("\ufeff")
+    if not re.search(r"^[^>\n]", text, re.MULTILINE):  # quoted in Markdown
+        text = re.sub(r"^> ?", "", text, flags=re.MULTILINE)
+    numbers: list[int] = []
+    if re.search(r"""^[ \t]*+(?:b['"]|'data:)""", text, re.MULTILINE):
+        lines = list(_unquoted(text))
+        numbers, text = [number for number, _ in lines], "\n".join(line for _, line in lines)
+    line, counted = 1, 0
+    for base, end in pairwise([0, *_block_starts(text), len(text)]):
+        for offset, kind, found, value in _read_block(text[base:end]):
+            line, counted = line + text.count("\n", counted, base + offset), base + offset
+            number = numbers[line - 1] if numbers else line
+            if value is _TOO_DEEP:
+                raise InputError(f"{source}:{number}: nested deeper than the limit of {MAX_NESTING}. Remove the value.")
+            yield Piece(kind, number, found, value)
+
+
+def _unquoted(text: str) -> Iterator[tuple[int, str]]:
+    """Each line with its number, where `b'…'` stands for what it holds: a line, or any stretch of the stream."""
+    lines = [(number, line, _held(line)) for number, line in enumerate(text.split("\n"), 1)]
+    stretches = any(held and b"\n" in held for _, _, held in lines)
+    for quoted, run in groupby(lines, lambda entry: entry[2] is not None):
+        parts: list[bytes] = []
+        for number, line, held in run:
+            if not quoted:
+                yield number, line
+                continue
+            *ended, rest = (held or b"").split(b"\n") if stretches else (held or b"", b"")
+            for part in ended:
+                yield number, b"".join([*parts, part]).decode(errors="replace").rstrip("\r")
+                parts = []
+            parts.append(rest)
+        if any(parts):
+            yield number, b"".join(parts).decode(errors="replace")
+
+
+def _held(line: str) -> bytes | None:
+    with suppress(ValueError):
+        if (quoted := _BYTES.fullmatch(line)) and isinstance(held := python_value(quoted[1]), str):
+            return held.encode("latin-1" if quoted[1][0] == "b" else "utf-8")
+    return None
+
+
+def _block_starts(text: str) -> Iterator[int]:
+    for start in _START.finditer(text):
+        if start["frame"]:  # one event may have several lines of data
+            is_new = len(start["frame"]) <= len("data: ") and text.startswith(("{", "[DONE]"), start.end())
+        else:
+            before = text[max(start.start() - 80, 0) : start.start()].rstrip()
+            is_new = bool(start["curl"]) or not before.endswith(("[", "(", ",", "=", "'", '":', "':"))
+        if is_new:
+            yield start.start()
+
+
+_Found = tuple[int, Kind, str, Any]
+_TOO_DEEP = object()
+
+
+def _read_block(block: str) -> Iterator[_Found]:
+    end = 0
+    while opening := (end and _ADJACENT.match(block, end)) or _START.search(block, end):
+        yield from _around(block, end, opening.start())
+        start, groups = opening.end(), opening.groupdict()
+        if groups.get("curl"):
+            words, end = shell_words(block, start)
+            yield from ((start, *found[1:]) for found in _read_curl(words))
+            continue
+        framed, label = bool(groups["frame"]), groups.get("label")
+        if framed and block.startswith(("[DONE]", "\n"), start):
+            end = start + 1
+            if block[start] == "[":
+                yield start, "done", "[DONE]", None
+            continue
+        if label:  # a line of a log, or an error with a body
+            yield from _around(block, opening.start(), _line_end(block, start) if not end else start)
+        decoded = _decode(block, start, framed, first=not end)
+        if decoded:
+            end, value, wrapped = decoded
+            if wrapped:
+                yield start, "wrapped", "", "a line break splits a value"
+            yield start, "frame" if framed else "value", block[start:end], value
+            continue
+        end = _line_end(block, start)
+        # Another frame may begin inside the damaged one.
+        spliced = block.rfind('data: {"', start, end) if framed else -1
+        if not (label and _AROUND.match(block, opening.start())) and block[start:].strip():
+            yield start, *_damage(block[start : spliced if spliced > 0 else None], framed)
+        if spliced <= 0:
+            break
+        end = spliced
+    yield from _around(block, end, len(block))
+
+
+def _line_end(text: str, start: int) -> int:
+    return end if (end := text.find("\n", start)) >= 0 else len(text)
+
+
+def _around(block: str, start: int, end: int) -> Iterator[_Found]:
+    for found in _AROUND.finditer(block, start, end):
+        if found["logged"]:
+            yield found.start(), "url", found["logged"], None
+        kind: Any = found.lastgroup
+        yield found.start(), kind, found[kind].strip(), "lines were left out" if kind == "shortened" else None
+
+
+def _read_curl(words: list[str]) -> Iterator[_Found]:
+    """A body given as `@file` is not opened."""
+    for before, word in pairwise(["", *words]):
+        if before not in ("-x", "--proxy") and re.match(
+            r"https?://|[\w.-]++(:\d+)?/\S*(chat|messages|responses)", word
+        ):
+            yield 0, "url", word, None
+    for word in words:
+        if body := re.match(r"(?:-d|--[\w-]+=)?\s*(?=\{)", word):
+            yield from _read_block(word[body.end() :])
+
+
+def _decode(block: str, start: int, framed: bool, first: bool) -> tuple[int, Any, bool] | None:
+    """Where the value at `start` ends, the value, and whether its lines had to be joined."""
+    if first and block.count("{") + block.count("[") <= MAX_NESTING and block.startswith("{", start):
+        with suppress(ValueError):
+            value, end = _DECODER.raw_decode(block, start)
+            return end, value, False
+    if framed and not block.startswith(("{", "["), start):
+        return None
+    depth = 0
+    for token in _TOKEN.finditer(block, start):
+        depth += (token[0] in "([{") - (token[0] in ")]}")
+        if depth > MAX_NESTING:
+            return len(block), _TOO_DEEP, False
+        if depth <= 0:
+            text = block[start : token.end()].replace("\ndata:", "\n")
+            # No server's frame is excused for being Python.
+            for read in (json.loads,) if framed or len(text) > MAX_PRINTED else (json.loads, python_value):
+                for wrapped in (False, True):
+                    with suppress(ValueError):
+                        return token.end(), read(text.replace("\n", "") if wrapped else text), wrapped
+            break
+    return None
+
+
+def _damage(text: str, framed: bool) -> tuple[Kind, str, str]:
+    """Whether a value that cannot be read was damaged in the paste, or on its way from the server."""
+    first, _, rest = text.partition("\n")
+    goes_on = bool(re.match(r"""(?!event:|data:|id:|: |\*|curl:|\w*Error)[^\n]*["'{}\[\]]|\s*\.\.\.""", rest))
+    text = text.partition("\n\n")[0].rstrip() if goes_on else first
+
+    def outside_strings(token: re.Match[str]) -> str:
+        """An ellipsis in a string is the model's own, unless the string breaks off at it."""
+        is_sound = text.startswith(tuple(",:}])\n"), token.end())
+        return "…" if not is_sound and _BREAKS_OFF.search(token[0][-60:]) else "" if len(token[0]) > 1 else token[0]
+
+    if re.search(_ELISION, _TOKEN.sub(outside_strings, text)):
+        return "shortened", text, "part of a value was left out"
+    cause = "it is not a JSON object"
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError) as error:
+        cause = f"it is not JSON ({error})"
+    if goes_on:
+        return "unreadable", text, f"{cause}, and seems hard-wrapped" if framed else cause
+    return "corrupt" if framed else "unreadable", text, cause

@@ -1,0 +1,1 @@
+"""Live requests that isolate a fault."""

@@ -1,0 +1,1 @@
+"""The rules that a request, a response and a replayed history must keep."""

@@ -1,1 +1,0 @@
-"""Work that replays many times."""

@@ -1,1 +1,0 @@
-"""Diagnoses of an application's broken tool calls, from captures."""

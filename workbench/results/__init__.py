@@ -1,1 +1,0 @@
-"""Runs on disk: a results file as the spec defines it, and our traces file beside it."""

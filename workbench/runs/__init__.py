@@ -1,0 +1,1 @@
+"""Replaying many cases, and saving, loading and comparing runs."""

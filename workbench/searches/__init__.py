@@ -1,0 +1,1 @@
+"""Searches for faults, each of which replays many times."""

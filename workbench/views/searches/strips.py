@@ -1,0 +1,144 @@
+"""A sweep as strips under the tokens, one group for each engine. A click on a cell opens it in the stepper."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import anywidget
+import ipywidgets as widgets
+import traitlets
+from rich.cells import cell_len
+
+from workbench.errors import InputError
+from workbench.searches.shrink import sample_of
+from workbench.searches.sweep import Point
+from workbench.trace import Json
+from workbench.views.html import asset, render
+from workbench.views.runs import is_named
+from workbench.views.searches.summaries import Rows
+from workbench.views.stepper import Stepper
+from workbench.views.text import visible
+
+LEGEND = {
+    "pass": (".", "pass"),
+    "soft_pass": ("~", "soft pass"),
+    "fail": ("x", "fail"),
+    "handed": ("!", "an unfinished call is handed out as finished"),
+    "lie": ("F", "the finish reason hides the cut"),
+    "unsupported": ("?", "not judged"),
+}
+_WIDTH = 72  # columns of tokens in a terminal
+
+
+@dataclass(frozen=True)
+class Cell:
+    look: str  # a key of the legend
+    number: int  # of its point
+    title: str
+
+
+class _Strips(anywidget.AnyWidget):
+    _esm = asset("strips.js")
+    html = traitlets.Unicode().tag(sync=True)
+    chosen = traitlets.Int(-1).tag(sync=True)
+
+
+class SweepView(Rows):
+    """`frame` has a row for each point. `show` opens one in `stepper`, as a click does."""
+
+    columns = ("engine", "axis", "at", "outcome", "handed_out", "false_finish", "message")
+
+    def __init__(self, points: list[Point]) -> None:
+        self.points = points
+        fixture, tokenization = sample_of(points[0].case)
+        self.title, self.tokens = fixture.id, [token.text for token in tokenization.tokens]
+
+    def rows(self) -> list[Json]:
+        return [
+            {"engine": it.case.engine} | {name: getattr(it, name) for name in self.columns[1:]} for it in self.points
+        ]
+
+    @cached_property
+    def strips(self) -> dict[str, dict[str, dict[int, Cell]]]:
+        """By engine, strip and place."""
+        found: dict[str, dict[str, dict[int, Cell]]] = {}
+        for number, point in enumerate(self.points):
+            strips = found.setdefault(point.case.engine, {})
+            look = "handed" if point.handed_out else point.outcome if point.outcome in LEGEND else "unsupported"
+            strips.setdefault(point.axis, {})[point.at] = Cell(look, number, point.message or point.outcome)
+            if point.axis == "truncate" and point.case.parses:
+                said = f'It says "{point.false_finish}".' if point.false_finish else "No false finish reason."
+                cell = Cell("lie" if point.false_finish else "pass", number, said)
+                strips.setdefault("finish", {})[point.at] = cell
+        return found
+
+    def notes(self, engine: str) -> list[str]:
+        strips, case = self.strips[engine], next(it.case for it in self.points if it.case.engine == engine)
+        if not case.parses:
+            return [f"{case.outcome}: {visible(str(case.reason))}"]
+        counts = {
+            "cuts fail": ("cut", "fail"),
+            "truncations hand out an unfinished call": ("truncate", "handed"),
+            "have a false finish reason": ("finish", "lie"),
+        }
+        said = [
+            f"{sum(cell.look == look for cell in strips[strip].values())} of {len(strips[strip])} {what}"
+            for what, (strip, look) in counts.items()
+            if strip in strips
+        ]
+        return said + ["it streams one token a delta"] * bool(case.skipped) + ["approximate tokens"] * case.approximate
+
+    def __repr__(self) -> str:
+        lines = [self.title]
+        for engine, strips in self.strips.items():
+            lines += [f"{engine}: {'; '.join(self.notes(engine))}"]
+            lines += ["  delta size " + " ".join(f"{n}{LEGEND[it.look][0]}" for n, it in strips["every"].items())]
+        for part in _lines_of(self.tokens):
+            lines += ["", "│".join(visible(text) for _, text in part) + "│"]
+            for engine, strips in self.strips.items():
+                for name in (name for name in strips if name != "every"):
+                    marks = (_under(text, strips[name].get(at)) for at, text in part)
+                    lines += [f"{''.join(marks)}  {engine} {name}"]
+        return "\n".join([*lines, "", "   ".join(f"{mark} {meaning}" for mark, meaning in LEGEND.values())])
+
+    def _repr_html_(self) -> str:
+        return render("sweep", view=self, legend=LEGEND)._repr_html_()
+
+    @cached_property
+    def stepper(self) -> Stepper:
+        return Stepper()
+
+    @cached_property
+    def widget(self) -> Any:
+        strips = _Strips(html=self._repr_html_())
+        strips.observe(lambda change: self._open(self.points[change["new"]]), "chosen")
+        looks = [(not it.handed_out, it.outcome != "fail") for it in self.points]
+        strips.chosen = looks.index(min(looks))
+        return widgets.VBox([strips, self.stepper])
+
+    def show(self, axis: str, at: int, engine: str = "") -> None:
+        for number, point in enumerate(self.points):
+            if (point.axis, point.at) == (axis, at) and (not engine or is_named(point.case.engine, engine)):
+                self.widget.children[0].chosen = number
+                return
+        raise InputError(f"The sweep has no {axis} at {at}. Its `frame` lists every point.")
+
+    def _open(self, point: Point) -> None:
+        self.stepper.show([point.case], point.case, point.strategy if point.case.parses else None)
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return self.widget._repr_mimebundle_(**options) | {"text/html": self._repr_html_(), "text/plain": repr(self)}
+
+
+def _lines_of(tokens: list[str]) -> list[list[tuple[int, str]]]:
+    """The tokens, each with the count that ends at it."""
+    lines: list[list[tuple[int, str]]] = [[]]
+    for at, text in enumerate(tokens, 1):
+        if lines[-1] and sum(cell_len(visible(it)) + 1 for _, it in [*lines[-1], (at, text)]) > _WIDTH:
+            lines.append([])
+        lines[-1].append((at, text))
+    return lines
+
+
+def _under(token: str, cell: Cell | None) -> str:
+    return " " * cell_len(visible(token)) + (LEGEND[cell.look][0] if cell else " ")

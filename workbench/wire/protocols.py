@@ -1,0 +1,29 @@
+"""The protocols that a server is asked in: where each is served, and how its events are read."""
+
+from collections.abc import Callable
+
+from workbench.trace import Delta, Json
+from workbench.wire.chat import read_chunk
+from workbench.wire.messages import AnthropicReader
+from workbench.wire.ollama_chat import OllamaReader
+from workbench.wire.responses import ResponsesReader
+
+Reader = Callable[[Json], Delta | None]
+PATHS = {
+    "chat": "/v1/chat/completions",
+    "messages": "/v1/messages",
+    "responses": "/v1/responses",
+    "ollama": "/api/chat",
+}
+
+
+def reader_for(protocol: str) -> Reader:
+    """A new reader, for the events of one response."""
+    match protocol:
+        case "messages":
+            return AnthropicReader()
+        case "responses":
+            return ResponsesReader()
+        case "ollama":
+            return OllamaReader()
+    return read_chunk
