@@ -23,7 +23,7 @@ from captures import (
 )
 
 from workbench.diagnosis.doctor import doctor
-from workbench.diagnosis.symptoms import data
+from workbench.diagnosis.symptoms import codes, read_data
 
 GLM, KIMI = "zai-org/GLM-4.7", "moonshotai/Kimi-K2-Instruct"
 UIG = '{"harbour": "Uig"}'
@@ -282,7 +282,7 @@ CASES = [
         ["HTTP/1.1 502 Bad Gateway\n\n<html>429</html>"],
     ),
 ]
-USUAL = {code: (layer, usual[0]) for layer, codes in data("codes").items() for code, usual in codes.items()}
+USUAL = {code: (usual.layer, usual.severity) for code, usual in codes().items()}
 
 
 @pytest.mark.parametrize(("code", "faulty", "near_miss"), CASES, ids=[case[0] for case in CASES])
@@ -294,7 +294,7 @@ def test_a_code_fires_and_its_near_miss_does_not(code, faulty, near_miss):
 
 def test_each_code_has_a_case_and_each_rule_a_source():
     assert {case[0] for case in CASES} == USUAL.keys() - {"answer-unexpected"}  # which only a probe can know
-    for rule in (*data("dialects")["rules"], *data("dialects")["errors"]):
+    for rule in (*read_data("dialects")["rules"], *read_data("dialects")["errors"]):
         assert rule["code"] in USUAL
         assert re.match("https://", rule["source"])
 
@@ -409,3 +409,16 @@ def test_the_command(tmp_path, capsys):
     assert "streamed: 2 of 2 failed (arguments-invalid-json ×2)" in out
     status, out, err = command(capsys, "doctor", tmp_path / "missing.sse")
     assert (status, out, err.count("\n")) == (2, "", 1)
+
+
+def test_a_key_is_judged_as_sent_and_shown_masked():
+    key = "sk-0123456789abcdefghij"
+    schema = {"type": "object", "properties": {"harbour": {"type": "string", "pattern": "^sk-[a-z0-9]+$"}}}
+    diagnosis = doctor(request(tools=[tool(parameters=schema)]), whole(call(json.dumps({"harbour": key}))))
+    assert (diagnosis.findings, "0123" in json.dumps(diagnosis.to_json())) == ((), False)
+
+
+def test_logprobs_are_replayed_under_the_requests_thinking_switch():
+    asked = request(model=GLM, chat_template_kwargs={"enable_thinking": False})
+    (raw,) = doctor(asked, with_logprobs([LEAK.encode()], 1)).raw_outputs
+    assert raw.thinking is False

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -146,3 +147,15 @@ def test_importing_it_loads_nothing_heavy():
     )
     assert "workbench.loop" in loaded
     assert not loaded & {"pandas", "numpy", "IPython", "ipykernel", "altair", "workbench.engines", "workbench.views"}
+
+
+def test_a_key_in_the_arguments_reaches_the_tool_and_no_message(functions, ran, monkeypatch):
+    monkeypatch.setenv("KEY", "lm-studio")
+    path = "/home/u/.cache/lm-studio/x"
+    answers = [whole(call(json.dumps({"harbour": path}))), {"error": "no key lm-studio"}]
+    with (
+        serving(lambda handler, body: handler.answer(json.dumps(answers.pop(0)))) as server,
+        pytest.raises(LoopStopped, match=r"no key \*{9}"),
+    ):
+        run_loop(Endpoint(server.url, "KEY"), request(), functions)
+    assert ran == [path]

@@ -30,7 +30,6 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from workbench.diagnosis.doctor import doctor
 from workbench.diagnosis.paste import sources
-from workbench.diagnosis.paste.sources import read_captures
 from workbench.errors import InputError
 from workbench.judge.compare import parse_to_json
 from workbench.trace import Call
@@ -50,6 +49,10 @@ WHOLE = whole(call(ARGUMENTS), content=RIGHT["content"], reasoning_content="Tide
 OBJECTS = [ChatCompletionChunk.model_validate(each) for each in CHUNKS]
 USE = {"type": "tool_use", "id": "toolu_a1b2c3", "name": "tides", "input": {"harbour": PLACE}}
 ITEM = {"type": "function_call", "call_id": "call_a1b2c3", "name": "tides", "arguments": ARGUMENTS}
+
+
+def read_captures(*given):
+    return doctor(*given).captures
 
 
 def events(*found):

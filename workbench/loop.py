@@ -10,13 +10,14 @@ from workbench.corpus.json_schema import BrokenSchema, argument_problems, check_
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.doctor import examine
 from workbench.diagnosis.endpoint import Endpoint
+from workbench.diagnosis.exchange import Exchange, capture_of
+from workbench.diagnosis.masking import Masker
 from workbench.diagnosis.next_turn import assistant_message
-from workbench.diagnosis.paste.sources import as_text, read_answer
+from workbench.diagnosis.paste.sources import as_text
 from workbench.diagnosis.rules.calls import why_unusable
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.compare import brief, decode_arguments
 from workbench.trace import Json, Parse
-from workbench.wire.chat import text_of
 from workbench.wire.keys import mask
 from workbench.wire.request import read_request
 
@@ -56,17 +57,25 @@ def run_loop(
     schemas = _schemas(body, functions)
     messages: list[Json] = body["messages"]
     is_repair = False
+    repairs: list[Json] = []
     for turn in range(1, max_turns + 1):
-        capture = _ask(send, body | {"messages": list(messages)}, turn)
-        parse, problems = _inspect(capture, schemas, functions, messages)
+        capture, masker = _ask(send, body | {"messages": list(messages)}, turn, repairs)
+        try:
+            parse, problems = _inspect(capture, schemas, functions, messages)
+        except LoopStopped as stop:
+            raise LoopStopped(masker.message(str(stop)), messages) from None
         if not problems and not parse.tool_calls:
             return Answer(parse.content or "", [*messages, assistant_message(capture, parse)])
         if problems and is_repair:
-            raise LoopStopped(f"The repair turn failed too, so no tool was run. {problems[0]}", messages)
+            raise LoopStopped(
+                f"The repair turn failed too, so no tool was run. {masker.message(problems[0])}", messages
+            )
         if turn == max_turns:
             break  # no request is left to carry a result
         if is_repair := bool(problems):
-            messages += _repair(capture, parse, problems)
+            repair = _repair(capture, parse, problems)
+            repairs += repair
+            messages += repair
             continue
         messages.append(assistant_message(capture, parse))
         for call in parse.tool_calls:
@@ -99,11 +108,16 @@ def _schemas(body: Json, functions: Mapping[str, Callable[..., object]]) -> dict
     return schemas
 
 
-def _ask(send: Callable[[Json], object], body: Json, turn: int) -> Capture:
+def _ask(send: Callable[[Json], object], body: Json, turn: int, repairs: list[Json]) -> tuple[Capture, Masker]:
     # A marker that a repair turn quotes must not pass for one that the user asked for.
-    asked = [message for message in body["messages"] if not text_of(message.get("content")).endswith(_REPAIR)]
+    asked = [message for message in body["messages"] if message not in repairs]
     try:
-        return read_answer(f"turn {turn}", as_text(send(body)), read_request(body | {"messages": asked}, "request", 1))
+        answer, request = send(body), read_request(body | {"messages": asked})
+        if isinstance(answer, Exchange):
+            capture = replace(answer.capture(f"turn {turn}"), request=request)
+            return capture, Masker([capture], answer.all_keys())
+        capture = capture_of(answer, request, f"turn {turn}")
+        return capture, Masker([capture], ())
     except Exception as error:
         raise LoopStopped(f"Request {turn} failed with {error!r}. No tool was run for it.", body["messages"]) from error
 

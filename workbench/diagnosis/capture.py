@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from workbench.diagnosis.symptoms import Symptom
 from workbench.trace import NONSTREAM, Json, Trace
 from workbench.wire.request import Request
 
@@ -16,20 +17,11 @@ class Chunk(NamedTuple):
     text: str
 
 
-class Flaw(NamedTuple):
-    """`kind` is `shortened`, `wrapped` or `unreadable` for the paste, `corrupt` or `object` for the server."""
-
-    kind: str
-    line: int
-    step: int | None
-    detail: str
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Capture:
     source: str
     line: int
-    protocol: str | None = None  # chat, ollama, anthropic, responses, or `excerpt` for bare deltas and messages
+    protocol: str | None = None  # chat, ollama, messages, responses, or `excerpt` for bare deltas and messages
     trace: Trace = _NO_STEPS  # one step for each chunk; none if only a request or an error line was kept
     chunks: tuple[Chunk, ...] = ()
     streamed: bool = False
@@ -37,7 +29,8 @@ class Capture:
     status: int | None = None
     provider: str | None = None
     model: str | None = None
-    flaws: tuple[Flaw, ...] = ()
+    symptoms: tuple[Symptom, ...] = ()  # those that reading it showed
+    has_gaps: bool = False  # text was lost, on its way or in the paste
     remarks: tuple[Chunk, ...] = ()  # error lines
     tokens: tuple[bytes, ...] = ()  # from logprobs
     token_count: int | None = None  # from the usage
@@ -53,8 +46,12 @@ class Capture:
         return bool(self.chunks or self.status)
 
     @property
-    def has_gaps(self) -> bool:
-        return any(flaw.kind in ("shortened", "unreadable", "corrupt") for flaw in self.flaws)
+    def host(self) -> str:
+        """Without the port, and without the provider that an aggregator names."""
+        return (self.provider or "").rpartition(" ")[2].partition(":")[0]
+
+    def shows(self, *codes: str) -> bool:
+        return any(symptom.code in codes for symptom in self.symptoms)
 
     @property
     def functions(self) -> dict[str, Json] | None:

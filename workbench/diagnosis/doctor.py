@@ -5,15 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.diagnosis.capture import Capture
-from workbench.diagnosis.paste.sources import read_captures
+from workbench.diagnosis.masking import Masker
+from workbench.diagnosis.paste.sources import read_captures, read_texts
 from workbench.diagnosis.raw_output import RawOutput, recover
 from workbench.diagnosis.rules.arrival import check_response
 from workbench.diagnosis.rules.calls import follow_calls
 from workbench.diagnosis.rules.replayed_history import check_client, check_history
 from workbench.diagnosis.rules.request_shape import check_request
-from workbench.diagnosis.symptoms import SEVERITIES, Finding, Sign, finding
+from workbench.diagnosis.symptoms import SEVERITIES, Symptom
 from workbench.judge.compare import parse_to_json
 from workbench.trace import Json, Parse
+from workbench.wire.keys import find_keys
 from workbench.wire.request import Request
 
 MOST_OF_A_CODE = 5  # in one capture
@@ -40,7 +42,7 @@ class Rate:
 @dataclass(frozen=True, repr=False)
 class Diagnosis:
     captures: tuple[Capture, ...]
-    findings: tuple[Finding, ...]  # errors first
+    findings: tuple[Symptom, ...]  # errors first
     parse: Parse | None  # of the first response with an error, or else of the first response
     verdict: str
     rates: tuple[Rate, ...]
@@ -50,7 +52,7 @@ class Diagnosis:
         return f"Diagnosis({self.verdict!r})"
 
     @property
-    def errors(self) -> list[Finding]:
+    def errors(self) -> list[Symptom]:
         return [found for found in self.findings if found.severity == "error"]
 
     def to_json(self) -> Json:
@@ -66,14 +68,18 @@ class Diagnosis:
 
 def doctor(*sources: object, provider: str | None = None) -> Diagnosis:
     """Diagnose whatever `read_captures` takes. `provider` is the host or base URL of captures that show none."""
-    captures = read_captures(*sources)
+    texts = read_texts(*sources)
+    captures = read_captures(texts)
     if host := provider and provider.rpartition("://")[2].partition("/")[0].rpartition("@")[2].lower():
         captures = [capture if capture.provider else replace(capture, provider=host) for capture in captures]
-    return diagnose(captures)
+    return diagnose(captures, keys=find_keys(text for _, text in texts))
 
 
-def diagnose(captures: Sequence[Capture], known: Iterable[Finding] = ()) -> Diagnosis:
-    """`known` are findings that the captures alone do not show."""
+def diagnose(captures: Sequence[Capture], known: Iterable[Symptom] = (), keys: Iterable[str] = ()) -> Diagnosis:
+    """Judge the captures as they are, and give a diagnosis in which every key is masked.
+
+    `known` are symptoms that the captures alone do not show, and `keys` are keys that they may not give away.
+    """
     findings = list(known)
     parses, raw_outputs = [], []
     groups: dict[tuple[str | None, str | None, bool], list[set[str]]] = {}
@@ -83,8 +89,8 @@ def diagnose(captures: Sequence[Capture], known: Iterable[Finding] = ()) -> Diag
         for request in (capture.request, capture.next_request):
             if request and request not in checked:
                 checked.add(request)
-                signs = [*check_request(request, capture), *check_history(request, capture, issued)]
-                findings += _findings(signs, capture)
+                symptoms = [*check_request(request, capture), *check_history(request, capture, issued)]
+                findings += _listed(symptoms, capture)
         parse, found = examine(capture)
         findings += found
         if capture.protocol:
@@ -100,31 +106,40 @@ def diagnose(captures: Sequence[Capture], known: Iterable[Finding] = ()) -> Diag
         for key, group in groups.items()
     )
     first = min(parses, key=lambda entry: entry[0])[1] if parses else None
-    verdict = _verdict(captures, findings, raw_outputs)
-    return Diagnosis(tuple(captures), tuple(findings), first, verdict, rates, tuple(raw_outputs))
+    masker = Masker(captures, keys)
+    return Diagnosis(
+        captures=tuple(map(masker.capture, captures)),
+        findings=tuple(map(masker.symptom, findings)),
+        parse=masker.value(first),
+        verdict=masker.message(_verdict(captures, findings, raw_outputs)),
+        rates=masker.value(rates),
+        raw_outputs=tuple(map(masker.raw_output, raw_outputs)),
+    )
 
 
-def examine(capture: Capture) -> tuple[Parse, list[Finding]]:
+def examine(capture: Capture) -> tuple[Parse, list[Symptom]]:
     """The message that the server meant, and what is wrong with the response or with the client's copy of it."""
-    sent, signs = follow_calls(capture)
-    signs += check_response(capture, sent)
-    if not any(flaw.kind != "object" for flaw in capture.flaws):
-        signs += check_client(capture, sent)
+    sent, symptoms = follow_calls(capture)
+    symptoms += check_response(capture, sent)
+    if not (capture.has_gaps or capture.shows("paste-wrapped")):
+        symptoms += check_client(capture, sent)
     parse = replace(capture.trace.parse, tool_calls=tuple(call.call for call in sent))
-    return parse, list(_findings(signs, capture))
+    return parse, list(_listed(symptoms, capture))
 
 
-def _findings(signs: Iterable[Sign], capture: Capture) -> Iterator[Finding]:
-    kinds: dict[tuple[str, str | None], list[Sign]] = {}
-    for sign in signs:
-        kinds.setdefault((sign.code, sign.severity), []).append(sign)
+def _listed(symptoms: Iterable[Symptom], capture: Capture) -> Iterator[Symptom]:
+    """The first few of each kind, as symptoms of this capture."""
+    kinds: dict[tuple[str, str], list[Symptom]] = {}
+    for symptom in symptoms:
+        kinds.setdefault((symptom.code, symptom.severity), []).append(symptom)
     for kind in kinds.values():
-        if (more := len(kind) - MOST_OF_A_CODE) > 0:
-            kind[0] = kind[0]._replace(seen=f"{kind[0].seen} ({more:,} more of this kind are not listed)")
-        yield from (finding(sign, capture) for sign in kind[:MOST_OF_A_CODE])
+        more = len(kind) - MOST_OF_A_CODE
+        if more > 0:
+            kind[0] = replace(kind[0], seen=f"{kind[0].seen} ({more:,} more of this kind are not listed)")
+        yield from (replace(symptom, capture=capture) for symptom in kind[:MOST_OF_A_CODE])
 
 
-def _verdict(captures: Sequence[Capture], findings: Sequence[Finding], raw_outputs: Sequence[RawOutput]) -> str:
+def _verdict(captures: Sequence[Capture], findings: Sequence[Symptom], raw_outputs: Sequence[RawOutput]) -> str:
     errors = [found for found in findings if found.severity == "error"]
     # Broken JSON in a history shows a fault, but not whose.
     if not (proofs := [found for found in errors if found.code != "history-invalid-json"]):
@@ -141,7 +156,7 @@ def _verdict(captures: Sequence[Capture], findings: Sequence[Finding], raw_outpu
     return f"The fault lies with {', and with '.join(named)}{then}."
 
 
-def _open_verdict(captures: Sequence[Capture], findings: Sequence[Finding]) -> str:
+def _open_verdict(captures: Sequence[Capture], findings: Sequence[Symptom]) -> str:
     if any(found.code in ("paste-shortened", "paste-unreadable") for found in findings):
         return (
             "The paste is incomplete, so no layer can be blamed; the whole capture, saved to a file, would settle it."

@@ -7,13 +7,14 @@ import time
 
 import httpx
 
+from workbench.diagnosis.exchange import Exchange
 from workbench.diagnosis.paste.sources import MAX_CAPTURE_BYTES
 from workbench.errors import InputError
 from workbench.trace import Json
 
 
 class Endpoint:
-    """Calling it sends a request. The answer is text as `curl -i` prints it, without headers and without the key.
+    """Calling it sends a request, and gives the exchange.
 
     The key is read from the variable `key_env`, and goes to `base_url` only: no redirect is followed.
     `timeout` is the time in seconds for an answer.
@@ -36,9 +37,12 @@ class Endpoint:
     def __repr__(self) -> str:
         return f"Endpoint({str(self.url)!r})"
 
-    def __call__(self, body: Json) -> str:
-        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {self._key}"} if self._key else {})
-        status, data, failure, deadline = "", bytearray(), "", time.monotonic() + self.timeout
+    def __call__(self, body: Json) -> Exchange:
+        headers = {"Content-Type": "application/json"}
+        if self._key:
+            headers["Authorization"] = f"Bearer {self._key}"
+        status, retry_after, failure = None, None, None
+        data, deadline = bytearray(), time.monotonic() + self.timeout
         is_tls = self.url.scheme == "https"
         try:
             with httpx.stream(
@@ -51,13 +55,11 @@ class Endpoint:
                 trust_env=is_tls,  # in plain HTTP, a proxy from the environment could read the key
                 verify=is_tls,  # and loading certificates would only take time
             ) as response:
-                status = f"HTTP/1.1 {response.status_code}\n\n"
+                status, retry_after = response.status_code, response.headers.get("Retry-After")
                 for part in response.iter_bytes():
                     data += part
                     if time.monotonic() > deadline or len(data) > MAX_CAPTURE_BYTES // 2:
                         raise httpx.ReadTimeout("the answer does not end")
         except httpx.HTTPError as error:
-            failure = f"\n\nError: connection failed: {type(error).__name__}: {error}"
-        text = f"{status}{data.decode(errors='replace')}{failure}\n"
-        # A placeholder such as `ollama` is no secret, and masking it would change the model's words.
-        return text.replace(self._key, "*" * len(self._key)) if len(self._key) >= 8 else text
+            failure = error
+        return Exchange(str(self.url), body, status, bytes(data), failure, retry_after, (self._key,))

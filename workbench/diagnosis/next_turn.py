@@ -1,17 +1,21 @@
 """The assistant message that a client must replay in its next request."""
 
+import json
+
 from workbench.diagnosis.capture import Capture
-from workbench.diagnosis.paste.pieces import read_pieces
 from workbench.trace import Json, Parse
 from workbench.wire.chat import first_choice, text_of
 
 
 def assistant_message(capture: Capture, parse: Parse) -> Json:
-    """The message to replay, with the reasoning and the signatures under the names that the server gave them."""
+    """The message to replay, with the reasoning and the signatures under the names that the server gave them.
+
+    The capture is of a live answer with no corrupt frame.
+    """
     message: Json = {"role": "assistant", "content": parse.content or ""}
     extras: dict[str, Json] = {}
-    for piece in read_pieces("\n".join(chunk.text for chunk in capture.chunks), capture.source):
-        choice = first_choice(piece.value) if isinstance(piece.value, dict) else {}
+    for chunk in capture.chunks:
+        choice = first_choice(json.loads(chunk.text)) if chunk.text.startswith("{") else {}
         part = choice.get("delta") or choice.get("message") or {}
         message |= {key: parse.reasoning_content for key in ("reasoning_content", "reasoning") if part.get(key)}
         if isinstance(details := part.get("reasoning_details"), list):

@@ -39,6 +39,7 @@ def recover(capture: Capture, codes: Collection[str]) -> RawOutput | None:
         text, thinking = _rejoined(model, parse.reasoning_content or "", parse.content or "", origin)
     elif exact or (capture.tokens and count is None):
         text, origin = b"".join(capture.tokens).decode(errors="replace"), "logprobs"
+        thinking = capture.request.thinking if capture.request else None
     else:
         return None
     if origin == "error":

@@ -1,59 +1,107 @@
-"""What the checks report, and the data that they go by."""
+"""The symptom, which is the one thing that reading and checking a capture report, and the data behind the codes."""
 
 import re
 import tomllib
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from workbench.diagnosis.capture import Capture
-from workbench.trace import Json
+import msgspec
 
-SEVERITIES = ("error", "warning", "note")
+if TYPE_CHECKING:
+    from workbench.diagnosis.capture import Capture
+
+Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 
-@dataclass(frozen=True)
-class Finding:
-    code: str
-    severity: str
+class Code(NamedTuple):
     layer: str
-    where: str  # a file and line, with the chunk or the JSON path
-    seen: str
+    severity: Severity
     advice: str
-    capture: Capture
-    step: int | None  # in the capture's trace
+
+
+@dataclass
+class Symptom:
+    """Something seen in a capture. Its code gives the severity, layer and advice, unless the evidence says more."""
+
+    code: str
+    at: int | str | None  # a step of the response, a place in words, or None for the capture as a whole
+    seen: str
+    severity: str = ""
+    layer: str = ""
+    advice: str = ""
+    capture: "Capture | None" = None  # set when the symptom joins a diagnosis
+
+    def __post_init__(self) -> None:
+        usual = codes()[self.code]
+        self.severity = self.severity or usual.severity
+        self.layer = self.layer or usual.layer
+        self.advice = self.advice or usual.advice
+
+    @property
+    def is_error(self) -> bool:
+        return self.severity == "error"
+
+    @property
+    def step(self) -> int | None:
+        return self.at if isinstance(self.at, int) else None
+
+    @property
+    def where(self) -> str:
+        """A file and line, with the chunk or the JSON path."""
+        if isinstance(self.at, str):
+            return self.at
+        return self.capture.where(self.at) if self.capture else ""
 
     @property
     def message(self) -> str:
         return f"{self.seen}. {self.advice}"
 
 
-class Sign(NamedTuple):
-    """What a check saw: at a step of the response, at a place given in words, or in the capture as a whole."""
+class Dialect(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A rule that holds for one provider or one family only."""
 
     code: str
-    at: int | str | None
-    seen: str
-    severity: str | None = None  # where it is not the code's usual one
+    says: str
+    source: str
+    host: str = ""  # this and the next are patterns
+    model: str = ""
+    limit: int = 0
+    form: str = ""
+    thinks: bool = False
+
+    @property
+    def cited(self) -> str:
+        return f"{self.says} ({self.source})"
+
+    def allows_id(self, id: str, name: str) -> bool:
+        return bool(re.fullmatch(self.form.replace("NAME", re.escape(name)), id))
 
 
-@cache
-def data(name: str) -> Json:
+def read_data(name: str) -> dict[str, object]:
     return tomllib.loads((Path(__file__).parent / f"{name}.toml").read_text(encoding="utf-8"))
 
 
-def finding(sign: Sign, capture: Capture) -> Finding:
-    layer = next(layer for layer, codes in data("codes").items() if sign.code in codes)
-    severity, advice = data("codes")[layer][sign.code]
-    where, step = (sign.at, None) if isinstance(sign.at, str) else (capture.where(sign.at), sign.at)
-    return Finding(sign.code, sign.severity or severity, layer, where, sign.seen, advice, capture, step)
+@cache
+def codes() -> dict[str, Code]:
+    found = {}
+    for layer, entries in msgspec.convert(read_data("codes"), dict[str, dict[str, tuple[Severity, str]]]).items():
+        for code, (severity, advice) in entries.items():
+            found[code] = Code(layer, severity, advice)
+    return found
 
 
-def rule_for(code: str, capture: Capture) -> Json | None:
-    host = (capture.provider or "").rpartition(" ")[2].partition(":")[0]
-    facts = {"host": host, "model": capture.model or ""}
-    for rule in data("dialects")["rules"]:
-        if rule["code"] == code and all(re.search(rule.get(key, ""), fact, re.I) for key, fact in facts.items()):
-            return dict(rule, says=f"{rule['says']} ({rule['source']})")
+@cache
+def dialects() -> list[Dialect]:
+    return msgspec.convert(read_data("dialects")["rules"], list[Dialect])
+
+
+def dialect_for(code: str, capture: "Capture") -> Dialect | None:
+    for dialect in dialects():
+        if dialect.code != code or not re.search(dialect.host, capture.host, re.IGNORECASE):
+            continue
+        if re.search(dialect.model, capture.model or "", re.IGNORECASE):
+            return dialect
     return None

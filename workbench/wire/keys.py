@@ -5,7 +5,6 @@ A mask is as long as its key. So JSON stays JSON, and masked fragments still joi
 
 import re
 from collections.abc import Iterable
-from itertools import islice
 
 _QUOTE = r"""\\{0,7}["']"""
 _CHARS = r"[A-Za-z0-9_.~+/*-]"
@@ -28,19 +27,41 @@ _PLACES = [
         ),
     )
 ]
+_SCRAP = 6  # characters
 _MOST = 50  # keys that are also looked for away from the place that gave them away
 
 
 def find_keys(texts: Iterable[str]) -> list[str]:
-    """Keys that could not be ordinary words or numbers, which must not be masked wherever they stand."""
-    found = (match[1] for text in texts for place in _PLACES for match in place.finditer(text))
-    unusual = (key for key in found if len(key) >= 8 and not (key.isdigit() or (key.isalpha() and len(key) < 16)))
-    return list(islice(dict.fromkeys(unusual), _MOST))
+    """The keys that their place or their prefix gives away. If there are none, `mask` would change nothing."""
+    found: dict[str, None] = {}
+    for text in texts:
+        for place in _PLACES:
+            found.update(dict.fromkeys(match[1] for match in place.finditer(text)))
+    return sorted(found, key=_is_ordinary)[:_MOST]
+
+
+def _is_ordinary(key: str) -> bool:
+    """A short key, a word or a number is masked only in its place, as elsewhere it means something else."""
+    return len(key) < 8 or key.isdigit() or (key.isalpha() and len(key) < 16)
+
+
+def mask_scraps(text: str, keys: Iterable[str]) -> str:
+    """Mask the parts of keys that are left where a short text quotes a longer one."""
+    scraps = set()
+    for key in keys:
+        scraps |= {key[start : start + _SCRAP] for start in range(len(key) - _SCRAP + 1)}
+    masked = list(text)
+    for start in range(len(text)):
+        scrap = text[start : start + _SCRAP]
+        if scrap in scraps and not re.fullmatch(r"[a-z_-]+", scrap):
+            masked[start : start + _SCRAP] = "*" * _SCRAP
+    return "".join(masked)
 
 
 def mask(text: str, keys: Iterable[str] = ()) -> str:
     for place in _PLACES:
         text = place.sub(lambda match: match[0].replace(match[1], "*" * len(match[1])), text)
     for key in sorted(keys, key=len, reverse=True):
-        text = text.replace(key, "*" * len(key))
+        if not _is_ordinary(key):
+            text = text.replace(key, "*" * len(key))
     return text

@@ -17,6 +17,20 @@ PATHS = {
 }
 
 
+def protocol_of(event: Json) -> str | None:
+    """The protocol of a response or of one of its events."""
+    kind = str(event.get("type"))
+    if "choices" in event:
+        return "chat"
+    if kind.startswith("response.") or event.get("object") == "response":
+        return "responses"
+    if kind.startswith(("message", "content_block_")):
+        return "messages"
+    if "done" in event and "message" in event:
+        return "ollama"
+    return None
+
+
 def reader_for(protocol: str) -> Reader:
     """A new reader, for the events of one response."""
     match protocol:

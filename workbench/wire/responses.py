@@ -7,6 +7,10 @@ from workbench.trace import CallDelta, Delta, Json
 from workbench.wire.chat import error_text, text_of
 
 
+class Contradiction(ValueError):
+    """A closing event says something else than the events before it."""
+
+
 def read_items(items: list[Json]) -> Delta:
     uses = enumerate(item for item in items if item.get("type") == "function_call")
     thoughts = (item.get("content") or item.get("summary") for item in items if item.get("type") == "reasoning")
@@ -43,7 +47,7 @@ class ResponsesReader:
                 if not (joined := "".join(self._calls[key][1])):
                     return self._fragment(key, {"arguments": item.get("arguments")})
                 if joined != item.get("arguments"):
-                    raise ValueError("the finished call's arguments are not what its deltas spelled")
+                    raise Contradiction("the finished call's arguments are not what its deltas spelled")
             case "completed" | "incomplete" | "failed" as status:
                 return _ended(Delta(), event["response"] | {"status": status})
         return None

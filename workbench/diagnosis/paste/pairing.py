@@ -31,7 +31,7 @@ def _with_remarks(items: list[Request | Capture]) -> list[Request | Capture]:
     loose = [
         capture
         for capture in captures
-        if not (capture.answered or capture.flaws) and capture.line <= asked.get(capture.source, capture.line)
+        if not (capture.answered or capture.symptoms) and capture.line <= asked.get(capture.source, capture.line)
     ]
     if len(answers) != 1 or not loose:
         return items

@@ -38,6 +38,7 @@ _AROUND = re.compile(
     r"|^(?![ \t]*+(?:[*<>:]|event:))(?P<remark>.*?(?:(?i:error|exception|failed|invalid)|curl: \().*)",
     re.MULTILINE,
 )
+_DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _DECODER = json.JSONDecoder()
 
 
@@ -64,6 +65,17 @@ def read_pieces(text: str, source: str) -> Iterator[Piece]:
             if value is _TOO_DEEP:
                 raise InputError(f"{source}:{number}: nested deeper than the limit of {MAX_NESTING}. Remove the value.")
             yield Piece(kind, number, found, value)
+
+
+def is_too_deep(text: str) -> bool:
+    if text.count("{") + text.count("[") <= MAX_NESTING:
+        return False
+    depth = 0
+    for token in _TOKEN.finditer(text):
+        depth += _DEPTH.get(token[0], 0)
+        if depth > MAX_NESTING:
+            return True
+    return False
 
 
 def _unquoted(text: str) -> Iterator[tuple[int, str]]:
@@ -176,7 +188,7 @@ def _decode(block: str, start: int, framed: bool, first: bool) -> tuple[int, Any
         return None
     depth = 0
     for token in _TOKEN.finditer(block, start):
-        depth += (token[0] in "([{") - (token[0] in ")]}")
+        depth += _DEPTH.get(token[0], 0)
         if depth > MAX_NESTING:
             return len(block), _TOO_DEEP, False
         if depth <= 0:

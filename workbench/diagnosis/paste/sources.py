@@ -4,52 +4,43 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from workbench.diagnosis.capture import Capture, Flaw
+from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.paste.exchanges import read_exchanges
-from workbench.diagnosis.paste.fragments import mend
 from workbench.diagnosis.paste.pairing import pair
 from workbench.diagnosis.paste.pieces import read_pieces
 from workbench.errors import InputError
 from workbench.files import read_text
-from workbench.wire.keys import find_keys, mask
+from workbench.wire.keys import mask
 from workbench.wire.request import Request
 
 MAX_CAPTURE_BYTES = 128 << 20
 
 
-def read_captures(*sources: object) -> list[Capture]:
-    """Every exchange in the sources, with keys masked.
+def read_texts(*sources: object) -> list[tuple[str, str]]:
+    """The name and the text of everything in the sources.
 
     A source is a path of a file or folder, `-` for standard input, pasted text, a dictionary, an SDK's object,
     stream or exception, or a list of any one of these.
     """
-    texts = [named for place, source in enumerate(sources, 1) for named in _texts(source, f"paste {place}")]
+    texts: list[tuple[str, str]] = []
+    for place, source in enumerate(sources, 1):
+        texts += _texts(source, f"paste {place}")
     if not texts:
         raise InputError("There is nothing to read. Give a capture, a request or an error line.")
-    keys = find_keys(text for _, text in texts)
-    items = [item for name, text in texts for item in _checked(name, _read_items(name, mask(text, keys), keys))]
+    return texts
+
+
+def read_captures(texts: Sequence[tuple[str, str]]) -> list[Capture]:
+    """Every exchange in the texts, as it was sent. No key is masked yet."""
+    items: list[Request | Capture] = []
+    for name, text in texts:
+        found = list(read_exchanges(read_pieces(text, name), name))
+        _check_readable(name, text, found)
+        items += found
     return pair(items)
-
-
-def _read_items(name: str, text: str, keys: Sequence[str] | None) -> list[Request | Capture]:
-    items = read_exchanges(read_pieces(text, name), name)
-    return [mend(item, keys) if isinstance(item, Capture) else item for item in items]
-
-
-def read_answer(name: str, text: str, request: Request) -> Capture:
-    """A server's answer as it came: nothing is masked, and no damage is put down to a paste."""
-    try:
-        first, *more = [item for item in _read_items(name, text, None) if isinstance(item, Capture)] or [
-            Capture(name, 1)
-        ]
-    except InputError:
-        first, more = Capture(name, 1, flaws=(Flaw("corrupt", 1, None, "it is past a limit of size or nesting"),)), []
-    flaws = (*first.flaws, *(Flaw("corrupt", other.line, None, "it comes after the end") for other in more))
-    return replace(first, flaws=flaws, request=request, model=request.model, pasted=False)
 
 
 def as_text(source: object) -> str:
@@ -101,14 +92,14 @@ def _check_size(name: str, size: int) -> None:
         raise InputError(f"{name}: larger than the limit of {MAX_CAPTURE_BYTES >> 20} MB. Split it between responses.")
 
 
-def _checked(name: str, items: list[Request | Capture]) -> list[Request | Capture]:
-    """Refuses a source of which nothing can be read."""
+def _check_readable(name: str, text: str, items: list[Request | Capture]) -> None:
     if any(isinstance(item, Request) or item.answered for item in items):
-        return items
-    for flaw in (flaw for item in items if isinstance(item, Capture) for flaw in item.flaws):
-        if flaw.kind == "unreadable":
-            raise InputError(f"{name}:{flaw.line}: cannot read the value that starts here: {flaw.detail}. Mend it.")
+        return
+    for piece in read_pieces(text, name):
+        if piece.kind == "unreadable":
+            raise InputError(
+                mask(f"{name}:{piece.line}: cannot read the value that starts here: {piece.value}. Mend it.")
+            )
     if not items:
         step = "Check the path or the paste. For a model's raw output, use `workbench replay`."
         raise InputError(f"{name}: holds no request, response or error line. {step}")
-    return items

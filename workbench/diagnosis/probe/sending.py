@@ -1,29 +1,30 @@
 """Live requests that isolate a fault in an OpenAI-compatible route."""
 
-import json
 import re
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import httpx
 
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.doctor import diagnose, examine
 from workbench.diagnosis.endpoint import Endpoint
 from workbench.diagnosis.next_turn import assistant_message
-from workbench.diagnosis.paste.sources import read_answer, read_captures
+from workbench.diagnosis.paste.sources import read_captures, read_texts
 from workbench.diagnosis.probe import plans
 from workbench.diagnosis.probe.conclusions import Probe, Row, conclude
 from workbench.diagnosis.probe.plans import Trial
-from workbench.diagnosis.symptoms import Finding, Sign, finding
+from workbench.diagnosis.symptoms import Symptom
 from workbench.errors import InputError, WorkbenchError
-from workbench.files import check_writable, notify, write_atomically
+from workbench.files import check_writable, notify
 from workbench.judge.compare import arguments_or_text, brief, call_names, same_json
 from workbench.runs.progress import progress_bar
 from workbench.trace import Json, Parse
-from workbench.wire.keys import mask
-from workbench.wire.request import Request, read_request
+from workbench.wire.keys import find_keys, mask
+from workbench.wire.request import Request
 
 GIVE_UP_AFTER = 4  # unanswered requests in a row, on one route
 _UNANSWERED = {"rate-limited", "server-error", "stream-cut"}
@@ -34,6 +35,7 @@ class _Route:
     endpoint: Endpoint
     model: str
     sent: int = 0
+    keys: list[str] = field(default_factory=list)  # to be masked in the diagnosis
     silences: int = 0  # unanswered requests in a row
     called: list[str] = field(default_factory=list)  # by the request as given
     follow_up: list[Json] = field(default_factory=list)  # the last sound `single` call, and its reply
@@ -74,7 +76,7 @@ def probe(
     notify(f"Sending at most {total} requests to {' and '.join(route.name for route in routes)}. Captures: {folder}")
     rows = [Row(trial.name, route.name) for trial, route in plan]
     captures: list[Capture] = []
-    surprises: list[Finding] = []
+    surprises: list[Symptom] = []
     with progress_bar("probe", total) as advance:
         # Round by round, so that a bad minute at the provider does not fall on one trial alone.
         for (trial, route), row in list(zip(plan, rows, strict=True)) * repeat:
@@ -86,7 +88,8 @@ def probe(
     conclusion = conclude(rows, is_suite=given is None)
     if len(captures) < total:
         conclusion += f" {total - len(captures)} requests were not sent, as those that they depend on failed."
-    return Probe(tuple(rows), conclusion, folder, diagnose(captures, surprises))
+    keys = [key for route in routes for key in route.keys]
+    return Probe(tuple(rows), conclusion, folder, diagnose(captures, surprises, keys))
 
 
 def _listed(value: str | Sequence[str]) -> list[str]:
@@ -94,7 +97,10 @@ def _listed(value: str | Sequence[str]) -> list[str]:
 
 
 def _only_request(source: object) -> Request:
-    captures = read_captures(source)
+    texts = read_texts(source)
+    # A key inside the request must not reach another route. One without a digit is a placeholder, such as `lm-studio`.
+    keys = [key for key in find_keys(text for _, text in texts) if re.search(r"\d", key)]
+    captures = read_captures([(name, mask(text, keys)) for name, text in texts])
     requests = {request for capture in captures for request in (capture.request, capture.next_request) if request}
     if len(requests) != 1 or (request := requests.pop()).protocol != "chat" or not request.messages:
         raise InputError(f"{captures[0].source}: a probe needs exactly one Chat Completions request. Give only that.")
@@ -120,23 +126,24 @@ def _body(trial: Trial, route: _Route, given: Request | None) -> Json | None:
 
 def _exchange(route: _Route, body: Json, path: Path) -> Capture:
     url = route.endpoint.url
-    text = f"POST {url}\n\n{json.dumps(body)}\n\n{mask(route.endpoint(body))}"
-    write_atomically(path, text)
-    capture = read_answer(str(path), text, read_request(body, str(path), 3, url.netloc.decode(), url.path))
+    exchange = route.endpoint(body)
+    exchange.save(path)
+    capture = exchange.capture(str(path))
+    route.keys += exchange.all_keys()
     route.sent += 1
-    if route.sent == 1 and not capture.answered and "Connect" in capture.remarks[-1].text:
-        raise WorkbenchError(f"Cannot reach {url} ({capture.remarks[-1].text}). Check the base URL.")
+    if route.sent == 1 and isinstance(exchange.failure, httpx.ConnectError | httpx.ConnectTimeout):
+        raise WorkbenchError(f"Cannot reach {url} ({exchange.failure}). Check the base URL.")
     if route.sent == 1 and (status := capture.status or 0) in (401, 402, 403, 404, *range(300, 400)):
         cause = ", a redirect, which is not followed" * (status < 400)
         raise InputError(f"{url} answered {status}{cause}; see {path}. Check the base URL, the model and --key-env.")
     return capture
 
 
-def _count(capture: Capture, trial: Trial, route: _Route, row: Row) -> list[Finding]:
+def _count(capture: Capture, trial: Trial, route: _Route, row: Row) -> list[Symptom]:
     """Enter an answer in its row. Returns what is wrong with it that only we, who asked, can know."""
     parse, findings = examine(capture)
     codes = {found.code for found in findings if found.severity == "error"}
-    surprises = [] if codes else [finding(sign, capture) for sign in _surprises(trial, parse)]
+    surprises = [] if codes else [replace(symptom, capture=capture) for symptom in _surprises(trial, parse)]
     codes |= {found.code for found in surprises if found.severity == "error"}
     row.codes.update(sorted(codes))
     # A stream that breaks off after it began is a fault of the route like any other.
@@ -156,13 +163,15 @@ def _count(capture: Capture, trial: Trial, route: _Route, row: Row) -> list[Find
     return surprises
 
 
-def _surprises(trial: Trial, parse: Parse) -> list[Sign]:
+def _surprises(trial: Trial, parse: Parse) -> list[Symptom]:
     if trial.wanted is None:
         return []
     wanted, got = [list(call) for call in trial.wanted], [[c.name, arguments_or_text(c)] for c in parse.tool_calls]
     if same_json(wanted, got) or same_json(wanted, got[::-1]):
-        return [] if got or (parse.content or "").strip() else [Sign("answer-unexpected", None, "The answer is empty")]
+        return (
+            [] if got or (parse.content or "").strip() else [Symptom("answer-unexpected", None, "The answer is empty")]
+        )
     # A model may choose to make its calls one turn at a time.
     is_start = bool(got) and same_json(wanted[: len(got)], got)
     seen = f"The prompt asks for {brief(wanted)}, and the calls are {brief(got)}"
-    return [Sign("answer-unexpected", None, seen, "warning" if is_start else None)]
+    return [Symptom("answer-unexpected", None, seen, "warning" if is_start else "")]

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from workbench.corpus.json_schema import BrokenSchema, argument_problems
 from workbench.diagnosis.capture import Capture
-from workbench.diagnosis.symptoms import Sign
+from workbench.diagnosis.symptoms import Symptom
 from workbench.judge.compare import brief, decode_arguments
 from workbench.trace import Call, CallDelta, Json
 
@@ -39,14 +39,14 @@ class SentCall:
         return not why_unusable(last) and not why_unusable(text) and not text.startswith(self.fragments[0][1][:-1])
 
 
-def follow_calls(capture: Capture) -> tuple[list[SentCall], list[Sign]]:
+def follow_calls(capture: Capture) -> tuple[list[SentCall], list[Symptom]]:
     calls: list[SentCall] = []
     by_index: dict[int | None, SentCall] = {}
     by_id: dict[str | None, SentCall] = {}
-    signs: dict[tuple[str, int], Sign] = {}  # the first of each code for each call
+    symptoms: dict[tuple[str, int], Symptom] = {}  # the first of each code for each call
 
-    def see(code: str, seen: str, severity: str | None = None) -> None:
-        signs.setdefault((code, len(calls)), Sign(code, step, seen, severity))
+    def see(code: str, seen: str, severity: str = "") -> None:
+        symptoms.setdefault((code, len(calls)), Symptom(code, step, seen, severity))
 
     for step, fragment in _fragments(capture):
         index, known = fragment.index, by_id.get(fragment.id)
@@ -66,7 +66,9 @@ def follow_calls(capture: Capture) -> tuple[list[SentCall], list[Sign]]:
             if known:
                 see("id-shared", f"Two calls have the id {brief(fragment.id)}, so their replies cannot be told apart")
         if index is None:
-            signs.setdefault(("index-missing", -1), Sign("index-missing", step, "A fragment of a call has no index"))
+            symptoms.setdefault(
+                ("index-missing", -1), Symptom("index-missing", step, "A fragment of a call has no index")
+            )
         if fragment.id and call.id == fragment.id:
             see("id-repeated", "The id comes again, and clients that join every string will double it")
         elif fragment.id and call.id:
@@ -81,7 +83,7 @@ def follow_calls(capture: Capture) -> tuple[list[SentCall], list[Sign]]:
             by_id[call.id] = call
         if fragment.arguments:
             call.fragments.append((step, fragment.arguments))
-    return calls, list(signs.values())
+    return calls, list(symptoms.values())
 
 
 def _fragments(capture: Capture) -> Iterator[tuple[int, CallDelta]]:
@@ -96,12 +98,12 @@ def why_unusable(arguments: str | None) -> str | None:
         return f"not JSON ({error}): {brief(arguments)}"
 
 
-def check_call(sent: SentCall, capture: Capture, functions: dict[str, Json] | None) -> Iterator[Sign]:
+def check_call(sent: SentCall, capture: Capture, functions: dict[str, Json] | None) -> Iterator[Symptom]:
     name, text = brief(sent.name), sent.call.arguments or ""
     if not sent.id and capture.protocol != "ollama":
-        yield Sign("id-missing", sent.step, f"The call of {name} has no id, so no reply can refer to it")
+        yield Symptom("id-missing", sent.step, f"The call of {name} has no id, so no reply can refer to it")
     if not sent.name or (functions is not None and sent.name not in functions):
-        yield Sign(
+        yield Symptom(
             "tool-unknown", sent.step, f"The request has no tool named {name}" if sent.name else "A call has no name"
         )
     if problem := why_unusable(text):
@@ -110,15 +112,15 @@ def check_call(sent: SentCall, capture: Capture, functions: dict[str, Json] | No
         try:
             if problems := argument_problems(schema, decode_arguments(text)):
                 seen = f"The arguments of {name} break its schema at {'; '.join(problems[:3])}"
-                yield Sign("arguments-schema", _step_at(sent, len(text)), seen)
+                yield Symptom("arguments-schema", _step_at(sent, len(text)), seen)
         except BrokenSchema as error:
-            yield Sign("tool-spec-invalid", sent.step, f"The call of {name} cannot be checked: {error}", "warning")
+            yield Symptom("tool-spec-invalid", sent.step, f"The call of {name} cannot be checked: {error}", "warning")
 
 
-def _broken(sent: SentCall, problem: str, pasted: bool) -> Sign:
+def _broken(sent: SentCall, problem: str, pasted: bool) -> Symptom:
     text, subject = sent.call.arguments or "", f"The arguments of {brief(sent.name)}"
     if (step := _resent_at(sent)) is not None:
-        return Sign("arguments-resent", step, f"{subject} start again, so they join to {brief(text)}")
+        return Symptom("arguments-resent", step, f"{subject} start again, so they join to {brief(text)}")
     place, how = 0, ""
     try:
         json.loads(text)
@@ -133,11 +135,11 @@ def _broken(sent: SentCall, problem: str, pasted: bool) -> Sign:
             else "lack their start, so they "
         )
         if pasted and (text.rstrip().endswith(("...", "…")) or text.startswith(("...", "…"), place)):
-            return Sign("paste-shortened", _step_at(sent, place), f"{subject} break off at an ellipsis")
+            return Symptom("paste-shortened", _step_at(sent, place), f"{subject} break off at an ellipsis")
     except (ValueError, RecursionError):
         pass  # too deep or too long a number, which `problem` says
     seen = f"{subject} {how}are {problem}" if text else f"{subject} are empty, where clients expect at least {{}}"
-    return Sign("arguments-invalid-json", _step_at(sent, place), seen)
+    return Symptom("arguments-invalid-json", _step_at(sent, place), seen)
 
 
 def _resent_at(sent: SentCall) -> int | None:

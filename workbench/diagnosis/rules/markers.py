@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.rules.calls import SentCall
-from workbench.diagnosis.symptoms import Sign
+from workbench.diagnosis.symptoms import Symptom
 from workbench.formats.models import find_model, models
 from workbench.judge.compare import arguments_or_text, brief, strings_in
 from workbench.wire.request import Request
@@ -46,7 +46,7 @@ def spells_call(text: str, names: Collection[str], model: str | None) -> bool:
     return any(found[1] in names for pattern in (_JSON_CALL, _WRITTEN_CALL) for found in pattern.finditer(text))
 
 
-def check_markers(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Sign]:
+def check_markers(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Symptom]:
     parse, pattern = capture.trace.parse, _markers(capture.model)
     requested = _requested(capture.request, pattern)
     content = parse.content or ""
@@ -55,16 +55,16 @@ def check_markers(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Sign]:
         # One marker in the middle of a sentence may be talk about it.
         is_mention = len(stray) == 1 and content[: first.start()].endswith(" ") and content[first.end() :][:1] == " "
         seen = f"The content holds the marker {first[0]!r}, in {brief(content[max(first.start() - 20, 0) :])}"
-        yield Sign("marker-leaked", _step_of(capture, "content", first.start()), seen, "note" if is_mention else None)
+        yield Symptom("marker-leaked", _step_of(capture, "content", first.start()), seen, "note" if is_mention else "")
     elif not sent and not requested and spells_call(content, capture.functions or (), capture.model):
         model, seen = find_model(capture.model or ""), f"The content reads like a call: {brief(content)}"
         is_its_way = not model or model.variant in _BARE_CALLS
-        yield Sign("call-in-content", _step_of(capture, "content", 0), seen, None if is_its_way else "note")
+        yield Symptom("call-in-content", _step_of(capture, "content", 0), seen, "" if is_its_way else "note")
     if not sent and not content.strip():
         for marker in _stray(parse.reasoning_content or "", capture.model):
             if _OF_CALLS.search(marker[0]):
                 seen = f"The reasoning holds the marker {marker[0]!r}, and no call or answer came"
-                yield Sign("marker-leaked", _step_of(capture, "reasoning", marker.start()), seen)
+                yield Symptom("marker-leaked", _step_of(capture, "reasoning", marker.start()), seen)
                 break
     for call in sent:
         arguments: Any = arguments_or_text(call.call)
@@ -72,13 +72,13 @@ def check_markers(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Sign]:
         for name in (call.name, *(arguments if isinstance(arguments, dict) else ())):
             if (found := pattern.search(name)) and found[0] not in requested:
                 seen = f"The name {brief(name)} holds the marker {found[0]!r}"
-                yield Sign("marker-leaked", call.step if name is call.name else step, seen)
+                yield Symptom("marker-leaked", call.step if name is call.name else step, seen)
         for value in strings_in(list(arguments.values()) if isinstance(arguments, dict) else arguments):
             if unasked := [marker for marker in pattern.findall(value) if marker not in requested]:
                 # A parser leaves a marker at a value's edge. Elsewhere, as in a file about markers, it may be meant.
                 at_edge = value.strip().startswith(unasked[0]) != value.strip().endswith(unasked[-1])
                 seen = f"The value {brief(value)} holds the marker {unasked[0]!r}"
-                yield Sign("marker-leaked", step, seen, None if at_edge and len(unasked) == 1 else "note")
+                yield Symptom("marker-leaked", step, seen, "" if at_edge and len(unasked) == 1 else "note")
 
 
 def _step_of(capture: Capture, field: str, place: int) -> int | None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.doctor import Diagnosis
-from workbench.diagnosis.symptoms import Finding
+from workbench.diagnosis.symptoms import Symptom
 from workbench.trace import Delta, Json
 from workbench.views.payload import step_views
 
@@ -22,7 +22,7 @@ def captures_payload(diagnosis: Diagnosis) -> Json:
     return {"title": "Response", "views": views}
 
 
-def _capture_view(capture: Capture, findings: list[Finding], faulty: bool) -> Json:
+def _capture_view(capture: Capture, findings: list[Symptom], faulty: bool) -> Json:
     """Each chunk takes the place of one token of one byte."""
     trace = replace(capture.trace, steps=capture.trace.steps[:_CHUNKS])
     chips = [
@@ -60,7 +60,7 @@ def _label(deltas: tuple[Delta, ...]) -> str:
     return text if len(text) <= 40 else f"{text[:39]}…"
 
 
-def _finding_view(found: Finding, chunks: int) -> Json:
+def _finding_view(found: Symptom, chunks: int) -> Json:
     known = found.step is not None and found.step < chunks
     step = found.step if found.step is not None and known else chunks - 1
     where = {"step": step, "start": step, "end": step + known, "token": None if found.step is None else found.step + 1}

@@ -1,0 +1,182 @@
+"""A live exchange with a server: read into a capture, and saved with its keys masked."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import httpx
+from httpx_sse import EventSource
+
+from workbench.diagnosis.capture import Capture, Chunk
+from workbench.diagnosis.masking import Masker
+from workbench.diagnosis.paste.pieces import MAX_NESTING, is_too_deep
+from workbench.diagnosis.recorder import Recorder
+from workbench.diagnosis.symptoms import Symptom
+from workbench.errors import InputError
+from workbench.files import write_atomically
+from workbench.judge.compare import brief
+from workbench.trace import Json
+from workbench.wire.chat import json_text
+from workbench.wire.keys import find_keys, mask
+from workbench.wire.request import Request, read_request
+
+_REQUEST_LINE, _STATUS_LINE, _BODY_LINE = 3, 5, 7  # in a saved exchange
+
+
+@dataclass(frozen=True, repr=False)
+class Exchange:
+    """One request and its answer, byte for byte. Nothing in it is masked."""
+
+    url: str
+    request: Json
+    status: int | None  # None if no answer came
+    body: bytes = b""
+    failure: httpx.HTTPError | None = None  # that ended the answer early
+    retry_after: str | None = None  # the header
+    keys: tuple[str, ...] = ()  # that went with the request, and that a server may echo
+
+    def __repr__(self) -> str:
+        return f"Exchange(status {self.status}, {len(self.body)} bytes)"
+
+    def all_keys(self) -> list[str]:
+        """The keys that were sent, and those that the text gives away. Pass them to `diagnose`."""
+        # A placeholder such as `ollama` is no secret, and masking it would hide the model's words.
+        sent = [key for key in self.keys if len(key) >= 8]
+        return [*sent, *find_keys([self.url, json_text(self.request), self.body.decode(errors="replace")])]
+
+    def capture(self, source: str) -> Capture:
+        """`source` names it in symptoms. Their lines are those of the file that `save` writes."""
+        url = httpx.URL(self.url)
+        request = read_request(self.request, source, _REQUEST_LINE, url.netloc.decode(), url.path)
+        recorder = Recorder(source, _STATUS_LINE)
+        recorder.status = self.status
+        _record_body(recorder, self.body)
+        return _finished(recorder, request, self.failure)
+
+    def save(self, path: Path) -> None:
+        """Write it as a file that `doctor` reads."""
+        capture = self.capture(str(path))
+        masker = Masker([capture], self.all_keys())
+        body = self.body.decode(errors="replace")
+        if masker.keys:
+            body = _with_chunks(body, capture, masker.capture(capture))
+        status = f"HTTP/1.1 {self.status}" if self.status else ""
+        text = f"POST {self.url}\n\n{json.dumps(self.request)}\n\n{status}\n\n{body}\n"
+        if self.failure:
+            text += f"\nError: connection failed: {type(self.failure).__name__}: {self.failure}\n"
+        write_atomically(path, mask(text, masker.keys))
+
+
+def _with_chunks(body: str, capture: Capture, masked: Capture) -> str:
+    """The body with each chunk as it is once masked, since a key may be split over several."""
+    parts, end = [], 0
+    for chunk, hidden in zip(capture.chunks, masked.chunks, strict=True):
+        for line, hidden_line in zip(chunk.text.split("\n"), _lines_like(hidden.text, chunk.text), strict=True):
+            start = body.find(line, end)
+            if start < 0:  # the body spells it in another way, so the masked chunks stand in for it
+                return "\n".join(hidden.text for hidden in masked.chunks)
+            parts += [body[end:start], hidden_line]
+            end = start + len(line)
+    return "".join(parts) + body[end:]
+
+
+def _lines_like(text: str, other: str) -> list[str]:
+    lines = text.split("\n")
+    return lines + [""] * (other.count("\n") + 1 - len(lines))
+
+
+def capture_of(answer: object, request: Request, source: str) -> Capture:
+    """What an SDK or an HTTP client returned: a response or a stream, as objects, dictionaries, lines or bytes."""
+    recorder = Recorder(source, 1)
+    is_stream = isinstance(answer, Iterable) and not isinstance(answer, str | bytes | dict)
+    is_stream &= not hasattr(answer, "model_dump")
+    parts: list[Any] = []
+    failure = None
+    try:
+        for part in answer if is_stream else [answer]:  # type: ignore[attr-defined]
+            parts.append(part)
+    except Exception as error:  # an SDK's stream raises where it breaks, and what came before is the evidence
+        failure = error
+    if all(isinstance(part, str | bytes) for part in parts):
+        data = [part if isinstance(part, bytes) else part.encode(errors="surrogatepass") for part in parts]
+        are_lines = not any(b"\n" in part for part in data) and is_stream
+        _record_body(recorder, (b"\n\n" if are_lines else b"").join(data))
+    else:
+        for line, part in enumerate(parts, 1):
+            _record_event(recorder, Chunk(line, _as_json(part)), framed=is_stream)
+    return _finished(recorder, request, failure)
+
+
+def _as_json(part: object) -> str:
+    try:
+        return json.dumps(part, ensure_ascii=False, default=lambda item: item.model_dump(exclude_unset=True))
+    except (AttributeError, TypeError, ValueError, RecursionError):
+        raise InputError(f"This {type(part).__name__} is no response. Return the response or its stream.") from None
+
+
+def _finished(recorder: Recorder, request: Request, failure: Exception | None) -> Capture:
+    if failure and not recorder.finished and (recorder.status or 200) < 300:
+        step = len(recorder.chunks) - 1 if recorder.chunks else None
+        seen = f"The answer broke off with {type(failure).__name__}: {brief(str(failure), 300)}"
+        recorder.symptoms.append(Symptom("stream-cut", step, seen))
+    capture = recorder.capture(request.host)
+    streamed = capture.streamed if capture.protocol else bool(request.body.get("stream"))
+    return replace(capture, request=request, model=request.model or capture.model, streamed=streamed, pasted=False)
+
+
+def _record_body(recorder: Recorder, body: bytes) -> None:
+    try:
+        text = body.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        text = body.decode("utf-8-sig", "replace")
+        if error.end < len(body):  # at the very end, it is where the answer was cut
+            seen = f"The answer is not UTF-8 text at byte {error.start}"
+            recorder.symptoms.append(Symptom("frame-corrupt", None, seen))
+            recorder.has_gaps = True
+    line, counted = _BODY_LINE, 0
+    for data, framed in _events(text):
+        start = max(text.find(data.partition("\n")[0], counted), counted)
+        line, counted = line + text.count("\n", counted, start), start + 1
+        _record_event(recorder, Chunk(line, data), framed)
+    if text.strip() and not recorder.chunks:
+        recorder.remarks.append(Chunk(_BODY_LINE, " ".join(text[:2000].split())))
+
+
+def _events(text: str) -> Iterator[tuple[str, bool]]:
+    """The text of each event, and whether it came in an SSE frame. Servers mislabel bodies, so the text decides."""
+    text = text.strip()
+    if text.startswith(("{", "[")):
+        lines = [line.strip() for line in text.split("\n") if line.strip()]
+        is_json_lines = len(lines) > 1 and lines[0].endswith("}") and lines[1].startswith("{")
+        for data in lines if is_json_lines else [text]:
+            yield data, False
+        return
+    # The blank line ends a last frame that the server left open.
+    response = httpx.Response(200, headers={"Content-Type": "text/event-stream"}, text=f"{text}\n\n")
+    for event in EventSource(response).iter_sse():
+        if event.data.strip():
+            yield event.data.strip(), True
+    last_line = text.rpartition("\n")[2]
+    if last_line.startswith("{"):  # some servers end a failed stream with a bare error
+        yield last_line, False
+
+
+def _record_event(recorder: Recorder, chunk: Chunk, framed: bool) -> None:
+    if chunk.text == "[DONE]":
+        recorder.done(chunk)
+        return
+    if is_too_deep(chunk.text):
+        recorder.broken_frame(chunk, f"it is nested deeper than the limit of {MAX_NESTING}")
+        return
+    try:
+        value = json.loads(chunk.text)
+    except ValueError as error:
+        recorder.broken_frame(chunk, f"it is not JSON ({error})")
+        return
+    for event in value if isinstance(value, list) else [value]:
+        if recorder.is_over_before(event):
+            recorder.stray_frame(chunk)
+        else:
+            recorder.event(chunk if event is value else Chunk(chunk.line, json_text(event)), event, framed)

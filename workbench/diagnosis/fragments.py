@@ -1,0 +1,73 @@
+"""Changes to what only shows once a stream's fragments are joined, such as a surrogate pair or a key."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from workbench.trace import Delta, Step
+
+_CONTENT, _REASONING = -2, -1
+
+
+class Fragment(NamedTuple):
+    step: int
+    slot: int  # the place of its call in the delta, or one of the two above
+    text: str
+
+
+def fields(steps: Sequence[Step]) -> list[list[Fragment]]:
+    """The fragments of the content, of the reasoning, and of the arguments under each index."""
+    found: dict[object, list[Fragment]] = {}
+    for number, step in enumerate(steps):
+        for delta in step.deltas:
+            if delta.content:
+                found.setdefault("content", []).append(Fragment(number, _CONTENT, delta.content))
+            if delta.reasoning:
+                found.setdefault("reasoning", []).append(Fragment(number, _REASONING, delta.reasoning))
+            for place, call in enumerate(delta.calls):
+                if call.arguments:
+                    found.setdefault(call.index, []).append(Fragment(number, place, call.arguments))
+    return list(found.values())
+
+
+def changes(steps: Sequence[Step], change: Callable[[list[str]], list[str]]) -> Iterator[tuple[Fragment, str]]:
+    """Each fragment that `change` alters, with its new text. `change` gets all the fragments of one field."""
+    for fragments in fields(steps):
+        texts = change([fragment.text for fragment in fragments])
+        for fragment, text in zip(fragments, texts, strict=True):
+            if text != fragment.text:
+                yield fragment, text
+
+
+def with_text(step: Step, slot: int, text: str) -> Step:
+    (delta,) = step.deltas
+    return replace(step, deltas=(_with_text(delta, slot, text),))
+
+
+def _with_text(delta: Delta, slot: int, text: str) -> Delta:
+    if slot == _CONTENT:
+        return replace(delta, content=text)
+    if slot == _REASONING:
+        return replace(delta, reasoning=text)
+    calls = list(delta.calls)
+    calls[slot] = replace(calls[slot], arguments=text)
+    return replace(delta, calls=tuple(calls))
+
+
+def join_surrogates(steps: Sequence[Step]) -> tuple[Step, ...]:
+    joined = list(steps)
+    for fragment, text in changes(steps, _paired):
+        joined[fragment.step] = with_text(joined[fragment.step], fragment.slot, text)
+    return tuple(joined)
+
+
+def _paired(texts: list[str]) -> list[str]:
+    """The first half of a pair moves to the fragment that has the second."""
+    paired = list(texts)
+    for place, (text, following) in enumerate(pairwise(texts)):
+        if "\ud800" <= text[-1] < "\udc00" <= following[0] <= "\udfff":
+            paired[place] = paired[place][:-1]
+            halves = (text[-1] + following).encode("utf-16", "surrogatepass")
+            paired[place + 1] = halves.decode("utf-16", "surrogatepass")
+    return paired
