@@ -91,7 +91,7 @@ def real_streams(live: LiveEngine, fixtures: Sequence[Fixture]) -> Iterator[tupl
     work = [(each, tokenize(each, live.engine.settings.hub)) for each in fixtures if each.expected]
     prepare(live.engine, work)
     with patch(f"{type(live.engine).__module__}.read_chunk", record):
-        for fixture, tokens in sorted(work, key=lambda entry: entry[0].repo):
+        for fixture, tokens in sorted(work, key=lambda entry: entry[0].model.repo):
             streams.clear()
             if replay_case(live.engine, fixture, ["token", "one"], tokens).status == "pass":
                 yield from ((fixture, stream) for stream in streams)
@@ -111,7 +111,7 @@ def assembled_by_sdk(chunks: list[Json]) -> Parse:
 
 
 def complaints(fixture: Fixture, chunks: list[Json]) -> list[str]:
-    request = {"model": fixture.repo, "messages": [{"role": "user", "content": "Go."}], "tools": fixture.tools}
+    request = {"model": fixture.model.repo, "messages": [{"role": "user", "content": "Go."}], "tools": fixture.tools}
     diagnosis = doctor(request, "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks))
     found = [f"{each.code}: {each.seen}" for each in diagnosis.findings if each.severity != "note"]
     same = diagnosis.parse == diagnosis.captures[0].trace.parse == assembled_by_sdk(chunks)

@@ -14,7 +14,6 @@ from pathlib import Path
 
 import workbench as wb
 from workbench.corpus.fixture import digest
-from workbench.corpus.pasted import pasted_fixture
 from workbench.runs.store import write_run
 
 LIMIT = 15
@@ -54,14 +53,14 @@ def seconds(work, repeats=1):
 def long_case(tokens):
     lines = "".join(f"\tvalue = next({number % 997})\n" for number in range(tokens // 7))
     raw = f"<tool_call>write<arg_key>text</arg_key><arg_value>{lines}</arg_value></tool_call>"
-    return wb.engine(DropsIndents).replay(pasted_fixture(raw, "zai-org/GLM-4.7", [TOOL], thinking=False))
+    return wb.engine(DropsIndents).replay(raw, model="zai-org/GLM-4.7", tools=[TOOL], thinking=False)
 
 
 def copied(run, times):
     cases = []
     for copy in range(times):
         for case in run.cases:
-            fixture = replace(case.fixture, record=case.fixture.record | {"id": f"{case.fixture_id}-{copy}"})
+            fixture = replace(case.fixture, id=f"{case.fixture_id}-{copy}")
             cases.append(replace(case, fixture_id=fixture.id, fixture=fixture))
     return replace(run, cases=tuple(cases), info=run.info | {"fixtures_digest": digest(case.fixture for case in cases)})
 
@@ -80,7 +79,7 @@ ratios = [
     compare("stepper", sizes, [seconds(lambda case=case: wb.stepper(replace(case)), 3) for case in cases]),
 ]
 with tempfile.TemporaryDirectory() as folder:
-    recorded = wb.load_runs()["vllm"]
+    recorded = wb.load_runs()["vllm"].only
     paths = [write_run(copied(recorded, times), Path(folder, f"{times}.json")).path for times in (1, 10)]
     sizes = [f"{len(recorded.cases) * times:,} cases" for times in (1, 10)]
     ratios.append(compare("loading", sizes, [seconds(lambda path=path: wb.load_runs(path), 3) for path in paths]))

@@ -26,7 +26,7 @@ parser.add_argument("--hub", type=Path, required=True)
 parser.add_argument("--baseline", required=True)
 arguments = parser.parse_args()
 
-fixtures = [fixture for fixture in wb.load_fixtures("public", "glm") if fixture.repo == "zai-org/GLM-4.7"]
+fixtures = [fixture for fixture in wb.load_fixtures("public", "glm") if fixture.model.repo == "zai-org/GLM-4.7"]
 ratios = []
 for name in ("ollama", "llamacpp"):
     with wb.engine(name, hub=arguments.hub) as live:

@@ -23,12 +23,14 @@ parser.add_argument("results")
 parser.add_argument("--hub", type=Path, required=True)
 arguments = parser.parse_args()
 
-[run] = wb.load_runs(arguments.results)
-blocked = sorted((case for case in run.cases if case.outcome == "blocked"), key=lambda case: case.fixture.repo)
+run = wb.load_runs(arguments.results).only
+blocked = sorted(
+    (case for case in run.cases if case.shown_status == "blocked"), key=lambda case: case.fixture.model.repo
+)
 differences = 0
-for _, group in groupby(blocked, key=lambda case: case.fixture.repo):
+for _, group in groupby(blocked, key=lambda case: case.fixture.model.repo):
     sample = sorted(group, key=lambda case: len(case.tokenization.tokens))[:2]
-    vocabulary = vocabulary_in(arguments.hub / sample[0].fixture.record["tokenizer"]["repo"])
+    vocabulary = vocabulary_in(arguments.hub / sample[0].fixture.tokenizer.repo)
     everything = tuple(token for id in range(IDS) if (token := vocabulary.token(id)) and token.data)
     scripts = [script_for(case.fixture, case.tokenization) for case in sample]
     with wb.engine(f"llamacpp@{run.engine['version']}", hub=arguments.hub) as live:

@@ -7,10 +7,10 @@ from pathlib import Path
 from same_traces import arguments, compare
 
 from workbench.corpus.script import Script
-from workbench.corpus.templates import Template
 from workbench.corpus.vocabulary import vocabulary_in
 from workbench.engines.python.miniature import Miniature, Spelling, Tekken
 from workbench.files import read_json
+from workbench.formats.models import Template
 from workbench.runs.live import LiveEngine
 from workbench.trace import Json, Token
 
@@ -58,7 +58,7 @@ class WithFullTokenizers(type(ours)):
     def miniature(self, script: Script, markers: Sequence[Token]) -> Miniature:
         small = super().miniature(script, markers)
         full = (FullTekken if isinstance(small, Tekken) else Full)(script.model, markers)
-        full.folder = given.hub / (script.model.mirror or {"repo": script.model.repo})["repo"]
+        full.folder = given.hub / script.model.tokenizer.repo
         return full
 
     def close(self) -> None:

@@ -21,5 +21,5 @@ parser.add_argument("--jobs", type=int)
 arguments = parser.parse_args()
 
 for engine in arguments.engines:
-    [run] = wb.run(engine, out=None, hub=arguments.hub, jobs=arguments.jobs)
+    run = wb.run(engine, out=None, hub=arguments.hub, jobs=arguments.jobs).only
     print(write_run(run, DATA / f"{run.name}.json.gz"))

@@ -5,7 +5,9 @@ import subprocess
 import sys
 
 from workbench.corpus.pasted import pasted_fixture
+from workbench.formats.models import model_named
 from workbench.runs.live import LiveEngine
+from workbench.wire.request import plain_request
 
 GLM = "zai-org/GLM-4.7"
 WRITE = {
@@ -26,8 +28,8 @@ def glm_call(text, count=None):
     return f"<tool_call>write<arg_key>text</arg_key><arg_value>{text}</arg_value>{extra}</tool_call>"
 
 
-def fixture_of(raw, **options):
-    return pasted_fixture(raw, options.pop("model", GLM), [WRITE], **{"thinking": False} | options)
+def fixture_of(raw, model=GLM, tools=(WRITE,), thinking=False, **options):
+    return pasted_fixture(raw, model_named(model), plain_request(list(tools), thinking), **options)
 
 
 def call(text="hi", **more):

@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import pytest
 from captures import chunk, part, sse
+from helpers import call, fixture_of
 
-from workbench.corpus.fixture import Fixture
 from workbench.corpus.script import script_for
 from workbench.corpus.tokens import tokenize
 from workbench.engines.base import Settings
@@ -39,8 +39,7 @@ def ollama():
     """A function from a request and the name of an output to the text of Ollama's real response."""
     scripts = {}
     for name, output in OUTPUTS.items():
-        record = {"models": ["zai-org/GLM-4.7"], "family": "glm", "raw_output": f"Hm.</think>{output}"}
-        fixture = Fixture(record | {"tools": [], "tags": []}, (), "GLM")
+        fixture = fixture_of(f"Hm.</think>{output}", tools=[], thinking=None, expected={"tool_calls": [call()]})
         scripts[name] = script_for(fixture, tokenize(fixture))
     engine, client, answers = create_engine("ollama", Settings()), httpx.Client(trust_env=False, timeout=30), {}
     with client, engine.endpoint(list(scripts.values())) as (url, cue):

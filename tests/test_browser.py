@@ -13,6 +13,7 @@ from helpers import fixture_of, glm_call, saying, write_lines
 from playwright.sync_api import expect
 
 import workbench as wb
+from workbench.corpus.record import to_record
 
 expect.set_options(timeout=40_000)
 NASTY = '</script><img src=x onerror="document.title=1"> $x$ \x1b[31m\x00 {{7*7}} \u202e'
@@ -23,7 +24,7 @@ NEWLINE = "glm/glm47--trailing-newline"
 @pytest.fixture(scope="module")
 def reports(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reports")
-    nasty = write_lines(folder / "nasty.jsonl", fixture_of(glm_call(NASTY + "!")).record)
+    nasty = write_lines(folder / "nasty.jsonl", to_record(fixture_of(glm_call(NASTY + "!"))))
     runs = wb.run(
         ["ollama", saying("x")], id=[NEWLINE, "glm/glm47--answer", "llama/llama33--one-call"], out=folder, jobs=1
     )

@@ -4,11 +4,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from helpers import fixture_of
 from markdown_it import MarkdownIt
 from wrong_parsers import MODEL, Right
 
 import workbench as wb
-from workbench.corpus.pasted import pasted_fixture
 from workbench.searches.variants import plain_tools
 
 HOSTILE = ["```\n@octocat <img src=x> #1\n````", "` @octocat `` <img src=x> `", "\nEOF\n@octocat $(false)\x1b[2J"]
@@ -20,7 +20,7 @@ def test_model_text_and_errors_stay_inside_code(text):
         def finish(self):
             raise ValueError(self.text)
 
-    fixture = pasted_fixture(text, MODEL, plain_tools([{"name": "f", "arguments": {text: 1}}]))
+    fixture = fixture_of(text, MODEL, plain_tools([{"name": "f", "arguments": {text: 1}}]))
     report = wb.bug_report(fixture, Raises, seconds=0)
     blocks = MarkdownIt().parse(report.markdown)
     nodes = [node for block in blocks for node in block.children or [block]]

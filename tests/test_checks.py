@@ -14,7 +14,7 @@ from helpers import WRITE, fixture_of, glm_call
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workbench.corpus.fixture import digest
+from workbench.corpus.record import digest, to_record
 from workbench.corpus.strategies import chunk_ends, is_realistic, strategies_named, units
 from workbench.errors import InputError
 from workbench.judge.checks import CHECKS, run_checks, status_of
@@ -48,7 +48,7 @@ def test_strategies_that_the_engine_cannot_produce_never_count():
 
 
 def test_spec_02_forgives_leftover_text_on_broken_output():
-    newer = replace(CUT, record=CUT.record | {"spec_version": "0.2"})
+    newer = replace(CUT, spec_version="0.2")
     assert status_of(run_checks(newer, {"nonstream": Parse("x"), "token": Parse()})) == "soft_pass"
     assert status_of(run_checks(newer, {"nonstream": Parse(exception="E: x"), "token": Parse()})) == "fail"
 
@@ -57,7 +57,7 @@ def test_a_broken_tool_schema_is_the_fixtures_error_and_nothing_is_fetched():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         for schema in ({"type": "nonsense"}, {"$ref": f"http://127.0.0.1:{listener.getsockname()[1]}/schema.json"}):
             tool = WRITE | {"function": {"name": "write", "parameters": schema}}
-            fixture = replace(ONE, record=ONE.record | {"tools": [tool]})
+            fixture = replace(ONE, request=ONE.request.with_tools([tool]))
             assert status_of(run_checks(fixture, {"nonstream": ONE.expected})) == "error"
         assert select.select([listener], [], [], 0)[0] == []
 
@@ -94,7 +94,7 @@ def test_checks_agree_with_canitoolcall(public, data):
     family = their_fixtures.Family.from_dict(json.loads(fixture.path.with_name("family.json").read_text()))
     streams = {name: theirs(parses[name]) for name in names[1:]}
     observation = Observation(theirs(parses["nonstream"]), streams, frozenset(synthetic))
-    wanted = their_checks.run_checks(their_fixtures.Fixture.from_dict(fixture.record), family, observation)
+    wanted = their_checks.run_checks(their_fixtures.Fixture.from_dict(to_record(fixture)), family, observation)
     rows = run_checks(fixture, parses, synthetic)
     assert [(r.check, r.strategy, r.status) for r in rows] == [(r.check, r.strategy, r.status.value) for r in wanted]
     assert status_of(rows, synthetic) == their_checks.case_status(wanted, synthetic).value
@@ -124,5 +124,5 @@ def test_our_own_chunkings():
 
 
 def test_digest_agrees_with_canitoolcall(public):
-    records = [their_fixtures.Fixture.from_dict(fixture.record) for fixture in public.values()]
+    records = [their_fixtures.Fixture.from_dict(to_record(fixture)) for fixture in public.values()]
     assert digest(public.values()) == their_fixtures.fixtures_digest(records)

@@ -11,6 +11,7 @@ import pytest
 from helpers import GLM, WRITE, fixture_of, glm_call, saying, workbench, write_lines
 
 import workbench as wb
+from workbench.corpus.record import to_record
 from workbench.views.notebooks import copy_notebooks
 from workbench.views.repro import repro
 
@@ -60,7 +61,7 @@ def test_validate_exits_1_on_a_problem(tmp_path):
 
 
 def test_a_reports_repro_command_shows_the_fault(tmp_path, recorded):
-    command, _ = repro(recorded.case(NEWLINE, "ollama"), recorded["ollama"].engine)
+    command, _ = repro(recorded.case(NEWLINE, "ollama"), recorded["ollama"].only.engine)
     done = workbench(*shlex.split(command)[1:], "--json", cwd=tmp_path)
     [found] = json.loads(done.stdout)["findings"]
     assert (done.returncode, found["kind"], found["text"]) == (0, "dropped-whitespace", "\n")
@@ -68,7 +69,7 @@ def test_a_reports_repro_command_shows_the_fault(tmp_path, recorded):
 
 
 def test_a_repro_command_names_what_was_unusual(recorded):
-    case, engine = recorded.case(NEWLINE, "vllm"), recorded["vllm"].engine
+    case, engine = recorded.case(NEWLINE, "vllm"), recorded["vllm"].only.engine
     assert repro(case, engine)[0] == f"workbench explain {NEWLINE} --engine vllm@0.36.0"
     other = replace(case, config=case.config | {"tool_parser": "a;b"})
     command, advice = repro(other, engine | {"details": {"source_sha256": "0"}})
@@ -103,9 +104,9 @@ def test_replay_draws_whitespace_and_obeys_no_escape_code(tmp_path):
 
 def test_a_regression_against_a_baseline_exits_1_and_spares_the_baseline(tmp_path):
     fixture = fixture_of(glm_call("a\n"))
-    write_lines(tmp_path / "a.jsonl", fixture.record)
+    write_lines(tmp_path / "a.jsonl", to_record(fixture))
     right = saying({"name": "write", "arguments": {"text": "a\n"}})
-    [baseline] = wb.run(right, tmp_path / "a.jsonl", out=tmp_path)
+    baseline = wb.run(right, tmp_path / "a.jsonl", out=tmp_path).only
     command = ("run", "--engine", "ollama", "--fixtures", "a.jsonl", "--baseline")
     done = workbench(*command, baseline.path, cwd=tmp_path)
     assert (done.returncode, "regressed: glm/pasted (pass -> fail)" in done.stdout) == (1, True)
@@ -126,7 +127,7 @@ def test_with_no_network_report_shows_the_recorded_runs_and_says_so(tmp_path, of
     assert (done.returncode, done.stdout) == (0, "Open reports/index.html\n")
     assert "only the recorded runs" in done.stderr
     assert "only the recorded runs" in (tmp_path / "reports/index.html").read_text()
-    for run in recorded:
+    for run in recorded.members:
         page = (tmp_path / f"reports/{run.name}.html").read_bytes()
         assert (b"The fixtures shown here match the run" in page, len(page) < 5_000_000) == (True, True)
         assert (tmp_path / f"reports/{run.name}.ipynb").exists()

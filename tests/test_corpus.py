@@ -4,17 +4,18 @@ import json
 from dataclasses import replace
 
 import pytest
-from helpers import GLM, WRITE, call, fixture_of, glm_call, write_lines
+from helpers import GLM, call, fixture_of, glm_call, write_lines
 
 import workbench as wb
-from workbench.corpus.pasted import pasted_fixture, request_facts, save_fixture
+from workbench.corpus.record import to_record
+from workbench.corpus.saving import save_fixture
 from workbench.corpus.script import script_for
 from workbench.corpus.templates import find_template
 from workbench.corpus.tokens import tokenize
 from workbench.errors import InputError
 from workbench.formats.models import model_named
 
-RECORD = fixture_of(glm_call("a\r\n\u2028 b ")).record
+RECORD = to_record(fixture_of(glm_call("a\r\n\u2028 b ")))
 LINE = json.dumps(RECORD, ensure_ascii=False)
 
 
@@ -24,7 +25,7 @@ LINE = json.dumps(RECORD, ensure_ascii=False)
 )
 def test_any_layout_gives_the_same_record(tmp_path, text):
     (path := tmp_path / "a.jsonl").write_bytes(text.encode())
-    assert [fixture.record for fixture in wb.load_fixtures(path)] == [RECORD]
+    assert [to_record(fixture) for fixture in wb.load_fixtures(path)] == [RECORD]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +76,7 @@ def test_validate_lists_what_loading_lets_pass(tmp_path):
     saved = save_fixture(fixture_of(glm_call("a")), None, "fine", tmp_path)
     assert wb.validate(tmp_path).problems == []
     wrong = {"id": "glm/b", "tools": [], "raw_output": "a<|user|>", "tokenizer": {"repo": GLM, "revision": "0" * 40}}
-    write_lines(tmp_path / "glm/more.jsonl", saved.record | wrong)
+    write_lines(tmp_path / "glm/more.jsonl", to_record(saved) | wrong)
     problems = " ".join(wb.validate(tmp_path).problems)
     assert all(words in problems for words in ("not among its tools", "must end before", "neither the pinned"))
 
@@ -85,7 +86,7 @@ def test_token_sources_in_order(tmp_path, public):
 
     [ours] = wb.load_fixtures(id="glm/glm47--split-characters")
     stored = tokenize(ours)
-    assert (stored.source, [token.id for token in stored.tokens]) == ("pieces", ours.record["output_token_ids"])
+    assert (stored.source, [token.id for token in stored.tokens]) == ("pieces", to_record(ours)["output_token_ids"])
 
     guessed = tokenize(theirs := public["glm/glm47-single-call"])
     assert guessed.source == "approximate"
@@ -122,20 +123,7 @@ def test_pasted_output_is_read_not_guessed():
         fixture_of(broken)
     assert fixture_of(broken, expected={"tool_calls": [call("a")]}).expected.tool_calls[0].name == "write"
     with pytest.raises(InputError, match="format of model 'gpt-9' is unknown"):
-        pasted_fixture("a", "gpt-9", [WRITE])
-
-
-@pytest.mark.parametrize(
-    ("request_", "thinking"),
-    [
-        ({}, None),
-        ({"think": False}, False),
-        ({"reasoning_effort": "none"}, False),
-        ({"thinking": {"type": "enabled"}}, True),
-    ],
-)
-def test_a_request_says_whether_the_model_thinks(request_, thinking):
-    assert request_facts({"model": GLM} | request_)["thinking"] is thinking
+        fixture_of("a", "gpt-9")
 
 
 def test_saved_fixtures_keep_their_tokens_and_cuts(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 
 import workbench as wb
 from workbench import course
+from workbench.corpus.record import to_record
 from workbench.course import examples
 from workbench.errors import InputError
 from workbench.files import bundled
@@ -150,7 +151,7 @@ def test_a_solution_with_one_mistake_fails(number, right, wrong, first_failure):
 @pytest.mark.parametrize("number", range(1, 8))
 def test_knowing_the_answers_to_the_examples_does_not_pass(number):
     names, shown = taken(number)
-    known = {each.case.fixture.raw: each.case.fixture.record.get("expected", {}) for each in shown}
+    known = {each.case.fixture.raw: to_record(each.case.fixture).get("expected", {}) for each in shown}
 
     class ByHeart(names["Parser"]):
         """The lesson's broken parser, with the right answer to every output that the lesson shows."""

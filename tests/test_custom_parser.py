@@ -12,6 +12,7 @@ from workbench.errors import InputError, WorkbenchError
 from workbench.formats.models import model_named
 from workbench.runs.live import LiveEngine
 from workbench.trace import Call, Parse, Token
+from workbench.wire.request import plain_request
 
 MODEL = model_named("Qwen/Qwen3-4B-Instruct-2507")
 TOOLS = [{"type": "function", "function": {"name": "tide"}}]
@@ -19,7 +20,7 @@ TOOLS = [{"type": "function", "function": {"name": "tide"}}]
 
 def script(*pieces):
     tokens = tuple(Token(piece if isinstance(piece, bytes) else piece.encode()) for piece in pieces)
-    return Script(MODEL, MODEL.repo, TOOLS, tokens, "approximate", MODEL.token("<|im_end|>"), None, MODEL.prompt)
+    return Script(MODEL, plain_request(TOOLS), tokens, "approximate", MODEL.token("<|im_end|>"), MODEL.prompt)
 
 
 def trace(parser, *pieces, strategy="token", **settings):
@@ -56,7 +57,7 @@ def saying(*outputs):
 
 
 def test_a_small_class_is_judged_like_any_engine(public):
-    fixtures = [fixture for fixture in public.values() if fixture.repo == MODEL.repo]
+    fixtures = [fixture for fixture in public.values() if fixture.model.repo == MODEL.repo]
     good, bad = (LiveEngine(parser).run(fixtures, ["token", "char:0"], jobs=2) for parser in (Hermes, Echo))
     assert {case.status for case in good.cases} <= {"pass", "soft_pass"}
     assert "fail" in {case.status for case in bad.cases}

@@ -6,11 +6,12 @@ from tokenizers.models import BPE
 
 from workbench.corpus.fixture_files import load_fixtures
 from workbench.corpus.generate import build_corpus, build_fixtures
+from workbench.corpus.record import to_record
 from workbench.corpus.templates import find_template
 from workbench.corpus.tokens import tokenize
 from workbench.corpus.validate import validate_fixtures
 from workbench.errors import InputError
-from workbench.formats.models import find_model, model_named, models
+from workbench.formats.models import model_named
 
 TOOL = {"type": "function", "function": {"name": "say", "parameters": {"properties": {"text": {"type": "string"}}}}}
 
@@ -49,7 +50,7 @@ def glm(tmp_path_factory):
 def test_our_scenarios_for_a_user_s_model(glm, tmp_path):
     built = build_fixtures(glm, tmp_path)
     assert len(built.fixtures) > 50
-    assert {(fixture.repo, fixture.model) for fixture in built.fixtures} == {
+    assert {(fixture.model.repo, fixture.model.base) for fixture in built.fixtures} == {
         ("me/GLM-4.7-tuned", model_named("glm-4.7"))
     }
     assert {tokenize(fixture).source for fixture in built.fixtures} == {"pieces"}
@@ -66,21 +67,19 @@ def test_a_folder_whose_name_does_not_tell(tmp_path):
         build_fixtures(folder, tmp_path / "out", scenarios=scenarios)
     built = build_fixtures(folder, tmp_path / "out", like="gemma4", scenarios=scenarios)
     (fixture,) = built.fixtures
-    assert fixture.model is model_named("gemma4")
+    assert fixture.model.base is model_named("gemma4").original
     assert fixture.raw == '<|tool_call>call:say{text:<|"|>a <|tool_call> b<|"|>}<tool_call|>'
     assert [token.text for token in tokenize(fixture).tokens].count("<|tool_call>") == 1  # the mention is spelled out
     assert "off format" in built.skipped["gemma4/my-checkpoint-2--quote"]
 
 
-def test_every_model_has_a_local_name():
-    for model in models():
-        assert find_model("local/" + model.repo.partition("/")[2], model.family) is model
-
-
 def test_other_files_survive_with_their_tokens(glm, tmp_path):
     out, scenarios = tmp_path / "out", tmp_path / "mine.json"
     (first,) = build_fixtures(glm, out, scenarios=scenario_file(scenarios, saying("Ω"))).fixtures
-    kept = first.record | {"id": "glm/kept", "provenance": first.record["provenance"] | {"generator": "mine.py"}}
+    kept = to_record(first) | {
+        "id": "glm/kept",
+        "provenance": to_record(first)["provenance"] | {"generator": "mine.py"},
+    }
     (out / "glm/kept.jsonl").write_text(json.dumps(kept))
     (out / "glm/strategies.json").write_text('{"format": 1, "strategies": {"glm/kept": ["every:2"]}}')
     build_fixtures(glm, out, scenarios=scenario_file(scenarios, saying("a")))

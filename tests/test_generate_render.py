@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_readers import check_spans
 
+from workbench.corpus.record import to_record
 from workbench.corpus.render import render, why_inexpressible
-from workbench.corpus.templates import Template
 from workbench.errors import InputError, WorkbenchError
-from workbench.formats.models import model_named, models
+from workbench.formats.models import Template, model_named, models
 from workbench.formats.read import read
 from workbench.judge.compare import parse_to_json
 
@@ -72,11 +72,11 @@ def test_public_renders_come_out_the_same(public):
     """Those were written by transformers and by the makers' encoders. Harmony's keep the header of a past turn."""
     compared = 0
     for fixture in public.values():
-        whole = fixture.record["provenance"]["kind"] == "template_render" and not {"truncated", "malformed"} & {
+        whole = to_record(fixture)["provenance"]["kind"] == "template_render" and not {"truncated", "malformed"} & {
             *fixture.tags
         }
         if whole and fixture.model in OFFICIAL and fixture.family != "gpt-oss":
-            rendered = render(fixture.record["expected"], fixture.tools, fixture.model)
+            rendered = render(to_record(fixture)["expected"], fixture.tools, fixture.model)
             if rendered.generation_prompt == fixture.generation_prompt:
                 assert rendered.raw == fixture.raw, fixture.id
                 compared += 1

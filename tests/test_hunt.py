@@ -6,6 +6,7 @@ import pytest
 from wrong_parsers import MODEL, PLANTED, Right, StripsValues
 
 import workbench as wb
+from workbench.corpus.record import message_of, to_record
 from workbench.errors import InputError, WorkbenchError
 from workbench.formats.read import read
 from workbench.judge.compare import parse_to_json
@@ -46,9 +47,9 @@ def test_finds_are_saved_once_and_fail_again(tmp_path):
     assert set(wb.run(StripsValues, tmp_path, out=None).cases["status"]) == {"fail"}
     for fixture in saved:
         reading = read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt)
-        assert parse_to_json(reading.parse) == fixture.record["expected"]
-        assert fixture.record["provenance"]["generator"] == "workbench.searches.hunt"
-        assert "output_token_ids" not in fixture.record  # approximate tokens have no ids to record
+        assert parse_to_json(reading.parse) == message_of(fixture.expected)
+        assert to_record(fixture)["provenance"]["generator"] == "workbench.searches.hunt"
+        assert "output_token_ids" not in to_record(fixture)  # approximate tokens have no ids to record
 
 
 def test_a_cause_is_new_only_against_a_run_of_the_same_build(tmp_path):

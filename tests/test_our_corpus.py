@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 from workbench.corpus.fixture_files import load_fixtures
+from workbench.corpus.record import message_of, to_record
 from workbench.corpus.render import render
 from workbench.corpus.scenarios import THOUGHT, load_scenarios
 from workbench.corpus.templates import find_template
@@ -62,8 +63,8 @@ def test_every_family_has_a_main_model_and_one_that_ollama_parses():
 def test_expected_is_the_scenario_and_the_reading(ours):
     for fixture, scenario in ours:
         reading = read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt)
-        expected, message = fixture.record.get("expected"), dict(scenario.message)
-        if PLAN[fixture.repo].get("always_reasons"):
+        expected, message = to_record(fixture).get("expected"), dict(scenario.message)
+        if PLAN[fixture.model.repo].get("always_reasons"):
             message["reasoning_content"] = message["reasoning_content"] or THOUGHT
         assert reading.problem is None, fixture.id
         assert fixture.tools == scenario.tools
@@ -83,14 +84,16 @@ def test_expected_is_the_scenario_and_the_reading(ours):
 
 def test_raw_output_is_what_the_official_template_writes(ours):
     templates = {repo: find_template(model_named(repo)) for repo in PLAN}
-    at_hand = [(fixture, scenario) for fixture, scenario in ours if templates[fixture.repo]]
+    at_hand = [(fixture, scenario) for fixture, scenario in ours if templates[fixture.model.repo]]
     assert len(at_hand) >= 400
     for fixture, scenario in at_hand:
-        message = scenario.message_for(fixture.model, always_reasons=PLAN[fixture.repo].get("always_reasons", False))
+        message = scenario.message_for(
+            fixture.model, always_reasons=PLAN[fixture.model.repo].get("always_reasons", False)
+        )
         rendered = render(message, fixture.tools, fixture.model)
         assert rendered.raw.startswith(fixture.raw) and (rendered.raw != fixture.raw) == fixture.truncated, fixture.id
         assert rendered.generation_prompt == fixture.generation_prompt
-        assert templates[fixture.repo].sha256 == fixture.record["provenance"]["template_sha256"]
+        assert templates[fixture.model.repo].sha256 == to_record(fixture)["provenance"]["template_sha256"]
 
 
 def test_fixtures_carry_their_tokens(ours):
@@ -109,10 +112,10 @@ def test_hunted_fixtures_are_the_templates_output_and_expect_the_reading():
     assert hunted
     for fixture in hunted:
         reading = read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt)
-        assert reading.problem is None and fits(fixture.record["expected"], parse_to_json(reading.parse), ())
-        assert fixture.model.template_sha256 == fixture.record["provenance"]["template_sha256"]
+        assert reading.problem is None and fits(message_of(fixture.expected), parse_to_json(reading.parse), ())
+        assert fixture.model.template_sha256 == to_record(fixture)["provenance"]["template_sha256"]
         if find_template(fixture.model):
-            assert render(fixture.record["expected"], fixture.tools, fixture.model).raw == fixture.raw, fixture.id
+            assert render(message_of(fixture.expected), fixture.tools, fixture.model).raw == fixture.raw, fixture.id
         assert tokenize(fixture).source == "pieces" and fixture.id in listed, fixture.id
 
 

@@ -13,6 +13,7 @@ from workbench.formats.models import model_named
 from workbench.runs.live import LiveEngine
 from workbench.runs.replay import replay_case
 from workbench.trace import Delta, Token
+from workbench.wire.request import plain_request
 
 TOOLS = [{"type": "function", "function": {"name": "tide", "parameters": {"type": "object", "properties": {}}}}]
 # One output for each way of building a tokenizer or a prompt. Bars divide tokens.
@@ -34,7 +35,7 @@ def script(repo, text=None):
     pieces = (CALLS[repo] if text is None else text).split("¦")
     tokens = tuple(markers.get(piece) or Token(piece.encode(errors="surrogateescape")) for piece in pieces if piece)
     stop = model.token(model.call_stop or model.stops[0])
-    return Script(model, repo, TOOLS, tokens, "approximate", stop, False, model.generation_prompt(False))
+    return Script(model, plain_request(TOOLS, False), tokens, "approximate", stop, model.generation_prompt(False))
 
 
 def untimed(traces):
@@ -100,7 +101,9 @@ def test_inside_shows_the_engines_parser_and_no_path(engine):
 
 
 def test_kimi_k3_is_served_without_the_models_own_code(engine, public):
-    fixture = next(each for each in public.values() if "K3" in each.repo and each.expected and each.expected.tool_calls)
+    fixture = next(
+        each for each in public.values() if "K3" in each.model.repo and each.expected and each.expected.tool_calls
+    )
     case = replay_case(engine, fixture, ["token"])
     if engine.name == "transformers":
         assert case.status == "unsupported"

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from workbench.corpus.record import to_record
 from workbench.formats.models import model_named, models
 from workbench.formats.read import read
 from workbench.judge.compare import compare, decode_arguments, parse_to_json
@@ -69,7 +70,7 @@ def test_public_corpus(public):
         if fixture.expected:
             matches = compare(fixture.expected, reading.parse, "expected")[0] == "pass"
         else:
-            matches = not reading.parse.tool_calls and "no_tool_calls" in fixture.record["expected_error"]["accept"]
+            matches = not reading.parse.tool_calls and "no_tool_calls" in to_record(fixture)["expected_error"]["accept"]
         if "malformed" in fixture.tags:
             assert matches or reading.problem, fixture.id
         elif not matches:

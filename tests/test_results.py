@@ -22,8 +22,7 @@ Wrong = saying("half a pair: \ud83d", {"name": "f", "arguments": "{"}, ValueErro
 
 
 def run_into(folder, **options):
-    [run] = wb.run(Wrong, **{"id": IDS, "out": folder} | options)
-    return run
+    return wb.run(Wrong, **{"id": IDS, "out": folder} | options).only
 
 
 def untimed(case):
@@ -34,7 +33,7 @@ def test_a_run_comes_back_whole_and_is_valid_for_the_spec(tmp_path):
     run = run_into(tmp_path)
     schema = json.loads((files("canitoolcall") / "_data/spec/results.schema.json").read_text())
     jsonschema.validate(json.loads(run.path.read_text()), schema)
-    [loaded] = wb.load_runs(tmp_path)
+    loaded = wb.load_runs(tmp_path).only
     assert loaded.digest_matches
     for ours, read in zip(run.cases, loaded.cases, strict=True):
         assert (untimed(read), read.checks, read.findings) == (untimed(ours), ours.checks, ours.findings)
@@ -42,7 +41,7 @@ def test_a_run_comes_back_whole_and_is_valid_for_the_spec(tmp_path):
 
 def test_format_1_still_opens():
     """These files were saved by the first release. Never regenerate them."""
-    [run] = wb.load_runs(Path(__file__).parent / "saved/format-1")
+    run = wb.load_runs(Path(__file__).parent / "saved/format-1").only
     [case] = run.cases
     assert [(found.kind, found.text) for found in case.findings] == [("dropped-whitespace", "\n")]
     assert case.trace.finish_reason == "tool_calls"
@@ -51,11 +50,11 @@ def test_format_1_still_opens():
 def test_results_without_traces_get_findings_without_steps(tmp_path):
     run = run_into(tmp_path)
     (bare := tmp_path / "other.json.gz").write_bytes(gzip.compress(run.path.read_bytes()))
-    [loaded] = wb.load_runs(bare)
+    loaded = wb.load_runs(bare).only
     assert loaded.digest_matches
     assert {found.step for found in loaded.cases[0].findings} == {None}
     assert [found.kind for found in loaded.cases[0].findings] == [found.kind for found in run.cases[0].findings]
-    assert next(iter(wb.load_runs(bare, fixtures="public"))).digest_matches is None
+    assert wb.load_runs(bare, fixtures="public").only.digest_matches is None
 
 
 def test_a_file_saved_again_by_an_editor_keeps_its_traces(tmp_path):
@@ -89,7 +88,7 @@ def test_a_save_that_dies_at_any_point_leaves_one_whole_run(tmp_path, monkeypatc
     monkeypatch.setattr(Path, "replace", dying)
     with pytest.raises(KeyboardInterrupt):
         run_into(tmp_path)
-    [after] = wb.load_runs(tmp_path)
+    after = wb.load_runs(tmp_path).only
     assert untimed(after.cases[0]) == untimed(before.cases[0])
     assert (after.info == before.info) == (renames < 2)
 

@@ -125,12 +125,12 @@ def test_a_stop_token_inside_the_output_is_not_a_failure(either):
 def test_llamacpps_grammar_blocks_without_blame(llamacpp):
     case = llamacpp.replay(fixture_of(glm_call("a").replace("write", "other")))
     [found] = case.findings
-    assert (case.outcome, found.kind, found.text) == ("blocked", "blocked-by-grammar", "other")
+    assert (case.shown_status, found.kind, found.text) == ("blocked", "blocked-by-grammar", "other")
 
 
 def test_a_grammar_that_aborts_llamacpp_is_a_block_too(llamacpp, public):
     case = llamacpp.replay(public["mistral/vllm-v3-malformed-not-json"])
-    assert (case.outcome, "aborts the server" in case.reason, case.findings[0].text) == ("blocked", True, " not")
+    assert (case.shown_status, "aborts the server" in case.reason, case.findings[0].text) == ("blocked", True, " not")
 
 
 def test_llamacpp_without_a_usable_template_is_unsupported(llamacpp, tmp_path):
@@ -144,11 +144,11 @@ def test_llamacpp_without_a_usable_template_is_unsupported(llamacpp, tmp_path):
 def test_a_go_template_reaches_ollamas_template_parser(tmp_path):
     (path := tmp_path / "Modelfile").write_text(f'FROM qwen3\nTEMPLATE """{GO_TEMPLATE}"""\nPARAMETER top_k 20\n')
     assert go_template(path) == GO_TEMPLATE
-    [run] = wb.run(
+    run = wb.run(
         "ollama", id=["qwen3-hermes/qwen3--one-call", "qwen3-hermes/qwen3--two-calls"], template=path, out=None
-    )
+    ).only
     assert [len(case.trace.parse.tool_calls) for case in run.cases] == [1, 2]
-    assert (run.cases[0].config["parser"], run.engine["details"]["go_template"]["file"]) == ("Go template", "Modelfile")
+    assert (run.cases[0].config["parser"], run.engine.details["go_template"]["file"]) == ("Go template", "Modelfile")
 
 
 def test_your_own_binary_and_your_own_models_are_left_alone(either, tmp_path, monkeypatch):

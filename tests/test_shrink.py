@@ -14,6 +14,7 @@ from wrong_parsers import (
 )
 
 import workbench as wb
+from workbench.corpus.record import to_record
 from workbench.corpus.render import render
 from workbench.errors import InputError
 from workbench.formats.models import model_named
@@ -54,8 +55,8 @@ def test_it_reaches_the_smallest_case(parser, value, smallest):
 
 
 def test_a_fault_that_needs_two_calls_keeps_two():
-    calls = wb.shrink(replayed(KeepsOneCall, calls=[OTHER] * 3), KeepsOneCall).fixture.record["expected"]["tool_calls"]
-    assert [list(it["arguments"]) for it in calls] == [["a"], ["a"]]
+    calls = wb.shrink(replayed(KeepsOneCall, calls=[OTHER] * 3), KeepsOneCall).fixture.expected.tool_calls
+    assert [list(it.arguments) for it in calls] == [["a"], ["a"]]
 
 
 def test_it_finds_the_fewest_cuts():
@@ -90,7 +91,7 @@ def test_every_candidate_is_well_formed_and_calls_its_own_tools():
 def test_without_a_tokenizer_real_tokens_stay_real():
     [original] = wb.load_fixtures(id="qwen3-hermes/instruct--call-markers-in-value")
     shrunk = wb.shrink(original, EndsAtFirstCloser)
-    record, before = shrunk.fixture.record, original.record["output_token_ids"]
+    record, before = to_record(shrunk.fixture), to_record(original)["output_token_ids"]
     assert not shrunk.case.approximate and set(record["output_token_ids"]) < set(before)
     assert record["expected"] == parse_to_json(read(record["raw_output"], original.model, original.tools, "").parse)
     assert render(record["expected"], record["tools"], original.model).raw == record["raw_output"]

@@ -1,8 +1,8 @@
 import pytest
+from helpers import fixture_of
 from wrong_parsers import MODEL, ClosesCutCalls, LosesTextBesideOpener, Right
 
 import workbench as wb
-from workbench.corpus.pasted import pasted_fixture
 from workbench.errors import InputError
 from workbench.searches.variants import plain_tools
 
@@ -10,7 +10,7 @@ TOOLS = plain_tools([{"name": "f", "arguments": {"a": ""}}])
 
 
 def fixture(value="one two"):
-    return pasted_fixture(
+    return fixture_of(
         f'Sure.\n<tool_call>\n{{"name": "f", "arguments": {{"a": "{value}"}}}}\n</tool_call>', MODEL, TOOLS
     )
 

@@ -9,6 +9,7 @@ from canitoolcall.cli import main as canitoolcall
 from helpers import WRITE, call, case_of, glm_call, saying
 
 import workbench as wb
+from workbench.corpus.record import to_record
 from workbench.errors import InputError
 from workbench.files import bundled
 from workbench.views import sections
@@ -105,7 +106,7 @@ def test_the_matrix_filters(recorded):
     def flags(fixture_id):
         return set(re.search(rf'<tr class="([^"]*)"><td><code>{fixture_id}<', page)[1].split())
 
-    page, names = wb.matrix(recorded).body, list(dict.fromkeys(run.engine["name"] for run in recorded))
+    page, names = wb.matrix(recorded).body, list(dict.fromkeys(run.engine.name for run in recorded.members))
     cases = recorded.cases.query(
         "engine not in ('ollama-0.17.7', 'vllm-0.30.0') and status in ('pass', 'soft_pass', 'fail')"
     )
@@ -130,8 +131,8 @@ def test_a_capture_steps_chunk_by_chunk_and_its_raw_output_replays():
 
 def test_recorded_runs_are_current_small_and_free_of_paths(recorded, tmp_path):
     corpus = wb.load_fixtures()
-    for run in recorded:
-        assert [case.fixture.record for case in run.cases] == [fixture.record for fixture in corpus]
+    for run in recorded.members:
+        assert [to_record(case.fixture) for case in run.cases] == [to_record(fixture) for fixture in corpus]
     files = list(bundled("data").glob("*.gz"))
     assert sum(path.stat().st_size for path in files) < 10_000_000
     assert not any(

@@ -1,166 +1,207 @@
-"""The notebook's calls for making, loading and showing runs. Each command of that name is one of these."""
+"""The calls that make, load and show runs."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Unpack
 
-from workbench.corpus import fixture_files, pasted
+from workbench.api.arguments import EngineChoice, EngineChoices, Names, Sources, all_started, several, started
+from workbench.corpus import fixture_files, saving
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.fixture_files import Source
 from workbench.corpus.strategies import strategies_named
 from workbench.corpus.validate import Validation, validate_fixtures
+from workbench.engines.base import EngineOptions
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import check_writable, notify
 from workbench.judge.case import Case
 from workbench.runs.live import LiveEngine
 from workbench.runs.loading import load_all
-from workbench.runs.run import Run
 from workbench.runs.store import save_run
-from workbench.views.runs import Runs, as_runs
+from workbench.views.runs import Fixtures, Runs
 
-if TYPE_CHECKING:
-    from workbench.diagnosis.blame import Recovered
-    from workbench.diagnosis.doctor import Diagnosis
-
-EngineChoice = str | type | LiveEngine
-Names = str | Iterable[str]
-Sources = Source | Iterable[Source]
+engine = LiveEngine
 
 
-def several(given: object) -> list[Any]:
-    """Wherever a call takes several of a thing, one will do."""
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | type) else [given]
+def load_fixtures(fixtures: Sources = (), family: Names = (), id: Names = ()) -> Fixtures:
+    """Load fixtures, as a list whose `frame` is a dataframe.
+
+    Args:
+        fixtures: Files, folders or `public`. The default is our corpus.
+        family: Only these families.
+        id: Only these fixtures.
+    """
+    return Fixtures(fixture_files.load_fixtures(several(fixtures), several(family), several(id)))
 
 
-def load_fixtures(fixtures: Sources = (), family: Names = (), id: Names = ()) -> list[Fixture]:
-    """Fixtures from paths or `public`; by default, our corpus."""
-    return fixture_files.load_fixtures(several(fixtures), several(family), several(id))
+def load_runs(*paths: Sources, fixtures: Sources = (), hub: str | Path | None = None) -> Runs:
+    """Load saved runs.
+
+    Args:
+        paths: Results files or folders. The default is the recorded runs.
+        fixtures: Where the fixtures of another tool's results are.
+        hub: A folder of tokenizers, for results that carry no tokens.
+    """
+    files: list[str | Path] = []
+    for given in paths:
+        files += several(given)
+    return Runs(load_all(files, several(fixtures), hub_folder(hub)))
 
 
-def load_runs(*paths: Sources, fixtures: Sources = (), hub: Source | None = None) -> Runs:
-    """The runs in results files or folders; by default, the recorded ones. `fixtures` is for other tools' results."""
-    return Runs(load_all([path for given in paths for path in several(given)], several(fixtures), hub_folder(hub)))
+def validate(*paths: str | Path) -> Validation:
+    """Check fixtures against the spec.
 
-
-def validate(*paths: Source) -> Validation:
+    Args:
+        paths: Files, folders or `public`. The default is our corpus.
+    """
     return validate_fixtures(paths)
 
 
-@contextmanager
-def started(engine: EngineChoice, **settings: Any) -> Iterator[LiveEngine]:
-    """The caller's warm engine, which stays so, or a new one for the while."""
-    if isinstance(engine, LiveEngine):
-        yield engine
-    else:
-        with LiveEngine(engine, **settings) as live:
-            yield live
-
-
 def run(
-    engine: EngineChoice | Iterable[EngineChoice],
+    engine: EngineChoices,
     fixtures: Sources = (),
     *,
     family: Names = (),
     id: Names = (),
     strategy: Names = (),
-    out: Source | None = "runs",
+    out: str | Path | None = "runs",
     label: str | None = None,
     keep: Iterable[Path] = (),
     jobs: int | None = None,
-    **settings: Any,
+    **options: Unpack[EngineOptions],
 ) -> Runs:
-    """Replay fixtures, and save each run in `out` (never over a file in `keep`) unless that is None."""
-    runs = []
-    with ExitStack() as stack:
-        lives = [(choice, stack.enter_context(started(choice, **settings))) for choice in several(engine)]
-        strategies, selected = strategies_named(several(strategy)), load_fixtures(fixtures, family, id)
+    """Replay fixtures through one engine or several, and save each run.
+
+    Args:
+        engine: Names such as `vllm` or `ollama@0.24.0`, parser classes, or warm engines.
+        fixtures: Files, folders or `public`. The default is our corpus.
+        family: Only these families.
+        id: Only these fixtures.
+        strategy: How to cut the stream into deltas. The default is the usual set.
+        out: The folder for the results, or None to save nothing.
+        label: Names a variant, such as a patched build.
+        keep: Results files that must not be replaced.
+        jobs: Engine processes. The default is one for each core.
+        options: How to set the engines up. Each gets those that it takes.
+    """
+    choices: list[EngineChoice] = several(engine)
+    strategies, selected = strategies_named(several(strategy)), load_fixtures(fixtures, family, id)
+    done = []
+    with all_started(choices, options) as lives:
         if out is not None:
             check_writable(Path(out))
-        for choice, live in lives:
+        for choice, live in zip(choices, lives, strict=True):
             notify(f"Replaying {len(selected)} fixtures on {live.name}")
-            done = live.run(selected, strategies, jobs, label)
-            runs.append(done if out is None else save_run(done, Path(out), keep))
+            finished = live.run(selected, strategies, jobs, label)
+            if out is not None:
+                finished = save_run(finished, Path(out), keep)
+                notify(f"Saved {finished.path}")
+            done.append(finished)
             if choice is not live:
                 live.close()
-    return Runs(runs)
+    return Runs(done)
 
 
 def explain(
-    fixture_id: str, engine: EngineChoice, fixtures: Sources = (), *, strategy: Names = (), **settings: Any
+    fixture_id: str,
+    engine: EngineChoice,
+    fixtures: Sources = (),
+    *,
+    strategy: Names = (),
+    **options: Unpack[EngineOptions],
 ) -> Case:
-    """Replay one fixture now. The case has the findings, and shows as a stepper."""
-    with started(engine, **settings) as live:
+    """Replay one fixture now. The case has the findings, and shows as a stepper.
+
+    Args:
+        fixture_id: Such as `glm/glm47--one-call`.
+        engine: A name, a parser class or a warm engine.
+        fixtures: Files, folders or `public`. The default is our corpus.
+        strategy: How to cut the stream into deltas. The default is the usual set.
+        options: How to set the engine up.
+    """
+    with started(engine, options) as live:
         [fixture] = load_fixtures(fixtures, id=fixture_id)
         return live.replay(fixture, strategies=several(strategy))
 
 
-def save_fixture(case: Case, name: str, folder: Source = "my-fixtures") -> Fixture:
-    """Keep a replayed case as the fixture `<family>/<name>` in `folder`."""
+def save_fixture(case: Case, name: str, folder: str | Path = "my-fixtures") -> Fixture:
+    """Keep a replayed case as a fixture, with its tokens, its cuts and its request.
+
+    Args:
+        case: What a replay returned.
+        name: The fixture's id will be `<family>/<name>`.
+        folder: The folder of fixtures to add it to.
+    """
     if case.fixture is None:
         raise InputError(f"The fixture of {case!r} is not at hand. Load its run with `fixtures=`.")
-    return pasted.save_fixture(case.fixture, case.tokenization, name, Path(folder))
-
-
-def replay_capture(
-    diagnosis: "Diagnosis",
-    engine: EngineChoice | Iterable[EngineChoice] = ("ollama", "vllm"),
-    model: str | None = None,
-    **settings: Any,
-) -> "Recovered":
-    """Replay the raw output that `doctor` recovered, to tell the model's fault from the provider's parser's."""
-    from workbench.diagnosis.blame import replay_recovered
-
-    with ExitStack() as stack:
-        return replay_recovered(
-            diagnosis, [stack.enter_context(started(each, **settings)) for each in several(engine)], model
-        )
+    return saving.save_fixture(case.fixture, case.tokenization, name, Path(folder))
 
 
 def report(
-    results: Runs | Run | Sources = (),
-    engine: EngineChoice | Iterable[EngineChoice] = (),
+    results: Runs | Sources = (),
+    engine: EngineChoices = (),
     *,
-    out: Source = "reports",
+    out: str | Path = "reports",
     fixtures: Sources = (),
     family: Names = (),
     id: Names = (),
-    hub: Source | None = None,
-    **options: Any,
+    strategy: Names = (),
+    label: str | None = None,
+    jobs: int | None = None,
+    **options: Unpack[EngineOptions],
 ) -> Path:
-    """Write a report for each run, and the matrix, whose path is returned. With no results it replays Ollama."""
+    """Write a page for each run, and the matrix, whose path is returned.
+
+    With neither results nor an engine, it replays Ollama and adds the recorded runs.
+
+    Args:
+        results: Runs, or results files or folders.
+        engine: Engines to replay first.
+        out: The folder for the pages.
+        fixtures: What to replay, and where the fixtures of another tool's results are.
+        family: Replay only these families.
+        id: Replay only these fixtures.
+        strategy: How to cut the stream into deltas.
+        label: Names a variant, such as a patched build.
+        jobs: Engine processes. The default is one for each core.
+        options: How to set the engines up.
+    """
     from workbench.views.report import write_reports
 
     check_writable(Path(out))
-    paths = [] if isinstance(results, Runs | Run) else several(results)
-    given = list(
-        as_runs(results)
-        if isinstance(results, Runs | Run)
-        else load_runs(paths, fixtures=fixtures, hub=hub)
-        if paths
-        else ()
-    )
-    engines, notes = several(engine), []
-    narrowed = any(map(several, (fixtures, family, id)))
-    if given and not engines and (several(family) or several(id)):
+    hub = options.get("hub")
+    given = Runs(())
+    if isinstance(results, Runs):
+        given = results
+    elif several(results):
+        given = load_runs(results, fixtures=fixtures, hub=hub)
+    engines: list[EngineChoice] = several(engine)
+    is_narrowed = bool(several(family) or several(id))
+    if given and is_narrowed and not engines:
         raise InputError(
             "--family and --id choose what to replay, and no --engine is given. Add one, or leave them out."
         )
-    recorded = [] if given or narrowed else list(load_runs())
+
+    recorded = [] if given or is_narrowed or several(fixtures) else load_runs().members
+    live, notes = Runs(()), []
     try:
-        live = (
-            run(engines or "ollama", fixtures, family=family, id=id, hub=hub, **options)
-            if engines or not given
-            else Runs(())
-        )
+        if engines or not given:
+            live = run(
+                engines or "ollama",
+                fixtures,
+                family=family,
+                id=id,
+                strategy=strategy,
+                label=label,
+                jobs=jobs,
+                **options,
+            )
     except WorkbenchError as error:
         if engines or not recorded or isinstance(error, InputError):
             raise
-        live = Runs(())
         notes.append(f"Ollama could not be replayed, so these pages show only the recorded runs. {error}")
         notify(notes[-1])
-    recorded = [twin for twin in recorded if twin.name not in {done.name for done in live}]
-    if recorded and live:
-        notes.append(f"Replayed just now: {', '.join(done.name for done in live)}. The others are the recorded runs.")
-    return write_reports(Runs([*live, *given, *recorded]), Path(out), several(fixtures), hub_folder(hub), notes)
+    replayed = [done.name for done in live]
+    recorded = [twin for twin in recorded if twin.name not in replayed]
+    if recorded and replayed:
+        notes.append(f"Replayed just now: {', '.join(replayed)}. The others are the recorded runs.")
+    return write_reports(live + given + Runs(recorded), Path(out), several(fixtures), hub_folder(hub), notes)

@@ -8,11 +8,12 @@ from typer import Argument, Option
 
 import workbench as wb
 from workbench.cli import options
-from workbench.cli.options import Settings, say_json, with_settings
+from workbench.cli.options import say_json, with_settings
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import read_json, read_text
 
 if TYPE_CHECKING:
+    from workbench.engines.base import EngineOptions
     from workbench.judge.case import Case
 
 app = typer.Typer()
@@ -29,7 +30,7 @@ def lab(context: typer.Context) -> None:
 @app.command()
 @with_settings
 def explain(
-    settings: Settings,
+    settings: "EngineOptions",
     id: options.FixtureId,
     engine: options.Engines,
     fixtures: options.Fixtures = [],
@@ -37,13 +38,16 @@ def explain(
     as_json: options.AsJson = False,
 ) -> None:
     """Replay one fixture, and point at the bytes that the engine damaged."""
-    _show([wb.explain(id, spec, fixtures, strategy=strategy, **settings) for spec in engine], as_json)
+    from workbench.api.arguments import all_started
+
+    with all_started(engine, settings) as lives:
+        _show([wb.explain(id, live, fixtures, strategy=strategy) for live in lives], as_json)
 
 
 @app.command()
 @with_settings
 def replay(
-    settings: Settings,
+    settings: "EngineOptions",
     raw: Annotated[Path, Argument(help="A file with the model's raw output, or - for standard input.")],
     request: Annotated[Path, Option(help="The request's JSON body, which gives the model and the tools.")],
     engine: options.Engines,
@@ -52,16 +56,16 @@ def replay(
     as_json: options.AsJson = False,
 ) -> None:
     """Replay raw output of your own, and point at the bytes that the engine damaged."""
-    from workbench.corpus.pasted import request_facts
+    from workbench.api.arguments import all_started
+    from workbench.wire.request import read_request
 
     if not isinstance(body := read_json(request), dict) or not isinstance(body.get("model"), str):
         raise InputError(f"{request}: not a request with a `model`. Give the JSON body that the application sent.")
-    text, wanted = read_text(Path("/dev/stdin") if str(raw) == "-" else raw), expected and read_json(expected)
-    cases = []
-    for spec in engine:
-        with wb.engine(spec, **settings) as live:
-            cases.append(live.replay(text, **request_facts(body), expected=wanted, strategies=strategy))
-    _show(cases, as_json)
+    asked = read_request(body, str(request))
+    text = read_text(Path("/dev/stdin") if str(raw) == "-" else raw)
+    wanted = read_json(expected) if expected else None
+    with all_started(engine, settings) as lives:
+        _show([live.replay(text, request=asked, expected=wanted, strategies=strategy) for live in lives], as_json)
 
 
 def _show(cases: list["Case"], as_json: bool) -> None:

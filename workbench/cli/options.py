@@ -25,7 +25,6 @@ Jobs = Annotated[int | None, Option("--jobs", min=1, help="Engine processes. Def
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 
 
-Settings = dict[str, Any]
 _SETTINGS = {
     "hub": (Path, "A folder of tokenizers and templates, as <org>/<name>/."),
     "bin": (Path, "Your own ollama or llama-server binary."),
@@ -38,7 +37,7 @@ _SETTINGS = {
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options that set an engine up. It gets them as its first parameter."""
+    """Give a command the options that set an engine up. It gets them as its first parameter, an `EngineOptions`."""
 
     @wraps(command)
     def wrapper(**given: Any) -> None:

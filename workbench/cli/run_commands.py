@@ -1,14 +1,17 @@
 """The commands that make and show runs."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 import workbench as wb
 from workbench.cli import options
-from workbench.cli.options import Settings, say, with_settings
+from workbench.cli.options import say, with_settings
+
+if TYPE_CHECKING:
+    from workbench.engines.base import EngineOptions
 
 app = typer.Typer()
 
@@ -16,7 +19,7 @@ app = typer.Typer()
 @app.command()
 @with_settings
 def report(
-    settings: Settings,
+    settings: "EngineOptions",
     results: Annotated[list[Path] | None, Argument(help="Results files or folders, ours or another tool's.")] = None,
     engine: options.Engines = [],
     out: Annotated[Path, Option(help="The folder for the pages.")] = Path("reports"),
@@ -27,14 +30,24 @@ def report(
     jobs: options.Jobs = None,
 ) -> None:
     """Write a report for each run, and the matrix. With no argument: replay Ollama, and add the recorded runs."""
-    chosen = {"fixtures": fixtures, "family": family, "id": id, "strategy": strategy, "jobs": jobs}
-    say(f"Open {wb.report(results or (), engine, out=out, **chosen, **settings)}")
+    index = wb.report(
+        results or (),
+        engine,
+        out=out,
+        fixtures=fixtures,
+        family=family,
+        id=id,
+        strategy=strategy,
+        jobs=jobs,
+        **settings,
+    )
+    say(f"Open {index}")
 
 
 @app.command()
 @with_settings
 def run(
-    settings: Settings,
+    settings: "EngineOptions",
     engine: options.Engines,
     fixtures: options.Fixtures = [],
     family: options.Families = [],
@@ -50,22 +63,34 @@ def run(
     from workbench.runs.run import summary
 
     earlier = wb.load_runs(baseline, fixtures=fixtures, hub=settings["hub"]) if baseline else None
-    chosen = {"family": family, "id": id, "strategy": strategy, "jobs": jobs, "label": label}
-    runs = wb.run(engine, fixtures, out=out, keep=[run.path for run in earlier or ()], **chosen, **settings)
+    keep = [run.path for run in earlier.members if run.path] if earlier else []
+    runs = wb.run(
+        engine,
+        fixtures,
+        family=family,
+        id=id,
+        strategy=strategy,
+        out=out,
+        label=label,
+        keep=keep,
+        jobs=jobs,
+        **settings,
+    )
     found: set[str] = set()
-    for done in runs:
+    for done in runs.members:
         say(f"{done.name}: {summary(done.cases)} -> {done.path}")
         if approximate := sum(case.approximate and bool(case.checks) for case in done.cases):
             say(f"  {approximate} ran on approximate tokens; --hub DIR gives real ones")
         for case in [case for case in done.cases if case.status == "error"][:5]:
             say(f"  error: {case.fixture_id}: {case.reason}")
         if earlier:
-            comparison = wb.compare(earlier[done.engine["name"]] if len(earlier) > 1 else earlier, done)
+            comparison = wb.compare(earlier[done.engine.name] if len(earlier) > 1 else earlier, runs[done.name])
             say(repr(comparison))
             for change in comparison.found:
-                say(f"  {change.change}: {change.after.fixture_id} ({change.before.outcome} -> {change.after.outcome})")
+                statuses = f"{change.before.shown_status} -> {change.after.shown_status}"
+                say(f"  {change.change}: {change.after.fixture_id} ({statuses})")
             found |= {change.change for change in comparison.found}
-    if any(all(case.status == "error" for case in done.cases) for done in runs):
+    if any(all(case.status == "error" for case in done.cases) for done in runs.members):
         raise WorkbenchError("No replay worked. The results file has each error.")
     if "no longer judged" in found and "regressed" not in found:
         raise WorkbenchError("Some fixtures of the baseline could not be judged this time. The results file says why.")

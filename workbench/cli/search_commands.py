@@ -1,14 +1,17 @@
 """The commands that search for faults by replaying many times."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
 import workbench as wb
 from workbench.cli import options
-from workbench.cli.options import Settings, say, say_json, with_settings
+from workbench.cli.options import say, say_json, with_settings
+
+if TYPE_CHECKING:
+    from workbench.engines.base import EngineOptions
 
 app = typer.Typer()
 Models = Annotated[list[str], Option("--model", help="A model, such as zai-org/GLM-4.7.")]
@@ -26,7 +29,7 @@ def _show(views: list[Any], as_json: bool) -> None:
 @app.command()
 @with_settings
 def sweep(
-    settings: Settings,
+    settings: "EngineOptions",
     id: options.FixtureId,
     engine: options.Engines,
     fixtures: options.Fixtures = [],
@@ -39,7 +42,7 @@ def sweep(
 @app.command()
 @with_settings
 def shrink(
-    settings: Settings,
+    settings: "EngineOptions",
     id: options.FixtureId,
     engine: options.Engines,
     fixtures: options.Fixtures = [],
@@ -54,7 +57,7 @@ def shrink(
 @app.command()
 @with_settings
 def bug_report(
-    settings: Settings,
+    settings: "EngineOptions",
     id: options.FixtureId,
     engine: options.Engines,
     fixtures: options.Fixtures = [],
@@ -68,7 +71,7 @@ def bug_report(
 @app.command()
 @with_settings
 def bisect(
-    settings: Settings,
+    settings: "EngineOptions",
     id: options.FixtureId,
     engine: Annotated[str, Option(help="An engine's name, with no version.")],
     versions: Annotated[str, Option(help="OLDEST..NEWEST to halve, or A,B,C to try each.")],
@@ -83,7 +86,7 @@ def bisect(
 @app.command()
 @with_settings
 def hunt(
-    settings: Settings,
+    settings: "EngineOptions",
     engine: options.Engines,
     family: options.Families = [],
     model: Models = [],
@@ -96,14 +99,25 @@ def hunt(
     as_json: options.AsJson = False,
 ) -> None:
     """Generate tool calls, and keep those that the engine damages: shrunk, grouped by cause, and saved."""
-    chosen = {"model": model, "seconds": seconds, "examples": examples, "seed": seed, "known": known, "jobs": jobs}
-    _show([wb.hunt(engine, family, out=out, **chosen, **settings)], as_json)
+    found = wb.hunt(
+        engine,
+        family,
+        model=model,
+        seconds=seconds,
+        examples=examples,
+        seed=seed,
+        known=known,
+        out=out,
+        jobs=jobs,
+        **settings,
+    )
+    _show([found], as_json)
 
 
 @app.command()
 @with_settings
 def cost(
-    settings: Settings,
+    settings: "EngineOptions",
     engine: options.Engines,
     model: Models = ["Qwen/Qwen3-0.6B"],
     longest: Annotated[int, Option(help="Tokens in the longest argument.")] = 5000,

@@ -1,46 +1,45 @@
-"""One scenario and one model's files make one fixture record."""
+"""One scenario and one model's files make one fixture."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from workbench.corpus.family import SPEC_VERSION
+import msgspec
+
+from workbench.corpus.fixture import Fixture, GracefulFailure, Provenance
+from workbench.corpus.record import parse_from_json
 from workbench.corpus.render import Inexpressible, express
 from workbench.corpus.scenarios import Scenario, cut_point
-from workbench.corpus.templates import Template
 from workbench.corpus.vocabulary import Vocabulary
 from workbench.formats.history import history_of
-from workbench.formats.models import Model
+from workbench.formats.models import Model, Pin, Template
 from workbench.formats.read import read
 from workbench.formats.reading import Reading
-from workbench.trace import Json, Token, offsets
+from workbench.trace import Json, Parse, Token, offsets
+from workbench.wire.request import plain_request
 
 
 @dataclass(frozen=True)
 class Author:
-    """A model whose template and tokenizer write fixtures, and what their records say of it."""
+    """A model whose template and tokenizer write fixtures, and what those say of it."""
 
     model: Model
     label: str  # starts the ids of its fixtures
-    reference: Json  # {repo, revision, mirror?}
+    tokenizer: Pin
     template: Template
     vocabulary: Vocabulary
-    provenance: Json
+    provenance: Provenance
     notes: str
     always_reasons: bool
 
-    @property
-    def pin(self) -> Json:
-        source = self.reference.get("mirror", self.reference)
-        return {"repo": source["repo"], "revision": source["revision"], "mode": self.model.tokenizer_mode}
 
-
-def make_record(scenario: Scenario, author: Author) -> tuple[Json, list[Token]]:
-    """The record and its tokens. Raises `Inexpressible` where the model has no way to write the scenario."""
+def make_fixture(scenario: Scenario, author: Author) -> tuple[Fixture, list[Token]]:
+    """The fixture and its tokens. Raises `Inexpressible` where the model has no way to write the scenario."""
     model, tools = author.model, scenario.tools
     message = scenario.message_for(model, author.template, author.always_reasons)
     rendered, reading = express(message, tools, model, author.template)
-    raw, prompt, outcome = rendered.raw, rendered.generation_prompt, {"expected": message}
+    raw, prompt = rendered.raw, rendered.generation_prompt
+    right: Parse | GracefulFailure = parse_from_json(message)
     tokens, spelled_out = _tokens(raw, reading, author.vocabulary)
     tags = [*_tags(message, reading), *scenario.tags, f"x-scenario-{scenario.name}"]
     notes = [scenario.about]
@@ -51,27 +50,27 @@ def make_record(scenario: Scenario, author: Author) -> tuple[Json, list[Token]]:
         counts = _boundaries(raw, tokens)
         end = cut_point(scenario.cut, reading, list(counts))
         raw, tokens = raw[:end], tokens[: counts[end]]
-        outcome = _cut_outcome(message, read(raw, model, tools, prompt))
+        right = _right_when_cut(parse_from_json(message), read(raw, model, tools, prompt))
         tags.append("truncated")
     if spelled_out:
         notes.append("Control tokens that the text mentions are spelled out in ordinary tokens.")
-    record = {
-        "id": f"{model.family}/{author.label}--{scenario.name}",
-        "family": model.family,
-        "models": [author.reference["repo"]],
-        "spec_version": SPEC_VERSION,
-        "provenance": author.provenance | {"template_sha256": author.template.sha256},
-        "tools": tools,
-        "generation_prompt": prompt,
-        "thinking": rendered.thinking,
-        "raw_output": raw,
-        **outcome,
-        "tags": list(dict.fromkeys(tags)),
-        "notes": " ".join(filter(None, [*notes, author.notes])),
-        "tokenizer": author.pin,
-        "output_token_ids": [token.id for token in tokens],
-    }
-    return record, tokens
+    fixture = Fixture(
+        id=f"{model.family}/{author.label}--{scenario.name}",
+        model=model,
+        request=plain_request(tools, rendered.thinking),
+        raw=raw,
+        right=right,
+        provenance=msgspec.structs.replace(author.provenance, template_sha256=author.template.sha256),
+        tags=tuple(dict.fromkeys(tags)),
+        markers=tuple(model.markers),
+        family_name=model.family_name,
+        notes=" ".join(filter(None, [*notes, author.notes])),
+        stated_prompt=prompt,
+        tokenizer=Pin(author.tokenizer.repo, author.tokenizer.revision, model.tokenizer_mode),
+        token_ids=tuple(token.id for token in tokens if token.id is not None),
+        other_models=(model.base.repo,) if model.base else (),
+    )
+    return fixture, tokens
 
 
 def _tokens(raw: str, reading: Reading, vocabulary: Vocabulary) -> tuple[list[Token], bool]:
@@ -97,15 +96,13 @@ def _boundaries(raw: str, tokens: list[Token]) -> dict[int, int]:
     return {offset: counts[byte] for offset, byte in enumerate(starts) if byte in counts}
 
 
-def _cut_outcome(message: Json, reading: Reading) -> Json:
+def _right_when_cut(whole: Parse, reading: Reading) -> Parse | GracefulFailure:
     parse = reading.parse
     if reading.problem:
         raise Inexpressible(f"the cut output is ambiguous: {reading.problem[1]}")
     if reading.unfinished and not parse.tool_calls:
-        accept = ["no_tool_calls", "content_passthrough", "exception"]
-        return {"expected_error": {"reason": "max_tokens ended the output inside its only call.", "accept": accept}}
-    calls = message["tool_calls"][: len(parse.tool_calls)]
-    return {"expected": {"content": parse.content, "reasoning_content": parse.reasoning_content, "tool_calls": calls}}
+        return GracefulFailure.of_any_kind("max_tokens ended the output inside its only call.")
+    return Parse(parse.content, parse.reasoning_content, whole.tool_calls[: len(parse.tool_calls)])
 
 
 def _tags(message: Json, reading: Reading) -> Iterator[str]:

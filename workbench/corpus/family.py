@@ -1,21 +1,20 @@
 """The `family.json` of a folder of fixtures that we write."""
 
-from workbench.formats.models import Model, models
+from collections.abc import Iterable
+
+import msgspec
+
+from workbench.corpus.fixture import SPEC_VERSION, Fixture
+from workbench.formats.models import Model, Pin, models
 from workbench.trace import Json
 
-SPEC_VERSION = "0.1"
 
-
-def family_file(model: Model, reference: Json, old: Json | None, others: list[Json]) -> Json:
-    """It lists `reference`, and keeps those models of the `old` file that the folder's `others` records need."""
-    needed = {record["models"][0] for record in others}
-    references = {entry["repo"]: entry for entry in (old or {}).get("reference_models", []) if entry["repo"] in needed}
-    references[reference["repo"]] = reference | {
-        "variant": model.variant,
-        "default_generation_prompt": model.generation_prompt(None),
-        "stop_tokens": model.stops,
-        "tokenizer_mode": model.tokenizer_mode,
-    }
+def family_file(model: Model, tokenizer: Pin, old: Json | None, others: Iterable[Fixture]) -> Json:
+    """It lists `model`, and keeps those models of the `old` file that the folder's `others` need."""
+    needed = {fixture.model.repo for fixture in others}
+    listed = old["reference_models"] if old else []
+    references = {entry["repo"]: entry for entry in listed if entry["repo"] in needed}
+    references[model.repo] = _reference(model, tokenizer)
     return {
         "slug": model.family,
         "name": model.family_name,
@@ -24,4 +23,17 @@ def family_file(model: Model, reference: Json, old: Json | None, others: list[Js
         "markers": model.markers,
         "reference_models": [references[repo] for repo in sorted(references)],
         "format_notes": f"docs/corpus.md#{model.family}",
+    }
+
+
+def _reference(model: Model, tokenizer: Pin) -> Json:
+    reference: Json = {"repo": model.repo, "revision": tokenizer.revision}
+    if tokenizer.repo != model.repo:
+        reference["revision"] = model.revision
+        reference["mirror"] = msgspec.to_builtins(Pin(tokenizer.repo, tokenizer.revision))
+    return reference | {
+        "variant": model.variant,
+        "default_generation_prompt": model.generation_prompt(None),
+        "stop_tokens": model.stops,
+        "tokenizer_mode": model.tokenizer_mode,
     }

@@ -1,96 +1,119 @@
-"""A fixture: one raw model output, the tools on offer and the right parse."""
+"""A fixture: a model, a request, the raw output that answered it, and the right parse."""
 
-import hashlib
-import json
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
-from workbench.formats.models import Model, find_model
-from workbench.trace import Call, Json, Parse
+import msgspec
+
+from workbench.formats.models import Model, Pin
+from workbench.trace import Json, Parse, Token
+from workbench.wire.request import Request
+
+SPEC_VERSION = "0.1"
+
+
+class Provenance(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where the raw output comes from."""
+
+    kind: str
+    source_url: str
+    revision: str
+    license: str
+    generator: str | None = None
+    template_sha256: str | None = None
+    attribution: str | None = None
+
+
+class GracefulFailure(msgspec.Struct, frozen=True):
+    """For output that has no right parse: why not, and the ways in which an engine may end."""
+
+    reason: str
+    accept: tuple[str, ...]
+
+    @classmethod
+    def of_any_kind(cls, reason: str) -> "GracefulFailure":
+        return cls(reason, ("no_tool_calls", "content_passthrough", "exception"))
+
+
+class Finish(msgspec.Struct, frozen=True, omit_defaults=True):
+    reason: Literal["stop", "length"]
+    token: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fixture:
-    record: Json  # as the spec defines it
-    markers: tuple[str, ...]  # its family's
+    id: str  # `<family>/<name>`
+    model: Model
+    request: Request
+    raw: str
+    right: Parse | GracefulFailure
+    provenance: Provenance
+    tags: tuple[str, ...]
+    markers: tuple[str, ...]  # those that must not leak, as its folder's family lists them
     family_name: str
-    origin: str = ""  # what `--fixtures` would take to find it again; empty for our corpus
+    notes: str | None = None
+    stated_prompt: str | None = None  # the end of the prompt, where the fixture does not leave it to the model
+    finish: Finish | None = None
+    tokenizer: Pin | None = None
+    token_ids: tuple[int, ...] | None = None
+    strategies: tuple[str, ...] = ()  # replayed on top of those that a run asks for
+    other_models: tuple[str, ...] = ()  # that write the same output
+    spec_version: str = SPEC_VERSION
+    unread: Json = field(default_factory=dict)  # fields of a later spec, kept only to be saved again
+    origin: str = "path"  # what `--fixtures` would take to find it again; empty for our corpus
     path: Path | None = None
     line: int | None = None
-    strategies: tuple[str, ...] = ()  # replayed on top of those that a run asks for
 
     def __repr__(self) -> str:
         return f"Fixture({self.id!r})"
 
     @property
-    def id(self) -> str:
-        return str(self.record["id"])
-
-    @property
     def family(self) -> str:
-        return str(self.record["family"])
-
-    @property
-    def raw(self) -> str:
-        return str(self.record["raw_output"])
+        return self.id.partition("/")[0]
 
     @property
     def tools(self) -> list[Json]:
-        return list(self.record["tools"])
+        return self.request.tools
 
     @property
-    def tags(self) -> list[str]:
-        return list(self.record["tags"])
+    def expected(self) -> Parse | None:
+        return self.right if isinstance(self.right, Parse) else None
 
     @property
-    def repo(self) -> str:
-        return str(self.record["models"][0])
-
-    @cached_property
-    def model(self) -> Model | None:
-        return find_model(self.repo, self.family)
+    def expected_error(self) -> GracefulFailure | None:
+        return self.right if isinstance(self.right, GracefulFailure) else None
 
     @property
     def thinking(self) -> bool | None:
-        """The request's flag. A record that gives only a generation prompt implies it."""
-        flag: bool | None = self.record.get("thinking")
-        prompt, model = self.record.get("generation_prompt"), self.model
-        if flag is None and model and prompt != model.generation_prompt(None):
-            return next((flag for flag in (True, False) if prompt == model.generation_prompt(flag)), None)
-        return flag
+        """The request's answer. A fixture that states only an unusual prompt implies one."""
+        if self.request.thinking is not None or self.stated_prompt == self.model.generation_prompt(None):
+            return self.request.thinking
+        for flag in (True, False):
+            if self.stated_prompt == self.model.generation_prompt(flag):
+                return flag
+        return None
 
     @property
     def generation_prompt(self) -> str:
-        return str(
-            self.record.get("generation_prompt", self.model.generation_prompt(self.thinking) if self.model else "")
-        )
+        if self.stated_prompt is not None:
+            return self.stated_prompt
+        return self.model.generation_prompt(self.thinking)
 
     @property
     def truncated(self) -> bool:
-        finish = self.record.get("finish")
-        return bool(finish["reason"] == "length") if finish else "truncated" in self.tags
+        if self.finish:
+            return self.finish.reason == "length"
+        return "truncated" in self.tags
 
-    @cached_property
-    def expected(self) -> Parse | None:
-        """None where the fixture lists accepted ways to fail."""
-        return parse_from_json(self.record["expected"]) if "expected" in self.record else None
-
-
-def parse_from_json(message: Json) -> Parse:
-    calls = (Call(call["name"], json.dumps(call["arguments"], ensure_ascii=False)) for call in message["tool_calls"])
-    return Parse(message["content"] or None, message["reasoning_content"] or None, tuple(calls))
-
-
-def digest(fixtures: Iterable[Fixture]) -> str:
-    """The spec's `fixtures_digest`, for which a default counts the same whether written or left out."""
-    total = hashlib.sha256()
-    for fixture in sorted(fixtures, key=lambda fixture: fixture.id):
-        record = {key: value for key, value in fixture.record.items() if value is not None}
-        if "tokenizer" in record:
-            record["tokenizer"] = {"mode": "hf"} | record["tokenizer"]
-        if "expected" in record:
-            record["expected"] = {key: None if value == "" else value for key, value in record["expected"].items()}
-        total.update(json.dumps(record, sort_keys=True, ensure_ascii=False).encode() + b"\n")
-    return total.hexdigest()
+    @property
+    def stop_token(self) -> Token | None:
+        """What ended the output, or None if `max_tokens` did."""
+        if self.truncated:
+            return None
+        if self.finish and self.finish.token:
+            return self.model.token(self.finish.token)
+        holds_calls = self.expected is None or bool(self.expected.tool_calls)
+        if holds_calls and self.model.call_stop:
+            return self.model.token(self.model.call_stop)
+        return self.model.token(self.model.stops[0])

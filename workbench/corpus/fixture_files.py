@@ -1,15 +1,16 @@
 """Finding, checking and selecting fixtures."""
 
 import difflib
-import json
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from workbench.corpus.downloads import unpacked_wheel
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.json_schema import read_checked, schema_problems
+from workbench.corpus.json_schema import read_checked
+from workbench.corpus.record import from_record, record_problems, request_from_json
 from workbench.corpus.strategies import strategies_named
 from workbench.errors import InputError
 from workbench.files import bundled, read_records
@@ -47,21 +48,6 @@ def fixture_records(path: Path) -> Iterator[tuple[int, Any]]:
         yield from ((line, record) for record in (value if isinstance(value, list) else [value]))
 
 
-def record_problems(record: Any) -> list[str]:
-    """What keeps a record from being replayed and judged."""
-    if problems := schema_problems("fixture", record):
-        return problems
-    if ("expected" in record) == ("expected_error" in record):
-        problems.append("it needs exactly one of `expected` and `expected_error`")
-    if not record["id"].startswith(record["family"] + "/"):
-        problems.append(f"its id must start with {record['family'] + '/'!r}")
-    try:
-        json.dumps(record, ensure_ascii=False).encode()
-    except UnicodeEncodeError:
-        problems.append("it holds half of a surrogate pair, which is not text")
-    return problems
-
-
 def load_fixtures(
     sources: Iterable[Source] = (), families: Iterable[str] = (), ids: Iterable[str] = ()
 ) -> list[Fixture]:
@@ -85,7 +71,7 @@ def load_fixtures(
                 )
             if twin := found.get(record["id"]):
                 raise InputError(f"{path}:{line}: the id {twin.id} is also at {twin.path}:{twin.line}. Rename one.")
-            found[record["id"]] = _with_neighbours(record, path, line, origin)
+            found[record["id"]] = replace(with_neighbours(record, path, line), origin=origin)
     for family in families:
         if family not in seen.values():
             raise InputError(f"No fixture is of family {family!r}. Use one of {', '.join(sorted(set(seen.values())))}.")
@@ -103,7 +89,7 @@ def unknown_id(id: str, known: Iterable[str]) -> InputError:
     return InputError(f"No fixture has the id {id!r}. {guess}For another corpus, pass --fixtures PATH or `public`.")
 
 
-def _with_neighbours(record: Json, path: Path, line: int, origin: str) -> Fixture:
+def with_neighbours(record: Json, path: Path, line: int) -> Fixture:
     """Add what the files beside a record say. A record on its own gets our facts on its family."""
     family = sidecar("family", path.parent)
     if family and family["slug"] == record["family"]:
@@ -112,12 +98,22 @@ def _with_neighbours(record: Json, path: Path, line: int, origin: str) -> Fixtur
         markers, name = model.markers, model.family_name
     else:
         raise InputError(f"{path}:{line}: the family {record['family']!r} is unknown. Put its family.json beside it.")
-    extra = (sidecar("strategies", path.parent) or {"strategies": {}})["strategies"].get(record["id"])
-    return Fixture(record, tuple(markers), name, origin, path, line, strategies_named(extra) if extra else ())
+    fixture = replace(from_record(record, markers, name), path=path, line=line)
+    if strategies := entries_beside("strategies", path.parent).get(fixture.id):
+        fixture = replace(fixture, strategies=strategies_named(strategies))
+    if request := entries_beside("requests", path.parent).get(fixture.id):
+        fixture = replace(fixture, request=request_from_json(request))
+    return fixture
+
+
+def entries_beside(name: str, folder: Path) -> Json:
+    """The extra strategies or the whole requests of a folder's fixtures, by id."""
+    file = sidecar(name, folder)
+    return dict(file[name]) if file else {}
 
 
 def sidecar(name: str, folder: Path) -> Json | None:
-    """The family, pieces or strategies file of a folder, if it has one."""
+    """The family, pieces, strategies or requests file of a folder, if it has one."""
     path = folder / f"{name}.json"
     return _read_sidecar(name, path.absolute(), path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None
 

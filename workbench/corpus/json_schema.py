@@ -38,6 +38,12 @@ def schema_problems(name: str, value: Any) -> list[str]:
     return [_describe(error) for error in errors]
 
 
+def part_problems(name: str, part: str, value: Any) -> list[str]:
+    """What is wrong with `value` as one field of such a record."""
+    errors = _ours(name).iter_errors({part: value})
+    return [_describe(error) for error in errors if error.path]
+
+
 def read_checked(name: str, path: Path) -> Json:
     value: Json = read_json(path)
     if problems := schema_problems(name, value):

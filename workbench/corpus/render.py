@@ -12,10 +12,10 @@ import jinja2.ext
 import jinja2.parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from workbench.corpus.templates import Template, find_template
+from workbench.corpus.templates import find_template
 from workbench.errors import InputError, WorkbenchError
 from workbench.formats.history import history_of
-from workbench.formats.models import Model
+from workbench.formats.models import Model, Template
 from workbench.formats.read import read
 from workbench.formats.reading import Reading
 from workbench.formats.values import SURROGATE
@@ -45,18 +45,8 @@ def render(message: Json, tools: list[Json], model: Model, template: Template | 
     if message["reasoning_content"] and model.thinking_prompt is None:
         raise Inexpressible("the model does not reason")
     thinking = None if model.thinking_prompt is None else bool(message["reasoning_content"])
-    compiled = _compile((template or _official(model)).text)
-    try:
-        conversation = compiled.render(
-            messages=[{"role": "user", "content": _QUESTION}, _past_turn(message, model)],
-            tools=tools or None,
-            add_generation_prompt=False,
-            bos_token=model.bos or "",
-            eos_token=model.stops[0],
-            **({} if thinking is None else dict.fromkeys(_THINKING_FLAGS, thinking)),
-        )
-    except Exception as error:  # a template is a program, and can raise anything
-        raise Inexpressible(f"the template refuses it ({error})") from None
+    flags = {} if thinking is None else dict.fromkeys(_THINKING_FLAGS, thinking)
+    conversation = _fill(template or _official(model), model, tools, [_past_turn(message, model)], **flags)
     prompt, turn = model.generation_prompt(thinking), conversation.partition(_QUESTION)[2]
     # A prompt that turns thinking off may add an empty thought, which a past turn does not keep.
     starts = [start for start in (prompt, model.generation_prompt(True)) if prompt.startswith(start) and start in turn]
@@ -66,6 +56,25 @@ def render(message: Json, tools: list[Json], model: Model, template: Template | 
     turn = next((turn.rpartition(stop)[0] for stop in model.stops if turn.rstrip().endswith(stop)), turn)
     raw = re.sub(*rewrite, turn) if (rewrite := history_of(model).rewrite) else turn
     return Rendered(raw, prompt, thinking, raw != turn)
+
+
+def prompt_of(tools: list[Json], model: Model, template: Template) -> str:
+    """The prompt for one question, where the request says nothing of thinking."""
+    return _fill(template, model, tools, [], add_generation_prompt=True)
+
+
+def _fill(template: Template, model: Model, tools: list[Json], turns: list[Json], **flags: bool) -> str:
+    compiled = _compile(template.text)
+    try:
+        return compiled.render(
+            messages=[{"role": "user", "content": _QUESTION}, *turns],
+            tools=tools or None,
+            bos_token=model.bos or "",
+            eos_token=model.stops[0],
+            **{"add_generation_prompt": False} | flags,
+        )
+    except Exception as error:  # a template is a program, and can raise anything
+        raise Inexpressible(f"the template refuses it ({error})") from None
 
 
 def express(

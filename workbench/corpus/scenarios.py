@@ -8,9 +8,8 @@ from pathlib import Path
 
 from workbench.corpus.json_schema import read_checked
 from workbench.corpus.render import Inexpressible, express
-from workbench.corpus.templates import Template
 from workbench.errors import InputError
-from workbench.formats.models import Model
+from workbench.formats.models import Model, Template
 from workbench.formats.reading import Reading
 from workbench.trace import Json
 

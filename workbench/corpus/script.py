@@ -7,32 +7,33 @@ from workbench.corpus.tokens import Tokenization
 from workbench.errors import Unsupported
 from workbench.formats.models import Model
 from workbench.trace import Json, Token
+from workbench.wire.request import Request, plain_request
 
 
 @dataclass(frozen=True, eq=False)
 class Script:
     model: Model
-    repo: str  # the fixture's own model, which may only be like `model`
-    tools: list[Json]
+    request: Request
     tokens: tuple[Token, ...]
     token_source: str
     stop: Token | None  # None where `max_tokens` cut the output short
-    thinking: bool | None  # None leaves it to the template
     generation_prompt: str
+
+    @property
+    def tools(self) -> list[Json]:
+        return self.request.tools
+
+    @property
+    def thinking(self) -> bool | None:
+        """None leaves it to the template."""
+        return self.request.thinking
 
 
 def script_for(fixture: Fixture, tokenization: Tokenization) -> Script:
-    if (model := fixture.model) is None:
-        raise Unsupported(f"the workbench does not know the format of {fixture.repo} (our gap, not the engine's)")
-    calls = fixture.expected is None or fixture.expected.tool_calls
-    stop = fixture.record.get("finish", {}).get("token") or (calls and model.call_stop) or model.stops[0]
-    return Script(
-        model,
-        fixture.repo,
-        fixture.tools,
-        tokenization.tokens,
-        tokenization.source,
-        None if fixture.truncated else model.token(stop),
-        fixture.thinking,
-        fixture.generation_prompt,
-    )
+    model, request = fixture.model, fixture.request
+    if not model.has_format:
+        raise Unsupported(f"the workbench does not know the format of {model.repo} (our gap, not the engine's)")
+    if request.thinking != fixture.thinking:  # which only the fixture's prompt implies
+        request = plain_request(fixture.tools, fixture.thinking)
+    tokens, source = tokenization.tokens, tokenization.source
+    return Script(model, request, tokens, source, fixture.stop_token, fixture.generation_prompt)

@@ -1,47 +1,36 @@
 """Chat templates. None is kept in this project: they are found by their hash."""
 
-import hashlib
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from workbench.corpus.downloads import hub_download, unpacked_wheel
 from workbench.errors import WorkbenchError
 from workbench.files import notify, read_json, read_text
-from workbench.formats.models import Model
-from workbench.trace import Json
+from workbench.formats.models import Model, Template
 
 TRL_VERSION = "1.21.0"  # its wheel carries most families' official templates, byte for byte
 
 
-@dataclass(frozen=True)
-class Template:
-    text: str
-    source: str
-    official: bool
-
-    @property
-    def sha256(self) -> str:
-        return _sha256(self.text)
-
-    def describe(self) -> Json:
-        return {"source": self.source, "sha256": self.sha256, "stand_in": not self.official}
-
-
-def _sha256(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def find_template(model: Model, hub: Path | None = None, repo: str | None = None) -> Template | None:
-    """The template in the user's hub folder for `repo` or the model, or else the model's official one."""
-    for name in (repo or model.repo, model.repo):
-        if hub and (text := template_in(hub / name)) is not None:
-            return Template(text, "hub folder", _sha256(text) == model.template_sha256)
-    if model.template_sha256 and (text := _trl_templates().get(model.template_sha256)):
-        return Template(text, f"trl {TRL_VERSION}", True)
+def find_template(model: Model, hub: Path | None = None) -> Template | None:
+    """The model's own template, or else as a stand-in that of the model whose format it writes."""
+    if model.template:
+        return model.template
+    text = template_in(hub / model.repo) if hub else None
+    if text is not None:
+        template = Template(text, "hub folder", official=True)
+        if model.base is None and template.sha256 != model.template_sha256:
+            return replace(template, official=False)
+        return template
+    if model.base:
+        lent = find_template(model.base, hub)
+        return replace(lent, official=False) if lent else None
+    if model.template_sha256 and model.template_sha256 in _trl_templates():
+        return _trl_templates()[model.template_sha256]
     for name in ("chat_template.jinja", "tokenizer_config.json"):
-        if (path := hub_download(model.repo, model.revision, name)) and (text := template_in(path.parent)):
-            return Template(text, "Hugging Face Hub", True)
+        path = hub_download(model.repo, model.revision, name)
+        if path and (text := template_in(path.parent)):
+            return Template(text, "Hugging Face Hub", official=True)
     return None
 
 
@@ -54,10 +43,11 @@ def template_in(folder: Path) -> str | None:
 
 
 @cache
-def _trl_templates() -> dict[str, str]:
+def _trl_templates() -> dict[str, Template]:
     try:
         texts = [read_text(path) for path in unpacked_wheel("trl", TRL_VERSION).rglob("*.jinja")]
     except WorkbenchError as error:
         notify(str(error))
         return {}
-    return {_sha256(text): text for text in texts}
+    templates = [Template(text, f"trl {TRL_VERSION}", official=True) for text in texts]
+    return {template.sha256: template for template in templates}

@@ -9,6 +9,7 @@ from typing import Any
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import sidecar
 from workbench.corpus.vocabulary import Vocabulary, hub_vocabulary, split_at, vocabulary_in
+from workbench.formats.models import Pin
 from workbench.trace import Json, Token
 
 APPROXIMATE = "approximate"
@@ -22,6 +23,10 @@ _PIECE = re.compile(
 class Tokenization:
     tokens: tuple[Token, ...]
     source: str  # "pieces", "hub folder", "Hugging Face Hub" or "approximate"
+
+    @property
+    def ids(self) -> tuple[int, ...]:
+        return tuple(token.id for token in self.tokens if token.id is not None)
 
 
 def tokenize(fixture: Fixture, hub: Path | None = None) -> Tokenization:
@@ -38,46 +43,53 @@ def tokenize(fixture: Fixture, hub: Path | None = None) -> Tokenization:
 
 
 def _candidates(fixture: Fixture, hub: Path | None) -> Iterator[tuple[str, Sequence[Token]]]:
-    if fixture.path and (stored := stored_tokens(fixture.record, fixture.path.parent)) is not None:
+    if (stored := stored_tokens(fixture)) is not None:
         yield "pieces", stored
-    pin, model = fixture.record.get("tokenizer"), fixture.model
-    if not pin and model:
-        pin = model.mirror or {"repo": model.repo, "revision": model.revision}
-    for repo in dict.fromkeys([fixture.repo, *([pin["repo"]] if pin else [])]):
+    pin = fixture.tokenizer or fixture.model.tokenizer
+    for repo in dict.fromkeys([fixture.model.repo, pin.repo]):
         if hub and (vocabulary := vocabulary_in(hub / repo)):
             yield "hub folder", _read(vocabulary, fixture)
-    if pin and (vocabulary := hub_vocabulary(pin["repo"], pin["revision"])):
+    if pin.revision and (vocabulary := hub_vocabulary(pin.repo, pin.revision)):
         yield "Hugging Face Hub", _read(vocabulary, fixture)
 
 
 def _read(vocabulary: Vocabulary, fixture: Fixture) -> list[Token]:
-    ids = fixture.record.get("output_token_ids")
-    return [token for id in (vocabulary.encode(fixture.raw) if ids is None else ids) if (token := vocabulary.token(id))]
+    ids = vocabulary.encode(fixture.raw) if fixture.token_ids is None else fixture.token_ids
+    return [token for token in map(vocabulary.token, ids) if token]
 
 
 def approximate_tokens(fixture: Fixture) -> Iterator[Token]:
     """Markers stay whole, unless the recorded ids show that the model spelled them out. The rest is split by rule."""
-    known = (
-        fixture.model.tokens if fixture.model else [Token(marker.encode(), kind="added") for marker in fixture.markers]
-    )
-    ids = set(fixture.record.get("output_token_ids", ()))
-    markers = {token.text: token for token in known if not ids or token.id is None or token.id in ids}
+    ids = set(fixture.token_ids or ())
+    markers = {token.text: token for token in fixture.model.tokens if not ids or token.id is None or token.id in ids}
     for part in split_at(markers, fixture.raw):
-        yield from [markers[part]] if part in markers else (Token(piece.encode()) for piece in _PIECE.findall(part))
+        if part in markers:
+            yield markers[part]
+        else:
+            yield from (Token(piece.encode()) for piece in _PIECE.findall(part))
 
 
-def stored_tokens(record: Json, folder: Path) -> list[Token] | None:
-    """A record's tokens from the pieces file of its folder, if all are there."""
-    if "output_token_ids" not in record or not (file := sidecar("pieces", folder)):
+def stored_tokens(fixture: Fixture) -> list[Token] | None:
+    """A fixture's tokens from the pieces file of its folder, if all are there."""
+    if fixture.token_ids is None or fixture.tokenizer is None or fixture.path is None:
         return None
-    table, ids = file["tokenizers"].get(_pin_name(record["tokenizer"])), record["output_token_ids"]
-    if not table or any(str(id) not in table["pieces"] for id in ids):
+    file = sidecar("pieces", fixture.path.parent)
+    table = file["tokenizers"].get(_pin_name(fixture.tokenizer)) if file else None
+    if not table or any(str(id) not in table["pieces"] for id in fixture.token_ids):
         return None
-    kinds = {id: kind for kind in ("special", "added") for id in table[kind]}
-    return [token_from_json([table["pieces"][str(id)], id, kinds.get(id, "text")]) for id in ids]
+    kinds = dict.fromkeys(table["special"], "special") | dict.fromkeys(table["added"], "added")
+    return [token_from_json([table["pieces"][str(id)], id, kinds.get(id, "text")]) for id in fixture.token_ids]
 
 
-def pieces_file(tokens_by_pin: Iterable[tuple[Json, Iterable[Token]]]) -> Json:
+def stored_tokens_of(fixtures: Iterable[Fixture]) -> Iterator[tuple[Pin, list[Token]]]:
+    """What a new pieces file must keep for these fixtures."""
+    for fixture in fixtures:
+        tokens = stored_tokens(fixture)
+        if fixture.tokenizer and tokens:
+            yield fixture.tokenizer, tokens
+
+
+def pieces_file(tokens_by_pin: Iterable[tuple[Pin, Iterable[Token]]]) -> Json:
     """The content of `pieces.json` for these tokens of these tokenizer pins."""
     used: dict[str, dict[int, Token]] = {}
     for pin, tokens in tokens_by_pin:
@@ -90,8 +102,8 @@ def pieces_file(tokens_by_pin: Iterable[tuple[Json, Iterable[Token]]]) -> Json:
     return {"format": 1, "tokenizers": tables}
 
 
-def _pin_name(pin: Json) -> str:
-    return f"{pin['repo']}@{pin['revision']}"
+def _pin_name(pin: Pin) -> str:
+    return f"{pin.repo}@{pin.revision}"
 
 
 def token_to_json(token: Token) -> list[Any]:

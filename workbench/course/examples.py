@@ -79,7 +79,7 @@ def stream(run: str, fixture_id: str, chunking: str = "token") -> tuple[Json, li
     if chunking not in case.traces:
         raise InputError(f"{case!r} has no trace {chunking!r}. Use another run or chunking.")
     messages = [{"role": "user", "content": "Please go on with the task."}]
-    request = {"model": fixture.repo, "messages": messages, "tools": fixture.tools, "stream": True}
+    request = {"model": fixture.model.repo, "messages": messages, "tools": fixture.tools, "stream": True}
     return request, [_chunk(delta) for delta in case.traces[chunking].deltas]
 
 

@@ -68,8 +68,8 @@ def grade(lesson: int, answer: Any) -> Verdict:
 
 
 def _edited(base: Fixture, fixture_id: str, old: str, new: str) -> Fixture:
-    fixture = pasted_fixture(base.raw.replace(old, new), base.repo, base.tools, thinking=base.thinking)
-    return replace(fixture, record=fixture.record | {"id": fixture_id})
+    fixture = pasted_fixture(base.raw.replace(old, new), base.model, base.request)
+    return replace(fixture, id=fixture_id)
 
 
 def _judge_parser(case: Case) -> Attempt:

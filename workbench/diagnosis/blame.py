@@ -13,6 +13,7 @@ from workbench.judge.case import Case
 from workbench.judge.truth import Truth
 from workbench.runs.live import LiveEngine
 from workbench.trace import Json
+from workbench.wire.request import plain_request
 
 _TYPES = {
     str: "string",
@@ -38,7 +39,14 @@ def replay_recovered(diagnosis: Diagnosis, engines: Iterable[LiveEngine], model:
     if not (model := model or raw.model):
         raise InputError("The captures do not name the model. Give it as `model`.")
     tools = raw.tools or _tools_implied(raw.text, model, raw.thinking)
-    fixture = pasted_fixture(raw.text, model, tools, None, raw.thinking, raw.truncated or None, off_format_ok=True)
+    fixture = pasted_fixture(
+        raw.text,
+        model_named(model),
+        plain_request(tools, raw.thinking),
+        None,
+        raw.truncated or None,
+        off_format_ok=True,
+    )
     cases = [engine.replay(fixture) for engine in engines]
     right = ", ".join(case.engine for case in cases if case.status in ("pass", "soft_pass"))
     wrong = ", ".join(case.engine for case in cases if case.status == "fail")

@@ -6,14 +6,14 @@ from pathlib import Path
 import httpx
 
 from workbench.corpus.script import Script
-from workbench.corpus.templates import Template, find_template
+from workbench.corpus.templates import find_template
 from workbench.engines.base import Build, Settings
 from workbench.engines.process import Process
 from workbench.engines.proof import Arrival, follow, token_trace
 from workbench.engines.puppet import Puppet, spoken
 from workbench.engines.server import PuppetServer, logprobs, stopped_early, version_output
 from workbench.errors import Blocked, InputError, ReplayError, Unsupported, WorkbenchError
-from workbench.formats.models import model_named
+from workbench.formats.models import Template, model_named
 from workbench.trace import NONSTREAM, Delta, Json, Step, Token, Trace
 from workbench.wire.chat import read_chunk
 
@@ -48,9 +48,9 @@ class LlamaCpp(PuppetServer):
         raise InputError(f"{binary} does not answer --version as llama-server does. Give --bin that program.")
 
     def _configure(self, script: Script) -> Json:
-        if script.repo not in self._templates:
-            self._templates[script.repo] = self._find_template(script)
-        if (template := self._templates[script.repo]) is None:
+        if script.model.repo not in self._templates:
+            self._templates[script.model.repo] = self._find_template(script)
+        if (template := self._templates[script.model.repo]) is None:
             raise Unsupported(
                 "we found no chat template to derive the parser from (our gap, not the engine's); see --hub"
             )
@@ -63,7 +63,7 @@ class LlamaCpp(PuppetServer):
     def _find_template(self, script: Script) -> Template | None:
         model, hub = script.model, self.settings.hub
         lender = model.engines.get("llamacpp", {}).get("template_of", {}).get(model.variant)
-        if (own := find_template(model, hub, script.repo)) or not lender:
+        if (own := find_template(model, hub)) or not lender:
             return own
         lent = find_template(model_named(lender), hub)
         return lent and Template(lent.text, f"{lender}, as llama.cpp's converter chooses", official=False)

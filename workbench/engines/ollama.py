@@ -12,6 +12,7 @@ from workbench.engines.process import Process
 from workbench.engines.proof import Arrival, character_ends, follow, token_trace
 from workbench.engines.puppet import Puppet, spoken
 from workbench.engines.server import CHAT, PuppetServer, logprobs, stopped_early, version_output
+from workbench.engines.versions import version_order
 from workbench.errors import InputError, ReplayError, Unsupported, WorkbenchError
 from workbench.files import read_text
 from workbench.trace import NONSTREAM, Delta, Json, Step, Trace
@@ -19,7 +20,7 @@ from workbench.wire.chat import read_chunk
 
 # A built-in parser never sees the prompt, so the shortest one will do.
 _BARE_TEMPLATE = "{{ .Prompt }}"
-_FIRST_WITH_LOGPROBS = (0, 12, 11)
+_FIRST_WITH_LOGPROBS = "0.12.11"
 _RUNNER_FAULT = re.compile("model runner|while running the model|llama runner|llama-server|llm response")
 _CUT = "StreamCut: the response ended with no finish reason"
 
@@ -43,7 +44,7 @@ class Ollama(PuppetServer):
     def _checked_build(self) -> Build:
         build = super().build()
         # A build from source calls itself 0.0.0.
-        if (0, 0, 0) < tuple(map(int, re.findall(r"\d+", build.version)[:3])) < _FIRST_WITH_LOGPROBS:
+        if version_order("0") < version_order(build.version) < version_order(_FIRST_WITH_LOGPROBS):
             raise WorkbenchError(f"Ollama {build.version} has no logprobs to prove a replay by. Use 0.12.11 or later.")
         if self.settings.template and self._template:
             sha256 = hashlib.sha256(self._template.encode()).hexdigest()

@@ -42,6 +42,10 @@ def create_engine(spec: str | type, settings: Settings) -> Engine:
     return engine
 
 
+def accepted_settings(spec: str | type) -> tuple[str, ...]:
+    return ("hub", *create_engine(spec, Settings()).accepts)
+
+
 def _load(point: EntryPoint) -> type:
     try:
         loaded: type = point.load()

@@ -7,7 +7,16 @@ from importlib import import_module
 from workbench.formats.cursor import Cursor
 from workbench.formats.models import Model
 from workbench.formats.reading import Reading, Span
-from workbench.trace import Json
+from workbench.trace import Json, Parse
+
+
+def without_stop(raw: str, model: Model) -> str:
+    """Pasted output often keeps the stop token, which is how the output ended and no part of it."""
+    trimmed = raw.rstrip("\r\n")
+    for stop in model.stops:
+        if trimmed.endswith(stop):
+            return trimmed.removesuffix(stop)
+    return raw
 
 
 def read(raw: str, model: Model, tools: list[Json], generation_prompt: str) -> Reading:
@@ -15,9 +24,9 @@ def read(raw: str, model: Model, tools: list[Json], generation_prompt: str) -> R
 
     A span's `call` is the call's place in the parse. Calls that are cut or broken are numbered after the others.
     """
-    # Pasted output often keeps the stop token.
-    trimmed = raw.rstrip("\r\n")
-    said = next((trimmed.removesuffix(stop) for stop in model.stops if trimmed.endswith(stop)), raw)
+    if not model.has_format:
+        return Reading((Span(0, len(raw), "content", raw),), Parse())
+    said = without_stop(raw, model)
     functions = [tool.get("function", tool) for tool in tools if isinstance(tool, dict)]
     schemas = {str(tool.get("name")): tool.get("parameters") for tool in functions if isinstance(tool, dict)}
     cursor = Cursor(said, tuple(model.markers), schemas)

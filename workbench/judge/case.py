@@ -42,13 +42,22 @@ class Case:
         return self.fixture_id.partition("/")[0]
 
     @property
-    def outcome(self) -> str:
-        """The status, with `blocked` told apart from the rest of `unsupported`."""
-        return self.status if self.refused_token is None else "blocked"
+    def blocked(self) -> bool:
+        """Whether it is `unsupported` because the engine's grammar forbids the output."""
+        return self.refused_token is not None
+
+    @property
+    def shown_status(self) -> str:
+        return "blocked" if self.blocked else self.status
 
     @property
     def approximate(self) -> bool:
         return self.config.get("tokens") == APPROXIMATE
+
+    @property
+    def ignored(self) -> list[str]:
+        """The request's fields that had no effect on the replay."""
+        return list(self.config.get("ignored", ()))
 
     @property
     def stand_in_template(self) -> bool:

@@ -81,7 +81,7 @@ def _unless(problems: Iterable[str]) -> Verdict:
 
 def _agree(fixture: Fixture, reference: Parse, parse: Parse, label: str) -> Verdict:
     # From spec 0.2 on, modes may differ in what they leave over from broken output.
-    lenient = fixture.expected is None and fixture.record["spec_version"] not in ("0.0", "0.1")
+    lenient = fixture.expected is None and fixture.spec_version not in ("0.0", "0.1")
     return compare(reference, parse, label, "soft_pass" if lenient else "fail")
 
 
@@ -101,9 +101,9 @@ def _expected_match(fixture: Fixture, parse: Parse) -> Verdict | None:
 
 
 def graceful_failure(fixture: Fixture, parse: Parse) -> Verdict | None:
-    if fixture.expected is not None:
+    if fixture.expected_error is None:
         return None
-    accept, reason = (fixture.record["expected_error"][key] for key in ("accept", "reason"))
+    accept, reason = fixture.expected_error.accept, fixture.expected_error.reason
     if parse.tool_calls:
         return "fail", f"handed out {call_names(parse)} although: {reason}"
     accepted = f"accepted: {', '.join(accept)}"

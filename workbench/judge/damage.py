@@ -49,7 +49,7 @@ class Inspection(TextInspection):
             return
         if got.exception:
             self._error()
-        elif "content_passthrough" in truth.fixture.record["expected_error"]["accept"]:
+        elif truth.fixture.expected_error and "content_passthrough" in truth.fixture.expected_error.accept:
             self._compare_text(
                 ("raw", None, ()), "content", Text(truth.raw, "content"), Text(got.content or "", "content")
             )

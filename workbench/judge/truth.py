@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from workbench.corpus.fixture import Fixture
 from workbench.formats.read import read
-from workbench.formats.reading import Reading, Span
+from workbench.formats.reading import Span
 from workbench.judge.align import JsonPath, align
-from workbench.trace import Parse, Token, offsets
+from workbench.trace import Token, offsets
 
 Range = tuple[int, int]
 # A string of the message: its role, its call and its place in the arguments.
@@ -59,10 +59,7 @@ class Truth:
 
     def __init__(self, fixture: Fixture, tokens: Sequence[Token] = ()) -> None:
         self.fixture, self.raw, self.tokens = fixture, fixture.raw, tokens
-        if fixture.model:
-            self.reading = read(self.raw, fixture.model, fixture.tools, fixture.generation_prompt)
-        else:
-            self.reading = Reading((Span(0, len(self.raw), "content", self.raw),), Parse())
+        self.reading = read(self.raw, fixture.model, fixture.tools, fixture.generation_prompt)
         self._span_starts = [span.start for span in self.reading.spans]
         self._bytes = [0, *accumulate(len(char.encode()) for char in self.raw)]
         self._token_starts = offsets(tokens)[:-1]

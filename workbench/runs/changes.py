@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from workbench.corpus.fixture import Fixture
+from workbench.corpus.record import message_of
 from workbench.judge.case import Case
 from workbench.judge.checks import ALL_STREAMS
 from workbench.judge.compare import compare
 
 CHANGES = ("regressed", "fixed", "changed", "no longer judged", "newly judged")
 _RANKS = {"pass": 0, "soft_pass": 1, "fail": 2}
-_JUDGED_BY = ("raw_output", "tools", "expected", "expected_error")
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,9 @@ def changes(before: Iterable[Case], after: Iterable[Case]) -> list[Change]:
 
 
 def _change(before: Case, after: Case) -> str | None:
-    if (
-        before.fixture
-        and after.fixture
-        and any(before.fixture.record.get(key) != after.fixture.record.get(key) for key in _JUDGED_BY)
-    ):
+    if before.fixture and after.fixture and _judged_by(before.fixture) != _judged_by(after.fixture):
         return "fixture differs"
-    if after.outcome == "blocked" and before.status in ("pass", "soft_pass"):
+    if after.shown_status == "blocked" and before.status in ("pass", "soft_pass"):
         return "regressed"
     if (before.status in _RANKS) != (after.status in _RANKS):
         return "newly judged" if after.status in _RANKS else "no longer judged"
@@ -50,6 +47,11 @@ def _change(before: Case, after: Case) -> str | None:
         compare(before.parses[name], after.parses[name], "")[0] != "pass" for name in shared if after.counts(name)
     )
     return "changed" if differs else None
+
+
+def _judged_by(fixture: Fixture) -> object:
+    expected = message_of(fixture.expected) if fixture.expected else fixture.expected_error
+    return fixture.raw, fixture.tools, expected
 
 
 def _rank(case: Case, other: Case) -> int:

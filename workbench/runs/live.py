@@ -1,36 +1,53 @@
 """An engine that stays warm between replays."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture
+from workbench.corpus.fixture_files import load_fixtures
+from workbench.corpus.identify import identify
 from workbench.corpus.pasted import pasted_fixture
 from workbench.corpus.strategies import strategies_named
-from workbench.engines.base import Engine, Settings
+from workbench.engines.base import Engine, EngineOptions, Settings
 from workbench.engines.registry import create_engine
 from workbench.errors import InputError
+from workbench.formats.models import Model
 from workbench.judge.case import Case
 from workbench.runs.replay import cores, describe, replay_case, run_fixtures
-from workbench.runs.run import Run, run_name
+from workbench.runs.run import Run
 from workbench.trace import Json
+from workbench.wire.request import Request, plain_request, read_request
 
+_FIXTURE_ID = re.compile(r"[\w.-]+/[\w.-]+")
 _PATHS = ("bin", "template", "python", "source")
 
 
-class LiveEngine:
-    """`with LiveEngine("ollama@0.24.0") as ollama: ...`. Keywords are the fields of `Settings`."""
+def _settings(options: EngineOptions) -> Settings:
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    for name in given.keys() - EngineOptions.__annotations__.keys():
+        raise InputError(f"There is no option `{name}`. An engine takes {', '.join(EngineOptions.__annotations__)}.")
+    for name in given.keys() & _PATHS:
+        # Not resolved: a virtual environment's Python is a link, and is another Python once followed.
+        given[name] = Path(given[name]).expanduser().absolute()
+        if not given[name].exists():
+            raise InputError(f"--{name} {given[name]} does not exist. Check the path.")
+    given["hub"] = hub_folder(given.get("hub"))
+    return Settings(**given)
 
-    def __init__(self, spec: str | type, **settings: Any) -> None:
-        given = {name: value for name, value in settings.items() if value is not None}
-        for name in given.keys() & _PATHS:
-            # Not resolved: a virtual environment's Python is a link, and is another Python once followed.
-            given[name] = Path(given[name]).expanduser().absolute()
-            if not given[name].exists():
-                raise InputError(f"--{name} {given[name]} does not exist. Check the path.")
-        given["hub"] = hub_folder(given.get("hub"))
-        self._spec, self._settings = spec, Settings(**given)
+
+class LiveEngine:
+    """An engine that stays warm until it is closed: `with wb.engine("ollama") as ollama: ...`.
+
+    Args:
+        spec: `NAME`, `NAME@VERSION` or `NAME@latest`, or a parser class of your own.
+        options: How to set the engine up.
+    """
+
+    def __init__(self, spec: str | type, **options: Unpack[EngineOptions]) -> None:
+        self._spec, self._settings = spec, _settings(options)
         self._instances = [create_engine(spec, self._settings)]
 
     def __enter__(self) -> Self:
@@ -48,7 +65,7 @@ class LiveEngine:
 
     @property
     def name(self) -> str:
-        return run_name(describe(self.engine))
+        return describe(self.engine).run_name
 
     def close(self) -> None:
         for instance in self._instances:
@@ -63,17 +80,39 @@ class LiveEngine:
         self,
         output: str | Fixture,
         *,
-        model: str = "",
+        model: str | Model | None = None,
+        request: Request | Json | None = None,
         tools: list[Json] | None = None,
         expected: Json | None = None,
         thinking: bool | None = None,
         truncated: bool | None = None,
         strategies: Iterable[str] = (),
     ) -> Case:
-        """Replay a fixture, or raw output of `model`. The case holds a trace for each chunking, and the findings."""
-        if isinstance(output, str):
-            output = pasted_fixture(output, model, [] if tools is None else tools, expected, thinking, truncated)
-        return replay_case(self.engine, output, strategies_named(strategies))
+        """Replay one output. The case holds a trace for each strategy, and the findings.
+
+        Args:
+            output: A fixture, the id of one of ours, or the raw text that a model wrote.
+            model: Whose raw text it is. The default is the request's model.
+            request: The body of the request that the raw text answered.
+            tools: The tools on offer, where there is no request.
+            expected: The right parse. The default is what the format's reader reads.
+            thinking: Whether thinking was on, where there is no request.
+            truncated: Whether `max_tokens` ended the text. The default is whether it ends inside a call.
+            strategies: How to cut the stream into deltas. The default is the usual set.
+        """
+        if isinstance(output, Fixture):
+            fixture = output
+        elif model is None and request is None and _FIXTURE_ID.fullmatch(output):
+            [fixture] = load_fixtures(ids=[output])
+        else:
+            asked = _request(request, tools, thinking)
+            fixture = pasted_fixture(output, self.model(model or asked.model), asked, expected, truncated)
+        return replay_case(self.engine, fixture, strategies_named(strategies))
+
+    def model(self, source: str | Model | None) -> Model:
+        if not source:
+            raise InputError("Raw output needs its model. Give `model`, or a request that names one.")
+        return identify(source, self._settings.hub) if isinstance(source, str) else source
 
     def run(
         self,
@@ -85,3 +124,11 @@ class LiveEngine:
         strategies, jobs = strategies_named(strategies), min(jobs or cores(), len(fixtures))
         self._instances += [create_engine(self._spec, self._settings) for _ in range(jobs - len(self._instances))]
         return run_fixtures(self._instances[:jobs], fixtures, strategies, label)
+
+
+def _request(request: Request | Json | None, tools: list[Json] | None, thinking: bool | None) -> Request:
+    if request is None:
+        return plain_request([] if tools is None else tools, thinking)
+    if tools is not None or thinking is not None:
+        raise InputError("A request has its own tools and thinking switch. Give either it or them.")
+    return request if isinstance(request, Request) else read_request(request)

@@ -12,17 +12,18 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import groupby
 
-from workbench.corpus.fixture import Fixture, digest
+from workbench.corpus.fixture import Fixture
+from workbench.corpus.record import digest
 from workbench.corpus.script import script_for
 from workbench.corpus.strategies import DEFAULT_STRATEGIES, is_realistic
 from workbench.corpus.tokens import Tokenization, tokenize
-from workbench.engines.base import Engine
+from workbench.engines.base import Build, Engine
 from workbench.errors import Blocked, ReplayError, Unsupported
 from workbench.judge.case import Case
 from workbench.judge.checks import run_checks, status_of
 from workbench.judge.compare import NORMALIZATION
 from workbench.runs.progress import progress_bar
-from workbench.runs.run import Run, run_name
+from workbench.runs.run import Run, RunInfo
 from workbench.trace import Json
 
 _WORTH_JOINING = 12  # fixtures left; fewer are done before another engine has loaded their model
@@ -35,8 +36,8 @@ def replay_case(
     tokens = tokens or tokenize(fixture, engine.settings.hub)
     strategies = list(dict.fromkeys([*strategies, *fixture.strategies]))
     synthetic = tuple(strategy for strategy in strategies if not is_realistic(strategy, engine.multi_token))
-    config = {"model": fixture.repo, "tokens": tokens.source}
-    case = Case(run_name(describe(engine)), fixture.id, "error", config=config, fixture=fixture, tokenization=tokens)
+    config = _config(engine, fixture, tokens)
+    case = Case(describe(engine).run_name, fixture.id, "error", config=config, fixture=fixture, tokenization=tokens)
     try:
         replay = engine.replay(script_for(fixture, tokens), [name for name in strategies if engine.can_stream(name)])
     except Unsupported as reason:
@@ -58,11 +59,23 @@ def replay_case(
     )
 
 
-def describe(engine: Engine, label: str | None = None) -> Json:
+def _config(engine: Engine, fixture: Fixture, tokens: Tokenization) -> Json:
+    """What a result says of its own footing, before the engine adds how its parser was set up."""
+    model = fixture.model
+    config: Json = {"model": model.repo, "tokens": tokens.source}
+    if model.base:
+        config["format"] = {"of": model.base.repo, "basis": model.basis}
+    if ignored := engine.ignores(fixture.request):
+        config["ignored"] = ignored
+    return config
+
+
+def describe(engine: Engine, label: str | None = None) -> Build:
     build = engine.build()
     details = build.details | {"tokens_per_step": "many" if engine.multi_token else "one"}
-    details |= {"label": label} if label else {}
-    return {"name": engine.name, "version": build.version, "commit": build.commit, "details": details}
+    if label:
+        details["label"] = label
+    return replace(build, name=engine.name, details=details)
 
 
 def prepare(engine: Engine, work: Sequence[tuple[Fixture, Tokenization]]) -> None:
@@ -91,9 +104,9 @@ def run_fixtures(
 ) -> Run:
     """Share the fixtures among instances of one engine, which stay warm unless the run is cut short."""
     started, description = _now(), describe(engines[0], label)
-    name = run_name(description)
+    name = description.run_name
     # By model, so that tokenizers load once and an engine seldom changes its model.
-    by_model = groupby(sorted(fixtures, key=lambda fixture: fixture.repo), key=lambda fixture: fixture.repo)
+    by_model = groupby(sorted(fixtures, key=lambda fixture: fixture.model.repo), key=lambda fixture: fixture.model.repo)
     batches = [batch_of(group, engines[0]) for _, group in by_model]
     cases: dict[str, Case] = {}
     with progress_bar(name, len(fixtures)) as advance:
@@ -104,16 +117,16 @@ def run_fixtures(
 
         _share(engines, batches, replay)
     asked = list(dict.fromkeys([*strategies, *(extra for fixture in fixtures for extra in fixture.strategies)]))
-    info = {
-        "started_at": started,
-        "finished_at": _now(),
-        "platform": f"{platform.system().lower()}-{platform.machine()}",
-        "python": platform.python_version(),
-        "fixtures_digest": digest(fixtures),
-        "strategies": asked,
-        "synthetic_strategies": [strategy for strategy in asked if not is_realistic(strategy, engines[0].multi_token)],
-        "normalization": NORMALIZATION,
-    }
+    info = RunInfo(
+        started_at=started,
+        finished_at=_now(),
+        platform=f"{platform.system().lower()}-{platform.machine()}",
+        python=platform.python_version(),
+        fixtures_digest=digest(fixtures),
+        strategies=tuple(asked),
+        synthetic_strategies=tuple(name for name in asked if not is_realistic(name, engines[0].multi_token)),
+        normalization=NORMALIZATION,
+    )
     tool = f"toolcall-workbench {version('toolcall-workbench')}"
     return Run(description, info, tuple(cases[fixture.id] for fixture in fixtures), tool, digest_matches=True)
 

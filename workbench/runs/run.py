@@ -1,21 +1,38 @@
-"""A run, and its form as a spec results file."""
+"""The record of one run, and its form as a spec results file."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import msgspec
+
+from workbench.engines.base import Build
 from workbench.judge.case import Case
 from workbench.judge.checks import Check
 from workbench.judge.compare import STATUSES
 from workbench.trace import NONSTREAM, Call, Json, Parse
 
 
+class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """The spec's `run`: when and where it ran, and on what."""
+
+    started_at: str
+    finished_at: str
+    platform: str
+    python: str
+    fixtures_digest: str
+    strategies: tuple[str, ...]
+    synthetic_strategies: tuple[str, ...] = ()  # that the engine cannot produce
+    normalization: str
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    engine: Json  # name, version, commit, details
-    info: Json  # the spec's `run`: times, platform, digest, strategies
+    """What a results file and its traces hold. Users meet runs only as `Runs`, which adds the frames."""
+
+    engine: Build
+    info: RunInfo
     cases: tuple[Case, ...]
     tool: str  # what made it
     path: Path | None = None
@@ -27,13 +44,7 @@ class Run:
 
     @property
     def name(self) -> str:
-        return self.alias or run_name(self.engine)
-
-
-def run_name(engine: Json) -> str:
-    """`<engine>-<version>[-<label>]`, fit to be a file name whatever a results file holds."""
-    parts = (engine["name"], engine["version"], engine.get("details", {}).get("label"))
-    return re.sub(r"[^\w.+-]", "_", "-".join(str(part) for part in parts if part))[:100]
+        return self.alias or self.engine.run_name
 
 
 def totals(cases: Iterable[Case]) -> dict[str, int]:
@@ -51,8 +62,8 @@ def run_to_json(run: Run) -> Json:
     return {
         "schema_version": "0.1",
         "canitoolcall_version": run.tool,
-        "engine": run.engine,
-        "run": run.info,
+        "engine": {"name": run.engine.name} | msgspec.to_builtins(run.engine),
+        "run": msgspec.to_builtins(run.info),
         "summary": {"totals": totals(run.cases), "by_family": by_family},
         "cases": [_case_to_json(case) for case in run.cases],
     }
@@ -78,9 +89,9 @@ def _parse_to_json(parse: Parse) -> Json:
 
 
 def run_from_json(document: Json, path: Path) -> Run:
-    name, synthetic = run_name(document["engine"]), tuple(document["run"].get("synthetic_strategies", ()))
-    cases = tuple(_case_from_json(record, name, synthetic) for record in document["cases"])
-    return Run(document["engine"], document["run"], cases, str(document.get("canitoolcall_version", "")), path)
+    engine, info = msgspec.convert(document["engine"], Build), msgspec.convert(document["run"], RunInfo)
+    cases = tuple(_case_from_json(record, engine.run_name, info.synthetic_strategies) for record in document["cases"])
+    return Run(engine, info, cases, str(document.get("canitoolcall_version", "")), path)
 
 
 def _case_from_json(record: Json, engine: str, synthetic: tuple[str, ...]) -> Case:

@@ -9,10 +9,12 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
+import msgspec
 from filelock import FileLock
 
-from workbench.corpus.fixture import Fixture, digest
+from workbench.corpus.fixture import Fixture
 from workbench.corpus.json_schema import read_checked
+from workbench.corpus.record import digest
 from workbench.errors import InputError
 from workbench.files import notify, read_bytes, read_json, read_records, write_atomically, writing
 from workbench.runs.run import Run, run_from_json, run_to_json
@@ -49,13 +51,17 @@ def _is_free(path: Path, run: Run) -> bool:
 def _identity(document: Json) -> object:
     # Other tokens or templates make another run. So does an error, which must not replace a verdict.
     setups = [(case["parser_config"], case["status"] == "error") for case in document["cases"]]
-    return document["engine"], document["run"]["fixtures_digest"], document["run"]["strategies"], setups
+    return document["engine"], document["run"]["fixtures_digest"], list(document["run"]["strategies"]), setups
 
 
 def write_run(run: Run, path: Path) -> Run:
     """Two files cannot change as one, so the new traces wait under another name until the results are in place."""
     results = (json.dumps(run_to_json(run), ensure_ascii=False, indent=1) + "\n").encode(errors="backslashreplace")
-    header = {"format": FORMAT, "results_sha256": hashlib.sha256(results).hexdigest(), "run": run.info}
+    header = {
+        "format": FORMAT,
+        "results_sha256": hashlib.sha256(results).hexdigest(),
+        "run": msgspec.to_builtins(run.info),
+    }
     lines = [header, *map(case_to_line, run.cases)]
     write_atomically(_pending_path(path), "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines))
     write_atomically(path, results)
@@ -94,9 +100,10 @@ def load_run(path: Path) -> Run:
     if untouched := [lines for header, *lines in traces if header["results_sha256"] == sha256]:
         # Still the bytes that we wrote, so the schema check, which is most of the cost of loading, can go.
         return _with_traces(run_from_json(read_json(path), path), untouched[0])
-    run = run_from_json(read_checked("results", path), path)
+    document = read_checked("results", path)
+    run = run_from_json(document, path)
     # An editor or git may have changed only the file's layout.
-    if same_run := [lines for header, *lines in traces if header["run"] == run.info]:
+    if same_run := [lines for header, *lines in traces if header["run"] == document["run"]]:
         return _with_traces(run, same_run[0])
     if traces:
         notify(f"{traces_path(path)} is from another run, so {path} is loaded without traces.")
@@ -120,9 +127,7 @@ def _with_traces(run: Run, lines: list[Json]) -> Run:
             f"{run.path}: its traces file is damaged ({error!r}). Move that file away or run again."
         ) from None
     fixtures = [case.fixture for case in cases if case.fixture]
-    return replace(
-        run, cases=cases, digest_matches=digest(fixtures) == run.info["fixtures_digest"] if fixtures else None
-    )
+    return replace(run, cases=cases, digest_matches=digest(fixtures) == run.info.fixtures_digest if fixtures else None)
 
 
 def with_fixtures(run: Run, corpus: Sequence[Fixture]) -> Run:
@@ -132,4 +137,4 @@ def with_fixtures(run: Run, corpus: Sequence[Fixture]) -> Run:
         return run
     cases = tuple(replace(case, fixture=case.fixture or by_id.get(case.fixture_id)) for case in run.cases)
     digests = (digest(case.fixture for case in cases if case.fixture), digest(corpus))
-    return replace(run, cases=cases, digest_matches=run.info["fixtures_digest"] in digests)
+    return replace(run, cases=cases, digest_matches=run.info.fixtures_digest in digests)

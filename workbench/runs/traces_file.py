@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import is_public
+from workbench.corpus.record import from_record, request_from_json, request_to_json, to_record
 from workbench.corpus.tokens import Tokenization, token_from_json, token_to_json
 from workbench.judge.case import Case
 from workbench.trace import CallDelta, Delta, Json, Step, Trace
@@ -17,7 +17,9 @@ FORMAT = 1
 def case_to_line(case: Case) -> Json:
     line: Json = {"id": case.fixture_id, "refused_token": case.refused_token}
     if fixture := case.fixture:
-        line |= {"fixture": fixture.record, "markers": fixture.markers, "family_name": fixture.family_name}
+        line |= {"fixture": to_record(fixture), "markers": fixture.markers, "family_name": fixture.family_name}
+        if request := request_to_json(fixture.request):
+            line["request"] = request
         # Two parts of the path say where a fixture is, without saying where the user's files are.
         origin = fixture.origin if not fixture.origin or is_public(fixture.origin) else "path"
         line["place"] = [origin, fixture.path and "/".join(fixture.path.parts[-2:]), fixture.line]
@@ -45,9 +47,10 @@ def _delta_to_json(delta: Delta) -> Json:
 def case_with_line(case: Case, line: Json) -> Case:
     if "fixture" in line:
         origin, path, number = line["place"]
-        fixture = Fixture(
-            line["fixture"], tuple(line["markers"]), line["family_name"], origin, path and Path(path), number
-        )
+        fixture = from_record(line["fixture"], line["markers"], line["family_name"])
+        fixture = replace(fixture, origin=origin, path=Path(path) if path else None, line=number)
+        if "request" in line:
+            fixture = replace(fixture, request=request_from_json(line["request"]))
         case = replace(case, fixture=fixture)
     if "tokens" in line:
         case = replace(

@@ -1,6 +1,5 @@
 """Finding the releases between which a fixture's status changed."""
 
-import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 from workbench.corpus.downloads import check_version, run_uv
 from workbench.engines.base import Engine
 from workbench.engines.server import PuppetServer
+from workbench.engines.versions import version_order
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.case import Case
 
@@ -23,7 +23,7 @@ class Bisection:
 
     @property
     def changes(self) -> list[dict[str, str]]:
-        judged = [(version, self.cases[version].outcome) for version in self.versions if version in self.cases]
+        judged = [(version, self.cases[version].shown_status) for version in self.versions if version in self.cases]
         return [
             {"from": old, "to": new, "before": before, "after": after}
             for (old, before), (new, after) in pairwise(judged)
@@ -42,14 +42,14 @@ def bisect(versions: Sequence[str], replay: Callable[[str], Case], each: bool = 
             except WorkbenchError as error:
                 result.skipped[version] = str(error)
             else:
-                if case.outcome in ("error", "unsupported"):
+                if case.shown_status in ("error", "unsupported"):
                     result.skipped[version] = str(case.reason)
                 else:
                     result.cases[version] = case
         return version in result.cases
 
     def narrow(low: int, high: int) -> None:
-        if each or result.cases[versions[low]].outcome != result.cases[versions[high]].outcome:
+        if each or result.cases[versions[low]].shown_status != result.cases[versions[high]].shown_status:
             from_the_middle = sorted(range(low + 1, high), key=lambda place: abs(2 * place - low - high))
             if middle := next(filter(judged, from_the_middle), None):
                 narrow(low, middle)
@@ -64,19 +64,20 @@ def bisect(versions: Sequence[str], replay: Callable[[str], Case], each: bool = 
 def versions_in(wanted: str, engine: Engine) -> list[str]:
     """The releases from A to B of `A..B`, or those of a list with commas. Oldest first."""
     first, dots, last = wanted.partition("..")
-    ends = sorted({check_version(end.strip()) for end in ([first, last] if dots else wanted.split(","))}, key=_order)
+    ends = sorted(
+        {check_version(end.strip()) for end in ([first, last] if dots else wanted.split(","))}, key=version_order
+    )
     if "version" not in engine.accepts:
         raise InputError(f"{engine.name} has no releases to install. Name a built-in engine.")
     if dots:
         known = engine.versions() if isinstance(engine, PuppetServer) else _on_index(engine.name, ends[0], ends[-1])
-        ends = sorted((it for it in known if _order(ends[0]) <= _order(it) <= _order(ends[-1])), key=_order)
+        ends = sorted(
+            (it for it in known if version_order(ends[0]) <= version_order(it) <= version_order(ends[-1])),
+            key=version_order,
+        )
     if len(ends) < 2:
         raise InputError(f"{wanted!r} holds fewer than two releases of {engine.name}. Write OLDEST..NEWEST, or A,B,C.")
     return ends
-
-
-def _order(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)]
 
 
 def _on_index(name: str, oldest: str, newest: str) -> Iterator[str]:
@@ -93,6 +94,6 @@ def _on_index(name: str, oldest: str, newest: str) -> Iterator[str]:
                     return
                 raise
             yield (version := check_version(pin.partition("==")[2].strip()))
-            if _order(version) <= _order(oldest):
+            if version_order(version) <= version_order(oldest):
                 return
             bound = f"<{version}"

@@ -76,7 +76,7 @@ def _replays(engine: Engine, sample: Sample) -> list[Case]:
         cases.append(case := replay_case(engine, sample.fixture, ["token"], sample.tokenization))
         if problem := case.reason or case.parses["token"].exception:
             raise WorkbenchError(
-                f"{case.engine} cannot be timed on {sample.fixture.repo}: {problem}. Try another model."
+                f"{case.engine} cannot be timed on {sample.fixture.model.repo}: {problem}. Try another model."
             )
     return cases
 

@@ -12,14 +12,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import msgspec
+
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import load_fixtures
-from workbench.corpus.pasted import save_fixture
+from workbench.corpus.saving import save_fixture
 from workbench.engines.base import Engine
 from workbench.judge.case import Case
 from workbench.judge.causes import Signature, signature
 from workbench.runs.replay import describe, prepare, replay_case
-from workbench.runs.run import Run, run_name
+from workbench.runs.run import Run
 from workbench.searches.oddities import examples
 from workbench.searches.shrink import Shrunk, sample_of, shrink, size
 from workbench.searches.variants import Sample, corpus_of, corpus_plan, variants_for
@@ -57,9 +59,9 @@ def hunt(
 ) -> Hunt:
     """Hunt on instances of one engine. The models share the time, and each gets at most `limit` examples."""
     build = describe(engines[0])
-    runs = [run for run in known if all(run.engine[key] == build[key] for key in ("name", "version"))]
+    runs = [run for run in known if (run.engine.name, run.engine.version) == (build.name, build.version)]
     causes = {signature(case) for run in runs for case in run.cases} if runs else None
-    result, end = Hunt(run_name(build), [run.name for run in runs], out), time.monotonic() + seconds
+    result, end = Hunt(build.run_name, [run.name for run in runs], out), time.monotonic() + seconds
     with suppress(KeyboardInterrupt):
         for place, repo in enumerate(repos):
             share = (end - time.monotonic()) / (len(repos) - place)
@@ -129,9 +131,9 @@ class _Ground:
             for sample in itertools.takewhile(lambda _: time.monotonic() < self._end, samples):
                 case = replay_case(engine, sample.fixture, adversarial(sample), sample.tokenization)
                 with self._lock:
-                    self._hunt.outcomes[case.outcome] += 1
+                    self._hunt.outcomes[case.shown_status] += 1
                 failed += [case] * (case.status == "fail")
-                refused += [str(case.reason)] * (case.outcome in ("unsupported", "error"))
+                refused += [str(case.reason)] * (case.shown_status in ("unsupported", "error"))
             if samples and len(refused) == len(samples):
                 self._hunt.skipped[self._repo], self._end = refused[0], 0
             for case in sorted(
@@ -158,13 +160,13 @@ class _Ground:
         fixture, plan = shrunk.fixture, corpus_plan()[self._repo]
         content = json.dumps([fixture.generation_prompt, fixture.raw, fixture.tools, fixture.strategies])
         name = f"{plan['label']}--hunted-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
-        about = {
-            "id": f"{fixture.family}/{name}",
-            "provenance": fixture.record["provenance"] | {"generator": __name__, "template_sha256": self._sha256},
-            "tags": [*fixture.tags, "x-hunted"],
-            "notes": f"Found on {self._hunt.engine}. {cause.sentence} {plan['notes']}".strip(),
-        }
-        fixture = replace(fixture, record=fixture.record | about)
+        fixture = replace(
+            fixture,
+            id=f"{fixture.family}/{name}",
+            provenance=msgspec.structs.replace(fixture.provenance, generator=__name__, template_sha256=self._sha256),
+            tags=(*fixture.tags, "x-hunted"),
+            notes=f"Found on {self._hunt.engine}. {cause.sentence} {plan['notes']}".strip(),
+        )
         if (out := self._hunt.folder) is None:
             return fixture
         home = out / fixture.family

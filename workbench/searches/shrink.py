@@ -9,11 +9,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
+import msgspec
+
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.json_schema import BrokenSchema, argument_problems
+from workbench.corpus.record import message_of, to_record
 from workbench.corpus.strategies import DEFAULT_STRATEGIES, chunk_ends
 from workbench.corpus.tokens import APPROXIMATE
-from workbench.engines.base import Engine
+from workbench.engines.base import Build, Engine
 from workbench.engines.server import PuppetServer
 from workbench.errors import InputError, WorkbenchError
 from workbench.formats.read import read
@@ -38,7 +41,7 @@ class Shrunk:
     original: Case
     replays: int
     finished: bool  # false if the budget or an interrupt ended it
-    engine: Json  # name, version, commit, details
+    engine: Build
 
     @property
     def fixture(self) -> Fixture:
@@ -109,9 +112,9 @@ class _Shrinker:
         self._needs_chunks = bool(finding.strategies) and not {NONSTREAM, "token"} & set(finding.strategies)
         self._signs, self._tried = _signs(case, finding), set[str]()
         fixture, tokenization = sample_of(case)
-        about = {"id": f"{fixture.id}.shrunk", "notes": f"Shrunk from {fixture.id}."}
-        about["provenance"] = fixture.record["provenance"] | {"generator": __name__}
-        self._variants = Variants(replace(fixture, record=fixture.record | about), engine.settings.hub)
+        provenance = msgspec.structs.replace(fixture.provenance, generator=__name__)
+        base = replace(fixture, id=f"{fixture.id}.shrunk", notes=f"Shrunk from {fixture.id}.", provenance=provenance)
+        self._variants = Variants(base, engine.settings.hub)
         written = self._as_written(fixture)
         self._by_template = written is not None
         # Real tokens are never given up for approximate ones: with no tokenizer at hand, tokens are only taken out.
@@ -121,7 +124,7 @@ class _Shrinker:
         """The template's own output for the fixture's message, if it is the fixture's."""
         if fixture.truncated or fixture.expected is None:
             return None
-        written = self._variants.written(fixture.record["expected"], fixture.tools)
+        written = self._variants.written(message_of(fixture.expected), fixture.tools)
         same = written and written.fixture.generation_prompt == fixture.generation_prompt
         return written if written and same and written.fixture.raw == fixture.raw else None
 
@@ -146,13 +149,14 @@ class _Shrinker:
 
     def _edits(self) -> Iterator[Callable[[], Sample | None]]:
         fixture, tokenization = sample_of(self.best)
-        message, tokens = fixture.record.get("expected"), tokenization.tokens
+        base, tokens = self._variants.base, tokenization.tokens
         plain = plain_tools(_calls(fixture))
         for tools in filter(None, [plain, *smaller_tools(fixture.tools)]):
-            outcome = {key: fixture.record[key] for key in fixture.record if key not in ("id", "notes", "provenance")}
-            yield partial(self._variants.sample, outcome | {"tools": tools}, tokenization)
-        if self._rewrites and message:
-            for smaller in smaller_messages(message, fixture.markers):
+            retooled = replace(fixture, id=base.id, notes=base.notes, provenance=base.provenance)
+            retooled = replace(retooled, request=fixture.request.with_tools(tools))
+            yield partial(self._variants.sample, retooled, tokenization)
+        if self._rewrites and fixture.expected:
+            for smaller in smaller_messages(message_of(fixture.expected), fixture.markers):
                 tools = plain_tools(smaller["tool_calls"]) if plain == fixture.tools else []
                 yield partial(self._variants.written, smaller, tools or fixture.tools)
             return
@@ -174,7 +178,7 @@ class _Shrinker:
         return bool(self._rewrites or not self._by_template or self._as_written(new))
 
     def _attempt(self, sample: Sample) -> bool:
-        if (key := json.dumps(sample.fixture.record)) in self._tried:
+        if (key := json.dumps(to_record(sample.fixture))) in self._tried:
             return False
         self._tried.add(key)
         # A cut's place shifts with each edit, so where chunks matter, many are tried.
@@ -216,12 +220,11 @@ def _named(cuts: list[int]) -> str:
 
 
 def _calls(fixture: Fixture) -> list[Json]:
-    return list(fixture.record.get("expected", {}).get("tool_calls", []))
+    return list(message_of(fixture.expected)["tool_calls"]) if fixture.expected else []
 
 
 def _flaws(fixture: Fixture) -> set[str]:
     """How the output departs from its tools: a name or a key that they lack, or a value that they forbid."""
-    assert fixture.model
     schemas = {tool["function"]["name"]: tool["function"].get("parameters") for tool in fixture.tools}
     spans = read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt).spans
     words = {span.text for span in spans if span.role == "name"}

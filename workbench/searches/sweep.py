@@ -43,7 +43,7 @@ def sweep(engine: Engine, fixture: Fixture) -> list[Point]:
     if case.status == "error":
         raise WorkbenchError(f"The replay on {case.engine} did not work: {case.reason}. Try again.")
     if not case.parses:
-        return [Point("every", 1, case.outcome, str(case.reason), case, NONSTREAM)]
+        return [Point("every", 1, case.shown_status, str(case.reason), case, NONSTREAM)]
     points = [
         Point(*place, *_verdict(case, name), case, name) for name, place in chunkings.items() if name in case.parses
     ]
@@ -60,9 +60,7 @@ def _prefixes(sample: Sample, engine: Engine) -> Iterator[Sample]:
     """Those whose meaning is clear."""
     variants, tokens = Variants(sample.fixture, engine.settings.hub), sample.tokenization.tokens
     for count in range(1, len(tokens) + 1):
-        variants.base = replace(
-            sample.fixture, record=sample.fixture.record | {"id": f"{sample.fixture.id}.first-{count}"}
-        )
+        variants.base = replace(sample.fixture, id=f"{sample.fixture.id}.first-{count}")
         if prefix := variants.spelled(replace(sample.tokenization, tokens=tokens[:count]), sample.fixture.tools, True):
             yield prefix
 
@@ -78,7 +76,7 @@ def _truncated(case: Case) -> Point:
     assert case.fixture and case.tokenization
     count = len(case.tokenization.tokens)
     if not case.parses:
-        return Point("truncate", count, case.outcome, str(case.reason), case, NONSTREAM)
+        return Point("truncate", count, case.shown_status, str(case.reason), case, NONSTREAM)
     whole = len((case.fixture.expected or Parse()).tool_calls)
     runnable = [name for name, it in case.parses.items() if any(not not_an_object(c) for c in it.tool_calls[whole:])]
     findings = (finding for response in case.responses.values() for finding in response.findings)

@@ -7,22 +7,18 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.corpus.authoring import Author, make_record
-from workbench.corpus.fixture import Fixture
+from workbench.corpus.authoring import Author, make_fixture
+from workbench.corpus.fixture import Fixture, GracefulFailure
 from workbench.corpus.fixture_files import load_fixtures
-from workbench.corpus.pasted import ANY_GRACEFUL_END
 from workbench.corpus.render import Inexpressible
 from workbench.corpus.scenarios import Scenario
-from workbench.corpus.templates import Template, find_template
+from workbench.corpus.templates import find_template
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, approximate_tokens, tokenize
 from workbench.errors import InputError
 from workbench.files import bundled, read_text
-from workbench.formats.models import model_named
+from workbench.formats.models import Template, model_named
 from workbench.formats.read import read
-from workbench.judge.compare import parse_to_json
-from workbench.trace import Json, Token
-
-_OF_THE_OUTPUT = ("expected", "expected_error", "output_token_ids", "finish")
+from workbench.trace import Json, Parse, Token
 
 
 class Sample(NamedTuple):
@@ -38,20 +34,22 @@ def corpus_plan() -> dict[str, Json]:
 
 class Variants:
     def __init__(self, base: Fixture, hub: Path | None) -> None:
-        if base.model is None:
-            raise InputError(f"The format of {base.repo} is unknown, so {base.id} cannot be varied. Choose another.")
+        if not base.model.has_format:
+            raise InputError(
+                f"The format of {base.model.repo} is unknown, so {base.id} cannot be varied. Choose another."
+            )
         self.base, self.model, self.hub = base, base.model, hub
 
     @cached_property
     def template(self) -> Template | None:
-        return find_template(self.model, self.hub, self.base.repo)
+        return find_template(self.model, self.hub)
 
     @cached_property
     def token_source(self) -> str:
         return tokenize(self._bare("a"), self.hub).source
 
     def _bare(self, text: str) -> Fixture:
-        return self.sample({"raw_output": text}, Tokenization((), APPROXIMATE)).fixture
+        return replace(self.base, raw=text, token_ids=None)
 
     def tokens_of(self, text: str) -> Sequence[Token]:
         """None at all for a text that the tokenizer would change."""
@@ -64,16 +62,18 @@ class Variants:
         """The message as the template writes it. None where the format has no way to say it."""
         if not self.template:
             return None
-        speller, pin = _Speller(self), {"repo": self.base.repo, "revision": self.model.revision}
-        always_reasons = corpus_plan().get(self.model.repo, {}).get("always_reasons", False)
-        author = Author(self.model, "", pin, self.template, speller, {}, "", always_reasons)
+        model, base = self.model, self.base
+        always_reasons = corpus_plan().get(model.original.repo, {}).get("always_reasons", False)
+        author = Author(model, "", model.tokenizer, self.template, _Speller(self), base.provenance, "", always_reasons)
         try:
-            record, tokens = make_record(Scenario("", message, tools, "", [], False, None), author)
+            made, tokens = make_fixture(Scenario("", message, tools, "", [], False, None), author)
         except Inexpressible:
             return None
-        changes = {key: record[key] for key in ("tools", "generation_prompt", "thinking", "raw_output", "expected")}
-        changes["tags"] = [tag for tag in record["tags"] if not tag.startswith("x-scenario")]
-        return self.sample(changes, Tokenization(tuple(tokens), self.token_source))
+        tags = tuple(tag for tag in made.tags if not tag.startswith("x-scenario"))
+        fixture = replace(base, request=made.request, raw=made.raw, right=made.right, tags=tags, finish=None)
+        return self.sample(
+            replace(fixture, stated_prompt=made.stated_prompt), Tokenization(tuple(tokens), self.token_source)
+        )
 
     def spelled(self, tokenization: Tokenization, tools: list[Json], truncated: bool) -> Sample | None:
         """The output that these tokens spell. None where it is off format, ambiguous, or ends in half a character."""
@@ -84,20 +84,21 @@ class Variants:
         reading = read(raw, self.model, tools, self.base.generation_prompt)
         if not raw or reading.problem or (reading.unfinished and not truncated):
             return None
-        outcome: Json = {"expected": parse_to_json(reading.parse)}
+        right: Parse | GracefulFailure = reading.parse
         if reading.unfinished and not reading.parse.tool_calls:
-            outcome = {"expected_error": {"reason": "The output ends inside a call.", "accept": ANY_GRACEFUL_END}}
-        tags = ["x-derived", *["truncated"] * truncated]
-        return self.sample({"tools": tools, "raw_output": raw, **outcome, "tags": tags}, tokenization)
+            right = GracefulFailure.of_any_kind("The output ends inside a call.")
+        tags = ("x-derived", "truncated") if truncated else ("x-derived",)
+        request = self.base.request.with_tools(tools)
+        return self.sample(
+            replace(self.base, request=request, raw=raw, right=right, tags=tags, finish=None), tokenization
+        )
 
-    def sample(self, changes: Json, tokenization: Tokenization) -> Sample:
-        record = {key: value for key, value in self.base.record.items() if key not in _OF_THE_OUTPUT} | changes
+    def sample(self, fixture: Fixture, tokenization: Tokenization) -> Sample:
+        """The fixture with these tokens, as one that no file holds yet."""
+        fixture = replace(fixture, token_ids=None, origin="path", line=None, strategies=())
         if tokenization.source != APPROXIMATE:
-            record.setdefault(
-                "tokenizer", self.model.mirror or {"repo": self.model.repo, "revision": self.model.revision}
-            )
-            record["output_token_ids"] = [token.id for token in tokenization.tokens]
-        return Sample(replace(self.base, record=record, origin="path", line=None, strategies=()), tokenization)
+            fixture = replace(fixture, tokenizer=fixture.tokenizer or self.model.tokenizer, token_ids=tokenization.ids)
+        return Sample(fixture, tokenization)
 
 
 def corpus_of(repo: str) -> list[Fixture]:
@@ -108,7 +109,7 @@ def corpus_of(repo: str) -> list[Fixture]:
 def variants_for(repo: str, hub: Path | None) -> Variants:
     """For a model of our corpus, whose records say where its template and tokenizer come from."""
     base = corpus_of(repo)[0]
-    return Variants(replace(base, record=base.record | {"id": f"{base.family}/generated"}), hub)
+    return Variants(replace(base, id=f"{base.family}/generated"), hub)
 
 
 class _Speller:

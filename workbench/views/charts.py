@@ -12,7 +12,7 @@ from workbench.judge.case import Case
 from workbench.judge.causes import place_of
 from workbench.runs.run import Run
 from workbench.trace import Json
-from workbench.views.runs import Runs, as_runs
+from workbench.views.runs import Runs
 from workbench.views.text import visible
 
 # Mid-tones, which read on a light page and on a dark one.
@@ -60,7 +60,7 @@ def colours(field: str, palette: dict[str, str], title: str | None = None) -> An
 
 
 def outcome_chart(run: Run) -> Figure:
-    counts = Counter((case.family, case.outcome) for case in run.cases)
+    counts = Counter((case.family, case.shown_status) for case in run.cases)
     rows = [
         {"family": f, "outcome": o, "fixtures": n, "order": list(OUTCOMES).index(o)} for (f, o), n in counts.items()
     ]
@@ -72,11 +72,11 @@ def outcome_chart(run: Run) -> Figure:
     return Figure(bars.properties(width=380))
 
 
-def fault_chart(runs: Runs | Run) -> Figure:
+def fault_chart(runs: Runs) -> Figure:
     """Where leaks, drops and other damage to text occur, counted in fixtures."""
     faults = {
         (case.engine, case.fixture_id, finding.kind, place)
-        for case in as_runs(runs).all_cases
+        for case in runs.all_cases
         for finding in (case.findings if case.status == "fail" else ())
         if not finding.soft and (place := place_of(finding))
     }
@@ -118,9 +118,10 @@ def token_chart(case: Case, strategy: str | None = None) -> Figure:
     return Figure((base.mark_bar(size=3) + points).properties(width=alt.Step(19), height=140))
 
 
-def overview(run: Run) -> Figure | None:
+def overview(runs: Runs) -> Figure | None:
     """The charts of a report, where they read faster than its tables."""
+    run = runs.only
     shown = [outcome_chart(run).chart] if len({case.family for case in run.cases}) > 1 else []
-    faults = fault_chart(run).chart
+    faults = fault_chart(runs).chart
     shown += [faults] if len(faults.data["values"]) > 4 else []
     return Figure(alt.hconcat(*shown, spacing=40)) if shown else None

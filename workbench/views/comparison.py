@@ -8,10 +8,9 @@ from markupsafe import Markup
 
 from workbench.errors import InputError
 from workbench.judge.case import Case
-from workbench.judge.compare import compare
+from workbench.judge.compare import compare as compare_parses
 from workbench.runs.changes import Change, changes
 from workbench.runs.loading import renamed
-from workbench.runs.run import Run
 from workbench.views.html import render
 from workbench.views.payload import stepper_payload
 from workbench.views.runs import Runs
@@ -22,10 +21,15 @@ if TYPE_CHECKING:
 
 
 class Comparison:
-    """What was fixed, what regressed and what changed from one run to another."""
+    """What was fixed, what regressed and what changed from one run to another.
 
-    def __init__(self, before: Run | Runs, after: Run | Runs) -> None:
-        self.before, self.after = _only(before), _only(after)
+    Args:
+        before: One run.
+        after: A later run of the same fixtures.
+    """
+
+    def __init__(self, before: Runs, after: Runs) -> None:
+        self.before, self.after = before.only, after.only
         if (name := self.before.name) == self.after.name:
             self.before, self.after = renamed(self.before, f"{name}-before"), renamed(self.after, f"{name}-after")
         self.found = changes(self.before.cases, self.after.cases)
@@ -59,15 +63,11 @@ class Comparison:
         return render("changes", before=self.before, after=self.after, **values)._repr_html_()
 
 
-def _only(runs: Run | Runs) -> Run:
-    if isinstance(runs, Runs) and len(runs) != 1:
-        raise InputError(f"A comparison takes one run a side, not {len(runs)}. Pick one, as in runs['ollama'].")
-    return next(iter(runs)) if isinstance(runs, Runs) else runs
-
-
 def _telling_strategy(before: Case, after: Case) -> str | None:
     shared = [strategy for strategy in after.responses if strategy in before.parses]
-    return min(shared, key=lambda name: compare(before.parses[name], after.parses[name], "")[0] == "pass", default=None)
+    return min(
+        shared, key=lambda name: compare_parses(before.parses[name], after.parses[name], "")[0] == "pass", default=None
+    )
 
 
 def _both_traces(change: Change) -> Markup:
@@ -79,3 +79,6 @@ def _both_traces(change: Change) -> Markup:
         else {"engine": shown.engine}
     )
     return Markup(render("case", case=shown, payload=stepper_payload(cases) | {"start": start}).body)
+
+
+compare = Comparison

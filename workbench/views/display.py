@@ -7,14 +7,13 @@ from workbench.diagnosis.blame import Recovered
 from workbench.diagnosis.doctor import Diagnosis
 from workbench.diagnosis.probe.conclusions import Probe
 from workbench.judge.case import Case
-from workbench.runs.run import Run
 from workbench.views.html import render
-from workbench.views.runs import Runs, as_runs
+from workbench.views.runs import Runs
 from workbench.views.sections import score
 
 
-def runs(shown: Runs | Run) -> Any:
-    return render("runs", rows=[(run, score(run.cases)) for run in as_runs(shown)])
+def runs(shown: Runs) -> Any:
+    return render("runs", rows=[(run, score(run.cases)) for run in shown.members])
 
 
 def case(*shown: Case) -> Any:

@@ -7,15 +7,14 @@ import ipywidgets as widgets
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.findings import KINDS
-from workbench.runs.run import Run
-from workbench.views.runs import Runs, as_runs
+from workbench.views.runs import Runs
 from workbench.views.stepper import Stepper
 
 ANY = "any"
 _FACETS: dict[str, Callable[[Case], Iterable[str]]] = {
     "engine": lambda case: [case.engine],
     "family": lambda case: [case.family],
-    "status": lambda case: [case.outcome],
+    "status": lambda case: [case.shown_status],
     "tag": lambda case: case.fixture.tags if case.fixture else [],
     "kind": lambda case: [finding.kind for finding in case.findings],
 }
@@ -24,8 +23,8 @@ _FACETS: dict[str, Callable[[Case], Iterable[str]]] = {
 class Explorer(widgets.VBox):  # type: ignore[misc]
     """`filters` holds the dropdowns by name, `case` is the chosen case, and `stepper` shows it."""
 
-    def __init__(self, runs: Runs | Run, **chosen: str) -> None:
-        self._runs = as_runs(runs)
+    def __init__(self, runs: Runs, **chosen: str) -> None:
+        self._runs = runs
         cases = self._runs.all_cases
         # Kinds come from a fixed list: finding them in every case would make the first view slow.
         options = {
@@ -79,7 +78,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
             cases = (
                 cases if dropdown.value == ANY else [case for case in cases if dropdown.value in _FACETS[name](case)]
             )
-        self._list.options = [(f"{case.fixture_id}  ·  {case.engine}  ·  {case.outcome}", case) for case in cases]
+        self._list.options = [(f"{case.fixture_id}  ·  {case.engine}  ·  {case.shown_status}", case) for case in cases]
         self._list.index = 0 if cases else None
         self._count.value = f"{len(cases)} cases"
         self._open()
@@ -89,3 +88,6 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
             self.stepper.show(self._runs.by_fixture[case.fixture_id], case)
         else:
             self.stepper.load({})
+
+
+explorer = Explorer

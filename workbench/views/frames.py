@@ -135,7 +135,7 @@ def _of_case(case: Case) -> Json:
 
 
 def _scenario(fixture: Fixture | None) -> str | None:
-    tags = fixture.tags if fixture else []
+    tags = fixture.tags if fixture else ()
     return next((tag.removeprefix("x-scenario-") for tag in tags if tag.startswith("x-scenario-")), None)
 
 
@@ -144,10 +144,10 @@ def fixture_rows(fixtures: Iterable[Fixture]) -> Iterator[Json]:
         yield {
             "fixture_id": fixture.id,
             "family": fixture.family,
-            "model": fixture.repo,
+            "model": fixture.model.repo,
             "scenario": _scenario(fixture),
-            "tags": fixture.tags,
-            "provenance": fixture.record["provenance"]["kind"],
+            "tags": list(fixture.tags),
+            "provenance": fixture.provenance.kind,
             "calls": len(fixture.expected.tool_calls) if fixture.expected else None,
             "truncated": fixture.truncated,
             "raw_output": fixture.raw,

@@ -15,6 +15,7 @@ import jinja2
 from markupsafe import Markup
 
 from workbench.judge.case import Case
+from workbench.judge.compare import parse_to_json
 from workbench.trace import Json
 from workbench.views.text import visible
 
@@ -68,6 +69,7 @@ def _environment() -> jinja2.Environment:
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {"visible": visible, "marked_raw": marked_raw, "packed": packed, "pretty": pretty}
+    environment.filters["parse_to_json"] = parse_to_json
     return environment
 
 

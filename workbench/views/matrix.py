@@ -7,19 +7,19 @@ from workbench.judge.causes import MODES, failing_mode, signature
 from workbench.runs.run import Run
 from workbench.trace import Json
 from workbench.views.html import Html, render
-from workbench.views.runs import Runs, as_runs
+from workbench.views.runs import Runs
 from workbench.views.sections import score
 
 _LABELS = {"soft_pass": "soft", "unsupported": "–"}
 _MODE_LABELS = {MODES[1]: "fail (stream)", MODES[2]: "fail (multi-token)", MODES[3]: "fail (no stream)"}
 
 
-def matrix(runs: Runs | Run, links: bool = False, notes: Sequence[str] = ()) -> Html:
+def matrix(runs: Runs, links: bool = False, notes: Sequence[str] = ()) -> Html:
     """With `links`, cells lead to the reports that `workbench report` writes beside it."""
-    runs = as_runs(runs)
-    columns, names = list(runs), list(dict.fromkeys(run.engine["name"] for run in runs))
+    columns = runs.members
+    names = list(dict.fromkeys(run.engine.name for run in columns))
     families = {
-        family: [score([case for case in run.cases if case.family == family]) for run in runs]
+        family: [score([case for case in run.cases if case.family == family]) for run in columns]
         for family in sorted({case.family for case in runs.all_cases})
     }
     filters = {
@@ -39,7 +39,7 @@ def matrix(runs: Runs | Run, links: bool = False, notes: Sequence[str] = ()) -> 
 def _row(fixture_id: str, cases: list[Case], runs: list[Run], names: list[str]) -> Json:
     by_run = {case.engine: case for case in cases}
     # Engines are compared by their newest runs, which come first. One that could not judge has no say.
-    newest = {run.engine["name"]: by_run[run.name] for run in reversed(runs) if run.name in by_run}
+    newest = {run.engine.name: by_run[run.name] for run in reversed(runs) if run.name in by_run}
     fails = {
         name: case.status == "fail" for name, case in newest.items() if case.status in ("pass", "soft_pass", "fail")
     }
@@ -61,10 +61,10 @@ def _row(fixture_id: str, cases: list[Case], runs: list[Run], names: list[str]) 
 
 
 def _cell(case: Case) -> Json:
-    label = _MODE_LABELS.get(failing_mode(case) or "") or _LABELS.get(case.outcome, case.outcome)
+    label = _MODE_LABELS.get(failing_mode(case) or "") or _LABELS.get(case.shown_status, case.shown_status)
     cause = signature(case)
     return {
-        "outcome": case.outcome,
+        "outcome": case.shown_status,
         "label": label + " ≈" * (case.approximate and bool(case.checks)),
         "cause": cause and cause.sentence,
     }

@@ -32,7 +32,7 @@ def case_view(case: Case) -> Json:
         "chips": _chips(truth),
         "approximate": not case.tokenization or case.tokenization.source == APPROXIMATE,
         "wanted": _channels(fixture.expected) if fixture.expected else None,
-        "accepted": fixture.record.get("expected_error", {}).get("reason"),
+        "accepted": fixture.expected_error.reason if fixture.expected_error else None,
         "disagreement": next((f.message for f in case.findings if f.kind == "modes-disagree" and not f.soft), None),
         "traces": list(traces.values()),
     }

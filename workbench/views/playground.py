@@ -9,7 +9,8 @@ from typing import Any
 import ipywidgets as widgets
 
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.pasted import pasted_fixture, save_fixture
+from workbench.corpus.pasted import pasted_fixture
+from workbench.corpus.saving import save_fixture
 from workbench.engines.registry import list_engines
 from workbench.errors import InputError, WorkbenchError
 from workbench.formats.models import model_named, models
@@ -19,6 +20,7 @@ from workbench.runs.replay import replay_case
 from workbench.trace import Json
 from workbench.views.html import render
 from workbench.views.stepper import Stepper
+from workbench.wire.request import plain_request
 
 _WIDE, _SNUG = (
     {"width": "auto"},
@@ -47,7 +49,7 @@ class Playground(widgets.VBox):  # type: ignore[misc]
         choices = {listing.name: listing.name for listing in list_engines()}
         engines = choices | {engine if isinstance(engine, str) else getattr(engine, "__name__", repr(engine)): engine}
         self.engine = widgets.Dropdown(options=list(engines.items()), value=engine, description="engine", **_SNUG)
-        repo = model_named(fixture.repo if fixture else model).repo
+        repo = (fixture.model if fixture else model_named(model)).original.repo
         self.model = widgets.Dropdown(
             options=[known.repo for known in models()], value=repo, description="model", **_SNUG
         )
@@ -122,7 +124,11 @@ class Playground(widgets.VBox):  # type: ignore[misc]
         expected = _json(self.expected, "The expected parse") if self.expected.value.strip() else None
         tools = _json(self.tools, "The tool list")
         fixture = pasted_fixture(
-            self.raw.value, self.model.value, tools, expected, thinking, self.truncated.value or None
+            self.raw.value,
+            model_named(self.model.value),
+            plain_request(tools, thinking),
+            expected,
+            self.truncated.value or None,
         )
         live, cuts = self._live(), self.stepper.cuts
         own = f"cuts:{','.join(map(str, cuts))}" if cuts and live.engine.multi_token else None
@@ -158,3 +164,6 @@ def _json(box: Any, what: str) -> Any:
         return json.loads(box.value)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{what} is not JSON: {error}. Mend it and replay.") from None
+
+
+playground = Playground

@@ -35,6 +35,6 @@ def write_reports(
         advance()
 
     with progress_bar("reports", len(runs)) as advance, ThreadPoolExecutor(cores()) as pool:
-        list(pool.map(write, runs))
+        list(pool.map(write, runs.members))
     write_atomically(index := out / "index.html", page("How engines treat tool calls", matrix(runs, True, notes).body))
     return index

@@ -1,11 +1,13 @@
-"""Runs as a notebook sees them. pandas loads only when a frame is asked for."""
+"""Runs and fixtures as a notebook sees them. pandas loads only when a frame is asked for."""
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import unknown_id
+from workbench.engines.versions import version_order
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.runs.loading import told_apart
@@ -21,28 +23,45 @@ def is_named(run_name: str, engine: str) -> bool:
 
 
 class Runs:
-    """One or more runs. Add two to look at them together; index by engine to take one."""
+    """One or more runs, with their frames. Add two to look at them together; index by engine to take one."""
 
-    def __init__(self, runs: Iterable[Run]) -> None:
-        self._runs = sorted(told_apart(runs), key=_newest_first)
+    def __init__(self, members: Iterable[Run]) -> None:
+        newest_first = sorted(told_apart(members), key=lambda run: version_order(run.engine.version), reverse=True)
+        self.members = sorted(newest_first, key=lambda run: run.engine.name)
 
-    def __iter__(self) -> Iterator[Run]:
-        return iter(self._runs)
+    def __iter__(self) -> Iterator["Runs"]:
+        return (Runs([run]) for run in self.members)
 
     def __len__(self) -> int:
-        return len(self._runs)
+        return len(self.members)
 
-    def __add__(self, other: "Runs | Run") -> "Runs":
-        return Runs([*self, *as_runs(other)])
+    def __add__(self, other: "Runs") -> "Runs":
+        return Runs([*self.members, *other.members])
 
     def __repr__(self) -> str:
-        return "\n".join(map(repr, self))
+        return "\n".join(map(repr, self.members))
 
-    def __getitem__(self, engine: str) -> Run:
+    def __getitem__(self, engine: str) -> "Runs":
         """The newest run of that engine."""
-        if named := sorted((run for run in self if is_named(run.name, engine)), key=lambda run: run.name != engine):
-            return named[0]
-        raise InputError(f"No run is of {engine!r}. Use one of {', '.join(run.name for run in self)}.")
+        named = [run for run in self.members if is_named(run.name, engine)]
+        if not named:
+            raise InputError(f"No run is of {engine!r}. Use one of {', '.join(run.name for run in self.members)}.")
+        return Runs([min(named, key=lambda run: run.name != engine)])
+
+    @property
+    def only(self) -> Run:
+        """The record of the one run that this holds."""
+        if len(self) != 1:
+            raise InputError(f"This takes one run, not {len(self)}. Pick one, as in runs['ollama'].")
+        return self.members[0]
+
+    @property
+    def name(self) -> str:
+        return self.only.name
+
+    @property
+    def path(self) -> Path | None:
+        return self.only.path
 
     @cached_property
     def by_fixture(self) -> dict[str, list[Case]]:
@@ -53,7 +72,7 @@ class Runs:
 
     @property
     def all_cases(self) -> list[Case]:
-        return [case for run in self for case in run.cases]
+        return [case for run in self.members for case in run.cases]
 
     def case(self, fixture_id: str, engine: str | None = None) -> Case:
         """With no engine given, the first that fails the fixture."""
@@ -68,9 +87,8 @@ class Runs:
 
     @cached_property
     def fixtures(self) -> "Frame":
-        from workbench.views.frames import fixture_rows, frame
-
-        return frame("fixtures", fixture_rows({c.fixture_id: c.fixture for c in self.all_cases if c.fixture}.values()))
+        by_id = {case.fixture_id: case.fixture for case in self.all_cases if case.fixture}
+        return Fixtures(by_id.values()).frame
 
     @cached_property
     def cases(self) -> "Frame":
@@ -100,12 +118,17 @@ class Runs:
     def causes(self) -> "Frame":
         from workbench.views.frames import cause_rows, frame
 
-        return frame("causes", (row for run in self for row in cause_rows(run.cases)))
+        return frame("causes", (row for run in self.members for row in cause_rows(run.cases)))
 
 
-def _newest_first(run: Run) -> tuple[str, list[int]]:
-    return run.engine["name"], [-int(number) for number in re.findall(r"\d{1,9}", run.engine["version"])]
+class Fixtures(list[Fixture]):
+    """A list of fixtures, which shows as its `frame`."""
 
+    @property
+    def frame(self) -> "Frame":
+        from workbench.views.frames import fixture_rows, frame
 
-def as_runs(runs: Runs | Run) -> Runs:
-    return runs if isinstance(runs, Runs) else Runs([runs])
+        return frame("fixtures", fixture_rows(self))
+
+    def _repr_html_(self) -> str:
+        return self.frame._repr_html_()

@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from workbench.corpus.record import to_record
 from workbench.judge.case import Case
 from workbench.judge.causes import causes, main_finding
 from workbench.judge.checks import CHECKS, Check
@@ -14,23 +15,28 @@ from workbench.trace import NONSTREAM, Json
 from workbench.views.html import Html, pretty, render
 from workbench.views.payload import stepper_payload
 from workbench.views.repro import repro
+from workbench.views.runs import Runs
 from workbench.views.text import visible
 
 
-def headline(run: Run) -> Html:
+def headline(runs: Runs) -> Html:
+    run = runs.only
     return render("headline", run=run, score=score(run.cases), families=_families(run))
 
 
-def cause_list(run: Run) -> Html:
+def cause_list(runs: Runs) -> Html:
+    run = runs.only
     return render("causes", causes=causes(run.cases), main_finding=main_finding)
 
 
-def run_details(run: Run) -> Html:
+def run_details(runs: Runs) -> Html:
+    run = runs.only
     return render("details", run=run, checks=check_table(run.cases))
 
 
-def family_sections(run: Run) -> Html:
+def family_sections(runs: Runs) -> Html:
     """For each family: its score and checks, every case that needs attention, and what was unsupported."""
+    run = runs.only
     helpers = {
         "describe": lambda case: _describe(case, run),
         "score": score,
@@ -111,7 +117,7 @@ def _describe(case: Case, run: Run) -> Json:
         "observed": _observed(case),
         "command": command,
         "advice": advice,
-        "record": case.fixture and json.dumps(case.fixture.record, ensure_ascii=False),
+        "record": case.fixture and json.dumps(to_record(case.fixture), ensure_ascii=False),
         "finding": main_finding(case) or next(iter(case.findings), None),
         "stepper": stepper_payload([case]) if case.fixture and (case.parses or case.findings) else None,
     }

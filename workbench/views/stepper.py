@@ -9,12 +9,11 @@ import traitlets
 from workbench.diagnosis.doctor import Diagnosis
 from workbench.errors import InputError
 from workbench.judge.case import Case
-from workbench.runs.run import Run
 from workbench.trace import Json
 from workbench.views.diagnosis.captures import captures_payload
 from workbench.views.html import Html, asset, render
 from workbench.views.payload import stepper_payload
-from workbench.views.runs import Runs, as_runs, is_named
+from workbench.views.runs import Runs, is_named
 
 
 class Stepper(anywidget.AnyWidget):
@@ -87,7 +86,7 @@ def _beside(wanted: str, cases: list[Case], first: Case, strategy: str) -> str:
 
 
 def stepper(
-    source: Runs | Run | Case | list[Case] | Diagnosis,
+    source: Runs | Case | list[Case] | Diagnosis,
     fixture_id: str = "",
     engine: str | None = None,
     strategy: str | None = None,
@@ -105,7 +104,7 @@ def stepper(
         cases = source if isinstance(source, list) else [source]
         first = next((case for case in cases if engine and is_named(case.engine, engine)), cases[0])
     else:
-        first = (runs := as_runs(source)).case(fixture_id, engine)
-        cases = runs.by_fixture[fixture_id]
+        first = source.case(fixture_id, engine)
+        cases = source.by_fixture[fixture_id]
     widget.show(cases, first, strategy, beside)
     return widget

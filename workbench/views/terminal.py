@@ -12,6 +12,7 @@ from workbench.judge.compare import parse_to_json
 from workbench.judge.findings import PUBLIC_FIELDS
 from workbench.judge.truth import Truth
 from workbench.trace import Json, offsets
+from workbench.views.caveats import caveats
 from workbench.views.text import visible
 
 _COLOURS = {"pass": "green", "soft_pass": "yellow", "fail": "red", "error": "magenta"}
@@ -25,6 +26,8 @@ def case_to_json(case: Case) -> Json:
         "engine": case.engine,
         "approximate": case.approximate,
         "reason": case.reason,
+        "ignored": case.ignored,
+        "format": case.config.get("format"),
     }
     expected = parse_to_json(case.fixture.expected) if case.fixture and case.fixture.expected else None
     observed = {strategy: parse_to_json(parse) for strategy, parse in case.parses.items()}
@@ -33,7 +36,7 @@ def case_to_json(case: Case) -> Json:
 
 def print_case(case: Case) -> None:
     console = Console(highlight=False, soft_wrap=True)
-    status = (case.outcome.replace("_", " "), f"bold {_COLOURS.get(case.status, 'blue')}")
+    status = (case.shown_status.replace("_", " "), f"bold {_COLOURS.get(case.status, 'blue')}")
     console.print(
         Text.assemble(
             status, f"  {case.fixture_id} on {case.engine}", (" (approximate tokens)" * case.approximate, "dim")
@@ -41,6 +44,8 @@ def print_case(case: Case) -> None:
     )
     if case.reason:
         console.print(Text(visible(case.reason)))
+    for caveat in caveats(case):
+        console.print(Text(visible(caveat), "dim"))
     for number, finding in enumerate(case.findings[:_SHOWN], 1):
         where = [f"{name} {value}" for name in ("token", "step") if (value := getattr(finding, name)) is not None]
         where += [", ".join(finding.strategies)] if finding.strategies else []

@@ -33,6 +33,7 @@ from workbench.files import cache_dir, read_json
 from workbench.formats.models import model_named
 from workbench.trace import NONSTREAM, Delta, Json, Step, Token, Trace
 from workbench.wire.chat import read_chunk, sse_chunks
+from workbench.wire.request import plain_request
 
 _START_SECONDS = 300  # a first import with real torch compiles thousands of files
 
@@ -87,7 +88,8 @@ class PythonEngine(Engine):
     def _prove(self) -> None:
         """Plain words must come through an unknown build, or its results would be about our driver."""
         model, words = model_named("Qwen/Qwen3-4B-Instruct-2507"), (Token(b"Good"), Token(b" day"))
-        script = Script(model, "", [], words, "", model.token(model.stops[0]), None, model.prompt)
+        model = replace(model, template=stand_in_template(model.prompt))  # so that nothing is downloaded
+        script = Script(model, plain_request([]), words, "", model.token(model.stops[0]), model.prompt)
         try:
             parses = [trace.parse for trace in self._replay(script, ["token"], {}).traces.values()]
         except (ReplayError, Unsupported) as error:
@@ -126,15 +128,28 @@ class PythonEngine(Engine):
             raise Unsupported("no server cuts an output short before its first token")
         return self._replay(script, strategies, self._parsers(script))
 
-    def _parsers(self, script: Script) -> Json:
-        self._connect()
-        chosen = {}
-        for kind, override in (("tool", self.settings.tool_parser), ("reasoning", self.settings.reasoning_parser)):
-            known, ours = self._found["parsers"][kind], script.model.engines.get(self.name, {}).get(kind)
-            if override and override not in known:
+    @property
+    def _overrides(self) -> dict[str, str | None]:
+        return {"tool": self.settings.tool_parser, "reasoning": self.settings.reasoning_parser}
+
+    def check_settings(self) -> None:
+        for kind, override in self._overrides.items():
+            if not override:
+                continue
+            self._connect()
+            known = self._found["parsers"][kind]
+            if override not in known:
                 close = difflib.get_close_matches(override, known, cutoff=0)
                 raise InputError(f"{self.name} has no {kind} parser {override!r}. The closest are {', '.join(close)}.")
-            chosen[kind] = name = override or ours
+
+    def _parsers(self, script: Script) -> Json:
+        self._connect()
+        self.check_settings()
+        chosen = {}
+        for kind, override in self._overrides.items():
+            known, ours = self._found["parsers"][kind], script.model.engines.get(self.name, {}).get(kind)
+            name = ours if override is None else override
+            chosen[kind] = name or None
             if name and name not in known:
                 raise Unsupported(f"this version of {self.name} has no {kind} parser {name!r}")
         if not chosen["tool"]:
@@ -183,13 +198,13 @@ class PythonEngine(Engine):
         model = script.model
         said = (token for token in (*script.tokens, script.stop) if token and token.kind != "text")
         markers = {token.text: token for token in (*model.tokens, *said)}
-        key = script.repo, model, script.thinking, script.generation_prompt, frozenset(markers.values())
+        key = model, script.thinking, script.generation_prompt, frozenset(markers.values())
         if key not in self._setups:
             miniature = self.miniature(script, sorted(markers.values(), key=lambda token: token.data))
             native = isinstance(miniature, Tekken)
             # The model's own template would not end in a prompt that the fixture has changed.
-            usual = script.repo and script.generation_prompt == model.generation_prompt(script.thinking)
-            found = find_template(model, self.settings.hub, script.repo) if usual and not native else None
+            usual = script.generation_prompt == model.generation_prompt(script.thinking)
+            found = find_template(model, self.settings.hub) if usual and not native else None
             template = found or stand_in_template(script.generation_prompt)
             about = {"source": "mistral-common", "stand_in": False} if native else template.describe()
             files = self.files(script, miniature.files(template)) | {"config.json": model_config(model)}
@@ -285,8 +300,10 @@ class Transformers(PythonEngine):
     def files(self, script: Script, files: dict[str, Json]) -> dict[str, Json]:
         """Add the response template of the model's own files, which wins over those of transformers."""
         name, hub, model = "tokenizer_config.json", self.settings.hub, script.model
-        at_hand = (hub / repo / name for repo in (script.repo, model.repo) if hub and (hub / repo / name).is_file())
-        path = script.repo and (next(at_hand, None) or hub_download(model.repo, model.revision, name))
+        at_hand = [hub / repo / name for repo in (model.repo, model.original.repo)] if hub else []
+        path = next(filter(Path.is_file, at_hand), None)
+        if path is None and model.template is None:
+            path = hub_download(model.original.repo, model.revision, name)
         if path and isinstance(config := read_json(path), dict) and config.get("response_template"):
             files[name]["response_template"] = config["response_template"]
         return files

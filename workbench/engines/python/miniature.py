@@ -8,9 +8,8 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workbench.corpus.templates import Template
 from workbench.corpus.vocabulary import byte_level
-from workbench.formats.models import Model
+from workbench.formats.models import Model, Template
 from workbench.trace import Json, Token
 
 _SPARE = 300_000  # ids from here up are no real tokenizer's

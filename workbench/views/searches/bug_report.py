@@ -5,6 +5,7 @@ import re
 import shlex
 from dataclasses import dataclass, replace
 
+from workbench.corpus.record import to_record
 from workbench.corpus.tokens import APPROXIMATE, pieces_file
 from workbench.judge.causes import signature
 from workbench.judge.compare import parse_to_json
@@ -45,7 +46,7 @@ def code(text: object) -> str:
 def bug_report(shrunk: Shrunk) -> BugReport:
     case, (fixture, tokenization) = shrunk.case, sample_of(shrunk.case)
     cause = signature(case)
-    settings = {"engine": case.engine, "commit": shrunk.engine["commit"], **shrunk.engine["details"], **case.config}
+    settings = {"engine": case.engine, "commit": shrunk.engine.commit, **shrunk.engine.details, **case.config}
     settings |= {"thinking": fixture.thinking, "prompt ends in": fixture.generation_prompt}
     settings |= {"output ended by": "max_tokens" if fixture.truncated else "a stop token"}
     observed: dict[str, list[str]] = {}
@@ -89,9 +90,9 @@ def _drawn_parse(parse: Parse) -> str:
 def _repro(shrunk: Shrunk) -> tuple[str, list[str]]:
     """Shell commands that need no file. Each file is one line of ASCII JSON, so nothing can end it early."""
     fixture, tokenization = sample_of(shrunk.case)
-    files = {"fixture.jsonl": fixture.record}
-    if tokenization.source != APPROXIMATE and "output_token_ids" in fixture.record:
-        files["pieces.json"] = pieces_file([(fixture.record["tokenizer"], tokenization.tokens)])
+    files = {"fixture.jsonl": to_record(fixture)}
+    if tokenization.source != APPROXIMATE and fixture.tokenizer:
+        files["pieces.json"] = pieces_file([(fixture.tokenizer, tokenization.tokens)])
     config = shrunk.case.config | ({"tokens": "pieces"} if "pieces.json" in files else {})
     case = replace(shrunk.case, fixture=replace(fixture, origin="path"), config=config)
     command, advice = repro(case, shrunk.engine)

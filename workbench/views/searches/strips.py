@@ -75,7 +75,7 @@ class SweepView(Rows):
     def notes(self, engine: str) -> list[str]:
         strips, case = self.strips[engine], next(it.case for it in self.points if it.case.engine == engine)
         if not case.parses:
-            return [f"{case.outcome}: {visible(str(case.reason))}"]
+            return [f"{case.shown_status}: {visible(str(case.reason))}"]
         counts = {
             "cuts fail": ("cut", "fail"),
             "truncations hand out an unfinished call": ("truncate", "handed"),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from workbench.corpus.fixture import Fixture
+from workbench.corpus.record import to_record
 from workbench.judge.case import Case
 from workbench.judge.causes import HARMS, Signature
 from workbench.searches.bisect import Bisection
@@ -63,7 +64,7 @@ class ShrinkView:
 
     def to_json(self) -> Json:
         facts = {"findings": [finding.kind for finding in self.case.findings], "finished": self.shrunk.finished}
-        return {"fixture": self.fixture.record, "tokens": self.tokens, "chunking": self.chunking} | facts
+        return {"fixture": to_record(self.fixture), "tokens": self.tokens, "chunking": self.chunking} | facts
 
     @property
     def summary(self) -> str:
@@ -95,7 +96,7 @@ class BisectView(Rows):
 
     def rows(self) -> list[Json]:
         found = self.bisection
-        outcomes = dict.fromkeys(found.skipped, "skipped") | {name: it.outcome for name, it in found.cases.items()}
+        outcomes = dict.fromkeys(found.skipped, "skipped") | {name: it.shown_status for name, it in found.cases.items()}
         notes = found.skipped | {name: it.findings[0].message for name, it in found.cases.items() if it.findings}
         return [
             {"version": it, "outcome": outcomes[it], "note": notes.get(it, "")}
