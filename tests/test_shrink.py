@@ -56,7 +56,7 @@ def test_it_reaches_the_smallest_case(parser, value, smallest):
 
 def test_a_fault_that_needs_two_calls_keeps_two():
     calls = wb.shrink(replayed(KeepsOneCall, calls=[OTHER] * 3), KeepsOneCall).fixture.expected.tool_calls
-    assert [list(it.arguments) for it in calls] == [["a"], ["a"]]
+    assert [list(json.loads(it.arguments)) for it in calls] == [["a"], ["a"]]
 
 
 def test_it_finds_the_fewest_cuts():
