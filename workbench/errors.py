@@ -25,6 +25,10 @@ class Unsupported(WorkbenchError):
     """The engine cannot be asked about this output, for the reason given."""
 
 
+class Refused(Unsupported):
+    """The engine turned the request down. The message quotes its own words."""
+
+
 class Blocked(Unsupported):
     """The engine's grammar refused a token of the script, so its parser never saw the output."""
 

@@ -33,7 +33,16 @@ _SETTINGS = {
     "source": (Path, "A checkout of the engine, put before the installed one."),
     "tool_parser": (str, "The engine's name of another tool parser."),
     "reasoning_parser": (str, "The engine's name of another reasoning parser."),
+    "api": (str, "The endpoint: chat, messages, responses or ollama. Default: the request's own."),
+    "engine_args": (list[str], "A flag of the server's own, such as --engine-arg='--reasoning-format none'."),
+    "inside": (bool, "Record what the parser does in each step (Python engines)."),
 }
+_FLAGS = {"engine_args": "--engine-arg"}
+
+
+def _parameter(name: str, kind: Any, text: str) -> Parameter:
+    option = Option(_FLAGS.get(name, "--" + name.replace("_", "-")), help=text)
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option])
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
@@ -43,10 +52,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     def wrapper(**given: Any) -> None:
         command({name: given.pop(name) for name in _SETTINGS}, **given)
 
-    shared = [
-        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, Option(help=text)])
-        for name, (kind, text) in _SETTINGS.items()
-    ]
+    shared = [_parameter(name, kind, text) for name, (kind, text) in _SETTINGS.items()]
     own = list(signature(command).parameters.values())[1:]
     wrapper.__signature__ = Signature([*own, *shared])  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *shared)}

@@ -1,17 +1,23 @@
 """What every engine offers."""
 
 import re
+import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import ClassVar, TypedDict
 
 from workbench.corpus.script import Script
 from workbench.corpus.strategies import is_realistic
-from workbench.errors import InputError
+from workbench.errors import InputError, Unsupported
+from workbench.formats.models import Model
 from workbench.trace import Json, Trace
+from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request
+
+_SECRET_FLAG = re.compile(r"[-_](key|token|password)$", re.IGNORECASE)
 
 
 class EngineOptions(TypedDict, total=False):
@@ -33,6 +39,10 @@ class EngineOptions(TypedDict, total=False):
     """The engine's name of another reasoning parser, or "" for none."""
     inside: bool
     """Record what the parser does in each step."""
+    api: str | None
+    """The endpoint to go through: chat, messages, responses or ollama. The default is the request's own."""
+    engine_args: Sequence[str] | None
+    """The server's own flags, such as `["--reasoning-format none"]`. Each is split as a shell would."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,47 @@ class Settings:
     tool_parser: str | None = None
     reasoning_parser: str | None = None
     inside: bool = False  # record what the parser does in each step
+    api: str | None = None  # None for the request's own protocol
+    engine_args: Sequence[str] = ()  # as the user gave them
+
+    def __post_init__(self) -> None:
+        if self.api is not None and self.api not in PATHS:
+            raise InputError(f"There is no API {self.api!r}. Use one of {', '.join(PATHS)}.")
+
+    def api_for(self, request: Request) -> str:
+        return self.api or request.protocol
+
+    @property
+    def flags(self) -> list[str]:
+        """`engine_args` as the words of a command line."""
+        given = [self.engine_args] if isinstance(self.engine_args, str) else self.engine_args
+        try:
+            return [word for argument in given for word in shlex.split(argument)]
+        except ValueError as error:
+            raise InputError(f"--engine-arg cannot be split into words: {error}. Quote it as for a shell.") from None
+
+    @property
+    def details(self) -> Json:
+        """What a run records of the endpoint and the flags."""
+        details: Json = {}
+        if self.api not in (None, "chat"):
+            details["api"] = self.api
+        if self.flags:
+            details["engine_args"] = _fit_to_share(self.flags)
+        return details
+
+
+def _fit_to_share(flags: list[str]) -> list[str]:
+    """The flags without keys, and with each path cut to its last part."""
+    shared = []
+    for before, word in pairwise(["", *flags]):
+        name, equals, value = word.rpartition("=")
+        if _SECRET_FLAG.search(name or before) and not value.startswith("-"):
+            value = "***"
+        elif value.startswith(("/", "~")):
+            value = Path(value).name
+        shared.append(name + equals + value)
+    return shared
 
 
 @dataclass(frozen=True)
@@ -61,8 +112,8 @@ class Build:
 
     @property
     def run_name(self) -> str:
-        """`<engine>-<version>[-<label>]`, fit to be a file name whatever a results file holds."""
-        parts = (self.name, self.version, self.details.get("label"))
+        """`<engine>-<version>[-<api>][-<label>]`, fit to be a file name whatever a results file holds."""
+        parts = (self.name, self.version, self.details.get("api"), self.details.get("label"))
         return re.sub(r"[^\w.+-]", "_", "-".join(str(part) for part in parts if part))[:100]
 
 
@@ -70,6 +121,15 @@ class Build:
 class Replay:
     traces: dict[str, Trace]  # `nonstream` first, then one for each strategy
     config: Json  # how the parser was set up
+
+
+@dataclass(frozen=True)
+class RawResponse:
+    """An HTTP response as the engine sends it. `chunks` yields its bytes as they are produced."""
+
+    status: int
+    content_type: str
+    chunks: Iterator[bytes]
 
 
 class Engine(ABC):
@@ -83,7 +143,7 @@ class Engine(ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         for name, value in vars(settings).items():
-            if value not in (None, False) and name != "hub" and name not in self.accepts:
+            if value not in (None, False, (), []) and name != "hub" and name not in self.accepts:
                 raise InputError(f"The engine {self.name} takes no `{name}`. Leave it out, or choose another engine.")
 
     @abstractmethod
@@ -105,7 +165,22 @@ class Engine(ABC):
 
     @abstractmethod
     def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
-        """Raises `Unsupported`, or `ReplayError` after which the engine is fit for the next script."""
+        """Send the script's request, whole, and have the model say the script.
+
+        Raises `Refused`, `Blocked` or another `Unsupported`, or `ReplayError` after which the engine is fit for the
+        next script.
+        """
+
+    def prompt(self, model: Model, request: Request) -> str:
+        """The prompt that the engine's own code makes of the request. Raises `Refused` or another `Unsupported`."""
+        raise Unsupported(f"{self.name} makes no prompt")
+
+    def exchange(self, script: Script, path: str, body: bytes, strategy: str) -> RawResponse:
+        """Send a client's own request to the engine's own endpoint, and have the model say the script.
+
+        An error that the engine answers with is a response like any other. Read or close `chunks` before the next call.
+        """
+        raise Unsupported(f"{self.name} has no endpoints")
 
     def close(self) -> None:  # noqa: B027
         """Stop every process. Another thread may call this to end a replay; a later replay starts afresh."""

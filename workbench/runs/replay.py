@@ -72,7 +72,7 @@ def _config(engine: Engine, fixture: Fixture, tokens: Tokenization) -> Json:
 
 def describe(engine: Engine, label: str | None = None) -> Build:
     build = engine.build()
-    details = build.details | {"tokens_per_step": "many" if engine.multi_token else "one"}
+    details = build.details | engine.settings.details | {"tokens_per_step": "many" if engine.multi_token else "one"}
     if label:
         details["label"] = label
     return replace(build, name=engine.name, details=details)
