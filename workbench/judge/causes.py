@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from workbench.judge.case import Case
+from workbench.judge.case import Case, Mode
 from workbench.judge.findings import Finding
+from workbench.judge.harm import HARMS, Harm
 from workbench.judge.triggers import trigger
-from workbench.trace import NONSTREAM
 
-HARMS = ("a wrong call runs", "a call is lost", "the client gets an error", "text is damaged", "modes disagree")
-MODES = ("in every mode", "only when streaming", "only with multi-token deltas", "only without streaming")
+# Of two findings that explain a harm, the one whose kind comes first here is taken as its root.
 _EFFECTS = {
     "phantom-call": "a call is handed out that should not be",
     "missing-call": "a call is lost",
@@ -23,26 +22,33 @@ _EFFECTS = {
     "misrouted-text": "text from elsewhere ends up in {}",
     "modes-disagree": "streaming and not streaming leave different text",
 }
+_PHANTOM_EFFECTS: dict[Harm, str] = {
+    "client-error": "a call that cannot be parsed is handed out as finished",
+    "cut-call": "the unfinished call is handed out with valid arguments, flagged as cut",
+    "harmless": "fragments of a call come out, and the response says that it is not whole",
+}
 
 
 @dataclass(frozen=True)
 class Signature:
     """What failures with one cause share."""
 
+    harm: Harm
     kind: str
     place: str
-    mode: str
+    mode: Mode | None
     trigger: str
 
     @property
-    def harm(self) -> str:
-        return HARMS[_harm(self.kind, self.place)]
-
-    @property
     def sentence(self) -> str:
-        effect = _EFFECTS[self.kind].format(self.place)
-        text = f"when {self.trigger}, {effect}" if self.trigger else effect
-        return f"{text[0].upper()}{text[1:]}{'' if self.mode in ('', MODES[0]) else ', ' + self.mode}."
+        text = _EFFECTS[self.kind].format(self.place)
+        if self.kind == "phantom-call":
+            text = _PHANTOM_EFFECTS.get(self.harm, text)
+        if self.trigger:
+            text = f"when {self.trigger}, {text}"
+        if self.mode not in (None, Mode.EVERY):
+            text = f"{text}, {self.mode}"
+        return f"{text[0].upper()}{text[1:]}."
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,11 @@ class Cause:
     @property
     def example(self) -> Case:
         return self.cases[0]
+
+    @property
+    def smallest_delta(self) -> int | None:
+        """For a cause that needs multi-token deltas, the fewest tokens in one that show it in any of its cases."""
+        return min((case.smallest_delta for case in self.cases if case.smallest_delta), default=None)
 
 
 def causes(cases: Iterable[Case]) -> list[Cause]:
@@ -69,46 +80,41 @@ def _size(case: Case) -> tuple[int, str]:
     return len(case.fixture.raw) if case.fixture else 0, case.fixture_id
 
 
-def main_finding(case: Case) -> Finding | None:
-    """The most harmful fault of a failing case. The others mostly follow from it."""
-    if case.status != "fail":
-        return None
-    hard = [finding for finding in case.findings if not finding.soft and finding.kind in _EFFECTS]
-    order = list(_EFFECTS)
-    return min(hard, key=lambda f: (_harm(f.kind, place_of(f)), order.index(f.kind), f.start), default=None)
-
-
 def signature(case: Case) -> Signature | None:
-    if not (finding := main_finding(case)) or not case.truth:
+    finding = main_finding(case)
+    if finding is None or case.truth is None or case.harm is None:
         return None
-    mode = "" if finding.kind == "modes-disagree" else _mode_of(case, finding)
-    return Signature(finding.kind, place_of(finding), mode, trigger(case.truth, finding, mode == MODES[2]))
+    found_trigger = trigger(case.truth, finding, case.mode is Mode.MULTI_TOKEN)
+    return Signature(case.harm, finding.kind, place_of(finding), case.mode, found_trigger)
 
 
-def _mode_of(case: Case, finding: Finding) -> str:
-    """Of all faults like it, since each chunking may damage other bytes."""
-    alike = (
-        other
-        for other in case.findings
-        if (other.kind, place_of(other)) == (finding.kind, place_of(finding)) and not other.soft
-    )
-    return _mode({strategy for other in alike for strategy in other.strategies}, case)
+def main_finding(case: Case) -> Finding | None:
+    """The fault that does the case's harm, in a strategy that shows that harm. The others mostly follow from it."""
+    if (harm := case.harm) is None:
+        return None
+    candidates = [finding for finding in case.findings if not finding.soft and finding.kind in _EFFECTS]
+
+    def rank(finding: Finding) -> tuple[bool, bool, int, int]:
+        is_elsewhere = set(finding.strategies).isdisjoint(case.harmed_strategies)
+        return is_elsewhere, not _explains(finding, harm), list(_EFFECTS).index(finding.kind), finding.start
+
+    return min(candidates, key=rank, default=None)
 
 
-def failing_mode(case: Case) -> str | None:
-    """In which modes a case fails its checks. None if it passes, or if only their agreement fails."""
-    rows = (
-        row
-        for row in case.faults
-        if row.status == "fail" and row.check not in ("stream_equals_nonstream", "split_invariance")
-    )
-    return _mode(strategies, case) if (strategies := {row.strategy for row in rows}) else None
-
-
-def _mode(strategies: set[str], case: Case) -> str:
-    if NONSTREAM in strategies:
-        return MODES[0] if len(strategies) > 1 or len(case.parses) == 1 else MODES[3]
-    return MODES[2] if "token" in case.parses and "token" not in strategies else MODES[1]
+def _explains(finding: Finding, harm: Harm) -> bool:
+    is_in_a_call = finding.field.startswith("tool_calls")
+    loses_a_call = finding.kind in ("missing-call", "invalid-json")
+    match harm:
+        case "wrong-call" | "cut-call":
+            return is_in_a_call and not loses_a_call
+        case "lost-call":
+            return loses_a_call
+        case "client-error":
+            return finding.kind in ("parser-error", "phantom-call")
+        case "damaged-text":
+            return finding.field in ("content", "reasoning_content")
+        case "harmless":
+            return True
 
 
 def place_of(finding: Finding) -> str:
@@ -117,9 +123,3 @@ def place_of(finding: Finding) -> str:
     if ".arguments" in finding.field:
         return "an argument"
     return {"content": "the content", "reasoning_content": "the reasoning"}.get(finding.field, "a call's name")
-
-
-def _harm(kind: str, place: str) -> int:
-    if kind in ("phantom-call", "changed-type") or place in ("an argument", "a call's name"):
-        return 0
-    return {"missing-call": 1, "invalid-json": 2, "parser-error": 2, "modes-disagree": 4}.get(kind, 3)

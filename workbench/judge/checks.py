@@ -82,7 +82,7 @@ def _unless(problems: Iterable[str]) -> Verdict:
 def _agree(fixture: Fixture, reference: Parse, parse: Parse, label: str) -> Verdict:
     # From spec 0.2 on, modes may differ in what they leave over from broken output.
     lenient = fixture.expected is None and fixture.spec_version not in ("0.0", "0.1")
-    return compare(reference, parse, label, "soft_pass" if lenient else "fail")
+    return compare(reference, parse, label, text_at_worst="soft_pass" if lenient else "fail")
 
 
 def _split_invariance(fixture: Fixture, streams: Mapping[str, Parse]) -> Verdict:
@@ -119,7 +119,7 @@ def graceful_failure(fixture: Fixture, parse: Parse) -> Verdict | None:
     return status, details.get(status)
 
 
-def _no_leakage(fixture: Fixture, parse: Parse) -> Verdict | None:
+def no_leakage(fixture: Fixture, parse: Parse) -> Verdict | None:
     if not fixture.markers:
         return None
     # Broken output may be passed on as content, markers and all.
@@ -190,7 +190,7 @@ def _parallel_order(fixture: Fixture, parse: Parse) -> Verdict | None:
 _OF_ONE_PARSE: dict[str, Callable[[Fixture, Parse], Verdict | None]] = {
     "expected_match": _expected_match,
     "expected_error": graceful_failure,
-    "no_leakage": _no_leakage,
+    "no_leakage": no_leakage,
     "arguments_json": _arguments_json,
     "arguments_schema": _arguments_schema,
     "parallel_order": _parallel_order,

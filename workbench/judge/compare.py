@@ -80,8 +80,10 @@ def compare_text(left: str | None, right: str | None) -> Status:
     return "pass" if left == right else "soft_pass" if left.strip() == right.strip() else "fail"
 
 
-def compare(wanted: Parse, got: Parse, label: str, text_at_worst: Status = "fail") -> tuple[Status, str | None]:
-    """The status of `got` against `wanted`, and the differences in words, with `wanted` called `label`."""
+def compare(
+    wanted: Parse, got: Parse, label: str, got_label: str = "got", text_at_worst: Status = "fail"
+) -> tuple[Status, str | None]:
+    """The status of `got` against `wanted`, and the differences in words, which call the two by their labels."""
     found: list[tuple[Status, str, Any, Any]] = []
     if exception_type(wanted) != exception_type(got):
         found.append(("fail", "exception", wanted.exception, got.exception))
@@ -96,7 +98,7 @@ def compare(wanted: Parse, got: Parse, label: str, text_at_worst: Status = "fail
             if not same_arguments(left, right):
                 found.append(("fail", f"tool_calls[{place}].arguments", left.arguments, right.arguments))
     words = "; ".join(
-        f"{name}: {label} {_shown(name, left)}, got {_shown(name, right)}" for _, name, left, right in found
+        f"{name}: {label} {_shown(name, left)}, {got_label} {_shown(name, right)}" for _, name, left, right in found
     )
     return worst(status for status, *_ in found), words or None
 

@@ -1,65 +1,135 @@
 """What changed between two runs of the same fixtures."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from enum import StrEnum
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.record import message_of
 from workbench.judge.case import Case
 from workbench.judge.checks import ALL_STREAMS
 from workbench.judge.compare import compare
+from workbench.judge.harm import HARMS, worst_harm
 
-CHANGES = ("regressed", "fixed", "changed", "no longer judged", "newly judged")
-_RANKS = {"pass": 0, "soft_pass": 1, "fail": 2}
+_STATUS_RANKS = {"pass": 0, "soft_pass": 1, "fail": 2}
+
+
+class ChangeKind(StrEnum):
+    """In the order in which changes are listed."""
+
+    REGRESSED = "regressed"  # a worse status, or a worse harm
+    FIXED = "fixed"
+    CHANGED = "changed"  # the same status with another response
+    NO_LONGER_JUDGED = "no longer judged"
+    NEWLY_JUDGED = "newly judged"
+    FIXTURE_DIFFERS = "fixture differs"  # which says nothing about the engine
 
 
 @dataclass(frozen=True)
 class Change:
-    """`changed` is the same status with another parse. `fixture differs` says nothing about the engine."""
-
-    change: str
+    change: ChangeKind
     before: Case
     after: Case
 
+    @property
+    def what(self) -> str:
+        """The change in a line: of the verdict if that moved, and else of the response."""
+        before, after = self.before.verdict, self.after.verdict
+        if before != after:
+            text = f"{before} → {after}"
+        elif difference := _difference(self.before, self.after):
+            text = f"still {after}; {difference}"
+        else:
+            text = f"still {after}"
+        if _was_edited(self.before, self.after):
+            text += " (the fixture was edited too)"
+        return text
+
 
 def changes(before: Iterable[Case], after: Iterable[Case]) -> list[Change]:
-    """For the fixtures that both ran, regressions first."""
+    """For the fixtures that both ran: regressions first, and of those the most harmful."""
     earlier = {case.fixture_id: case for case in before}
-    pairs = ((earlier[case.fixture_id], case) for case in after if case.fixture_id in earlier)
-    found = [Change(change, old, new) for old, new in pairs if (change := _change(old, new))]
-    return sorted(found, key=lambda change: (*CHANGES, "fixture differs").index(change.change))
+    found = []
+    for new in after:
+        old = earlier.get(new.fixture_id)
+        if old and (kind := _kind(old, new)):
+            found.append(Change(kind, old, new))
+    return sorted(found, key=_order)
 
 
-def _change(before: Case, after: Case) -> str | None:
-    if before.fixture and after.fixture and _judged_by(before.fixture) != _judged_by(after.fixture):
-        return "fixture differs"
-    if after.shown_status == "blocked" and before.status in ("pass", "soft_pass"):
-        return "regressed"
-    if (before.status in _RANKS) != (after.status in _RANKS):
-        return "newly judged" if after.status in _RANKS else "no longer judged"
-    if before.status not in _RANKS:
+def _order(change: Change) -> tuple[int, int]:
+    harm = worst_harm([change.before.harm, change.after.harm])
+    return list(ChangeKind).index(change.change), HARMS.index(harm) if harm else len(HARMS)
+
+
+def _kind(before: Case, after: Case) -> ChangeKind | None:
+    kind = _kind_of_result(before, after)
+    # An edit may excuse the engine, but it must never hide that things got worse.
+    if _was_edited(before, after) and kind not in (ChangeKind.REGRESSED, ChangeKind.NO_LONGER_JUDGED):
+        return ChangeKind.FIXTURE_DIFFERS
+    return kind
+
+
+def _kind_of_result(before: Case, after: Case) -> ChangeKind | None:
+    was_judged, is_judged = before.status in _STATUS_RANKS, after.status in _STATUS_RANKS
+    if after.blocked and before.status in ("pass", "soft_pass"):
+        return ChangeKind.REGRESSED
+    if was_judged != is_judged:
+        return ChangeKind.NEWLY_JUDGED if is_judged else ChangeKind.NO_LONGER_JUDGED
+    if not is_judged:
         return None
-    old, new = _rank(before, after), _rank(after, before)
-    if old != new:
-        return "regressed" if new > old else "fixed"
-    shared = before.parses.keys() & after.parses.keys()
-    differs = any(
-        compare(before.parses[name], after.parses[name], "")[0] != "pass" for name in shared if after.counts(name)
-    )
-    return "changed" if differs else None
+    old, new = _status_rank(before, after), _status_rank(after, before)
+    if new > old or _harms_more(after, before):
+        return ChangeKind.REGRESSED
+    if new < old:
+        return ChangeKind.FIXED
+    return ChangeKind.CHANGED if _difference(before, after) else None
+
+
+def _status_rank(case: Case, other: Case) -> int:
+    """The status over the strategies that both runs tried, so that trying more is not a regression."""
+    shared = _tried(case)
+    if not shared <= _tried(other):
+        shared = (shared & _tried(other)) - {ALL_STREAMS}
+    ranks = [_STATUS_RANKS.get(check.status, 0) for check in case.checks if check.strategy in shared]
+    return max(ranks, default=_STATUS_RANKS[case.status])
+
+
+def _tried(case: Case) -> set[str]:
+    return {check.strategy for check in case.checks if case.counts(check.strategy)}
+
+
+def _harms_more(case: Case, other: Case) -> bool:
+    if not (case.traces and other.traces):
+        return False  # without both finish reasons, the harms are not of the same evidence
+    shared = case.harms.keys() & other.harms.keys()
+    return _harm_rank(case, shared) < _harm_rank(other, shared)
+
+
+def _harm_rank(case: Case, strategies: Collection[str]) -> int:
+    return HARMS.index(worst_harm(case.harms[strategy] for strategy in strategies) or "harmless")
+
+
+def _difference(before: Case, after: Case) -> str | None:
+    """How the responses differ, in the first strategy in which they do."""
+    for strategy, parse in after.parses.items():
+        if strategy not in before.parses or not after.counts(strategy):
+            continue
+        _, words = compare(before.parses[strategy], parse, "was", "now")
+        old, new = before.finish_reasons.get(strategy), after.finish_reasons.get(strategy)
+        if not words and old and new and old != new:
+            words = f"finish_reason: was {old!r}, now {new!r}"
+        if words:
+            return f"{words} ({strategy})"
+    return None
+
+
+def _was_edited(before: Case, after: Case) -> bool:
+    if before.fixture is None or after.fixture is None:
+        return False
+    return _judged_by(before.fixture) != _judged_by(after.fixture)
 
 
 def _judged_by(fixture: Fixture) -> object:
     expected = message_of(fixture.expected) if fixture.expected else fixture.expected_error
-    return fixture.raw, fixture.tools, expected
-
-
-def _rank(case: Case, other: Case) -> int:
-    """The status over the chunkings that both runs tried, so that trying more is not a regression."""
-    tried, tried_by_other = (
-        {check.strategy for check in each.checks if each.counts(check.strategy)} for each in (case, other)
-    )
-    shared = tried if tried <= tried_by_other else (tried & tried_by_other) - {ALL_STREAMS}
-    return max(
-        (_RANKS.get(check.status, 0) for check in case.checks if check.strategy in shared), default=_RANKS[case.status]
-    )
+    return fixture.raw, fixture.request.tools, fixture.generation_prompt, fixture.truncated, expected

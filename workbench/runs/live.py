@@ -16,7 +16,7 @@ from workbench.engines.registry import create_engine
 from workbench.errors import InputError
 from workbench.formats.models import Model
 from workbench.judge.case import Case
-from workbench.runs.replay import cores, describe, replay_case, run_fixtures
+from workbench.runs.replay import cores, describe, replay_case, run_fixtures, with_smallest_delta
 from workbench.runs.run import Run
 from workbench.trace import Json
 from workbench.wire.request import Request, plain_request, read_request
@@ -107,7 +107,7 @@ class LiveEngine:
         else:
             asked = _request(request, tools, thinking)
             fixture = pasted_fixture(output, self.model(model or asked.model), asked, expected, truncated)
-        return replay_case(self.engine, fixture, strategies_named(strategies))
+        return with_smallest_delta(self.engine, replay_case(self.engine, fixture, strategies_named(strategies)))
 
     def model(self, source: str | Model | None) -> Model:
         if not source:

@@ -19,13 +19,15 @@ from workbench.corpus.strategies import DEFAULT_STRATEGIES, is_realistic
 from workbench.corpus.tokens import Tokenization, tokenize
 from workbench.engines.base import Build, Engine
 from workbench.errors import Blocked, ReplayError, Unsupported
-from workbench.judge.case import Case
+from workbench.judge.case import Case, Mode
 from workbench.judge.checks import run_checks, status_of
 from workbench.judge.compare import NORMALIZATION
+from workbench.judge.harm import harm_of
 from workbench.runs.progress import progress_bar
 from workbench.runs.run import Run, RunInfo
 from workbench.trace import Json
 
+_DELTA_SIZES = (range(2, 5), range(5, 9), range(9, 17), range(17, 33))  # in rounds, as most faults show early
 _WORTH_JOINING = 12  # fixtures left; fewer are done before another engine has loaded their model
 
 
@@ -57,6 +59,26 @@ def replay_case(
         skipped={name: "the engine never streams like this" for name in strategies if name not in parses},
         traces=replay.traces,
     )
+
+
+def with_smallest_delta(engine: Engine, case: Case) -> Case:
+    """For a multi-token fault, look for the smallest deltas that show it. These replays decide no status."""
+    if case.mode is not Mode.MULTI_TOKEN or case.fixture is None or case.tokenization is None:
+        return case
+    finest = min(case.harmed_strategies, key=case.delta_size)
+    limit, script = case.delta_size(finest), script_for(case.fixture, case.tokenization)
+    for sizes in _DELTA_SIZES:
+        strategies = [f"every:{size}" for size in sizes if size <= limit]
+        if not strategies:
+            break
+        try:
+            traces = engine.replay(script, strategies).traces
+        except ReplayError:
+            return case
+        for strategy in strategies:
+            if harm_of(case.fixture, traces[strategy].parse, traces[strategy].finish_reason) == case.harm:
+                return replace(case, finest_strategy=strategy)
+    return replace(case, finest_strategy=finest)
 
 
 def _config(engine: Engine, fixture: Fixture, tokens: Tokenization) -> Json:
@@ -112,7 +134,9 @@ def run_fixtures(
     with progress_bar(name, len(fixtures)) as advance:
 
         def replay(engine: Engine, fixture: Fixture, tokens: Tokenization) -> None:
-            cases[fixture.id] = replace(replay_case(engine, fixture, strategies, tokens), engine=name)
+            cases[fixture.id] = replace(
+                with_smallest_delta(engine, replay_case(engine, fixture, strategies, tokens)), engine=name
+            )
             advance()
 
         _share(engines, batches, replay)

@@ -11,6 +11,7 @@ from workbench.engines.base import Build
 from workbench.judge.case import Case
 from workbench.judge.checks import Check
 from workbench.judge.compare import STATUSES
+from workbench.judge.harm import HARMS, Harm
 from workbench.trace import NONSTREAM, Call, Json, Parse
 
 
@@ -54,6 +55,12 @@ def totals(cases: Iterable[Case]) -> dict[str, int]:
 
 def summary(cases: Iterable[Case]) -> str:
     return ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in totals(cases).items() if count)
+
+
+def harm_totals(cases: Iterable[Case]) -> dict[Harm, int]:
+    """How many cases do each harm, the worst first."""
+    found = Counter(case.harm for case in cases)
+    return {harm: found[harm] for harm in HARMS}
 
 
 def run_to_json(run: Run) -> Json:

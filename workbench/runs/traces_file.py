@@ -16,6 +16,8 @@ FORMAT = 1
 
 def case_to_line(case: Case) -> Json:
     line: Json = {"id": case.fixture_id, "refused_token": case.refused_token}
+    if case.finest_strategy:
+        line["finest_strategy"] = case.finest_strategy
     if fixture := case.fixture:
         line |= {"fixture": to_record(fixture), "markers": fixture.markers, "family_name": fixture.family_name}
         if request := request_to_json(fixture.request):
@@ -56,7 +58,12 @@ def case_with_line(case: Case, line: Json) -> Case:
         case = replace(
             case, tokenization=Tokenization(tuple(map(token_from_json, line["tokens"])), line["token_source"])
         )
-    return replace(case, traces=_SavedTraces(line["traces"]), refused_token=line["refused_token"])
+    return replace(
+        case,
+        traces=_SavedTraces(line["traces"]),
+        refused_token=line["refused_token"],
+        finest_strategy=line.get("finest_strategy"),
+    )
 
 
 class _SavedTraces(Mapping[str, Trace]):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from workbench.corpus.fixture import Fixture
 from workbench.judge.case import Case
-from workbench.judge.causes import causes, failing_mode, signature
+from workbench.judge.causes import causes, signature
 from workbench.judge.findings import PUBLIC_FIELDS
 from workbench.runs.changes import Change
 from workbench.trace import Json
@@ -34,11 +34,15 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
     },
     "cases": _OF_CASE
     | {
-        "status": ("string", "pass, soft_pass, fail, error or unsupported."),
+        "harm": ("string", "The worst that a client gets; missing where nothing is wrong."),
+        "status": ("string", "The spec's verdict: pass, soft_pass, fail, error or unsupported."),
+        "finish_reason": ("string", "That of the response that does the harm, or else of the `token` stream."),
         "scenario": ("string", "In our corpus, the family-neutral scenario."),
         "failed_checks": ("object", "A list of the checks that did not pass."),
-        "mode": ("string", "Whether it fails in every mode or only in some."),
+        "mode": ("string", "Whether the harm shows in every mode or only in some."),
+        "smallest_delta": ("Int64", "For a multi-token fault, the fewest tokens in a delta that show it."),
         "cause": ("string", "For a failure, its cause."),
+        "harm_note": ("string", "Why the harm may not be the engine's fault."),
         "reason": ("string", "Why it is unsupported, or what the error was."),
         "blocked": ("boolean", "Unsupported because the engine's grammar forbids the output."),
         "approximate": ("boolean", "The tokens were split by rule, for want of a tokenizer."),
@@ -80,20 +84,24 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
     },
     "causes": {
         "engine": _OF_CASE["engine"],
+        "harm": ("string", "What a client gets. Rows are in this order."),
         "cause": ("string", "The cause in a sentence."),
-        "harm": ("string", "What it does to an application. Rows are in this order."),
         "cases": ("Int64", "Failing fixtures."),
         "families": ("object", "A list of their families."),
         "example": ("string", "The shortest of those fixtures."),
         "kind": ("string", "The kind of the most harmful finding."),
         "place": ("string", "Where in the message it is."),
         "mode": ("string", "In which modes it shows."),
+        "smallest_delta": ("Int64", "For a multi-token fault, the fewest tokens in a delta that show it."),
         "trigger": ("string", "What is particular about the output."),
     },
     "changes": {
         "fixture_id": _OF_CASE["fixture_id"],
         "family": _OF_CASE["family"],
         "change": ("string", "regressed, fixed, changed, no longer judged, newly judged or fixture differs."),
+        "what": ("string", "What changed, in a line."),
+        "harm_before": ("string", "The harm in the first run."),
+        "harm_after": ("string", "The harm in the second."),
         "before": ("string", "The status in the first run."),
         "after": ("string", "The status in the second."),
     },
@@ -156,12 +164,17 @@ def fixture_rows(fixtures: Iterable[Fixture]) -> Iterator[Json]:
 
 def case_rows(cases: Iterable[Case]) -> Iterator[Json]:
     for case in cases:
+        cause = signature(case)
         yield _of_case(case) | {
+            "harm": case.harm,
             "status": case.status,
+            "finish_reason": case.finish_reason,
             "scenario": _scenario(case.fixture),
             "failed_checks": list(dict.fromkeys(check.check for check in case.faults)),
-            "mode": failing_mode(case),
-            "cause": (found := signature(case)) and found.sentence,
+            "mode": case.mode.value if case.mode else None,
+            "smallest_delta": case.smallest_delta,
+            "cause": cause.sentence if cause else None,
+            "harm_note": case.harm_note,
             "reason": case.reason,
             "blocked": case.refused_token is not None,
             "approximate": case.approximate,
@@ -206,7 +219,8 @@ def cause_rows(cases: Sequence[Case]) -> Iterator[Json]:
         yield asdict(cause.signature) | {
             "engine": cause.example.engine,
             "cause": cause.signature.sentence,
-            "harm": cause.signature.harm,
+            "mode": str(cause.signature.mode or ""),
+            "smallest_delta": cause.smallest_delta,
             "cases": len(cause.cases),
             "families": sorted({case.family for case in cause.cases}),
             "example": cause.example.fixture_id,
@@ -216,7 +230,10 @@ def cause_rows(cases: Sequence[Case]) -> Iterator[Json]:
 def change_rows(changes: Iterable[Change]) -> Iterator[Json]:
     for change in changes:
         yield _of_case(change.after) | {
-            "change": change.change,
+            "change": change.change.value,
+            "what": change.what,
+            "harm_before": change.before.harm,
+            "harm_after": change.after.harm,
             "before": change.before.status,
             "after": change.after.status,
         }

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from workbench.judge.case import Case
-from workbench.judge.causes import MODES, failing_mode, signature
+from workbench.judge.case import Case, Mode
+from workbench.judge.causes import signature
 from workbench.runs.run import Run
 from workbench.trace import Json
 from workbench.views.html import Html, render
@@ -11,7 +11,11 @@ from workbench.views.runs import Runs
 from workbench.views.sections import score
 
 _LABELS = {"soft_pass": "soft", "unsupported": "–"}
-_MODE_LABELS = {MODES[1]: "fail (stream)", MODES[2]: "fail (multi-token)", MODES[3]: "fail (no stream)"}
+_MODE_LABELS: dict[Mode | None, str] = {
+    Mode.STREAMING: "fail (stream)",
+    Mode.MULTI_TOKEN: "fail (multi-token)",
+    Mode.NONSTREAM: "fail (no stream)",
+}
 
 
 def matrix(runs: Runs, links: bool = False, notes: Sequence[str] = ()) -> Html:
@@ -43,12 +47,12 @@ def _row(fixture_id: str, cases: list[Case], runs: list[Run], names: list[str]) 
     fails = {
         name: case.status == "fail" for name, case in newest.items() if case.status in ("pass", "soft_pass", "fail")
     }
-    disagree, modes = len(set(fails.values())) > 1, {failing_mode(case) for case in cases}
+    disagree, modes = len(set(fails.values())) > 1, {case.mode for case in cases}
     flags = {
         "any": True,
         "disagree": disagree,
-        "stream": bool(modes & {MODES[1], MODES[2]}),
-        "multi": MODES[2] in modes,
+        "stream": bool(modes & {Mode.STREAMING, Mode.MULTI_TOKEN}),
+        "multi": Mode.MULTI_TOKEN in modes,
     }
     flags |= {
         f"only{at}": disagree and fails.get(name, False) and sum(fails.values()) == 1 for at, name in enumerate(names)
@@ -61,7 +65,7 @@ def _row(fixture_id: str, cases: list[Case], runs: list[Run], names: list[str]) 
 
 
 def _cell(case: Case) -> Json:
-    label = _MODE_LABELS.get(failing_mode(case) or "") or _LABELS.get(case.shown_status, case.shown_status)
+    label = _MODE_LABELS.get(case.mode) or _LABELS.get(case.shown_status, case.shown_status)
     cause = signature(case)
     return {
         "outcome": case.shown_status,

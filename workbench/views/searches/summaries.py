@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.record import to_record
 from workbench.judge.case import Case
-from workbench.judge.causes import HARMS, Signature
+from workbench.judge.causes import Signature
+from workbench.judge.harm import HARMS
 from workbench.searches.bisect import Bisection
 from workbench.searches.shrink import Shrunk, sample_of
 from workbench.trace import Json
