@@ -15,9 +15,9 @@ GROUP = "workbench.engines"
 BUILT_IN = {
     "ollama": "workbench.engines.ollama:Ollama",
     "llamacpp": "workbench.engines.llamacpp:LlamaCpp",
-    "vllm": "workbench.engines.python.engine:Vllm",
-    "sglang": "workbench.engines.python.engine:Sglang",
-    "transformers": "workbench.engines.python.engine:Transformers",
+    "vllm": "workbench.engines.python.built_in:Vllm",
+    "sglang": "workbench.engines.python.built_in:Sglang",
+    "transformers": "workbench.engines.python.built_in:Transformers",
 }
 
 

@@ -9,13 +9,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
-from workbench.corpus.downloads import hub_download
 from workbench.corpus.script import Script
 from workbench.corpus.strategies import chunk_ends, is_realistic
 from workbench.corpus.templates import find_template
-from workbench.corpus.vocabulary import BYTE_ORDER
 from workbench.engines.base import Build, Engine, Replay, Settings, chat_request
 from workbench.engines.python.connection import Connection
 from workbench.engines.python.install import (
@@ -23,14 +21,14 @@ from workbench.engines.python.install import (
     install,
     latest_version,
     package_in,
-    provide_harmony_vocabulary,
     source_commit,
     source_hash,
 )
 from workbench.engines.python.miniature import Miniature, Spelling, Tekken, model_config, stand_in_template
+from workbench.engines.python.parsers import NoParser, Parsers
 from workbench.errors import InputError, ReplayError, Unsupported, WorkbenchError
-from workbench.files import cache_dir, read_json
-from workbench.formats.models import model_named
+from workbench.files import cache_dir
+from workbench.formats.models import Model, model_named
 from workbench.trace import NONSTREAM, Delta, Json, Step, Token, Trace
 from workbench.wire.chat import read_chunk, sse_chunks
 from workbench.wire.request import plain_request
@@ -60,6 +58,7 @@ class PythonEngine(Engine):
         self._connection: Connection | None = None
         self._found: Json = {}  # what the worker says of the engine that it imported
         self._setups: dict[object, _Setup] = {}
+        self._adopted: dict[Model, Parsers] = {}
         self._served: tuple[Connection, Json, Json] | None = None
 
     @cached_property
@@ -91,7 +90,7 @@ class PythonEngine(Engine):
         model = replace(model, template=stand_in_template(model.prompt))  # so that nothing is downloaded
         script = Script(model, plain_request([]), words, "", model.token(model.stops[0]), model.prompt)
         try:
-            parses = [trace.parse for trace in self._replay(script, ["token"], {}).traces.values()]
+            parses = [trace.parse for trace in self._replay(script, ["token"], Parsers(None)).traces.values()]
         except (ReplayError, Unsupported) as error:
             raise self._undriveable(error) from None
         if wrong := next((parse for parse in parses if parse.content != "Good day" or parse.exception), None):
@@ -124,9 +123,13 @@ class PythonEngine(Engine):
             connection.close()
 
     def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
+        return self.replay_with(script, strategies, self.parsers_for(script))
+
+    def replay_with(self, script: Script, strategies: Sequence[str], parsers: Parsers) -> Replay:
+        """Replay with these parsers, whatever the settings say. The worker and the model stay loaded."""
         if not script.tokens and not script.stop:
             raise Unsupported("no server cuts an output short before its first token")
-        return self._replay(script, strategies, self._parsers(script))
+        return self._replay(script, strategies, parsers)
 
     @property
     def _overrides(self) -> dict[str, str | None]:
@@ -142,7 +145,19 @@ class PythonEngine(Engine):
                 close = difflib.get_close_matches(override, known, cutoff=0)
                 raise InputError(f"{self.name} has no {kind} parser {override!r}. The closest are {', '.join(close)}.")
 
-    def _parsers(self, script: Script) -> Json:
+    def parser_names(self, kind: Literal["tool", "reasoning"]) -> list[str]:
+        """Every parser of that kind that this build has."""
+        self._connect()
+        return list(self._found["parsers"][kind])
+
+    def adopt(self, model: Model, parsers: Parsers) -> None:
+        """Serve the model with these parsers from now on."""
+        self._adopted[model] = parsers
+
+    def parsers_for(self, script: Script) -> Parsers:
+        """Raises `NoParser` if nobody has chosen one."""
+        if script.model in self._adopted:
+            return self._adopted[script.model]
         self._connect()
         self.check_settings()
         chosen = {}
@@ -153,10 +168,11 @@ class PythonEngine(Engine):
             if name and name not in known:
                 raise Unsupported(f"this version of {self.name} has no {kind} parser {name!r}")
         if not chosen["tool"]:
-            raise Unsupported(f"the workbench knows no {self.name} tool parser for {script.model.repo}")
-        return chosen
+            raise NoParser(f"the workbench knows no {self.name} tool parser for {script.model.repo}")
+        return Parsers(chosen["tool"], chosen["reasoning"], "given" if self.settings.tool_parser else "known flags")
 
-    def _replay(self, script: Script, strategies: Sequence[str], parsers: Json) -> Replay:
+    def _replay(self, script: Script, strategies: Sequence[str], chosen: Parsers) -> Replay:
+        parsers = {"tool": chosen.tool, "reasoning": chosen.reasoning}
         setup, connection = self._setup(script), self._connect()
         spelling = self.spell(setup.miniature, [*script.tokens, *([script.stop] if script.stop else [])])
         count = len(script.tokens)
@@ -183,8 +199,7 @@ class PythonEngine(Engine):
         _checked(answer)
         self._served = connection, setup.files, parsers
         traces = {name: _trace(name, ends[name], count, found) for name, found in zip(ends, answers, strict=True)}
-        names = {"tool_parser": parsers.get("tool"), "reasoning_parser": parsers.get("reasoning")}
-        return Replay(traces, names | {"template": setup.template} | answer["config"])
+        return Replay(traces, chosen.describe() | {"template": setup.template} | answer["config"])
 
     def _load(self, connection: Connection, setup: _Setup, parsers: Json) -> Json:
         files = {name: json.dumps(content) for name, content in setup.files.items()}
@@ -249,61 +264,3 @@ def _trace(strategy: str, ends: list[int], count: int, answer: Json) -> Trace:
         steps[-1] = replace(last, deltas=tuple(delta for delta in rest if delta != Delta()))
         steps.append(Step(last.fed, (Delta(finish_reason=reason),)))
     return Trace(strategy, tuple(steps), answer["traceback"])
-
-
-class Vllm(PythonEngine):
-    name = "vllm"
-    tested = ("0.30.0", "0.36.0")
-    indirect = ("jinja2", "uvloop")
-
-    def spell(self, miniature: Miniature, tokens: Sequence[Token]) -> Spelling:
-        if miniature.model.model_type != "gpt_oss":
-            return miniature.spell(tokens)
-        provide_harmony_vocabulary(self._python())
-        # Harmony reads ids with its own vocabulary. A token without an id is said in bytes, whose ids are known.
-        groups = [
-            [Token(bytes([byte]), BYTE_ORDER.index(byte)) for byte in token.data]
-            if token.id is None and token.kind == "text"
-            else [token]
-            for token in tokens
-        ]
-        spelling = miniature.spell(list(chain(*groups)))
-        ids = chain(*spelling.ids)
-        return Spelling([[next(ids) for _ in group] for group in groups], spelling.vocabulary)
-
-
-class Sglang(PythonEngine):
-    name = "sglang"
-    tested = ("0.5.20", "1.0.1")
-    indirect = ("jinja2", "dill")
-
-    def miniature(self, script: Script, markers: Sequence[Token]) -> Miniature:
-        if script.model.model_type == "deepseek_v41":  # its prompt encoder insists on a marker that no output uses
-            markers = list(
-                {token.data: token for token in (Token("<｜System｜>".encode(), kind="added"), *markers)}.values()
-            )
-        return super().miniature(script, markers)
-
-
-class Transformers(PythonEngine):
-    name = "transformers"
-    tested = ("5.17.0", "5.27.1")
-    accepts = ("version", "python", "source", "inside")
-    multi_token = False  # `transformers serve` feeds its parser token by token
-
-    def _parsers(self, script: Script) -> Json:
-        return {}
-
-    def miniature(self, script: Script, markers: Sequence[Token]) -> Miniature:
-        return Miniature(script.model, markers)
-
-    def files(self, script: Script, files: dict[str, Json]) -> dict[str, Json]:
-        """Add the response template of the model's own files, which wins over those of transformers."""
-        name, hub, model = "tokenizer_config.json", self.settings.hub, script.model
-        at_hand = [hub / repo / name for repo in (model.repo, model.original.repo)] if hub else []
-        path = next(filter(Path.is_file, at_hand), None)
-        if path is None and model.template is None:
-            path = hub_download(model.original.repo, model.revision, name)
-        if path and isinstance(config := read_json(path), dict) and config.get("response_template"):
-            files[name]["response_template"] = config["response_template"]
-        return files
