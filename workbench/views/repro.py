@@ -1,49 +1,139 @@
-"""A command that shows a case again."""
+"""Shell commands that show a case again, for someone who has only the page or the bug report."""
 
+import json
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
+from workbench.corpus.family import family_file
+from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import is_public
+from workbench.corpus.record import request_to_json, to_record
 from workbench.corpus.strategies import DEFAULT_STRATEGIES
+from workbench.corpus.tokens import APPROXIMATE, Tokenization, pieces_file
 from workbench.engines.base import Build
 from workbench.engines.registry import BUILT_IN
 from workbench.judge.case import Case
 from workbench.trace import NONSTREAM, Json
 from workbench.views.caveats import caveats
 
+# A clone has `./start` and nothing on PATH. An installed package has `workbench` and no `./start`.
+_PROGRAM = '"$(command -v workbench || echo ./start)"'
+_RELEASE = re.compile(r"\d+(\.\d+)*(\.post\d+|rc\d+)?")
 
-def repro(case: Case, engine: Build) -> tuple[str, list[str]]:
-    """The command, and what else its reader must know."""
-    name, version, details = engine.name, engine.version, engine.details
-    own_build = details.keys() & {"binary_sha256", "source_sha256"}
-    released = name in BUILT_IN and not own_build and re.fullmatch(r"\d+(\.\d+)*(\.post\d+|rc\d+)?", version)
-    words, advice = ["workbench", "explain", case.fixture_id, "--engine", f"{name}@{version}" if released else name], []
-    if name not in BUILT_IN:
-        advice.append("This engine is not built in. Install its package, or give its class to `wb.explain`.")
-    elif not released:
-        advice.append(f"This run used build {engine.commit or version}. Add --bin, --python or --source to use it.")
-    if origin := case.fixture.origin if case.fixture else "path":
-        words += ["--fixtures", origin if is_public(origin) else "fixture.jsonl"]
-        advice += [] if is_public(origin) else ["First save the fixture record as fixture.jsonl."]
-    sources = [
-        case.config.get("tokens"),
-        *(part.get("source") for part in case.config.values() if isinstance(part, dict)),
-    ]
-    if "hub folder" in sources:
+
+class Repro(NamedTuple):
+    command: str
+    advice: list[str]  # what else its reader must know; it may quote a results file
+
+
+def repro(case: Case, build: Build, strategy: str | None = None, standalone: bool = False) -> Repro:
+    """The commands that replay a case.
+
+    Args:
+        case: What to show again.
+        build: The engine that ran it.
+        strategy: The chunking that the command must show.
+        standalone: Write the fixture out even if the reader's workbench should have it.
+    """
+    fixture = case.fixture
+    words = ["explain", case.fixture_id, "--engine", release_of(build) or build.name]
+    options = shlex.join([*words, *_strategy_option(case, strategy), *_engine_options(case, build)])
+    command = f"{_PROGRAM} {options}"
+    advice = ["Run it in a clone of toolcall-workbench, or wherever that is installed.", *_build_advice(build)]
+    is_written = fixture is not None and (standalone or not has_name(fixture))
+    if fixture is None:
+        command += " --fixtures public"
+        advice.append("The run's fixtures were not at hand. If they are not the public ones, give their folder.")
+    elif is_written:
+        command = f'{_writing(fixture, case.tokenization)}\n{command} --fixtures "$fixtures"'
+    elif is_public(fixture.origin):
+        command += f" --fixtures {shlex.quote(fixture.origin)}"
+    if _needs_hub(case, is_written):
         advice.append("The tokenizer or template came from a local folder. Add --hub DIR if the Hub lacks them.")
-    advice += caveats(case)
-    return shlex.join([*words, *_unusual_options(case, name, details)]), advice
+    return Repro(command, [*advice, *caveats(case)])
 
 
-def _unusual_options(case: Case, engine: str, details: Json) -> Iterator[str]:
-    failing = [row.strategy for row in case.faults if row.strategy in case.parses and row.strategy != NONSTREAM]
-    if failing and not set(failing) & set(DEFAULT_STRATEGIES):
-        yield from ("--strategy", failing[0])
-    if isinstance(template := details.get("go_template"), dict):
-        yield from ("--template", str(template.get("file")))
+def has_name(fixture: Fixture) -> bool:
+    """Whether every workbench can find it by its id: it is in our corpus, or in the public one."""
+    return not fixture.origin or is_public(fixture.origin)
+
+
+def release_of(build: Build) -> str | None:
+    """`NAME@VERSION`, if that installs this very build."""
+    is_own_build = bool(build.details.keys() & {"binary_sha256", "source_sha256"})
+    if build.name in BUILT_IN and not is_own_build and _RELEASE.fullmatch(build.version):
+        return f"{build.name}@{build.version}"
+    return None
+
+
+def chosen_parsers(case: Case, engine: str) -> dict[str, str]:
+    """The `tool_parser` and `reasoning_parser` of a case, where they are not the model's usual ones."""
     usual = case.fixture.model.engines.get(engine, {}) if case.fixture else {}
+    chosen = {}
     for kind in ("tool", "reasoning"):
         parser = case.config.get(f"{kind}_parser", usual.get(kind))
         if parser != usual.get(kind):
-            yield from (f"--{kind}-parser", str(parser or ""))
+            chosen[f"{kind}_parser"] = str(parser or "")
+    return chosen
+
+
+def _build_advice(build: Build) -> Iterator[str]:
+    if build.name not in BUILT_IN:
+        yield "This engine is not built in. Install its package, or give its class to `wb.explain`."
+    elif not release_of(build):
+        yield f"This run used build {build.commit or build.version}. Add --bin, --python or --source to use it."
+
+
+def _needs_hub(case: Case, has_tokens: bool) -> bool:
+    sources = [part.get("source") for part in case.config.values() if isinstance(part, dict)]
+    if not has_tokens:
+        sources.append(case.config.get("tokens"))
+    return "hub folder" in sources
+
+
+def _strategy_option(case: Case, strategy: str | None) -> list[str]:
+    if strategy and strategy != NONSTREAM:
+        return ["--strategy", strategy]
+    failing = [row.strategy for row in case.faults if row.strategy in case.parses and row.strategy != NONSTREAM]
+    if failing and set(failing).isdisjoint(DEFAULT_STRATEGIES):
+        return ["--strategy", failing[0]]
+    return []
+
+
+def _engine_options(case: Case, build: Build) -> Iterator[str]:
+    template = build.details.get("go_template")
+    if isinstance(template, dict):
+        yield from ("--template", str(template.get("file")))
+    if api := build.details.get("api"):
+        yield from ("--api", str(api))
+    for argument in build.details.get("engine_args") or ():
+        yield f"--engine-arg={argument}"
+    for name, parser in chosen_parsers(case, build.name).items():
+        yield from (f"--{name.replace('_', '-')}", parser)
+
+
+def _writing(fixture: Fixture, tokens: Tokenization | None) -> str:
+    """Each file is one line of ASCII JSON, so nothing in it can end its here-document early."""
+    folder = f'"$fixtures"/{shlex.quote(fixture.family)}'
+    lines = [f"fixtures=$(mktemp -d) && mkdir {folder}"]
+    for name, content in _files(fixture, tokens).items():
+        lines += [f"cat > {folder}/{name} <<'EOF'", json.dumps(content, separators=(",", ":")), "EOF"]
+    return "\n".join(lines)
+
+
+def _files(fixture: Fixture, tokens: Tokenization | None) -> dict[str, Json]:
+    """The least folder that loads as this fixture, with its tokens, cuts and request."""
+    tokenizer = fixture.tokenizer or fixture.model.tokenizer
+    family = family_file(fixture.model, tokenizer, None, ())
+    files = {"family.json": family | {"name": fixture.family_name, "markers": list(fixture.markers)}}
+    if tokens and tokens.source != APPROXIMATE:
+        fixture = replace(fixture, tokenizer=tokenizer, token_ids=tokens.ids)
+        files["pieces.json"] = pieces_file([(tokenizer, tokens.tokens)])
+    if fixture.strategies:
+        files["strategies.json"] = {"format": 1, "strategies": {fixture.id: fixture.strategies}}
+    if request := request_to_json(fixture.request):
+        files["requests.json"] = {"format": 1, "requests": {fixture.id: request}}
+    return {"fixture.jsonl": to_record(fixture)} | files
