@@ -31,7 +31,8 @@ def marker_pattern(markers: Sequence[str]) -> str:
 def align(left: str, right: str, markers: Sequence[str] = ()) -> Iterator[Block]:
     """Blocks that cover both texts in order. Words and markers count as units, so chance letters never match."""
     if left == right:
-        yield from [Block(True, 0, len(left), 0, len(right))] if left else []
+        if left:
+            yield Block(True, 0, len(left), 0, len(right))
         return
     unit = re.compile(marker_pattern(markers) + r"|[A-Za-z]+|\s+|.", re.DOTALL)
     a, b = unit.findall(left), unit.findall(right)
@@ -69,16 +70,21 @@ def _back_in_step(
     a: list[str], b: list[str], i: int, j: int, places: dict[tuple[str, ...], list[int]]
 ) -> tuple[int, int]:
     """The nearest place where the texts agree again. The search costs no more than the distance that it skips."""
-    past_i, past_j = (at + (at < len(text) and text[at].isspace()) for text, at in ((a, i), (b, j)))
+    past_i, past_j = _past_whitespace(a, i), _past_whitespace(b, j)
     if (past_i, past_j) != (i, j) and a[past_i : past_i + 1] == b[past_j : past_j + 1]:
         return past_i, past_j
     best, at = (len(a), len(b)), i
     while at <= len(a) and at + j < sum(best):
         found = places.get(tuple(a[at : at + _ANCHOR]), [])
-        if (nearest := bisect_left(found, j)) < len(found) and at + found[nearest] < sum(best):
+        nearest = bisect_left(found, j)
+        if nearest < len(found) and at + found[nearest] < sum(best):
             best = at, found[nearest]
         at += 1
     return best
+
+
+def _past_whitespace(units: list[str], at: int) -> int:
+    return at + 1 if at < len(units) and units[at].isspace() else at
 
 
 class JsonText:

@@ -6,7 +6,8 @@ from workbench.judge.truth import Truth
 
 def ambiguity(truth: Truth) -> str | None:
     """A sentence on why the expected parse is only one reading of the output, if it is."""
-    if (expected := truth.fixture.expected) is None:
+    expected = truth.fixture.expected
+    if expected is None:
         return None
     if note := _closing_marker_in_a_value(truth):
         return note

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from workbench.judge.case import Case, Mode
-from workbench.judge.findings import Finding
+from workbench.judge.findings import Finding, Kind
 from workbench.judge.harm import HARMS, Harm
 from workbench.judge.triggers import trigger
 
 # Of two findings that explain a harm, the one whose kind comes first here is taken as its root.
-_EFFECTS = {
+_EFFECTS: dict[Kind, str] = {
     "phantom-call": "a call is handed out that should not be",
     "missing-call": "a call is lost",
     "invalid-json": "the arguments are not valid JSON",

@@ -8,6 +8,7 @@ from workbench.corpus.json_schema import BrokenSchema, argument_problems
 from workbench.corpus.strategies import is_realistic
 from workbench.judge.compare import (
     Status,
+    argument_strings,
     arguments_or_text,
     brief,
     call_names,
@@ -31,6 +32,7 @@ CHECKS = (
     "arguments_schema",
     "parallel_order",
 )
+AGREEMENT_CHECKS = ("stream_equals_nonstream", "split_invariance")  # the others are of one parse
 Verdict = tuple[Status, str | None]
 
 
@@ -58,12 +60,13 @@ def run_checks(fixture: Fixture, parses: Mapping[str, Parse], synthetic: Collect
     rows = []
     for name, check in _OF_ONE_PARSE.items():
         verdicts = {parse: check(fixture, parse) for parse in set(parses.values())}  # most chunkings agree
-        rows += [Check(name, strategy, *verdict) for strategy, parse in parses.items() if (verdict := verdicts[parse])]
+        for strategy, parse in parses.items():
+            if verdict := verdicts[parse]:
+                rows.append(Check(name, strategy, *verdict))
     if NONSTREAM in parses:
         for strategy, parse in streams.items():
-            rows.append(
-                Check("stream_equals_nonstream", strategy, *_agree(fixture, parses[NONSTREAM], parse, NONSTREAM))
-            )
+            verdict = _agree(fixture, parses[NONSTREAM], parse, NONSTREAM)
+            rows.append(Check("stream_equals_nonstream", strategy, *verdict))
     realistic = {strategy: parse for strategy, parse in streams.items() if counts(strategy, synthetic)}
     if len(realistic) > 1:
         rows.append(Check("split_invariance", ALL_STREAMS, *_split_invariance(fixture, realistic)))
@@ -124,7 +127,7 @@ def no_leakage(fixture: Fixture, parse: Parse) -> Verdict | None:
         return None
     # Broken output may be passed on as content, markers and all.
     wanted = fixture.expected or Parse(content=" ".join(fixture.markers))
-    wanted_strings = [text for call in wanted.tool_calls for text in strings_in(arguments_or_text(call))]
+    wanted_strings = argument_strings(wanted)
     fields: list[tuple[str, list[str], list[str]]] = [
         ("content", [parse.content or ""], [wanted.content or ""]),
         ("reasoning_content", [parse.reasoning_content or ""], [wanted.reasoning_content or ""]),
@@ -132,12 +135,12 @@ def no_leakage(fixture: Fixture, parse: Parse) -> Verdict | None:
     for place, call in enumerate(parse.tool_calls):
         fields.append((f"tool_calls[{place}].name", [call.name], []))
         fields.append((f"tool_calls[{place}].arguments", list(strings_in(arguments_or_text(call))), wanted_strings))
-    return _unless(
-        f"{name} contains {marker!r}"
-        for name, texts, allowed in fields
-        for marker in fixture.markers
-        if any(marker in text for text in texts) and not any(marker in text for text in allowed)
-    )
+    problems = []
+    for name, texts, allowed in fields:
+        for marker in fixture.markers:
+            if any(marker in text for text in texts) and not any(marker in text for text in allowed):
+                problems.append(f"{name} contains {marker!r}")
+    return _unless(problems)
 
 
 def not_an_object(call: Call) -> str | None:
@@ -151,11 +154,11 @@ def not_an_object(call: Call) -> str | None:
 def _arguments_json(fixture: Fixture, parse: Parse) -> Verdict | None:
     if not parse.tool_calls:
         return None
-    return _unless(
-        f"tool_calls[{place}].arguments are {problem}: {brief(call.arguments)}"
-        for place, call in enumerate(parse.tool_calls)
-        if (problem := not_an_object(call))
-    )
+    problems = []
+    for place, call in enumerate(parse.tool_calls):
+        if problem := not_an_object(call):
+            problems.append(f"tool_calls[{place}].arguments are {problem}: {brief(call.arguments)}")
+    return _unless(problems)
 
 
 def _arguments_schema(fixture: Fixture, parse: Parse) -> Verdict | None:
@@ -178,13 +181,16 @@ def _arguments_schema(fixture: Fixture, parse: Parse) -> Verdict | None:
             # What the model itself wrote is not the engine's fault.
             if not (place < len(wanted) and same_arguments(wanted[place], call)):
                 problems += [f"tool_calls[{place}].arguments at {fault}" for fault in faults]
-    return ("error", "; ".join(broken)) if broken and not problems else _unless(problems)
+    if broken and not problems:
+        return "error", "; ".join(broken)
+    return _unless(problems)
 
 
 def _parallel_order(fixture: Fixture, parse: Parse) -> Verdict | None:
-    if fixture.expected is None or len(wanted := call_names(fixture.expected)) < 2:
+    if fixture.expected is None or len(fixture.expected.tool_calls) < 2:
         return None
-    return _unless([] if call_names(parse) == wanted else [f"expected {wanted}, got {call_names(parse)}"])
+    wanted, got = call_names(fixture.expected), call_names(parse)
+    return ("pass", None) if got == wanted else ("fail", f"expected {wanted}, got {got}")
 
 
 _OF_ONE_PARSE: dict[str, Callable[[Fixture, Parse], Verdict | None]] = {

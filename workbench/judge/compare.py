@@ -28,18 +28,28 @@ def decode_arguments(text: str | None) -> Any:
         value = json.loads(text, parse_constant=refuse_constant, object_pairs_hook=_without_repeats)
     except RecursionError:
         raise ValueError(f"nested more than {MAX_DEPTH} deep") from None
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        containers = [
-            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
-        ]
-        if not (level := [child for container in containers for child in container]):
-            return value
-    raise ValueError(f"nested more than {MAX_DEPTH} deep")
+    if _depth(value) > MAX_DEPTH:
+        raise ValueError(f"nested more than {MAX_DEPTH} deep")
+    return value
+
+
+def _depth(value: Any) -> int:
+    """Counted level by level, since recursion is what a deep value would overflow."""
+    level, depth = [value], -1
+    while level:
+        below: list[Any] = []
+        for item in level:
+            if isinstance(item, dict):
+                below += item.values()
+            elif isinstance(item, list):
+                below += item
+        level, depth = below, depth + 1
+    return depth
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
-    if len(result := dict(pairs)) < len(pairs):
+    result = dict(pairs)
+    if len(result) < len(pairs):
         raise ValueError("a key is repeated")
     return result
 
@@ -62,50 +72,69 @@ def same_arguments(left: Call, right: Call) -> bool:
         return False
 
 
+def same_call(left: Call, right: Call) -> bool:
+    return left.name == right.name and same_arguments(left, right)
+
+
 def strings_in(value: Any) -> Iterator[str]:
     """Every key and string of a JSON value."""
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list):
-        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        yield from value
+        yield from strings_in(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
             yield from strings_in(item)
 
 
+def argument_strings(parse: Parse) -> list[str]:
+    return list(strings_in([arguments_or_text(call) for call in parse.tool_calls]))
+
+
 def exception_type(parse: Parse) -> str | None:
-    return parse.exception and (parse.exception.partition(":")[0].strip() or parse.exception)
+    if not parse.exception:
+        return None
+    return parse.exception.partition(":")[0].strip() or parse.exception
 
 
 def compare_text(left: str | None, right: str | None) -> Status:
     left, right = left or "", right or ""
-    return "pass" if left == right else "soft_pass" if left.strip() == right.strip() else "fail"
+    if left == right:
+        return "pass"
+    return "soft_pass" if left.strip() == right.strip() else "fail"
 
 
 def compare(
     wanted: Parse, got: Parse, label: str, got_label: str = "got", text_at_worst: Status = "fail"
 ) -> tuple[Status, str | None]:
     """The status of `got` against `wanted`, and the differences in words, which call the two by their labels."""
-    found: list[tuple[Status, str, Any, Any]] = []
+    statuses: list[Status] = []
+    sentences: list[str] = []
+
+    def differ(field: str, left: str, right: str, status: Status = "fail") -> None:
+        statuses.append(status)
+        sentences.append(f"{field}: {label} {left}, {got_label} {right}")
+
     if exception_type(wanted) != exception_type(got):
-        found.append(("fail", "exception", wanted.exception, got.exception))
-    for name in TEXT_FIELDS:
-        left, right = getattr(wanted, name), getattr(got, name)
-        if (status := compare_text(left, right)) != "pass":
-            found.append((text_at_worst if status == "fail" else status, name, left or None, right or None))
+        differ("exception", brief(wanted.exception), brief(got.exception))
+    for field in TEXT_FIELDS:
+        left, right = getattr(wanted, field), getattr(got, field)
+        status = compare_text(left, right)
+        if status != "pass":
+            differ(field, brief(left or None), brief(right or None), text_at_worst if status == "fail" else status)
     if call_names(wanted) != call_names(got):
-        found.append(("fail", "tool_calls", call_names(wanted), call_names(got)))
+        differ("tool_calls", brief(call_names(wanted)), brief(call_names(got)))
     else:
         for place, (left, right) in enumerate(zip(wanted.tool_calls, got.tool_calls, strict=True)):
             if not same_arguments(left, right):
-                found.append(("fail", f"tool_calls[{place}].arguments", left.arguments, right.arguments))
-    words = "; ".join(
-        f"{name}: {label} {_shown(name, left)}, {got_label} {_shown(name, right)}" for _, name, left, right in found
-    )
-    return worst(status for status, *_ in found), words or None
+                differ(f"tool_calls[{place}].arguments", _shown_arguments(left), _shown_arguments(right))
+    return worst(statuses), "; ".join(sentences) or None
 
 
-def _shown(field: str, value: Any) -> str:
+def _shown_arguments(call: Call) -> str:
     """Arguments are JSON text already, and quoting them again would double each backslash."""
-    return _shortened(value) if field.endswith(".arguments") and value else brief(value)
+    return _shortened(call.arguments) if call.arguments else repr(call.arguments)
 
 
 def call_names(parse: Parse) -> list[str]:
@@ -123,12 +152,14 @@ def _shortened(text: str, limit: int = 160) -> str:
 def parse_to_json(parse: Parse) -> Json:
     """The public form of a parse. Arguments that are not JSON stay the text that they were."""
     calls = [{"name": call.name, "arguments": arguments_or_text(call)} for call in parse.tool_calls]
-    message = {
+    message: Json = {
         "content": parse.content or None,
         "reasoning_content": parse.reasoning_content or None,
         "tool_calls": calls,
     }
-    return message | ({"exception": parse.exception} if parse.exception else {})
+    if parse.exception:
+        message["exception"] = parse.exception
+    return message
 
 
 def arguments_or_text(call: Call) -> Any:

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from workbench.corpus.fixture import Fixture
 from workbench.judge.checks import graceful_failure, no_leakage, not_an_object
-from workbench.judge.compare import compare_text, same_arguments
+from workbench.judge.compare import compare_text, same_call
 from workbench.trace import Call, Parse
 
 Harm = Literal["wrong-call", "lost-call", "client-error", "cut-call", "damaged-text", "harmless"]
@@ -63,7 +63,7 @@ def _count_in_order(made: tuple[Call, ...], usable: list[Call]) -> int:
     count, start = 0, 0
     for call in usable:
         for place in range(start, len(made)):
-            if made[place].name == call.name and same_arguments(made[place], call):
+            if same_call(made[place], call):
                 count, start = count + 1, place + 1
                 break
     return count

@@ -4,7 +4,8 @@ import keyword
 import re
 from collections.abc import Iterable, Iterator
 
-from workbench.judge.compare import arguments_or_text, strings_in
+from workbench.judge.align import JsonText
+from workbench.judge.compare import argument_strings, arguments_or_text, strings_in
 from workbench.judge.findings import Finding
 from workbench.judge.truth import Truth
 from workbench.trace import Parse
@@ -31,15 +32,18 @@ def trigger(truth: Truth, finding: Finding, multi_token: bool) -> str:
     fixture = truth.fixture
     if fixture.truncated:
         return "max_tokens cuts the output short"
-    if (expected := fixture.expected) is None or "malformed" in fixture.tags:
+    expected = fixture.expected
+    if expected is None or "malformed" in fixture.tags:
         return "the output is off format"
-    values = [text for call in expected.tool_calls for text in strings_in(arguments_or_text(call))]
-    texts: dict[str, Iterable[str | None]]
-    texts = {"a value": values, "the reasoning": [expected.reasoning_content], "the content": [expected.content]}
+    texts = {
+        "a value": argument_strings(expected),
+        "the reasoning": [expected.reasoning_content or ""],
+        "the content": [expected.content or ""],
+    }
     if finding.kind == "changed-type":  # a marker elsewhere does not change this value's type
         texts = {"a value": [_wanted_text(truth, finding)]}
     for where, found in texts.items():
-        if any(marker in (text or "") for text in found for marker in fixture.markers):
+        if any(marker in "\n".join(found) for marker in fixture.markers):
             return f"{where} holds a marker"
     if truth.reading.problem:
         return "the output is off format"
@@ -51,8 +55,8 @@ def trigger(truth: Truth, finding: Finding, multi_token: bool) -> str:
 
 
 def _traits_of_text(truth: Truth, finding: Finding, expected: Parse) -> Iterator[str]:
-    starts = tuple(marker[:end] for marker in truth.fixture.markers for end in range(1, len(marker)))
-    if (getattr(expected, finding.field) or "").rstrip().endswith(starts):
+    text = (getattr(expected, finding.field) or "").rstrip()
+    if any(_ends_as_it_starts(text, marker) for marker in truth.fixture.markers):
         yield "the text ends as a marker starts"
     if finding.field == "content" and finding.kind == "dropped-text":
         calls = [truth.byte(span.start) for span in truth.reading.spans if span.call is not None]
@@ -60,8 +64,12 @@ def _traits_of_text(truth: Truth, finding: Finding, expected: Parse) -> Iterator
             yield f"text {'follows' if finding.end > calls[0] else 'precedes'} a call"
         if re.match(r"\s*[\[{<]", expected.content or ""):
             yield "the content starts as a call would"
-    if finding.kind.startswith("dropped") and len(set(finding.text)) <= _FEW_CHARACTERS:
+    if finding.kind in ("dropped-text", "dropped-whitespace") and len(set(finding.text)) <= _FEW_CHARACTERS:
         yield from _characters("the text", [finding.text])
+
+
+def _ends_as_it_starts(text: str, marker: str) -> bool:
+    return any(text.endswith(marker[:end]) for end in range(1, len(marker)))
 
 
 def _traits_of_call(truth: Truth, finding: Finding, expected: Parse) -> Iterator[str]:
@@ -107,25 +115,30 @@ def _characters(where: str, texts: Iterable[str]) -> Iterator[str]:
 
 
 def _traits_of_schema(truth: Truth, call: int, key: object) -> Iterator[str]:
+    if call >= len(truth.reading.parse.tool_calls):
+        return
     name = truth.reading.parse.tool_calls[call].name
     schemas = {tool["function"]["name"]: tool["function"].get("parameters") for tool in truth.fixture.tools}
     properties = (schemas.get(name) or {}).get("properties")
-    if not isinstance(properties, dict) or not isinstance(schema := properties.get(key), dict):
+    schema = properties.get(key) if isinstance(properties, dict) else None
+    if not isinstance(schema, dict):
         yield "an argument is not among the schema's properties"
     elif "$ref" in schema:
         yield "an argument's schema is a $ref"
     elif schema.keys() & {"anyOf", "oneOf", "allOf"}:
         yield "an argument's schema combines others"
-    elif not isinstance(kind := schema.get("type"), str):
-        yield f"an argument's schema gives {'a list of types' if kind else 'no type'}"
+    elif not schema.get("type"):
+        yield "an argument's schema gives no type"
+    elif not isinstance(schema["type"], str):
+        yield "an argument's schema gives a list of types"
 
 
 def _traits_of_value(truth: Truth, finding: Finding) -> Iterator[str]:
     start, end = truth.character(finding.start), truth.character(finding.end)
     spans = [span for span in truth.spans(start, end) if span.role in ("key", "value")]
     if finding.kind == "changed-type":
-        if spans and (call := spans[0].call or 0) < len(truth.reading.parse.tool_calls) and len(spans[0].path) == 1:
-            yield from _traits_of_schema(truth, call, spans[0].path[0])
+        if spans and len(spans[0].path) == 1:
+            yield from _traits_of_schema(truth, spans[0].call or 0, spans[0].path[0])
         if finding.wanted and _wanted_text(truth, finding).startswith('"'):
             yield "a string looks like another type"
         if spans and len(spans[0].path) > 1:
@@ -138,16 +151,31 @@ def _traits_of_value(truth: Truth, finding: Finding) -> Iterator[str]:
         if re.search(r':\s*(""|null|\[\]|\{\})$', _wanted_text(truth, finding)):
             yield "a value is empty"
         return
-    edges = truth.literal(spans[0].call or 0, spans[0].path) if spans else ()
-    at_an_edge = {start, end} & set(edges) or re.search("the (start|end) of", finding.message)
-    if finding.kind == "dropped-whitespace" and at_an_edge:
+    if finding.kind == "dropped-whitespace" and _is_at_an_edge(truth, finding):
         yield "a value starts or ends with whitespace"
-    yield from _characters("a value", [finding.text, "\\" * ("\\" in truth.raw[start:end])])
+    texts = [finding.text]
+    if "\\" in truth.raw[start:end]:  # the character was written as an escape
+        texts.append("\\")
+    yield from _characters("a value", texts)
+
+
+def _is_at_an_edge(truth: Truth, finding: Finding) -> bool:
+    """Whether what should have come touches one of its string's quotes."""
+    if finding.wanted is None:
+        return False
+    values = JsonText(_wanted_arguments(truth, finding)).values.values()
+    return any(finding.wanted.start == start + 1 or finding.wanted.end == end - 1 for start, end in values)
 
 
 def _wanted_text(truth: Truth, finding: Finding) -> str:
     """The JSON text of what should have come."""
-    if not (finding.wanted and truth.fixture.expected):
+    if finding.wanted is None:
         return ""
-    channel, start, end = finding.wanted
-    return (truth.fixture.expected.tool_calls[int(channel.partition(":")[2])].arguments or "")[start:end]
+    return _wanted_arguments(truth, finding)[finding.wanted.start : finding.wanted.end]
+
+
+def _wanted_arguments(truth: Truth, finding: Finding) -> str:
+    if finding.wanted is None or truth.fixture.expected is None:
+        return ""
+    number = int(finding.wanted.channel.partition(":")[2])
+    return truth.fixture.expected.tool_calls[number].arguments or ""

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from workbench.corpus.fixture import Fixture
@@ -13,9 +13,22 @@ from workbench.judge.align import JsonPath, align
 from workbench.trace import Token, offsets
 
 Range = tuple[int, int]
-# A string of the message: its role, its call and its place in the arguments.
-Leaf = tuple[str, int | None, JsonPath]
 _CANDIDATES = 200  # occurrences of a stray text that are weighed as its source
+
+
+class Leaf(NamedTuple):
+    """A string of the message: its role, its call and its place in the arguments."""
+
+    role: str
+    call: int | None = None
+    path: JsonPath = ()
+
+    @classmethod
+    def of(cls, span: Span) -> "Leaf":
+        return cls(span.role, span.call, span.path)
+
+
+REASONING, CONTENT = Leaf("reasoning"), Leaf("content")
 
 
 class Piece(NamedTuple):
@@ -25,6 +38,10 @@ class Piece(NamedTuple):
     length: int
     start: int
     end: int
+
+    @property
+    def is_escape(self) -> bool:
+        return self.length != self.end - self.start
 
 
 class Source:
@@ -40,18 +57,28 @@ class Source:
             if piece.at >= end:
                 return
             first, last = max(start, piece.at), min(end, piece.at + piece.length)
-            if first < last and piece.length == piece.end - piece.start:
-                yield Piece(first, last - first, piece.start + first - piece.at, piece.start + last - piece.at)
-            elif first < last:
-                yield piece
+            if first >= last:
+                continue
+            shift = piece.start - piece.at
+            yield piece if piece.is_escape else Piece(first, last - first, first + shift, last + shift)
 
     def range(self, start: int, end: int) -> Range:
         """Where `text[start:end]` is. An empty or untraced part sits right after what precedes it."""
         if pieces := list(self.within(start, end)):
             return pieces[0].start, pieces[-1].end
-        before = next(self.within(start - 1, start), None)
-        at = before.end if before else self.pieces[0].start if self.pieces else self._fallback
+        at = self.pieces[0].start if self.pieces else self._fallback
+        if before := next(self.within(start - 1, start), None):
+            at = before.end
         return at, at
+
+    def part_at(self, place: Range) -> Range | None:
+        """The reverse: the part of the text that comes from these raw characters."""
+        start, end = place
+        inside = [piece for piece in self.pieces if piece.start < end and start < piece.end]
+        if not inside:
+            return None
+        first, last = inside[0], inside[-1]
+        return first.at + max(start - first.start, 0), last.at + min(end, last.end) - last.start
 
 
 class Truth:
@@ -66,11 +93,29 @@ class Truth:
         self._leaves: dict[Leaf, list[Span]] = {}
         self._extents: dict[tuple[int, JsonPath], Range] = {}
         for span in self.reading.spans:
-            self._leaves.setdefault((span.role, span.call, span.path), []).append(span)
-            if span.call is not None and self.raw[span.start : span.end].strip() + span.text:
-                for depth in range(len(span.path) + 1 if span.role in ("key", "value") else 1):
-                    key = span.call, span.path[:depth]
-                    self._extents[key] = self._extents.get(key, (span.start,))[0], span.end
+            self._leaves.setdefault(Leaf.of(span), []).append(span)
+            self._extend(span)
+
+    def _extend(self, span: Span) -> None:
+        """Let the span's call, and each argument that holds it, reach to its end. Blank markup is part of none."""
+        is_blank = not span.text and not self.text((span.start, span.end)).strip()
+        if span.call is None or is_blank:
+            return
+        path = span.path if span.role in ("key", "value") else ()
+        for depth in range(len(path) + 1):
+            holder = span.call, path[:depth]
+            start, _ = self._extents.get(holder, (span.start, span.end))
+            self._extents[holder] = start, span.end
+
+    @property
+    def end(self) -> Range:
+        return len(self.raw), len(self.raw)
+
+    def text(self, source: Range) -> str:
+        return self.raw[source[0] : source[1]]
+
+    def between(self, start_byte: int, end_byte: int) -> str:
+        return self.raw[self.character(start_byte) : self.character(end_byte)]
 
     def byte(self, offset: int) -> int:
         return self._bytes[offset]
@@ -89,48 +134,46 @@ class Truth:
 
     def extent(self, call: int, path: JsonPath = ()) -> Range:
         """A call, or one of its arguments with its key. Failing that, the nearest thing around it."""
-        places = ((call, path[:depth]) for depth in range(len(path), -1, -1))
-        return next((self._extents[place] for place in places if place in self._extents), (0, len(self.raw)))
+        for depth in range(len(path), -1, -1):
+            if extent := self._extents.get((call, path[:depth])):
+                return extent
+        return 0, len(self.raw)
 
     def literal(self, call: int, path: JsonPath) -> Range:
-        spans = self._leaves.get(("value", call, path))
+        spans = self._leaves.get(Leaf("value", call, path))
         return (spans[0].start, spans[-1].end) if spans else self.extent(call, path)
 
     def source(self, leaf: Leaf, text: str) -> Source:
         """The reader's spans, unless the fixture expects something other than the reader reads."""
-        role, call, path = leaf
         spans = self._leaves.get(leaf, [])
-        if call is not None:
-            fallback = self.extent(call, path)[1]
-        else:  # content follows reasoning
-            fallback = self._leaves["reasoning", None, ()][-1].end if role == "content" and self._thought() else 0
+        fallback = 0
+        if leaf.call is not None:
+            fallback = self.extent(leaf.call, leaf.path)[1]
+        elif leaf == CONTENT and REASONING in self._leaves:
+            fallback = self._leaves[REASONING][-1].end
         if "".join(span.text for span in spans) != text:
             return self.search(text, fallback)
         starts = accumulate((len(span.text) for span in spans), initial=0)
         pieces = [Piece(at, len(span.text), span.start, span.end) for at, span in zip(starts, spans, strict=False)]
         return Source(pieces, fallback)
 
-    def _thought(self) -> bool:
-        return ("reasoning", None, ()) in self._leaves
-
     def search(self, text: str, near: int, avoid: Leaf | None = None) -> Source:
         """Where a text may have come from: its nearest copy, by preference outside the leaf to `avoid`."""
 
         def cost(start: int) -> tuple[bool, bool, int]:
             spans = self.spans(start, start + len(text))
-            own = all((span.role, span.call, span.path) == avoid for span in spans)
+            own = all(Leaf.of(span) == avoid for span in spans)
             borrowed_space = text.isspace() and any(span.role != "markup" for span in spans)
             return own, borrowed_space, min(abs(start - near), abs(start + len(text) - near))
 
-        pattern, window = re.compile(re.escape(text)), max(near - len(text), 0)
-        starts = [
-            found.start()
-            for begin in (window, 0)
-            for found, _ in zip(pattern.finditer(self.raw, begin), range(_CANDIDATES), strict=False)
-        ]
+        pattern = re.compile(re.escape(text))
+        starts: list[int] = []
+        for begin in (max(near - len(text), 0), 0):
+            starts += (found.start() for found in islice(pattern.finditer(self.raw, begin), _CANDIDATES))
         if starts:
             start = min(starts, key=cost)
             return Source([Piece(0, len(text), start, start + len(text))], near)
         blocks = (block for block in align(text, self.raw, self.fixture.markers) if block.same)
         pieces = [Piece(block.start, block.end - block.start, block.other_start, block.other_end) for block in blocks]
-        return Source(pieces if 2 * sum(piece.length for piece in pieces) > len(text) else [], near)
+        is_mostly_found = 2 * sum(piece.length for piece in pieces) > len(text)
+        return Source(pieces if is_mostly_found else [], near)

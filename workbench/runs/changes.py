@@ -72,7 +72,7 @@ def _kind(before: Case, after: Case) -> ChangeKind | None:
 
 def _kind_of_result(before: Case, after: Case) -> ChangeKind | None:
     was_judged, is_judged = before.status in _STATUS_RANKS, after.status in _STATUS_RANKS
-    if after.blocked and before.status in ("pass", "soft_pass"):
+    if (after.blocked or after.refused) and before.status in ("pass", "soft_pass"):
         return ChangeKind.REGRESSED
     if was_judged != is_judged:
         return ChangeKind.NEWLY_JUDGED if is_judged else ChangeKind.NO_LONGER_JUDGED
@@ -116,7 +116,7 @@ def _difference(before: Case, after: Case) -> str | None:
         if strategy not in before.parses or not after.counts(strategy):
             continue
         _, words = compare(before.parses[strategy], parse, "was", "now")
-        old, new = before.finish_reasons.get(strategy), after.finish_reasons.get(strategy)
+        old, new = before.finish_reason_of(strategy), after.finish_reason_of(strategy)
         if not words and old and new and old != new:
             words = f"finish_reason: was {old!r}, now {new!r}"
         if words:

@@ -18,11 +18,12 @@ from workbench.corpus.script import script_for
 from workbench.corpus.strategies import DEFAULT_STRATEGIES, is_realistic
 from workbench.corpus.tokens import Tokenization, tokenize
 from workbench.engines.base import Build, Engine
-from workbench.errors import Blocked, ReplayError, Unsupported
+from workbench.errors import Blocked, Refused, ReplayError, Unsupported
 from workbench.judge.case import Case, Mode
 from workbench.judge.checks import run_checks, status_of
 from workbench.judge.compare import NORMALIZATION
 from workbench.judge.harm import harm_of
+from workbench.judge.unjudged import has_no_right_answer
 from workbench.runs.progress import progress_bar
 from workbench.runs.run import Run, RunInfo
 from workbench.trace import Json
@@ -43,22 +44,25 @@ def replay_case(
     try:
         replay = engine.replay(script_for(fixture, tokens), [name for name in strategies if engine.can_stream(name)])
     except Unsupported as reason:
-        refused = reason.token if isinstance(reason, Blocked) else None
-        return replace(case, status="unsupported", reason=str(reason), refused_token=refused)
+        token = reason.token if isinstance(reason, Blocked) else None
+        is_refused = isinstance(reason, Refused)
+        return replace(case, status="unsupported", reason=str(reason), refused_token=token, refused=is_refused)
     except ReplayError as error:
         return replace(case, reason=str(error))
     parses = {strategy: trace.parse for strategy, trace in replay.traces.items()}
-    checks = tuple(run_checks(fixture, parses, synthetic))
-    return replace(
+    case = replace(
         case,
-        status=status_of(checks, synthetic),
-        checks=checks,
         parses=parses,
         config=config | replay.config,
         synthetic=synthetic,
         skipped={name: "the engine never streams like this" for name in strategies if name not in parses},
         traces=replay.traces,
     )
+    if has_no_right_answer(fixture):
+        reason = "The output has no right parse to judge the engine by. Give the expected parse for a verdict."
+        return replace(case, status="unsupported", reason=reason)
+    checks = tuple(run_checks(fixture, parses, synthetic))
+    return replace(case, status=status_of(checks, synthetic), checks=checks)
 
 
 def with_smallest_delta(engine: Engine, case: Case) -> Case:
@@ -87,6 +91,9 @@ def _config(engine: Engine, fixture: Fixture, tokens: Tokenization) -> Json:
     config: Json = {"model": model.repo, "tokens": tokens.source}
     if model.base:
         config["format"] = {"of": model.base.repo, "basis": model.basis}
+    api = engine.settings.api or fixture.request.protocol
+    if api != "chat":
+        config["api"] = api
     if ignored := engine.ignores(fixture.request):
         config["ignored"] = ignored
     return config

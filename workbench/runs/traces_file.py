@@ -16,6 +16,8 @@ FORMAT = 1
 
 def case_to_line(case: Case) -> Json:
     line: Json = {"id": case.fixture_id, "refused_token": case.refused_token}
+    if case.refused:
+        line["refused"] = True
     if case.finest_strategy:
         line["finest_strategy"] = case.finest_strategy
     if fixture := case.fixture:
@@ -62,6 +64,7 @@ def case_with_line(case: Case, line: Json) -> Case:
         case,
         traces=_SavedTraces(line["traces"]),
         refused_token=line["refused_token"],
+        refused=line.get("refused", False),
         finest_strategy=line.get("finest_strategy"),
     )
 

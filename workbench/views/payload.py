@@ -6,7 +6,8 @@ from workbench.corpus.strategies import units
 from workbench.corpus.tokens import APPROXIMATE
 from workbench.engines.proof import character_ends
 from workbench.judge.case import Case
-from workbench.judge.findings import Finding, Response, emissions
+from workbench.judge.findings import Finding
+from workbench.judge.response import Response, emissions
 from workbench.judge.truth import Truth
 from workbench.trace import Json, Parse, Token, Trace, offsets
 

@@ -3,99 +3,20 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
 
 from workbench.corpus.json_schema import BrokenSchema, argument_problems
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.symptoms import Symptom
+from workbench.judge import fragments
 from workbench.judge.compare import brief, decode_arguments
-from workbench.trace import Call, CallDelta, Json
-
-
-@dataclass(eq=False)
-class SentCall:
-    """A call as the server meant it, which a client that joins by index may not end up with."""
-
-    step: int
-    id: str | None = None
-    name: str = ""
-    fragments: list[tuple[int, str]] = field(default_factory=list)  # of the arguments, each with its step
-
-    @cached_property
-    def call(self) -> Call:
-        return Call(self.name, "".join(text for _, text in self.fragments), self.id)
-
-    def is_followed_by(self, fragment: CallDelta) -> bool:
-        """Whether a fragment with this call's index starts another call."""
-        has_new_id = bool(fragment.id and self.id and fragment.id != self.id)
-        if not (fragment.name and self.name) or (fragment.id and fragment.id == self.id):
-            return False
-        if fragment.name != self.name:
-            return has_new_id or bool(self.fragments)
-        last, text = self.fragments[-1][1] if self.fragments else "", fragment.arguments or ""
-        if has_new_id:
-            return last.rstrip().endswith("}") and text.lstrip()[:1] in ("", "{")
-        return not why_unusable(last) and not why_unusable(text) and not text.startswith(self.fragments[0][1][:-1])
+from workbench.judge.fragments import SentCall as SentCall
+from workbench.judge.fragments import why_unusable as why_unusable
+from workbench.trace import Json
 
 
 def follow_calls(capture: Capture) -> tuple[list[SentCall], list[Symptom]]:
-    calls: list[SentCall] = []
-    by_index: dict[int | None, SentCall] = {}
-    by_id: dict[str | None, SentCall] = {}
-    symptoms: dict[tuple[str, int], Symptom] = {}  # the first of each code for each call
-
-    def see(code: str, seen: str, severity: str = "") -> None:
-        symptoms.setdefault((code, len(calls)), Symptom(code, step, seen, severity))
-
-    for step, fragment in _fragments(capture):
-        index, known = fragment.index, by_id.get(fragment.id)
-        call = known if known and (index is None or not fragment.name) else by_index.get(index)
-        if index is None:
-            call = call or (calls[-1] if calls else None)
-        elif call and index not in by_index:
-            see("index-changed", f"Fragments of the call {brief(fragment.id)} come under several indexes")
-        if call is None or call.is_followed_by(fragment):
-            if call and index is not None:
-                see(
-                    "index-reused", f"A second call has index {index}, so a client that joins by index merges two calls"
-                )
-            elif index is not None and not 0 <= index <= len(calls) and not capture.has_gaps:
-                see("index-missing", f"A call has index {index}, and none before it has index {len(calls)}")
-            calls.append(call := SentCall(step))
-            if known:
-                see("id-shared", f"Two calls have the id {brief(fragment.id)}, so their replies cannot be told apart")
-        if index is None:
-            symptoms.setdefault(
-                ("index-missing", -1), Symptom("index-missing", step, "A fragment of a call has no index")
-            )
-        if fragment.id and call.id == fragment.id:
-            see("id-repeated", "The id comes again, and clients that join every string will double it")
-        elif fragment.id and call.id:
-            see("id-changed", f"The id of one call changes from {brief(call.id)} to {brief(fragment.id)}")
-        if fragment.name and fragment.name == call.name:
-            see("name-repeated", f"The name comes again, and clients that join it get {brief(call.name * 2)}")
-        else:
-            call.name += fragment.name or ""
-        call.id = call.id or fragment.id or None
-        by_index[index] = call
-        if call.id:
-            by_id[call.id] = call
-        if fragment.arguments:
-            call.fragments.append((step, fragment.arguments))
-    return calls, list(symptoms.values())
-
-
-def _fragments(capture: Capture) -> Iterator[tuple[int, CallDelta]]:
-    for number, step in enumerate(capture.trace.steps):
-        yield from ((number, fragment) for delta in step.deltas for fragment in delta.calls)
-
-
-def why_unusable(arguments: str | None) -> str | None:
-    try:
-        return None if isinstance(decode_arguments(arguments), dict) else f"not a JSON object: {brief(arguments)}"
-    except ValueError as error:
-        return f"not JSON ({error}): {brief(arguments)}"
+    calls, slips = fragments.follow_calls(capture.trace, capture.has_gaps)
+    return calls, [Symptom(*slip) for slip in slips]
 
 
 def check_call(sent: SentCall, capture: Capture, functions: dict[str, Json] | None) -> Iterator[Symptom]:

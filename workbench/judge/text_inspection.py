@@ -1,0 +1,156 @@
+"""Comparing the strings of a parse with the expected ones: what was lost, what was added, and from where."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from workbench.judge.align import align, marker_pattern
+from workbench.judge.findings import Finding, Kind, Mark, finding_at
+from workbench.judge.truth import Leaf, Range, Source, Truth
+
+_SEARCHES = 50  # stray texts of one parse whose source is looked for; each search reads the whole output
+_BY_CHANCE = 3  # a text of so few characters matches somewhere by chance
+
+
+@dataclass(frozen=True)
+class Text:
+    """A string of a message, and how to mark its characters in their channel."""
+
+    value: str
+    channel: str
+    place: Callable[[int], int] = int
+
+    def mark(self, start: int, end: int) -> Mark:
+        return Mark(self.channel, self.place(start), self.place(end))
+
+
+@dataclass(frozen=True)
+class _TextRoute:
+    """The part `taken` of a text with this source became `got`, moved along by `shift`."""
+
+    source: Source
+    taken: Range
+    got: Text
+    shift: int = 0
+
+    def by_character(self) -> Iterator[tuple[Range, Mark]]:
+        for piece in self.source.within(*self.taken):
+            at = piece.at + self.shift
+            if piece.is_escape:
+                yield (piece.start, piece.end), self.got.mark(at, at + piece.length)
+                continue
+            for step in range(piece.length):
+                yield (piece.start + step, piece.start + step + 1), self.got.mark(at + step, at + step + 1)
+
+
+class TextInspection:
+    def __init__(self, truth: Truth) -> None:
+        self.truth = truth
+        self.findings: list[Finding] = []
+        self._whole_routes: list[tuple[Range, Mark]] = []
+        self._text_routes: list[_TextRoute] = []
+        self._searches = 0
+        self._markers = re.compile(marker_pattern(truth.fixture.markers))
+
+    def routes(self) -> Iterator[tuple[Range, Mark]]:
+        """Which raw characters became which of the parse's."""
+        yield from self._whole_routes
+        for route in self._text_routes:
+            yield from route.by_character()
+
+    def _route(self, source: Source, taken: Range, got: Text, shift: int = 0) -> None:
+        self._text_routes.append(_TextRoute(source, taken, got, shift))
+
+    def _find(
+        self,
+        source: Range,
+        kind: Kind,
+        field: str,
+        text: str,
+        message: str,
+        got: Mark | None = None,
+        wanted: Mark | None = None,
+    ) -> None:
+        self.findings.append(finding_at(self.truth, source, kind, field, text, message, got, wanted))
+
+    def _compare_text(self, leaf: Leaf, field: str, wanted: Text, got: Text) -> None:
+        source = self.truth.source(leaf, wanted.value)
+
+        def compare(part: Range, got_part: Range, soft: bool = False) -> None:
+            first = len(self.findings)
+            left, right = wanted.value[slice(*part)], got.value[slice(*got_part)]
+            for block in align(left, right, self.truth.fixture.markers):
+                lost = part[0] + block.start, part[0] + block.end
+                extra = got_part[0] + block.other_start, got_part[0] + block.other_end
+                if block.same:
+                    self._route(source, lost, got, extra[0] - lost[0])
+                    continue
+                if lost[0] < lost[1]:
+                    self._dropped(source, field, wanted, lost, got.mark(extra[0], extra[0]))
+                if extra[0] < extra[1]:
+                    self._added(leaf, field, got, extra, near=source.range(lost[0], lost[0])[0])
+            if soft:
+                self.findings[first:] = [replace(finding, soft=True) for finding in self.findings[first:]]
+
+        if leaf.call is not None or bool(wanted.value.strip()) != bool(got.value.strip()):
+            compare((0, len(wanted.value)), (0, len(got.value)))
+            return
+        # Outside a call, whitespace at the edges is a fault of its own, and a milder one.
+        middle, got_middle = _stripped(wanted.value), _stripped(got.value)
+        compare((0, middle[0]), (0, got_middle[0]), soft=True)
+        compare(middle, got_middle)
+        compare((middle[1], len(wanted.value)), (got_middle[1], len(got.value)), soft=True)
+
+    def _dropped(self, source: Source, field: str, wanted: Text, lost: Range, gap: Mark) -> None:
+        start, end = lost
+        text = wanted.value[start:end]
+        where = field
+        if start == 0 and end < len(wanted.value):
+            where = f"the start of {field}"
+        elif start > 0 and end == len(wanted.value):
+            where = f"the end of {field}"
+        kind: Kind = "dropped-whitespace" if text.isspace() else "dropped-text"
+        message = f"{_quoted(text)} is missing from {where}."
+        self._find(source.range(start, end), kind, field, text, message, gap, wanted.mark(start, end))
+
+    def _added(self, leaf: Leaf, field: str, got: Text, extra: Range, near: int) -> None:
+        """Text that should not be there: markers, another field's text, or something else."""
+        start, end = extra
+        text = got.value[start:end]
+        self._searches += 1
+        source = self.truth.search(text, near, avoid=leaf) if self._searches <= _SEARCHES else Source([], near)
+        whole = source.range(0, len(text))
+        spans = self.truth.spans(*whole)
+        unmarked = self._markers.sub("", text)
+
+        # A short text is traced only to its own place, or to markup.
+        is_separator = text.isspace() and all(span.role == "markup" for span in spans)
+        is_traced = len(text.strip()) > _BY_CHANCE or is_separator or near in whole or text != unmarked
+        if is_traced:
+            self._route(source, (0, len(text)), got, start)
+        for marker in self._markers.finditer(text):
+            mark = got.mark(start + marker.start(), start + marker.end())
+            message = f"The marker {marker[0]} leaked into {field}."
+            self._find(source.range(*marker.span()), "leaked-marker", field, marker[0], message, mark)
+
+        foreign = [span for span in spans if span.text.strip() and Leaf.of(span) != leaf]
+        if is_traced and whole[0] < whole[1] and foreign and unmarked.strip():
+            place = max(whole[0], foreign[0].start), min(whole[1], foreign[-1].end)
+            first, last = source.part_at(place) or (0, len(text))
+            home = f"the {foreign[0].role}" if foreign[0].call is None else "a call"
+            message = f"{_quoted(text[first:last])} belongs to {home} but went to {field}."
+            self._find(place, "misrouted-text", field, text[first:last], message, got.mark(start + first, start + last))
+        elif unmarked.strip() or text.isspace():
+            place = whole if is_traced else (near, near)
+            self._find(place, "added-text", field, text, f"{_quoted(text)} was added to {field}.", got.mark(start, end))
+
+
+def _stripped(text: str) -> Range:
+    if not text.strip():
+        return 0, 0
+    return len(text) - len(text.lstrip()), len(text.rstrip())
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text if len(text) <= 60 else f"{text[:35]}…{text[-20:]}", ensure_ascii=False)

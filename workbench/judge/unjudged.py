@@ -1,0 +1,45 @@
+"""Findings that say why an engine's parser cannot be judged: the request, the grammar or the model came first."""
+
+from workbench.corpus.fixture import Fixture
+from workbench.judge.findings import Finding, finding_at
+from workbench.judge.truth import Truth
+from workbench.trace import offsets
+
+_QUOTED = 40  # characters of the output, at the most
+
+
+def refusal(truth: Truth, words: str) -> Finding:
+    return finding_at(truth, (0, 0), "request-refused", "request", "", words)
+
+
+def block(truth: Truth, token: int) -> Finding:
+    """`token` is one past the last where the grammar does not let the output end."""
+    starts = offsets(truth.tokens)
+    if token < len(truth.tokens):
+        text, end = truth.tokens[token].text, starts[token + 1]
+        message = f"The engine's grammar does not let the model write {text!r} here."
+    else:
+        text, end = "", starts[-1]
+        message = "The engine's grammar does not let the model stop here."
+    return Finding("blocked-by-grammar", "raw_output", text, starts[token], end, token, message)
+
+
+def is_malformed_paste(fixture: Fixture) -> bool:
+    return "x-pasted" in fixture.tags and "malformed" in fixture.tags
+
+
+def has_no_right_answer(fixture: Fixture) -> bool:
+    """Nobody has said what the model meant, so an engine may as well recover a call as pass the text on."""
+    return is_malformed_paste(fixture) and fixture.expected is None
+
+
+def off_format(truth: Truth) -> Finding | None:
+    """The first place at which the model left its format."""
+    if truth.reading.problem is None:
+        return None
+    at, problem = truth.reading.problem
+    line = truth.raw.count("\n", 0, at) + 1
+    column = at - truth.raw.rfind("\n", 0, at)
+    text = truth.raw[at : at + _QUOTED].partition("\n")[0]
+    message = f"The model's output is off format at line {line}, column {column}: {problem}."
+    return finding_at(truth, (at, at + len(text)), "off-format", "raw_output", text, message)
