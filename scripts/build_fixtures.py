@@ -4,9 +4,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from workbench.corpus.generate import build_corpus
+from workbench.corpus.our_corpus import build_corpus, learn_families
 from workbench.errors import WorkbenchError
 from workbench.files import bundled, notify
+from workbench.formats.models import FAMILIES, models
 
 
 def main() -> None:
@@ -15,6 +16,9 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=bundled("fixtures"), help="default: the corpus itself")
     options = parser.parse_args()
     try:
+        if options.out == bundled("fixtures"):
+            learn_families(options.hub, FAMILIES / "learned.json")
+            models.cache_clear()
         built = build_corpus(options.hub, options.out)
     except WorkbenchError as error:
         notify(str(error))

@@ -119,8 +119,7 @@ def test_pasted_output_is_read_not_guessed():
     assert fixture_of(glm_call(" a\r\n") + "<|observation|>\n").raw == glm_call(" a\r\n")
     assert fixture_of(glm_call("a")[:-15]).truncated
     broken = "text\n<tool_call>write<arg_value>a</arg_value></tool_call>"
-    with pytest.raises(InputError, match="off format at line 2"):
-        fixture_of(broken)
+    assert fixture_of(broken).expected_error.reason.startswith("Off format: expected <arg_key>")
     assert fixture_of(broken, expected={"tool_calls": [call("a")]}).expected.tool_calls[0].name == "write"
     with pytest.raises(InputError, match="format of model 'gpt-9' is unknown"):
         fixture_of("a", "gpt-9")

@@ -166,9 +166,7 @@ def test_json_text_locates_every_value(value, ascii_only):
 @given(words, words, st.text(max_size=20) | values.map(json.dumps), st.integers(0, 90))
 def test_any_parse_is_explained(content, reasoning, arguments, cut):
     raw = ("Hi " + glm_call("a é\n", 3))[: 20 + cut]
-    case = case_of(
-        raw, content, {"reasoning": reasoning}, {"name": "write", "arguments": arguments}, off_format_ok=True
-    )
+    case = case_of(raw, content, {"reasoning": reasoning}, {"name": "write", "arguments": arguments})
     assert (case.status == "fail") <= any(not found.soft for found in case.findings)
     assert all(0 <= found.start <= found.end <= len(raw.encode()) for found in case.findings)
 

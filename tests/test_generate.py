@@ -5,7 +5,8 @@ from tokenizers import AddedToken, Tokenizer, decoders, pre_tokenizers
 from tokenizers.models import BPE
 
 from workbench.corpus.fixture_files import load_fixtures
-from workbench.corpus.generate import build_corpus, build_fixtures
+from workbench.corpus.generate import build_fixtures
+from workbench.corpus.our_corpus import build_corpus
 from workbench.corpus.record import to_record
 from workbench.corpus.templates import find_template
 from workbench.corpus.tokens import tokenize
@@ -63,9 +64,7 @@ def test_our_scenarios_for_a_user_s_model(glm, tmp_path):
 def test_a_folder_whose_name_does_not_tell(tmp_path):
     folder = model_folder(tmp_path / "my checkpoint (2)", "gemma4")
     scenarios = scenario_file(tmp_path / "mine.json", saying("a $CALL_OPEN b"), saying('<|"|>', "quote"))
-    with pytest.raises(InputError, match="same format"):
-        build_fixtures(folder, tmp_path / "out", scenarios=scenarios)
-    built = build_fixtures(folder, tmp_path / "out", like="gemma4", scenarios=scenarios)
+    built = build_fixtures(folder, tmp_path / "out", scenarios=scenarios)
     (fixture,) = built.fixtures
     assert fixture.model.base is model_named("gemma4").original
     assert fixture.raw == '<|tool_call>call:say{text:<|"|>a <|tool_call> b<|"|>}<tool_call|>'
@@ -123,5 +122,4 @@ def test_bad_folders(glm, tmp_path):
     with pytest.raises(InputError, match="another chat template"):
         build_corpus(tmp_path, tmp_path / "out")
     (folder / "tokenizer.json").unlink()
-    with pytest.raises(InputError, match="no tokenizer"):
-        build_fixtures(folder, tmp_path)
+    assert tokenize(build_fixtures(folder, tmp_path / "bare").fixtures[0]).source == "approximate"

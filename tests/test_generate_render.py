@@ -87,7 +87,7 @@ def test_harmony_is_written_as_it_is_generated():
     call = {"name": "f", "arguments": {}}
     rendered = render(message_of(call, reasoning="Hm."), [tool_for(call)], model_named("gpt-oss"))
     assert rendered.raw.endswith("assistant<|channel|>commentary to=functions.f <|constrain|>json<|message|>{}")
-    assert rendered.rewritten
+    assert rendered.changes
 
 
 def call_with(value):
@@ -119,8 +119,8 @@ def test_templates_run_in_a_sandbox():
     start = "{{ messages[0].content }}<|im_start|>assistant\n"
     marked = Template(start + "{% generation %}{{ messages[1].content }}{% endgeneration %}", "test", False)
     assert render(message, [], model, marked).raw == "Hi"
-    assert "unsafe" in why_inexpressible(message, [], model, Template("{{ messages.pop() }}", "test", False))
-    with pytest.raises(InputError, match="Line 2 of the chat template"):
+    assert "unsafe" in why_inexpressible(message, [], model, Template("{{ messages.__class__.mro() }}", "test", False))
+    with pytest.raises(InputError, match="cannot run: line 2"):
         why_inexpressible(message, [], model, Template(start + "{% if %}", "test", False))
 
 

@@ -64,7 +64,7 @@ def test_expected_is_the_scenario_and_the_reading(ours):
     for fixture, scenario in ours:
         reading = read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt)
         expected, message = to_record(fixture).get("expected"), dict(scenario.message)
-        if PLAN[fixture.model.repo].get("always_reasons"):
+        if fixture.model.always_reasons:
             message["reasoning_content"] = message["reasoning_content"] or THOUGHT
         assert reading.problem is None, fixture.id
         assert fixture.tools == scenario.tools
@@ -87,9 +87,7 @@ def test_raw_output_is_what_the_official_template_writes(ours):
     at_hand = [(fixture, scenario) for fixture, scenario in ours if templates[fixture.model.repo]]
     assert len(at_hand) >= 400
     for fixture, scenario in at_hand:
-        message = scenario.message_for(
-            fixture.model, always_reasons=PLAN[fixture.model.repo].get("always_reasons", False)
-        )
+        message = scenario.message_for(fixture.model)
         rendered = render(message, fixture.tools, fixture.model)
         assert rendered.raw.startswith(fixture.raw) and (rendered.raw != fixture.raw) == fixture.truncated, fixture.id
         assert rendered.generation_prompt == fixture.generation_prompt

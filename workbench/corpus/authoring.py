@@ -8,15 +8,15 @@ import msgspec
 
 from workbench.corpus.fixture import Fixture, GracefulFailure, Provenance
 from workbench.corpus.record import parse_from_json
-from workbench.corpus.render import Inexpressible, express
+from workbench.corpus.render import Inexpressible, express, writer_for
 from workbench.corpus.scenarios import Scenario, cut_point
-from workbench.corpus.vocabulary import Vocabulary
-from workbench.formats.history import history_of
+from workbench.corpus.tokens import Encode
 from workbench.formats.models import Model, Pin, Template
 from workbench.formats.read import read
 from workbench.formats.reading import Reading
+from workbench.formats.sandbox import TemplateRefused
+from workbench.formats.turn import opens_reasoning
 from workbench.trace import Json, Parse, Token, offsets
-from workbench.wire.request import plain_request
 
 
 @dataclass(frozen=True)
@@ -25,39 +25,45 @@ class Author:
 
     model: Model
     label: str  # starts the ids of its fixtures
-    tokenizer: Pin
+    tokenizer: Pin | None  # None where the tokens are approximate
     template: Template
-    vocabulary: Vocabulary
+    encode: Encode
     provenance: Provenance
     notes: str
-    always_reasons: bool
+
+    def id_of(self, scenario: Scenario) -> str:
+        return f"{self.model.family}/{self.label}--{scenario.name}"
 
 
 def make_fixture(scenario: Scenario, author: Author) -> tuple[Fixture, list[Token]]:
     """The fixture and its tokens. Raises `Inexpressible` where the model has no way to write the scenario."""
     model, tools = author.model, scenario.tools
-    message = scenario.message_for(model, author.template, author.always_reasons)
+    message = scenario.message_for(model, author.template)
     rendered, reading = express(message, tools, model, author.template)
     raw, prompt = rendered.raw, rendered.generation_prompt
     right: Parse | GracefulFailure = parse_from_json(message)
-    tokens, spelled_out = _tokens(raw, reading, author.vocabulary)
+    tokens, spelled_out = _tokens(raw, reading, author.encode)
     tags = [*_tags(message, reading), *scenario.tags, f"x-scenario-{scenario.name}"]
     notes = [scenario.about]
-    if rendered.rewritten:
+    if rendered.changes:
         tags.append("x-derived")
-        notes.append(history_of(model).note)
+        notes += rendered.changes
+    if scenario.earlier_calls:
+        _check_second_turn(scenario, author, rendered.thinking)
+        tags.append("multi-turn")
     if scenario.cut:
         counts = _boundaries(raw, tokens)
         end = cut_point(scenario.cut, reading, list(counts))
         raw, tokens = raw[:end], tokens[: counts[end]]
         right = _right_when_cut(parse_from_json(message), read(raw, model, tools, prompt))
         tags.append("truncated")
-    if spelled_out:
+    pin = author.tokenizer
+    if spelled_out and pin:
         notes.append("Control tokens that the text mentions are spelled out in ordinary tokens.")
     fixture = Fixture(
-        id=f"{model.family}/{author.label}--{scenario.name}",
+        id=author.id_of(scenario),
         model=model,
-        request=plain_request(tools, rendered.thinking),
+        request=scenario.request_for(model, rendered.thinking),
         raw=raw,
         right=right,
         provenance=msgspec.structs.replace(author.provenance, template_sha256=author.template.sha256),
@@ -66,26 +72,35 @@ def make_fixture(scenario: Scenario, author: Author) -> tuple[Fixture, list[Toke
         family_name=model.family_name,
         notes=" ".join(filter(None, [*notes, author.notes])),
         stated_prompt=prompt,
-        tokenizer=Pin(author.tokenizer.repo, author.tokenizer.revision, model.tokenizer_mode),
-        token_ids=tuple(token.id for token in tokens if token.id is not None),
+        tokenizer=Pin(pin.repo, pin.revision, model.tokenizer_mode) if pin else None,
+        token_ids=tuple(token.id for token in tokens if token.id is not None) if pin else None,
         other_models=(model.base.repo,) if model.base else (),
     )
     return fixture, tokens
 
 
-def _tokens(raw: str, reading: Reading, vocabulary: Vocabulary) -> tuple[list[Token], bool]:
+def _check_second_turn(scenario: Scenario, author: Author, thinking: bool | None) -> None:
+    """The output was rendered as a first turn, so the model must start this one in the same state."""
+    model = author.model
+    turns, usual = scenario.earlier_turns(model.history), model.generation_prompt(thinking)
+    try:
+        prompt = writer_for(model, author.template).after_question(turns, scenario.tools, thinking, prompt=True)
+    except TemplateRefused as error:
+        raise Inexpressible(f"the template refuses the turn before it ({error})") from None
+    if opens_reasoning(prompt, model.format) != opens_reasoning(usual, model.format):
+        raise Inexpressible("the template treats reasoning otherwise after a tool's result")
+
+
+def _tokens(raw: str, reading: Reading, encode: Encode) -> tuple[list[Token], bool]:
     """The tokens, and whether any had to be spelled out: a real control token would be markup, never data."""
-
-    def encode(text: str) -> list[Token]:
-        return [token for id in vocabulary.encode(text) if (token := vocabulary.token(id))]
-
     roles = [span.role for span in reading.spans for _ in raw[span.start : span.end].encode()]
-    encoded, tokens = encode(raw), []
+    encoded = list(encode(raw))
+    tokens: list[Token] = []
     if b"".join(token.data for token in encoded) != raw.encode():
         raise Inexpressible("the tokenizer changes the text")
     for token, start in zip(encoded, offsets(encoded), strict=False):
         is_data = token.kind == "special" and roles[start] != "markup"
-        tokens += encode(token.text[:1]) + encode(token.text[1:]) if is_data else [token]
+        tokens += [*encode(token.text[:1]), *encode(token.text[1:])] if is_data else [token]
     return tokens, tokens != encoded
 
 

@@ -11,6 +11,10 @@ from uv import find_uv_bin
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import cache_dir, cached, notify
 
+_MODEL_FILES = (
+    *("tokenizer_config.json", "config.json", "generation_config.json", "tokenizer.json", "tokenizer.model"),
+    *("chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja"),
+)
 _hub_failures: set[str] = set()  # repos, or "*" for the whole Hub, so that each costs its wait once
 
 
@@ -50,21 +54,67 @@ def hub_folder(hub: str | Path | None) -> Path | None:
     return Path(hub).absolute()
 
 
+class NotOnHub(InputError):
+    """The Hub does not give a model's files."""
+
+
 def hub_download(repo: str, revision: str, name: str) -> Path | None:
     """One data file at a pinned revision, or None with a word on why."""
+    given_up = bool(_hub_failures & {"*", repo})
+    try:
+        return _download(repo, revision, name, given_up)
+    except Exception as error:  # the client raises its own errors, its HTTP library's and the system's
+        if not given_up:
+            status = _status_of(error)
+            _hub_failures.add("*" if status is None else repo)
+            cause = "is out of reach" if status is None else f"answered {status}"
+            notify(f"The Hugging Face Hub {cause} for {repo}. To use files that you have, pass --hub DIR.")
+        return None
+
+
+def hub_model_folder(repo: str, revision: str) -> Path:
+    """The folder of the user's Hugging Face cache that holds a model's template, tokenizer and settings."""
+    from huggingface_hub.errors import GatedRepoError
+
+    found: dict[str, Path] = {}
+    failure: Exception | None = None
+    for name in _MODEL_FILES:
+        if name == "tokenizer.model" and "tokenizer.json" in found:
+            continue
+        try:
+            # After one failure only the cache is asked, so that it costs its wait once.
+            if path := _download(repo, revision, name, cache_only=failure is not None):
+                found[name] = path
+        except Exception as error:
+            failure = failure or error
+    if failure is None or found:
+        for name, path in found.items():
+            return path.parents[name.count("/")]
+        raise NotOnHub(f"{repo} on the Hub has no chat template or tokenizer. Give its .gguf or .jinja file.")
+    status = _status_of(failure)
+    if isinstance(failure, GatedRepoError):
+        raise NotOnHub(f"{repo} is gated. Accept its terms at https://huggingface.co/{repo}, and run `hf auth login`.")
+    if status in (401, 403, 404):
+        step = "Check the id, run `hf auth login` if it is private or gated, or give a local file."
+        raise NotOnHub(f"The Hugging Face Hub has no model {repo} that you may read (it answered {status}). {step}")
+    cause = "is out of reach" if status is None else f"answered {status}"
+    raise NotOnHub(f"The Hugging Face Hub {cause}, and {repo} is not in your cache. Retry, or give a local file.")
+
+
+def _download(repo: str, revision: str, name: str, cache_only: bool) -> Path | None:
+    """With the user's own cache and login. None where the repository has no such file."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
-    given_up = bool(_hub_failures & {"*", repo})
     try:
-        folder = cache_dir() / "hub"
-        return Path(hf_hub_download(repo, name, revision=revision, cache_dir=folder, local_files_only=given_up))
+        return Path(hf_hub_download(repo, name, revision=revision, local_files_only=cache_only))
     except RemoteEntryNotFoundError:
         return None
-    except Exception as error:  # the client raises its own errors, its HTTP library's and the system's
-        if not given_up:
-            response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-            _hub_failures.add("*" if response is None else repo)
-            cause = "is out of reach" if response is None else f"answered {response.status_code}"
-            notify(f"The Hugging Face Hub {cause} for {repo}. To use files that you have, pass --hub DIR.")
-        return None
+
+
+def _status_of(error: Exception) -> int | None:
+    for cause in (error, error.__cause__):
+        response = getattr(cause, "response", None)
+        if response is not None:
+            return int(response.status_code)
+    return None

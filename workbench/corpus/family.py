@@ -19,16 +19,19 @@ def family_file(model: Model, tokenizer: Pin, old: Json | None, others: Iterable
         "slug": model.family,
         "name": model.family_name,
         "spec_version": SPEC_VERSION,
-        "has_reasoning": any(other.thinking_prompt for other in models() if other.family == model.family),
+        "has_reasoning": any(other.thinking_prompt for other in (model, *models()) if other.family == model.family),
         "markers": model.markers,
         "reference_models": [references[repo] for repo in sorted(references)],
-        "format_notes": f"docs/corpus.md#{model.family}",
+        "format_notes": f"docs/corpus.md#{'learned-formats' if model.variant == 'learned' else model.family}",
     }
 
 
 def _reference(model: Model, tokenizer: Pin) -> Json:
     reference: Json = {"repo": model.repo, "revision": tokenizer.revision}
-    if tokenizer.repo != model.repo:
+    if not tokenizer.revision:
+        # The spec wants 40 hex digits. Where we know no revision, the start of the template's hash stands for it.
+        reference["revision"] = (model.template.sha256 if model.template else model.template_sha256 or "0" * 40)[:40]
+    elif tokenizer.repo != model.repo:
         reference["revision"] = model.revision
         reference["mirror"] = msgspec.to_builtins(Pin(tokenizer.repo, tokenizer.revision))
     return reference | {

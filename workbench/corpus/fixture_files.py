@@ -98,7 +98,8 @@ def with_neighbours(record: Json, path: Path, line: int) -> Fixture:
         markers, name = model.markers, model.family_name
     else:
         raise InputError(f"{path}:{line}: the family {record['family']!r} is unknown. Put its family.json beside it.")
-    fixture = replace(from_record(record, markers, name), path=path, line=line)
+    saved_model = entries_beside("models", path.parent).get(record["models"][0])
+    fixture = replace(from_record(record, markers, name, saved_model), path=path, line=line)
     if strategies := entries_beside("strategies", path.parent).get(fixture.id):
         fixture = replace(fixture, strategies=strategies_named(strategies))
     if request := entries_beside("requests", path.parent).get(fixture.id):
@@ -107,15 +108,18 @@ def with_neighbours(record: Json, path: Path, line: int) -> Fixture:
 
 
 def entries_beside(name: str, folder: Path) -> Json:
-    """The extra strategies or the whole requests of a folder's fixtures, by id."""
+    """The extra strategies or the whole requests of a folder's fixtures by id, or their models by name."""
     file = sidecar(name, folder)
     return dict(file[name]) if file else {}
 
 
 def sidecar(name: str, folder: Path) -> Json | None:
-    """The family, pieces, strategies or requests file of a folder, if it has one."""
+    """The family, pieces, strategies, requests or models file of a folder, if it has one."""
     path = folder / f"{name}.json"
-    return _read_sidecar(name, path.absolute(), path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None
+    if not path.exists():
+        return None
+    status = path.stat()
+    return _read_sidecar(name, path.absolute(), status.st_mtime_ns, status.st_size, status.st_ino)
 
 
 @lru_cache(maxsize=64)

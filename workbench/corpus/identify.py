@@ -1,36 +1,224 @@
-"""From a model's name to its format. A chat template at hand decides, and only without one does the name."""
+"""From what a user gives to a model. A chat template at hand decides its format, and only without one does the name."""
 
+import re
+from dataclasses import replace
+from difflib import SequenceMatcher
 from pathlib import Path
 
-from workbench.corpus.render import Inexpressible, express, prompt_of
-from workbench.corpus.templates import template_in
+from workbench.corpus import model_files
+from workbench.corpus.downloads import NotOnHub
+from workbench.corpus.model_files import ModelFiles
+from workbench.corpus.proof import not_understood
+from workbench.corpus.render import Inexpressible, express
+from workbench.corpus.scenarios import our_scenarios
+from workbench.corpus.vocabulary import open_vocabulary
 from workbench.errors import InputError
-from workbench.formats.models import Model, Template, find_model, known_model, like, model_named, models
+from workbench.files import notify
+from workbench.formats.learning.learn import Learned, learn
+from workbench.formats.learning.probes import NotLearned
+from workbench.formats.models import (
+    Model,
+    Template,
+    find_model,
+    known_model,
+    like,
+    model_named,
+    models,
+    repo_named,
+)
+from workbench.formats.patterns import markers_in
+from workbench.trace import Token
 
-_PROPERTIES = {"place": {"type": "string"}, "days": {"type": "integer"}}
-_FUNCTION = {"name": "tides", "description": "Tides.", "parameters": {"type": "object", "properties": _PROPERTIES}}
-_CALL = {"name": "tides", "arguments": {"place": "Uig", "days": 2}}
+ModelSource = str | Path | Model
+_HUB_ID = re.compile(
+    r"(?:https://huggingface\.co/)?(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:@(?P<revision>\w[\w./-]*))?/?", re.ASCII
+)
+_FILE_SUFFIXES = (".jinja", ".jinja2", ".j2", ".gguf", ".json")
+_USUAL_BOS, _USUAL_EOS = "<s>", "</s>"  # for a template that names them, where nothing says what they are
+_loaded: dict[str, Model] = {}
+
+
+def load_model(source: ModelSource, hub: Path | None = None, like: str | None = None) -> Model:
+    """The model of a known name, a Hub id, a folder, a GGUF, a template or `ollama:NAME`.
+
+    `like` names a known model whose format it writes, in place of what its template or its name would say.
+    """
+    if isinstance(source, Model):
+        return source
+    name = str(source)
+    if name.startswith("ollama:"):
+        return from_files(model_files.in_ollama(name.removeprefix("ollama:")), like)
+    path = Path(name).expanduser()
+    if isinstance(source, Path) or name.endswith(_FILE_SUFFIXES) or name.startswith(("/", ".", "~")) or path.exists():
+        return from_files(_files_at(path), like)
+    hub_id = _HUB_ID.fullmatch(name)
+    if not hub_id or known_model(name) or (hub and (hub / name).is_dir()):
+        return from_files(ModelFiles(name, None), like) if like else identify(name, hub)
+    try:
+        files = model_files.on_hub(hub_id["repo"], hub_id["revision"] or "main")
+    except NotOnHub as error:
+        if not like and not find_model(name):
+            raise
+        notify(f"{error} Until then its format is taken from {'`like`' if like else 'its name'}.")
+        return from_files(ModelFiles(name, None), like) if like else model_named(name)
+    return from_files(files, like)
 
 
 def identify(name: str, hub: Path | None) -> Model:
-    text = template_in(hub / name) if hub else None
-    if text is None or known_model(name):
-        return model_named(name)
-    template = Template(text, "hub folder", official=True)
-    guess = find_model(name)
-    for candidate in [guess.original, *models()] if guess else models():
-        if _writes_as(candidate, template):
-            return like(candidate, name, "template", template)
-    raise InputError(
-        f"The chat template of {name} writes calls in no format that the workbench knows. "
-        "Check that it is the template for tool use."
+    """The model that a request names. Such a name may come from a stranger, so it is never a path or a download."""
+    if hub and not known_model(name) and _HUB_ID.fullmatch(name) and (hub / name).is_dir():
+        return from_files(model_files.in_folder(hub / name, name, "hub folder"))
+    return model_named(name)
+
+
+def _files_at(path: Path) -> ModelFiles:
+    if not path.exists():
+        raise InputError(f"There is no model at {path}. Give a model's folder, a .gguf or a .jinja template.")
+    if path.suffix == ".json":  # such as tokenizer_config.json, which holds the template
+        path = path.parent
+    if not path.is_dir():
+        return model_files.in_gguf(path, path.stem) if path.suffix == ".gguf" else model_files.in_template(path)
+    folder = path.resolve()
+    files = model_files.in_folder(folder, f"{folder.parent.name}/{folder.name}", "model folder")
+    if files.template is None and (gguf := min(folder.glob("*.gguf"), default=None)):
+        return model_files.in_gguf(gguf, gguf.stem)
+    return files if repo_named(files.name) == files.name else replace(files, name=folder.name)
+
+
+def from_files(files: ModelFiles, stated: str | None = None) -> Model:
+    """The same files give the same value, since engines tell models apart by identity."""
+    key = repr((files, stated))
+    if key not in _loaded:
+        if (
+            known_model(files.name)
+            and "/" in files.name
+            and files.template
+            and files.template.source != "Hugging Face Hub"
+        ):
+            # The known names stand for the pinned files, so other files of that name get another owner.
+            files = replace(files, name=files.name.partition("/")[2])
+        _loaded[key] = _proven(_with_own_files(_with_format(files, stated), files))
+    return _loaded[key]
+
+
+def _with_format(files: ModelFiles, stated: str | None) -> Model:
+    if stated:
+        return like(model_named(stated).original, files.name, "stated", files.template)
+    cause = "has no chat template"
+    if files.template:
+        for model in _likeliest_first(files.name):
+            if model.template_sha256 == files.template.sha256:
+                return like(model, files.name, "template", files.template)
+        try:
+            learned = learn(files.template.text, files.bos or _USUAL_BOS, files.eos or _USUAL_EOS)
+            return _known_alike(learned, files.name, files.template) or learned_model(learned, files)
+        except NotLearned as error:
+            cause = f"has a chat template from which no format can be learned: {error}"
+    # Ollama's models often have only a Go template, and its parser then tells the format.
+    parser = files.ollama.get("parser")
+    for model in _likeliest_first(files.name) if parser else ():
+        if parser in model.engines.get("ollama", {}).values():
+            return like(model, files.name, "stated")
+    guess = find_model(files.name)
+    if guess and (files.template is None or files.ollama):
+        return like(guess.original, files.name, "guess")
+    step = "Give the template that it uses with tools as a .jinja file, or name a known model of the same format."
+    raise InputError(f"{files.name} {cause}. {step}")
+
+
+def _likeliest_first(name: str) -> list[Model]:
+    def likeness(model: Model) -> tuple[bool, float]:
+        return bool(re.search(model.like, name.lower())), SequenceMatcher(
+            None, name.lower(), model.repo.lower()
+        ).ratio()
+
+    return sorted(models(), key=likeness, reverse=True)
+
+
+def _known_alike(learned: Learned, name: str, template: Template) -> Model | None:
+    """A known format also reads what models write and templates do not, and we know its engines' parsers."""
+    probes = [scenario for scenario in our_scenarios() if scenario.name in ("one-call", "numbers-and-booleans")]
+    for model in _likeliest_first(name):
+        starts_alike = (learned.prompt, learned.thinking_prompt) == (model.prompt, model.thinking_prompt)
+        if not starts_alike or learned.stops[0] not in (*model.stops, _USUAL_EOS):
+            continue
+        candidate = replace(like(model, name, "template", template), thinks=learned.thinks)
+        try:
+            for scenario in probes:
+                express(scenario.message_for(candidate), scenario.tools, candidate)
+        except Inexpressible:
+            continue
+        if not not_understood(candidate):
+            return candidate
+    return None
+
+
+def learned_model(learned: Learned, files: ModelFiles) -> Model:
+    """Without a vocabulary, each marker counts as one token, and those that frame a turn as special ones."""
+    assert files.template
+    bos = files.bos or (_USUAL_BOS if "bos_token" in files.template.text else None)
+    framing = [*learned.stops, *markers_in(learned.history.header), *filter(None, [bos])]
+    whole = [marker for marker in learned.markers if markers_in(marker) == [marker]]
+    tokens = [
+        Token(text.encode(), None, "special" if text in framing else "added")
+        for text in dict.fromkeys([*framing, *whole])
+    ]
+    model = Model(
+        family="",
+        family_name=files.name,
+        repo=repo_named(files.name),
+        revision="",
+        variant="learned",
+        tokens=tuple(tokens),
+        bos=bos,
+        template_sha256=files.template.sha256,
+        basis="learned",
+        template=files.template,
+        **vars(learned),
+    )
+    is_taken = any(known.family == model.label for known in models())
+    return replace(model, family=f"{model.label}-own" if is_taken else model.label)
+
+
+def _with_own_files(model: Model, files: ModelFiles) -> Model:
+    if files.ollama:
+        model = replace(model, engines=model.engines | {"ollama": files.ollama})
+    if files.vocabulary is None:
+        # Only a hub folder lends a known model's tokenizer. Elsewhere, the same format does not mean the same tokens.
+        borrows = files.template is None or files.template.source == "hub folder"
+        return model if borrows else replace(model, revision="", mirror=None)
+    vocabulary = open_vocabulary(files.vocabulary)
+    listed = [token.text for token in map(vocabulary.token, files.stop_ids) if token]
+    written = [marker for marker in listed if any(marker in pattern for pattern in model.format.patterns())]
+    stops = list(dict.fromkeys([*model.stops, *(stop for stop in listed if stop not in written)]))
+    used = " ".join([*stops, *model.markers, model.bos or "", model.template.text if model.template else ""])
+    tokens = {token.text: token for token in vocabulary.added() if token.text.strip() and token.text in used}
+    for text in filter(None, (*stops, model.bos)):
+        tokens.setdefault(text, Token(text.encode(), kind="special"))
+    return replace(
+        model,
+        revision=files.revision,
+        mirror=None,
+        vocabulary=files.vocabulary,
+        byte_level=vocabulary.byte_level,
+        tokens=tuple(tokens.values()),
+        stops=stops,
+        architecture=files.config.get("architecture", model.architecture),
+        model_type=files.config.get("model_type", model.model_type),
     )
 
 
-def _writes_as(model: Model, template: Template) -> bool:
-    tools = [{"type": "function", "function": _FUNCTION}]
-    try:
-        express({"content": None, "reasoning_content": None, "tool_calls": [_CALL]}, tools, model, template)
-        return prompt_of(tools, model, template).endswith(model.generation_prompt(None))
-    except Inexpressible:
-        return False
+def _proven(model: Model) -> Model:
+    if model.basis != "learned":
+        return model
+    gaps = not_understood(model)
+    if "one-call" in gaps:
+        raise InputError(
+            f"The format of {model.family_name} was not understood: {gaps['one-call']}. "
+            "Name a known model of the same format, if there is one."
+        )
+    if gaps:
+        name, reason = next(iter(gaps.items()))
+        notify(f"Part of the format of {model.family_name} was not understood, so {len(gaps)} scenarios are left out.")
+        notify(f"The first is {name}: {reason}")
+    return replace(model, not_understood=gaps)

@@ -6,10 +6,10 @@ from workbench.corpus.fixture import Fixture, GracefulFailure, Provenance
 from workbench.corpus.json_schema import part_problems
 from workbench.corpus.record import GUESSED, parse_from_json
 from workbench.errors import InputError
+from workbench.formats.escapes import SURROGATE
 from workbench.formats.models import Model
 from workbench.formats.read import read, without_stop
 from workbench.formats.reading import Reading
-from workbench.formats.values import SURROGATE
 from workbench.trace import Json, Parse
 from workbench.wire.request import Request
 
@@ -20,11 +20,10 @@ def pasted_fixture(
     request: Request,
     expected: Json | None = None,
     truncated: bool | None = None,
-    off_format_ok: bool = False,
 ) -> Fixture:
     """The expected parse is the reader's unless given. Output that ends inside a call counts as `truncated`.
 
-    Off-format output has no parse to guess: it is refused, or with `off_format_ok` must fail gracefully.
+    Off-format output has no parse to guess: an engine must only fail gracefully on it.
     """
     raw = without_stop(raw, model)
     if not raw:
@@ -50,7 +49,7 @@ def pasted_fixture(
         model=model,
         request=request,
         raw=raw,
-        right=_read_parse(raw, reading, off_format_ok) if expected is None else _given_parse(expected),
+        right=_read_parse(reading) if expected is None else _given_parse(expected),
         provenance=Provenance("recorded", f"https://huggingface.co/{model.original.repo}", "pasted", "NOASSERTION"),
         tags=tuple(tags),
         markers=tuple(model.markers),
@@ -61,17 +60,10 @@ def pasted_fixture(
     )
 
 
-def _read_parse(raw: str, reading: Reading, off_format_ok: bool) -> Parse | GracefulFailure:
+def _read_parse(reading: Reading) -> Parse | GracefulFailure:
     if reading.problem:
-        at, problem = reading.problem
-        if off_format_ok:
-            return GracefulFailure.of_any_kind(f"Off format: {problem}.")
-        line, column = raw.count("\n", 0, at) + 1, at - raw.rfind("\n", 0, at)
-        hint = " (it has CRLF line ends: are they the model's?)" if "\r\n" in raw else ""
-        raise InputError(
-            f"The raw output is off format at line {line}, column {column}: {problem}{hint}. "
-            "Give the expected parse yourself."
-        )
+        kind = "Ambiguous" if reading.ambiguous else "Off format"
+        return GracefulFailure.of_any_kind(f"{kind}: {reading.problem[1]}.")
     if reading.unfinished and not reading.parse.tool_calls:
         return GracefulFailure.of_any_kind("The output ends inside its only call.")
     return reading.parse

@@ -10,7 +10,7 @@ import msgspec
 
 from workbench.corpus.fixture import Finish, Fixture, GracefulFailure, Provenance
 from workbench.corpus.json_schema import schema_problems
-from workbench.formats.models import Basis, Model, Pin, like, models, without_format
+from workbench.formats.models import Basis, Model, Pin, like, model_from_json, models, without_format
 from workbench.trace import Call, Json, Parse
 from workbench.wire.keys import mask
 from workbench.wire.protocols import PATHS
@@ -53,12 +53,16 @@ def record_problems(record: Any) -> list[str]:
     return problems
 
 
-def from_record(record: Json, markers: Iterable[str], family_name: str) -> Fixture:
-    """The fixture in a record that has no problems. The markers and the name are its family's."""
+def from_record(record: Json, markers: Iterable[str], family_name: str, model: Json | None = None) -> Fixture:
+    """The fixture in a record that has no problems. The markers and the name are its family's.
+
+    `model` is the saved model, where one travels with the record.
+    """
     saved, markers = msgspec.convert(record, _Record, strict=False), tuple(markers)
+    found = model_from_json(model) if model else _model_of(saved)
     return Fixture(
         id=saved.id,
-        model=_model_of(saved) or without_format(saved.models[0], saved.family, family_name, markers),
+        model=found or without_format(saved.models[0], saved.family, family_name, markers),
         request=plain_request(saved.tools, saved.thinking),
         raw=saved.raw_output,
         right=saved.expected_error or parse_from_json(record["expected"]),

@@ -1,8 +1,12 @@
 """Adding a fixture to a folder, with the files that go beside it."""
 
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+
+from filelock import FileLock
 
 from workbench.corpus.family import family_file
 from workbench.corpus.fixture import Fixture
@@ -11,13 +15,32 @@ from workbench.corpus.record import record_problems, request_to_json, to_record
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, pieces_file, stored_tokens_of
 from workbench.corpus.validate import tool_problems
 from workbench.errors import InputError
-from workbench.files import write_json, write_json_lines
+from workbench.files import write_json, write_json_lines, writing
+from workbench.formats.models import model_to_json
+from workbench.trace import Json, Token
+
+
+class NameTaken(InputError):
+    """The folder already has a fixture of that name."""
+
+
+@contextmanager
+def locked(home: Path) -> Iterator[None]:
+    """Around all reading and writing of a family's folder by one writer, as its files serve all its fixtures."""
+    with writing(home):
+        home.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(home.resolve() / ".lock", is_singleton=True)  # so that a holder may take it again
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def save_fixture(
     fixture: Fixture, tokens: Tokenization | None, name: str, folder: Path, file: str = "saved"
 ) -> Fixture:
-    """Add it to `folder/<family>/<file>.jsonl` as `<family>/<name>`, with its tokens, strategies and request."""
+    """Add it to `folder/<family>/<file>.jsonl` as `<family>/<name>`, with all that goes beside it."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9._-]*", name):
         raise InputError(f"{name!r} cannot be a fixture's name. Use lower-case letters, digits and hyphens.")
     model, home = fixture.model, folder / fixture.family
@@ -26,27 +49,41 @@ def save_fixture(
     fixture = replace(fixture, id=f"{fixture.family}/{name}")
     for problem in [*record_problems(to_record(fixture)), *tool_problems(fixture)]:
         raise InputError(f"This would not be a valid fixture: {problem}. Mend its tools.")
-    others = load_fixtures([home]) if any(home.glob("*.jsonl")) else []
-    if any(other.id == fixture.id for other in others):
-        raise InputError(f"{home} already has a fixture {fixture.id}. Choose another name.")
-
+    real_tokens: Sequence[Token] = ()
     tokenizer = fixture.tokenizer or model.tokenizer
-    if tokens and tokens.source != APPROXIMATE:
-        fixture = replace(fixture, tokenizer=tokenizer, token_ids=tokens.ids)
-        write_json(home / "pieces.json", pieces_file([*stored_tokens_of(others), (tokenizer, tokens.tokens)]))
-    family = sidecar("family", home)
-    if not family or model.repo not in [entry["repo"] for entry in family["reference_models"]]:
-        write_json(home / "family.json", family_file(model, tokenizer, family, others), indent=2)
-    _add_beside("strategies", home, fixture.id, fixture.strategies)
-    _add_beside("requests", home, fixture.id, request_to_json(fixture.request))
+    if tokens and tokens.source != APPROXIMATE and tokenizer.revision:
+        fixture, real_tokens = replace(fixture, tokenizer=tokenizer, token_ids=tokens.ids), tokens.tokens
 
     path = home / f"{file}.jsonl"
-    records = [record for _, record in fixture_records(path)] if path.exists() else []
-    write_json_lines(path, [*records, to_record(fixture)])
+    with locked(home):
+        others = load_fixtures([home]) if any(home.glob("*.jsonl")) else []
+        if any(other.id == fixture.id for other in others):
+            raise NameTaken(f"{home} already has a fixture {fixture.id}. Choose another name.")
+        write_beside(home, [(fixture, real_tokens)], others)
+        records = [record for _, record in fixture_records(path)] if path.exists() else []
+        write_json_lines(path, [*records, to_record(fixture)])
     return replace(fixture, origin=str(folder), path=path, line=len(records) + 1)
 
 
-def _add_beside(name: str, home: Path, fixture_id: str, entry: object) -> None:
-    if entry:
-        entries = entries_beside(name, home) | {fixture_id: entry}
-        write_json(home / f"{name}.json", {"format": 1, name: entries}, indent=2)
+def write_beside(home: Path, added: Sequence[tuple[Fixture, Sequence[Token]]], others: list[Fixture]) -> None:
+    """Write what new fixtures of one model need beside them, and keep what the folder's `others` need."""
+    first = added[0][0]
+    model, saved_model = first.model, model_to_json(first.model)
+    twin = next((other.model for other in others if other.model.repo == model.repo), None)
+    if twin and twin.template and model.template and twin.template.sha256 != model.template.sha256:
+        raise InputError(f"{home} has fixtures of {model.repo} with another template. Choose another folder.")
+    used = [(fixture.tokenizer, tokens) for fixture, tokens in added if fixture.tokenizer and tokens]
+    if used:
+        write_json(home / "pieces.json", pieces_file([*stored_tokens_of(others), *used]))
+    old = sidecar("family", home)
+    if not (twin and old and model.repo in [entry["repo"] for entry in old["reference_models"]]):
+        write_json(home / "family.json", family_file(model, first.tokenizer or model.tokenizer, old, others), indent=2)
+    _add_beside("models", home, {model.repo: saved_model})
+    _add_beside("strategies", home, {fixture.id: fixture.strategies for fixture, _ in added})
+    _add_beside("requests", home, {fixture.id: request_to_json(fixture.request) for fixture, _ in added})
+
+
+def _add_beside(name: str, home: Path, entries: Json) -> None:
+    given = {key: entry for key, entry in entries.items() if entry}
+    if given:
+        write_json(home / f"{name}.json", {"format": 1, name: entries_beside(name, home) | given}, indent=2)

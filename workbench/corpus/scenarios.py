@@ -3,15 +3,20 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from workbench.corpus.json_schema import read_checked
 from workbench.corpus.render import Inexpressible, express
 from workbench.errors import InputError
+from workbench.files import bundled
+from workbench.formats.history import History
 from workbench.formats.models import Model, Template
 from workbench.formats.reading import Reading
+from workbench.formats.turn import opens_reasoning
 from workbench.trace import Json
+from workbench.wire.request import Request, plain_request, read_request
 
 THOUGHT = "The next step is clear."  # for a model that always reasons, where the scenario does not
 _PLACEHOLDER = re.compile(r"\$(CALL_OPEN|CALL_CLOSE|THINK_CLOSE)\b")
@@ -22,18 +27,46 @@ class Scenario:
     name: str
     message: Json  # {content, reasoning_content, tool_calls}
     tools: list[Json]
-    about: str
-    tags: list[str]
-    core: bool  # rendered for every model of our corpus, not only for the main ones
-    cut: str | None
+    about: str = ""
+    tags: list[str] = field(default_factory=list)
+    core: bool = False  # rendered for every model of our corpus, not only for the main ones
+    cut: str | None = None
+    tool_choice: str | Json | None = None  # as Chat Completions takes it
+    earlier_calls: list[Json] = field(default_factory=list)  # {name, arguments, result}, of the turn before
 
-    def message_for(self, model: Model, template: Template | None = None, always_reasons: bool = False) -> Json:
+    def message_for(self, model: Model, template: Template | None = None) -> Json:
         """The message, with the model's own markers in place of the placeholders."""
-        message = self.message | {
-            "reasoning_content": self.message["reasoning_content"] or always_reasons * THOUGHT or None
-        }
+        message = dict(self.message)
+        if model.always_reasons and not message["reasoning_content"]:
+            message["reasoning_content"] = THOUGHT
         text = _PLACEHOLDER.sub(lambda found: json.dumps(_marker(found[1], model, template))[1:-1], json.dumps(message))
         return dict(json.loads(text))
+
+    def earlier_turns(self, history: History) -> list[Json]:
+        """The model's turn before this one, and the tools' results."""
+        if not self.earlier_calls:
+            return []
+        turn = history.past_turn({"content": None, "reasoning_content": None, "tool_calls": self.earlier_calls})
+        results = [
+            {"role": "tool", "tool_call_id": sent["id"], "name": call["name"], "content": call["result"]}
+            for sent, call in zip(turn["tool_calls"], self.earlier_calls, strict=True)
+        ]
+        return [turn, *results]
+
+    def request_for(self, model: Model, thinking: bool | None) -> Request:
+        plain = plain_request(self.tools, thinking)
+        if not self.tool_choice and not self.earlier_calls:
+            return plain
+        as_clients_send = History(call_id=model.history.call_id, arguments_as_text=True)
+        body = plain.body | {"messages": [{"role": "user", "content": "Go on."}, *self.earlier_turns(as_clients_send)]}
+        if self.tool_choice:
+            body["tool_choice"] = self.tool_choice
+        return read_request(body)
+
+
+@cache
+def our_scenarios() -> list[Scenario]:
+    return load_scenarios(bundled("fixtures") / "scenarios.json")
 
 
 def load_scenarios(path: Path) -> list[Scenario]:
@@ -41,13 +74,13 @@ def load_scenarios(path: Path) -> list[Scenario]:
     tools = {tool["function"]["name"]: tool for tool in file["tools"]}
     found: dict[str, Scenario] = {}
     for entry in file["scenarios"]:
-        name, calls = entry["name"], entry.get("tool_calls", [])
-        offered = dict.fromkeys([*entry.get("offer", []), *(call["name"] for call in calls)])
+        name, calls, earlier = entry["name"], entry.get("tool_calls", []), entry.get("earlier_calls", [])
+        offered = dict.fromkeys([*entry.get("offer", []), *(call["name"] for call in (*earlier, *calls))])
         if missing := [tool for tool in offered if tool not in tools]:
             raise InputError(f"{path}: scenario {name} uses the tool {missing[0]!r}. Add that to `tools`.")
         if name in found:
             raise InputError(f"{path}: two scenarios are named {name}. Rename one.")
-        message = {field: entry.get(field) or None for field in ("content", "reasoning_content")}
+        message = {part: entry.get(part) or None for part in ("content", "reasoning_content")}
         found[name] = Scenario(
             name,
             message | {"tool_calls": calls},
@@ -56,6 +89,8 @@ def load_scenarios(path: Path) -> list[Scenario]:
             entry.get("tags", []),
             entry.get("core", False),
             entry.get("cut"),
+            entry.get("tool_choice"),
+            earlier,
         )
     return list(found.values())
 
@@ -65,12 +100,15 @@ def _marker(which: str, model: Model, template: Template | None) -> str:
     thinks = which == "THINK_CLOSE"
     tool = {"name": "f", "description": "", "parameters": {"type": "object", "properties": {}}}
     call = {"name": "f", "arguments": {}}
-    probe = {"content": None, "reasoning_content": THOUGHT if thinks else None, "tool_calls": [call]}
+    must_think = thinks or opens_reasoning(model.prompt, model.format)
+    probe = {"content": None, "reasoning_content": THOUGHT if must_think else None, "tool_calls": [call]}
     rendered, reading = express(probe, [{"type": "function", "function": tool}], model, template)
     text = "".join(rendered.raw[span.start : span.end] for span in reading.spans if span.call == 0)
-    text = rendered.raw.partition(THOUGHT)[2] if thinks else text
+    if thinks:
+        text = rendered.raw.partition(THOUGHT)[2]
     pattern = "|".join(map(re.escape, model.markers))
-    if not (markers := re.findall(pattern, text) or re.findall(pattern, rendered.raw)):
+    markers = re.findall(pattern, text) or re.findall(pattern, rendered.raw)
+    if not markers:
         raise Inexpressible("the format has no marker around a call")
     return str(markers[-1 if which == "CALL_CLOSE" else 0])
 

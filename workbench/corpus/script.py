@@ -1,6 +1,6 @@
 """A script: all that an engine is told of a fixture, which leaves out the expected parse."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.tokens import Tokenization
@@ -35,5 +35,9 @@ def script_for(fixture: Fixture, tokenization: Tokenization) -> Script:
         raise Unsupported(f"the workbench does not know the format of {model.repo} (our gap, not the engine's)")
     if request.thinking != fixture.thinking:  # which only the fixture's prompt implies
         request = plain_request(fixture.tools, fixture.thinking)
+    if model.history.thinking_on and request.thinking is not None and fixture.provenance.kind == "template_render":
+        # This template knows none of the usual flags, so a client of this model would set its own.
+        switches = model.history.switches(request.thinking)
+        request = replace(request, body=request.body | {"chat_template_kwargs": switches})
     tokens, source = tokenization.tokens, tokenization.source
     return Script(model, request, tokens, source, fixture.stop_token, fixture.generation_prompt)

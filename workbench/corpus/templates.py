@@ -27,7 +27,7 @@ def find_template(model: Model, hub: Path | None = None) -> Template | None:
         return replace(lent, official=False) if lent else None
     if model.template_sha256 and model.template_sha256 in _trl_templates():
         return _trl_templates()[model.template_sha256]
-    for name in ("chat_template.jinja", "tokenizer_config.json"):
+    for name in ("chat_template.jinja", "tokenizer_config.json") if model.revision else ():
         path = hub_download(model.repo, model.revision, name)
         if path and (text := template_in(path.parent)):
             return Template(text, "Hugging Face Hub", official=True)
@@ -35,11 +35,19 @@ def find_template(model: Model, hub: Path | None = None) -> Template | None:
 
 
 def template_in(folder: Path) -> str | None:
-    if (path := folder / "chat_template.jinja").is_file():
-        return read_text(path)
-    config = read_json(path) if (path := folder / "tokenizer_config.json").is_file() else None
-    text = config.get("chat_template") if isinstance(config, dict) else None
-    return text if isinstance(text, str) else None
+    """The template that is used with tools, wherever transformers would find it."""
+    for name in ("additional_chat_templates/tool_use.jinja", "chat_template.jinja"):
+        if (folder / name).is_file():
+            return read_text(folder / name)
+    for name in ("chat_template.json", "tokenizer_config.json"):
+        config = read_json(folder / name) if (folder / name).is_file() else None
+        text = config.get("chat_template") if isinstance(config, dict) else None
+        if isinstance(text, list):
+            named = {str(entry.get("name")): entry.get("template") for entry in text if isinstance(entry, dict)}
+            text = named.get("tool_use", named.get("default"))
+        if isinstance(text, str):
+            return text
+    return None
 
 
 @cache

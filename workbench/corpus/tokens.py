@@ -1,18 +1,19 @@
 """The tokens of a fixture's raw output, from the best source at hand."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import sidecar
-from workbench.corpus.vocabulary import Vocabulary, hub_vocabulary, split_at, vocabulary_in
-from workbench.formats.models import Pin
+from workbench.corpus.vocabulary import Vocabulary, hub_vocabulary, open_vocabulary, split_at, vocabulary_in
+from workbench.formats.models import Model, Pin
 from workbench.trace import Json, Token
 
 APPROXIMATE = "approximate"
+Encode = Callable[[str], Sequence[Token]]
 # Words, short numbers, runs of punctuation and runs of space, much as BPE tokenizers begin.
 _PIECE = re.compile(
     r" ?[A-Za-z]{1,12}|[0-9]{1,3}| ?[!-/:-@\[-`{-~]{1,3}|[ \t\r\n]{1,16}?(?= [!-~])|[ \t\r\n]{1,16}|.", re.DOTALL
@@ -22,7 +23,7 @@ _PIECE = re.compile(
 @dataclass(frozen=True)
 class Tokenization:
     tokens: tuple[Token, ...]
-    source: str  # "pieces", "hub folder", "Hugging Face Hub" or "approximate"
+    source: str  # "pieces", "model files", "hub folder", "Hugging Face Hub" or "approximate"
 
     @property
     def ids(self) -> tuple[int, ...]:
@@ -45,12 +46,28 @@ def tokenize(fixture: Fixture, hub: Path | None = None) -> Tokenization:
 def _candidates(fixture: Fixture, hub: Path | None) -> Iterator[tuple[str, Sequence[Token]]]:
     if (stored := stored_tokens(fixture)) is not None:
         yield "pieces", stored
-    pin = fixture.tokenizer or fixture.model.tokenizer
-    for repo in dict.fromkeys([fixture.model.repo, pin.repo]):
+    for source, vocabulary in _vocabularies(fixture.model, fixture.tokenizer or fixture.model.tokenizer, hub):
+        yield source, _read(vocabulary, fixture)
+
+
+def _vocabularies(model: Model, pin: Pin, hub: Path | None) -> Iterator[tuple[str, Vocabulary]]:
+    if model.vocabulary:
+        yield "model files", open_vocabulary(model.vocabulary)
+    for repo in dict.fromkeys([model.repo, pin.repo]):
         if hub and (vocabulary := vocabulary_in(hub / repo)):
-            yield "hub folder", _read(vocabulary, fixture)
-    if pin.revision and (vocabulary := hub_vocabulary(pin.repo, pin.revision)):
-        yield "Hugging Face Hub", _read(vocabulary, fixture)
+            yield "hub folder", vocabulary
+    is_published = bool(pin.revision) and not pin.repo.startswith("local/")
+    if is_published and (vocabulary := hub_vocabulary(pin.repo, pin.revision)):
+        yield "Hugging Face Hub", vocabulary
+
+
+def encoder_for(model: Model, hub: Path | None = None) -> tuple[Encode, bool]:
+    """What splits new text into this model's tokens, and whether those are real ones."""
+    found = next(_vocabularies(model, model.tokenizer, hub), None) if model.revision else None
+    if found is None:
+        return lambda text: list(split_by_rule(text, model)), False
+    vocabulary = found[1]
+    return lambda text: [token for token in map(vocabulary.token, vocabulary.encode(text)) if token], True
 
 
 def _read(vocabulary: Vocabulary, fixture: Fixture) -> list[Token]:
@@ -59,10 +76,13 @@ def _read(vocabulary: Vocabulary, fixture: Fixture) -> list[Token]:
 
 
 def approximate_tokens(fixture: Fixture) -> Iterator[Token]:
-    """Markers stay whole, unless the recorded ids show that the model spelled them out. The rest is split by rule."""
-    ids = set(fixture.token_ids or ())
-    markers = {token.text: token for token in fixture.model.tokens if not ids or token.id is None or token.id in ids}
-    for part in split_at(markers, fixture.raw):
+    return split_by_rule(fixture.raw, fixture.model, frozenset(fixture.token_ids or ()))
+
+
+def split_by_rule(text: str, model: Model, ids: frozenset[int] = frozenset()) -> Iterator[Token]:
+    """Markers stay whole, unless recorded `ids` show that the model spelled them out."""
+    markers = {token.text: token for token in model.tokens if not ids or token.id is None or token.id in ids}
+    for part in split_at(markers, text):
         if part in markers:
             yield markers[part]
         else:

@@ -29,7 +29,10 @@ def validate_fixtures(sources: Iterable[Source] = ()) -> Validation:
                 checked, place = checked + 1, f"{path}:{line}"
                 found = record_problems(record)
                 if not found:
-                    fixture = replace(from_record(record, (), ""), path=path)
+                    fixture = replace(
+                        from_record(record, (), "", entries_beside("models", path.parent).get(record["models"][0])),
+                        path=path,
+                    )
                     found = [*tool_problems(fixture), *_folder_problems(fixture, path.parent)]
                     if fixture.id in places:
                         found.append(f"the id {fixture.id} is also at {places[fixture.id]}")

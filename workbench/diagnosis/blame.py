@@ -45,7 +45,6 @@ def replay_recovered(diagnosis: Diagnosis, engines: Iterable[LiveEngine], model:
         plain_request(tools, raw.thinking),
         None,
         raw.truncated or None,
-        off_format_ok=True,
     )
     cases = [engine.replay(fixture) for engine in engines]
     right = ", ".join(case.engine for case in cases if case.status in ("pass", "soft_pass"))

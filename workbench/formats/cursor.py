@@ -1,16 +1,18 @@
-"""The cursor that every reader moves through raw output. It never goes back, and gives a role to all that it passes."""
+"""The cursor that the reader moves through raw output. It never goes back, and gives a role to all that it passes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TypeVar
 
 from workbench.formats.reading import Reading, Role, Span
 from workbench.trace import Call, Parse
 
 Path = tuple[str | int, ...]
 BLANK = re.compile(r"[ \t\r\n]*")
-NAME = re.compile(r'[^\s<>\[\]{}()"]+')
+Option = TypeVar("Option")
+Result = TypeVar("Result")
 
 
 class Cut(Exception):
@@ -28,6 +30,7 @@ class Cursor:
         self.spans: list[Span] = []
         self.unfinished = False
         self.problem: tuple[int, str] | None = None
+        self.ambiguous = False
         self._calls: list[Call | None] = []  # None until a call is read to its end
         self._call: int | None = None
 
@@ -35,17 +38,23 @@ class Cursor:
     def done(self) -> bool:
         return self.at >= len(self.raw)
 
-    def note(self, problem: str, at: int | None = None) -> None:
+    def note(self, problem: str, at: int | None = None, ambiguous: bool = False) -> None:
         at = self.at if at is None else at
         if self.problem is None or at < self.problem[0]:
-            self.problem = at, problem
+            self.problem, self.ambiguous = (at, problem), ambiguous
+
+    def doubt(self, problem: str, at: int | None = None) -> None:
+        """Note a place that may be read in two ways, which need not be the model's fault."""
+        self.note(problem, at, ambiguous=True)
 
     def take(self, end: int, role: Role = "markup", path: Path = (), text: str | None = None) -> str:
         """Give `role` to everything up to `end`, and return what that stands for."""
         text = self.raw[self.at : end] if text is None else text
         if end > self.at:
-            shown = ("", ()) if role == "markup" else (text, path)
-            self.spans.append(Span(self.at, end, role, shown[0], self._call, shown[1]))
+            if role == "markup":
+                self.spans.append(Span(self.at, end, role, call=self._call))
+            else:
+                self.spans.append(Span(self.at, end, role, text, self._call, path))
             self.at = end
         return text
 
@@ -75,7 +84,7 @@ class Cursor:
             raise Cut
         raise OffFormat(f"expected {' or '.join(literals)}")
 
-    def word(self, what: str, role: Role, pattern: re.Pattern[str] = NAME, path: Path = ()) -> str:
+    def word(self, what: str, role: Role, pattern: re.Pattern[str], path: Path = ()) -> str:
         self.blank()
         if not (found := pattern.match(self.raw, self.at)):
             raise Cut if self.done else OffFormat(f"expected {what}")
@@ -83,7 +92,7 @@ class Cursor:
 
     def text(self, role: Role, *stops: str) -> None:
         """Read up to the first of `stops`, or else to the end."""
-        if found := re.compile("|".join(map(re.escape, stops))).search(self.raw, self.at):
+        if stops and (found := re.compile("|".join(map(re.escape, stops))).search(self.raw, self.at)):
             self.take(found.start(), role)
             return
         # A stop of several tokens may be cut short. Its start is text until it holds a marker.
@@ -97,6 +106,29 @@ class Cursor:
     def file_under(self, path: Path, since: int) -> None:
         """A key's path is known only once the key has been read."""
         self.spans[since:] = [replace(span, path=path) if span.role == "key" else span for span in self.spans[since:]]
+
+    def trial(self, at: int) -> "Cursor":
+        """A cursor on the same text, whose reading is thrown away."""
+        other = Cursor(self.raw, self.markers, self.schemas)
+        other.at = at
+        return other
+
+    def first_of(self, options: Sequence[Option], read: Callable[["Cursor", Option], Result]) -> Result:
+        """Read by the first option that fits, or else fail by the one that gets furthest."""
+        if len(options) == 1:
+            return read(self, options[0])
+        reached = []
+        for option in options:
+            trial = self.trial(self.at)
+            try:
+                read(trial, option)
+            except Cut:
+                reached.append(len(self.raw) + 1)
+            except OffFormat:
+                reached.append(trial.at)
+            else:
+                return read(self, option)
+        return read(self, options[reached.index(max(reached))])
 
     def begin_call(self) -> None:
         self._call = len(self._calls)
@@ -116,7 +148,7 @@ class Cursor:
             self.take(len(self.raw))
         except OffFormat as error:
             self.note(*error.args)
-            self.text("markup", *resume) if resume else self.take(len(self.raw))
+            self.text("markup", *resume)
         self._call = None
 
     def reading(self) -> Reading:
@@ -124,8 +156,7 @@ class Cursor:
         order = sorted(range(len(self._calls)), key=lambda number: self._calls[number] is None)
         moved: dict[int | None, int] = {old: new for new, old in enumerate(order) if old != new}
         spans = tuple(replace(span, call=moved[span.call]) if span.call in moved else span for span in self.spans)
-        content, reasoning = (
-            "".join(span.text for span in spans if span.role == role) or None for role in ("content", "reasoning")
-        )
-        parse = Parse(content, reasoning, tuple(call for call in self._calls if call))
-        return Reading(spans, parse, self.unfinished, self.problem)
+        content = "".join(span.text for span in spans if span.role == "content")
+        reasoning = "".join(span.text for span in spans if span.role == "reasoning")
+        parse = Parse(content or None, reasoning or None, tuple(call for call in self._calls if call))
+        return Reading(spans, parse, self.unfinished, self.problem, self.ambiguous)

@@ -1,41 +1,113 @@
-"""A chat template writes a past turn. This is what some need to be given, and where models write a turn otherwise."""
+"""A chat template writes a past turn. This is what it must be given, and how that turn becomes a model's output."""
 
+import json
+import re
 from dataclasses import dataclass
+from typing import Any, Literal
 
-from workbench.formats.models import Model
+from msgspec import field
+
+from workbench.formats.description import Data, Format
+from workbench.formats.patterns import steps
+from workbench.formats.sandbox import TemplateRefused, render_template
+from workbench.trace import Json
+
+QUESTION = "Please go on with the task (7f3a)."  # found again in the rendered text, so it must be like no other
+THINKING_FLAGS = ("enable_thinking", "thinking", "preserve_thinking")
+_PLAIN_SCHEMA = {"type": "string", "description": "A value."}
 
 
-@dataclass(frozen=True)
-class History:
+class History(Data, frozen=True):
     call_id: str = "call{number:05}"  # Mistral's templates want nine letters and digits
     arguments_as_text: bool = False
-    reasoning_as_block: bool = False  # a part of `content`, not a field of its own
+    no_text: Literal["empty", "null"] = "empty"  # the `content` of a message that has none
+    reasoning_keys: tuple[str, ...] = ("reasoning_content", "thinking")  # none where it is a block of `content`
+    needs_reasoning: bool = False  # those keys must be there even when they are empty
+    # The template's own switch, where it knows none of the usual flags.
+    thinking_on: dict[str, Any] = field(default_factory=dict)
+    thinking_off: dict[str, Any] = field(default_factory=dict)
+    header: str = ""  # starts both a past turn and the generation prompt, where one may not start with the other
+    adds_a_turn: bool = False  # after the last message, even when it is told not to
     rewrite: tuple[str, str] | None = None  # a pattern and its replacement, from the past turn to the generated one
     note: str = ""  # on the rewrite
 
+    def switches(self, thinking: bool | None) -> Json:
+        """The template's variables that turn thinking on or off."""
+        if thinking is None:
+            return {}
+        return dict.fromkeys(THINKING_FLAGS, thinking) | (self.thinking_on if thinking else self.thinking_off)
 
-_NO_IDS = "The call ids that the template adds to a past turn are left out, since the server assigns them."
-_HISTORIES = {
-    ("deepseek", "v3"): History(arguments_as_text=True),
-    ("deepseek", "v31"): History(arguments_as_text=True),
-    ("deepseek", "v32"): History(
-        rewrite=(r'(<｜DSML｜invoke name="[^"]*">\n)(?=</｜DSML｜invoke>)', r"\1\n"),
-        note="A call with no arguments gets the blank line that DeepSeek's own encoder writes.",
-    ),
-    ("gpt-oss", "harmony"): History(
-        rewrite=(
-            r"(\A|<\|end\|><\|start\|>assistant)( to=functions\.[^\s<]+)<\|channel\|>commentary json(?=<\|message\|>)",
-            r"\1<|channel|>commentary\2 <|constrain|>json",
-        ),
-        note="The call's header is reordered as Harmony's guide shows it for generation: channel, then recipient.",
-    ),
-    ("kimi", "k2"): History(call_id="functions.{name}:{number}"),
-    # SentencePiece's decoder drops the space that starts an output.
-    ("mistral", "v3"): History(rewrite=(r'\A |, "id": "call[0-9]{5}"(?=\}(?:\]\Z|, \{"name"))', ""), note=_NO_IDS),
-    ("mistral", "v11"): History(rewrite=(r"\[CALL_ID\]call[0-9]{5}(?=\[ARGS\])", ""), note=_NO_IDS),
-    ("mistral", "v13"): History(reasoning_as_block=True),
-}
+    def past_turn(self, message: Json) -> Json:
+        """`{content, reasoning_content, tool_calls: [{name, arguments}]}` as the template takes it."""
+        text, reasoning = message["content"] or "", message["reasoning_content"]
+        turn: Json = {"role": "assistant", "content": text if text or self.no_text == "empty" else None}
+        if self.reasoning_keys and (reasoning or self.needs_reasoning):
+            turn |= dict.fromkeys(self.reasoning_keys, reasoning or "")
+        elif reasoning:
+            turn["content"] = [{"type": "thinking", "thinking": reasoning}, {"type": "text", "text": text}]
+        for number, call in enumerate(message["tool_calls"]):
+            arguments = call["arguments"]
+            if self.arguments_as_text:
+                arguments = json.dumps(arguments, ensure_ascii=False)
+            id = self.call_id.format(name=call["name"], number=number)
+            function = {"name": call["name"], "arguments": arguments}
+            turn.setdefault("tool_calls", []).append({"id": id, "type": "function", "function": function})
+        return turn
 
 
-def history_of(model: Model) -> History:
-    return _HISTORIES.get((model.family, model.variant), History())
+@dataclass(frozen=True)
+class Writer:
+    """A template, and what it needs in order to write a turn."""
+
+    template: str
+    history: History
+    bos: str
+    eos: str
+
+    def after_question(self, turns: list[Json], tools: list[Json], thinking: bool | None, prompt: bool = False) -> str:
+        """What the template writes after the user's words. Raises `TemplateRefused`."""
+        try:
+            text = self._conversation(turns, tools, thinking, prompt)
+        except TemplateRefused:
+            # Some fail on a schema, which they write before the turn that we are after.
+            text = self._conversation(turns, [_plain(tool) for tool in tools], thinking, prompt)
+        return text.rpartition(QUESTION)[2] if QUESTION in text else ""
+
+    def turn(self, message: Json, tools: list[Json], thinking: bool | None) -> str:
+        """The text of a past turn, from the end of the user's words on."""
+        text = self.after_question([self.history.past_turn(message)], tools, thinking)
+        if self.history.adds_a_turn:
+            unasked, start = self.after_question([], tools, thinking), steps(self.history.header)[0]
+            text = text.removesuffix(start + unasked.partition(start)[2])
+        return text
+
+    def _conversation(self, turns: list[Json], tools: list[Json], thinking: bool | None, prompt: bool) -> str:
+        variables = {
+            "messages": [{"role": "user", "content": QUESTION}, *turns],
+            "tools": tools or None,
+            "add_generation_prompt": prompt,
+            "bos_token": self.bos,
+            "eos_token": self.eos,
+            # llama.cpp gives these two to every template, and some cannot do without.
+            "functions": json.dumps(tools),
+            "datetime": "Jan 01 2026 00:00:00 GMT",
+        }
+        return render_template(self.template, variables | self.history.switches(thinking))
+
+
+def _plain(tool: Json) -> Json:
+    function = tool.get("function", tool)
+    keys = list((function.get("parameters") or {}).get("properties") or ())
+    parameters = {"type": "object", "properties": dict.fromkeys(keys, _PLAIN_SCHEMA), "required": keys}
+    return {
+        "type": "function",
+        "function": {"name": function["name"], "description": "A tool.", "parameters": parameters},
+    }
+
+
+def without_empty_thought(body: str, format: Format) -> str:
+    """A past turn with no reasoning may start with the markers that would stand around it."""
+    if format.reasoning_open is None:
+        return body
+    closes = "|".join(re.escape(close.strip()) for close in format.reasoning_close)
+    return re.sub(rf"\A\s*(?:{re.escape(format.reasoning_open.strip())})?\s*(?:{closes})\n*", "", body)

@@ -1,21 +1,30 @@
-"""The models in the families' data files. A key at the top of a file is the default for each of its models."""
+"""A model as a value, and the known ones, which are data in `families/`.
+
+A key at the top of a family's file is the default for each of its models. `learned.json` holds the models whose
+formats were learned from their templates, as `scripts/build_fixtures.py` wrote them.
+"""
 
 import hashlib
+import json
 import re
 import tomllib
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import dataclass, field, fields, replace
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from workbench.errors import InputError
+from workbench.formats.description import Format
+from workbench.formats.history import History
 from workbench.trace import Json, Token
 
-# How we know a model's format: it is one of ours, its template writes it, a fixture or the user states it,
-# its name suggests it, or we do not.
-Basis = Literal["known", "template", "stated", "guess", "none"]
+# How we know a model's format: it is one of ours, its template writes one of ours, it was learned from its template,
+# a fixture or the user states it, its name suggests it, or we do not.
+Basis = Literal["known", "template", "learned", "stated", "guess", "none"]
+FAMILIES = Path(__file__).parent / "families"
+SAVED_VERSION = 1
 
 _REPO = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*", re.ASCII)
 _MAKERS = re.compile(r"((us|eu|meta|openai|google|qwen|zai|org|deepseek|ai|mistralai|moonshotai|open)[-_.])*")
@@ -56,14 +65,17 @@ class Model:
     family_name: str
     markers: list[str]  # must not leak into a parse
     repo: str
-    revision: str
-    like: str  # a pattern for the names of other models that write the same format
+    revision: str  # of its tokenizer; empty where we have none, so that its tokens are approximate
     variant: str  # which of the family's syntaxes it writes
     tokens: tuple[Token, ...]  # the tokenizer's added tokens that the format or the template uses
     stops: list[str]  # the first one ends a plain answer
     prompt: str  # what the template appends to start the model's turn, with thinking off
+    format: Format = field(default_factory=Format)
+    history: History = field(default_factory=History)
+    like: str = "(?!)"  # a pattern for the names of other models that write the same format
     thinking_prompt: str | None = None  # the same with thinking on; None where the model cannot think
     thinks: bool = False  # when the request does not say
+    always_reasons: bool = False  # whatever the request says
     call_stop: str | None = None  # ends a turn that holds calls, if another stop does that
     bos: str | None = None
     mirror: Pin | None = None  # an ungated copy of the tokenizer
@@ -76,6 +88,8 @@ class Model:
     basis: Basis = "known"
     base: "Model | None" = None  # the known model whose format this one writes
     template: Template | None = None  # its own, where that was at hand
+    vocabulary: Path | None = None  # its own tokenizer or GGUF on this machine
+    not_understood: dict[str, str] = field(default_factory=dict)  # why a scenario did not read back, by its name
 
     def __repr__(self) -> str:
         return f"Model({self.repo!r})"
@@ -91,7 +105,14 @@ class Model:
 
     @property
     def tokenizer(self) -> Pin:
-        return self.mirror or Pin(self.original.repo, self.revision)
+        if self.base and self.revision == self.base.revision:
+            return self.base.tokenizer
+        return self.mirror or Pin(self.repo, self.revision)
+
+    @property
+    def label(self) -> str:
+        """Its name as it stands in the ids of its fixtures."""
+        return re.sub(r"[^a-z0-9.]+", "-", self.repo.partition("/")[2].lower()).strip("-.") or "model"
 
     def generation_prompt(self, thinking: bool | None) -> str:
         wanted = self.thinks if thinking is None else thinking
@@ -103,21 +124,63 @@ class Model:
 
 @cache
 def models() -> tuple[Model, ...]:
-    return tuple(model for path in sorted(Path(__file__).parent.glob("*.toml")) for model in _read(path))
+    described = [model for path in sorted(FAMILIES.glob("*.toml")) for model in _read(path)]
+    learned = json.loads((FAMILIES / "learned.json").read_bytes())["models"]
+    return (*described, *map(model_from_json, learned))
 
 
 def _read(path: Path) -> list[Model]:
     defaults = tomllib.loads(path.read_text(encoding="utf-8"))
     vocabularies, entries, found = defaults.pop("vocabularies"), defaults.pop("models"), []
+    formats = msgspec.convert(defaults.pop("formats"), dict[str, Format])
+    histories = msgspec.convert(defaults.pop("histories", {}), dict[str, History])
     kinds: tuple[Literal["special", "added"], ...] = ("special", "added")
     for entry in entries:
-        fields = defaults | entry | {"engines": defaults.get("engines", {}) | entry.get("engines", {})}
-        vocabulary = vocabularies[fields.pop("vocabulary")]
+        given = defaults | entry | {"engines": defaults.get("engines", {}) | entry.get("engines", {})}
+        vocabulary = vocabularies[given.pop("vocabulary")]
         tokens = [Token(text.encode(), id, kind) for kind in kinds for text, id in vocabulary.get(kind, {}).items()]
-        if "mirror" in fields:
-            fields["mirror"] = Pin(**fields["mirror"])
-        found.append(Model(family=path.stem, tokens=tuple(tokens), **fields))
+        if "mirror" in given:
+            given["mirror"] = Pin(**given["mirror"])
+        given |= {"format": formats[given["variant"]], "history": histories.get(given["variant"], History())}
+        found.append(Model(family=path.stem, tokens=tuple(tokens), **given))
     return found
+
+
+def model_to_json(model: Model) -> Json | None:
+    """What must be saved with a model's fixtures, unless its name and that of its base are enough to find it."""
+    if model.basis != "learned" and model.template is None:
+        return None
+    saved = {field.name: getattr(model, field.name) for field in fields(model) if field.name != "vocabulary"}
+    saved["tokens"] = [[token.text, token.id, token.kind] for token in model.tokens]
+    saved["base"] = model.base.repo if model.base else None
+    return dict(json.loads(msgspec.json.encode({"version": SAVED_VERSION} | saved)))
+
+
+def model_from_json(saved: Json) -> Model:
+    return _model_from_text(json.dumps(saved))
+
+
+@lru_cache(maxsize=256)  # engines tell models apart by identity
+def _model_from_text(text: str) -> Model:
+    saved = json.loads(text)
+    if not isinstance(saved, dict) or saved.get("version") != SAVED_VERSION:
+        raise InputError("A saved model is of a version that this workbench does not read. Is it out of date?")
+    try:
+        model = msgspec.convert(saved | {"tokens": [], "base": None, "vocabulary": None}, Model)
+        rows = msgspec.convert(saved["tokens"], list[tuple[str, int | None, Literal["special", "added"]]])
+        if not _REPO.fullmatch(model.repo) or not model.stops:
+            raise ValueError("it needs a name of the form org/name, and a stop token")
+    except (ValueError, KeyError) as error:
+        raise InputError(f"A saved model cannot be read: {error}. Build its fixtures again.") from None
+    tokens = tuple(Token(text.encode(), id, kind) for text, id, kind in rows)
+    return replace(model, tokens=tokens, base=known_model(str(saved["base"])) if saved.get("base") else None)
+
+
+def repo_named(name: str) -> str:
+    """A name in the form org/name, which the spec asks of a model."""
+    if _REPO.fullmatch(name):
+        return name
+    return "local/" + (re.sub(r"[^A-Za-z0-9.]+", "-", name).strip("-.") or "model")
 
 
 def known_model(name: str) -> Model | None:
@@ -131,17 +194,14 @@ def known_model(name: str) -> Model | None:
 @cache  # engines tell models apart by identity
 def like(base: Model, name: str, basis: Basis, template: Template | None = None) -> Model:
     """The model `name`, which writes the format of `base`."""
-    repo = name
-    if not _REPO.fullmatch(name):
-        repo = "local/" + (re.sub(r"[^A-Za-z0-9.]+", "-", name).strip("-.") or "model")
-    return replace(base, repo=repo, basis=basis, base=base.original, template=template)
+    return replace(base, repo=repo_named(name), basis=basis, base=base.original, template=template)
 
 
 @cache
 def without_format(repo: str, family: str, family_name: str, markers: tuple[str, ...]) -> Model:
     """The model of someone else's fixture, of which we know only the markers."""
     tokens = tuple(Token(marker.encode(), kind="added") for marker in markers)
-    return Model(family, family_name, list(markers), repo, "", "", "", tokens, [], "", basis="none")
+    return Model(family, family_name, list(markers), repo, "", "", tokens, [], "", basis="none")
 
 
 def find_model(name: str) -> Model | None:
@@ -163,8 +223,8 @@ def find_model(name: str) -> Model | None:
 def model_named(name: str) -> Model:
     if model := find_model(name):
         return model
-    examples = ", ".join({model.family: model.repo for model in models()}.values())
+    examples = ", ".join({model.family: model.repo for model in models() if model.revision}.values())
     raise InputError(
-        f"The format of model {name!r} is unknown, as its name does not settle it. Put its chat template in "
-        f"--hub DIR/<org>/<name>/, or name a model with the same format, such as {examples}."
+        f"The format of model {name!r} is unknown, as its name does not settle it. Give its chat template, "
+        f"folder or GGUF as --model, or name a model with the same format, such as {examples}."
     )

@@ -1,12 +1,13 @@
-"""Reading raw output. A family's readers, one for each variant, are in the module that is named after it."""
+"""Reading raw output by its model's format."""
 
-import re
 from dataclasses import replace
-from importlib import import_module
 
 from workbench.formats.cursor import Cursor
+from workbench.formats.harmony import read_harmony
 from workbench.formats.models import Model
 from workbench.formats.reading import Reading, Span
+from workbench.formats.strays import note_strays
+from workbench.formats.turn import read_turn
 from workbench.trace import Json, Parse
 
 
@@ -26,16 +27,14 @@ def read(raw: str, model: Model, tools: list[Json], generation_prompt: str) -> R
     """
     if not model.has_format:
         return Reading((Span(0, len(raw), "content", raw),), Parse())
-    said = without_stop(raw, model)
+    said = without_stop(raw, model).removesuffix(model.format.ending)
     functions = [tool.get("function", tool) for tool in tools if isinstance(tool, dict)]
     schemas = {str(tool.get("name")): tool.get("parameters") for tool in functions if isinstance(tool, dict)}
     cursor = Cursor(said, tuple(model.markers), schemas)
-    import_module(f"workbench.formats.{model.family.replace('-', '_')}").READERS[model.variant](
-        cursor, generation_prompt
-    )
-    markers = re.compile("|".join(map(re.escape, model.markers)))
-    for span in cursor.spans:
-        if span.role == "content" and (found := markers.search(span.text)):
-            cursor.note(f"{found[0]} stands in the content, where it has no meaning", span.start + found.start())
+    if model.format.harmony:
+        read_harmony(cursor)
+    else:
+        read_turn(cursor, model.format, generation_prompt)
+    note_strays(cursor, model.format)
     reading = cursor.reading()
     return reading if said == raw else replace(reading, spans=(*reading.spans, Span(len(said), len(raw), "markup")))

@@ -29,3 +29,4 @@ class Reading:
     parse: Parse  # holds only calls that were read to their end
     unfinished: bool = False  # the output ends inside a call
     problem: tuple[int, str] | None = None  # the offset and description of the first thing off format or ambiguous
+    ambiguous: bool = False  # that problem is a doubt which the format leaves, and no proof of a model's fault

@@ -1,97 +1,129 @@
-"""The shape that most formats give a turn: reasoning first, then content with calls in it."""
+"""Reading a turn: reasoning first, then text with calls in it."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 
+from workbench.formats.calls import closer, looks_like_calls, openers, read_calls
 from workbench.formats.cursor import Cursor
+from workbench.formats.description import Calls, Format
 from workbench.formats.reading import Span
 
 
-@dataclass(frozen=True)
-class Turn:
-    openers: tuple[str, ...]  # start a call, or a section of calls
-    read_calls: Callable[[Cursor], None]  # from an opener on
-    closer: str | None = None  # where content can start again after a broken call
-    think: str = "<think>"
-    think_ends: tuple[str, ...] = ("</think>",)
-    wrappers: tuple[str, ...] = ()  # markup around content
-    padded: bool = False  # whether whitespace between text and markup only separates them
+def opens_reasoning(prompt: str, format: Format) -> bool:
+    """Whether the model starts inside its reasoning after this generation prompt."""
+    opening = (format.reasoning_open or "").strip()
+    closed = any(prompt.rstrip().endswith(close.strip()) for close in format.reasoning_close)
+    return bool(opening) and prompt.rstrip().endswith(opening) and not closed
 
-    def __call__(self, cursor: Cursor, prompt: str) -> None:
-        self._reasoning(cursor, prompt.rstrip("\n").endswith(self.think.rstrip("\n")))
-        while not cursor.done:
-            cursor.text("content", *self.openers, *self.wrappers)
-            if cursor.done or any(map(cursor.skip, self.wrappers)):
-                continue
-            if not any(cursor.sees(opener, cursor.at) for opener in self.openers):
-                cursor.take(len(cursor.raw))  # a wrapper, cut short
-                continue
-            closed = False
-            with cursor.calls(*self.openers, *filter(None, [self.closer])):
-                self.read_calls(cursor)
-                closed = True
-            if self.closer and not closed:
-                cursor.skip(self.closer)
-        if self.padded:
-            cursor.spans = list(_unpadded(cursor.spans, len(cursor.raw)))
 
-    def _reasoning(self, cursor: Cursor, is_open: bool) -> None:
-        start = cursor.past_blank(0)
-        opening = cursor.raw[start : start + len(self.think)]
-        if self.think.startswith(opening) and cursor.holds_marker(opening):
-            if is_open:
-                cursor.note("the prompt has already opened the reasoning", start)
-            cursor.take(start + len(opening))
-        elif not is_open:
-            return
-        start = cursor.at
-        cursor.text("reasoning", *self.think_ends)
-        if not any(map(cursor.skip, self.think_ends)):
-            cursor.take(len(cursor.raw))
-            for opener in self.openers:
-                if (at := cursor.raw.find(opener, start)) >= 0:
-                    cursor.note("a call starts here, but the reasoning is never closed", at)
+def read_turn(cursor: Cursor, format: Format, prompt: str) -> None:
+    marked = marked_openers(format)
+    closes = _spellings(format.text_close)
+    # Where each part of a turn has a header, the parts may come in any order.
+    has_headers = any(text.strip() for text in format.text_open)
+    _reasoning(cursor, format, opens_reasoning(prompt, format))
+    while not cursor.done:
+        # Here no text has begun: the output starts, or a part of it has just ended.
+        if has_headers and _reasoning(cursor, format, is_open=False):
+            continue
+        if not any(map(cursor.skip, _spellings(format.text_open))):
+            if has_headers and _is_cut_short(cursor, format.text_open):
+                cursor.take(len(cursor.raw))
+                break
+            if bare := _bare_calls(cursor, format):
+                _calls(cursor, bare, format)
+                continue
+        cursor.text("content", *marked, *closes)
+        seen = [text for text in (*marked, *closes) if cursor.raw.startswith(text, cursor.at)]
+        seen = seen or [text for text in marked if cursor.sees(text, cursor.at) and not cursor.done][:1]
+        if not seen:
+            cursor.take(len(cursor.raw))  # a closer, cut short
+        elif (longest := max(seen, key=len)) in marked:
+            _calls(cursor, marked[longest], format)
+        else:
+            cursor.skip(longest)
+    if format.padded:
+        cursor.spans = list(_unpadded(cursor.spans, len(cursor.raw)))
+
+
+def marked_openers(format: Format) -> dict[str, Calls]:
+    """The texts that start calls wherever they stand, with and without the whitespace that the format puts first."""
+    found: dict[str, Calls] = {}
+    for calls in format.calls:
+        pattern = calls.open or calls.call[0]
+        padding = pattern[: len(pattern) - len(pattern.lstrip())]
+        for text in [] if calls.bare else openers(calls):
+            found |= {padding + text: calls, text: calls}
+    return found
+
+
+def _spellings(texts: Iterable[str]) -> list[str]:
+    """Each text with and without the whitespace at its edges, the longest first."""
+    found = {spelling for text in texts for spelling in (text, text.lstrip(), text.rstrip(), text.strip())}
+    return sorted(filter(None, found), key=lambda text: (-len(text), text))
+
+
+def _is_cut_short(cursor: Cursor, texts: Iterable[str]) -> bool:
+    return any(len(cursor.raw) - cursor.at < len(text) and cursor.sees(text, cursor.at) for text in texts)
+
+
+def _bare_calls(cursor: Cursor, format: Format) -> Calls | None:
+    if cursor.past_blank(cursor.at) == len(cursor.raw):
+        return None
+    return next((it for it in format.calls if it.bare and looks_like_calls(cursor, cursor.at, it, format)), None)
+
+
+def _calls(cursor: Cursor, calls: Calls, format: Format) -> None:
+    start, end, is_sound = cursor.at, closer(calls), False
+    resume = [text for text in (*marked_openers(format), end) if text.strip() == text and text]
+    with cursor.calls(*resume):
+        read_calls(cursor, calls, format)
+        is_sound = True
+    if end and not is_sound:
+        cursor.skip(end)
+    if cursor.at == start:
+        cursor.take(len(cursor.raw))
+
+
+def _reasoning(cursor: Cursor, format: Format, is_open: bool) -> bool:
+    """Read reasoning if it is open or opens here, and say whether it did."""
+    if format.reasoning_open is None:
+        return False
+    start = cursor.past_blank(cursor.at)
+    opening = format.reasoning_open.lstrip()
+    written = next((text for text in _spellings([opening]) if cursor.raw.startswith(text, start)), None)
+    if written is None and cursor.sees(opening, start) and cursor.holds_marker(cursor.raw[start:]):
+        written = cursor.raw[start:]
+    if written:
+        if is_open:
+            cursor.note("the prompt has already opened the reasoning", start)
+        cursor.take(start + len(written))
+    elif not is_open:
+        return False
+    start, closes = cursor.at, _spellings(format.reasoning_close)
+    cursor.text("reasoning", *closes)
+    if not any(map(cursor.skip, closes)):
+        cursor.take(len(cursor.raw))
+        for text in marked_openers(format):
+            if (at := cursor.raw.find(text.strip(), start)) >= 0:
+                cursor.note("a call starts here, but the reasoning is never closed", at)
+    return True
 
 
 def _unpadded(spans: list[Span], length: int) -> Iterator[Span]:
     """Only the outer edges of a field are padding: text on both sides of a call is joined as it is."""
     texts = [span for span in spans if span.role in ("reasoning", "content") and span.text.strip()]
-    first, last = ({span.role: span for span in order} for order in (reversed(texts), texts))
+    first = {span.role: span for span in reversed(texts)}
+    last = {span.role: span for span in texts}
     for span in spans:
         if span.role not in ("reasoning", "content"):
             yield span
             continue
-        text = span.text.lstrip("\n") if span is first.get(span.role) else span.text if span.text.strip() else ""
+        text = span.text if span.text.strip() else ""
+        if span is first.get(span.role):
+            text = text.lstrip("\n")
         start = span.end - len(text)
         if span is last.get(span.role) and span.end < length:
             text = text.rstrip("\n" if span.role == "reasoning" else None)
         end = start + len(text)
         parts = Span(span.start, start, "markup"), Span(start, end, span.role, text), Span(end, span.end, "markup")
         yield from (part for part in parts if part.end > part.start)
-
-
-def section(
-    open: str, call: str, read_call: Callable[[Cursor], tuple[str, str]], close: str
-) -> Callable[[Cursor], None]:
-    """A reader of calls that each start with `call`, and stand together between `open` and `close`."""
-
-    def read(cursor: Cursor) -> None:
-        cursor.expect(open)
-        cursor.blank()
-        while cursor.raw.startswith(call, cursor.at):
-            single(call, read_call)(cursor)
-            cursor.blank()
-        cursor.expect(call, close)
-
-    return read
-
-
-def single(open: str, read_call: Callable[[Cursor], tuple[str, str]]) -> Callable[[Cursor], None]:
-    """A reader of one call that starts with `open`."""
-
-    def read(cursor: Cursor) -> None:
-        cursor.begin_call()
-        cursor.expect(open)
-        cursor.end_call(*read_call(cursor))
-
-    return read

@@ -8,6 +8,7 @@ from typing import Any
 from workbench.corpus.fixture_files import is_public
 from workbench.corpus.record import from_record, request_from_json, request_to_json, to_record
 from workbench.corpus.tokens import Tokenization, token_from_json, token_to_json
+from workbench.formats.models import model_to_json
 from workbench.judge.case import Case
 from workbench.trace import CallDelta, Delta, Json, Step, Trace
 
@@ -22,6 +23,8 @@ def case_to_line(case: Case) -> Json:
         line["finest_strategy"] = case.finest_strategy
     if fixture := case.fixture:
         line |= {"fixture": to_record(fixture), "markers": fixture.markers, "family_name": fixture.family_name}
+        if model := model_to_json(fixture.model):
+            line["model"] = model
         if request := request_to_json(fixture.request):
             line["request"] = request
         # Two parts of the path say where a fixture is, without saying where the user's files are.
@@ -51,7 +54,7 @@ def _delta_to_json(delta: Delta) -> Json:
 def case_with_line(case: Case, line: Json) -> Case:
     if "fixture" in line:
         origin, path, number = line["place"]
-        fixture = from_record(line["fixture"], line["markers"], line["family_name"])
+        fixture = from_record(line["fixture"], line["markers"], line["family_name"], line.get("model"))
         fixture = replace(fixture, origin=origin, path=Path(path) if path else None, line=number)
         if "request" in line:
             fixture = replace(fixture, request=request_from_json(line["request"]))

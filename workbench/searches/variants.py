@@ -63,8 +63,7 @@ class Variants:
         if not self.template:
             return None
         model, base = self.model, self.base
-        always_reasons = corpus_plan().get(model.original.repo, {}).get("always_reasons", False)
-        author = Author(model, "", model.tokenizer, self.template, _Speller(self), base.provenance, "", always_reasons)
+        author = Author(model, "", model.tokenizer, self.template, self.tokens_of, base.provenance, "")
         try:
             made, tokens = make_fixture(Scenario("", message, tools, "", [], False, None), author)
         except Inexpressible:
@@ -110,22 +109,6 @@ def variants_for(repo: str, hub: Path | None) -> Variants:
     """For a model of our corpus, whose records say where its template and tokenizer come from."""
     base = corpus_of(repo)[0]
     return Variants(replace(base, id=f"{base.family}/generated"), hub)
-
-
-class _Speller:
-    """A vocabulary made of whichever source of tokens is at hand. Its ids count the tokens that it has given."""
-
-    def __init__(self, variants: Variants) -> None:
-        self._variants = variants
-        self._given: list[Token] = []
-
-    def encode(self, text: str) -> list[int]:
-        start = len(self._given)
-        self._given += self._variants.tokens_of(text)
-        return list(range(start, len(self._given)))
-
-    def token(self, id: int) -> Token:
-        return self._given[id]
 
 
 def tool(name: str, parameters: Json) -> Json:

@@ -14,7 +14,7 @@ _ROLES: dict[str, Role] = {"analysis": "reasoning", "commentary": "content", "fi
 _PLAIN_HEADERS = [f"{role}<|channel|>{channel}" for role in ("", "<|start|>assistant") for channel in _ROLES]
 
 
-def _harmony(cursor: Cursor, prompt: str) -> None:
+def read_harmony(cursor: Cursor) -> None:
     while not cursor.done:
         with cursor.calls(*_ENDS):
             _message(cursor)
@@ -44,6 +44,3 @@ def _message(cursor: Cursor) -> None:
     elif header and not cursor.done:
         cursor.expect(_BODY)
         cursor.text(_ROLES[header[1]], *_ENDS)
-
-
-READERS = {"harmony": _harmony}

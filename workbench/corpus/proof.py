@@ -1,0 +1,83 @@
+"""The proof of a learned format: what the template writes of each scenario must read back as that scenario."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from workbench.corpus.record import message_of
+from workbench.corpus.render import Inexpressible, express, render
+from workbench.corpus.scenarios import Scenario, our_scenarios
+from workbench.formats.models import Model
+from workbench.formats.read import read
+from workbench.trace import Json
+
+
+def not_understood(model: Model) -> dict[str, str]:
+    """For each scenario that the template can write and the reader misreads, what goes wrong."""
+    found = {}
+    for scenario in our_scenarios():
+        if not scenario.cut and (reason := _misreading(scenario, model)):
+            found[scenario.name] = reason
+    return found
+
+
+def _misreading(scenario: Scenario, model: Model) -> str | None:
+    try:
+        message = scenario.message_for(model)
+        rendered = render(message, scenario.tools, model)
+    except Inexpressible:
+        return None
+    try:
+        express(message, scenario.tools, model)
+    except Inexpressible as error:
+        if not _is_the_templates_limit(message, scenario.tools, model):
+            return f"{error}, in {rendered.raw[:300]!r}"
+    return None
+
+
+def _is_the_templates_limit(message: Json, tools: list[Json], model: Model) -> bool:
+    """Whether no reader could get the message back from what the template writes."""
+    rendered = render(message, tools, model)
+    raw = rendered.raw
+    if any(stop in raw for stop in model.stops) or _loses_a_part(message, tools, model, raw):
+        return True
+    as_read = message_of(read(raw, model, tools, rendered.generation_prompt).parse)
+    as_strings = _with_leaves(message, lambda leaf: leaf if isinstance(leaf, str) else json.dumps(leaf))
+    for other in (as_read, as_strings):
+        if other != message and _writes(other, tools, model) == raw:
+            return True
+    # A string that is written unescaped may hold what ends it.
+    plain = _with_leaves(message, lambda leaf: "plain" if isinstance(leaf, str) and leaf in raw else leaf)
+    if message["reasoning_content"]:
+        plain["reasoning_content"] = "Plain."
+    try:
+        express(plain, tools, model)
+    except Inexpressible:
+        return False
+    return True
+
+
+def _loses_a_part(message: Json, tools: list[Json], model: Model, raw: str) -> bool:
+    others = [message | {field: "Other."} for field in ("content", "reasoning_content") if message[field]]
+    for place, call in enumerate(message["tool_calls"]):
+        calls = list(message["tool_calls"])
+        calls[place] = call | {"name": "other"}
+        others.append(message | {"tool_calls": calls})
+    return any(_writes(other, tools, model) == raw for other in others)
+
+
+def _writes(message: Json, tools: list[Json], model: Model) -> str | None:
+    try:
+        return render(message, tools, model).raw
+    except Inexpressible:
+        return None
+
+
+def _with_leaves(message: Json, change: Callable[[Any], Any]) -> Json:
+    def changed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: changed(member) for key, member in value.items()}
+        return [changed(item) for item in value] if isinstance(value, list) else change(value)
+
+    calls = [call | {"arguments": changed(call["arguments"])} for call in message["tool_calls"]]
+    return message | {"tool_calls": calls}

@@ -1,0 +1,96 @@
+"""Patterns: literal text with slots in it. Whitespace between the steps of a pattern is free."""
+
+import re
+from functools import lru_cache
+
+NAME = "$NAME"
+ARGUMENTS = "$ARGUMENTS"
+ENVELOPE = "$ENVELOPE"  # one object that holds both the name and the arguments
+KEY = "$KEY"
+VALUE = "$VALUE"
+ID = "$ID"  # any word that is no part of the parse
+NUMBER = "$NUMBER"  # a counter
+SLOTS = (NAME, ARGUMENTS, ENVELOPE, KEY, VALUE, ID, NUMBER)
+SLOT = re.compile("(" + "|".join(map(re.escape, SLOTS)) + ")")
+
+# What looks like one marker: <tag>, [WORD], a word in other brackets, or a word between like signs, as in @@end@@.
+MARKER = re.compile(
+    r"<{1,3}[^<>\s][^<>\n]{0,60}>{1,3}"
+    r"|\[\[/?[\w :.-]{2,40}\]\]|\[/?[A-Za-z][\w ]{1,40}\]"
+    r"|[⟦«【〈⟨‹「《〔⟪◁][^\n]{1,40}?[⟧»】〉⟩›」》〕⟫▷]"
+    r"|(?P<sign>[@#%~=*§^!+]{2,3}|[§¤✿])/?\w[\w:./-]{0,30}(?P=sign)"
+)
+_WORD_CHARACTER = r"""[^\s<>\[\]{}()"]"""
+_BLANK = re.compile(r"[ \t\r\n]*")
+
+Steps = tuple[str, ...]
+
+
+def _split(pattern: str, rest: str) -> Steps:
+    """Slots and markers, and whatever `rest` matches between them."""
+    found: list[str] = []
+    for part in SLOT.split(pattern):
+        if part in SLOTS:
+            found.append(part)
+            continue
+        at = 0
+        for marker in MARKER.finditer(part):
+            found += [*re.findall(rest, part[at : marker.start()]), marker[0]]
+            at = marker.end()
+        found += re.findall(rest, part[at:])
+    return tuple(found)
+
+
+@lru_cache(maxsize=4096)
+def steps(pattern: str) -> Steps:
+    """What a reader looks for, one after the other."""
+    return _split(pattern, r"\S+")
+
+
+def atoms(pattern: str) -> Steps:
+    """The smallest parts at which a pattern may be cut in two. Joined, they give the pattern."""
+    return _split(pattern, r"(?s)\w+|.")
+
+
+def markers_in(pattern: str) -> list[str]:
+    return [step for step in steps(pattern) if MARKER.fullmatch(step)]
+
+
+@lru_cache(maxsize=4096)
+def opener(pattern: str) -> str:
+    """The text that announces a pattern: the markers that it starts with, or else all that precedes its first slot."""
+    lead = SLOT.split(pattern)[0].strip()
+    found = seen = ""
+    for atom in atoms(lead):
+        if atom.isspace():
+            break
+        seen += atom
+        if MARKER.fullmatch(atom):
+            found = seen
+    return found or lead
+
+
+@lru_cache(maxsize=4096)
+def word_before(*followers: Steps) -> re.Pattern[str]:
+    """Matches a name, key or id, up to where one of `followers` starts."""
+    stops = []
+    for follower in followers:
+        if follower and follower[0] not in SLOTS:
+            counter = r"(?:[0-9]|\Z)" if follower[1:2] == (NUMBER,) else ""
+            stops.append(re.escape(follower[0]) + counter)
+    return re.compile(f"(?:(?!{'|'.join(stops) or '(?!)'}){_WORD_CHARACTER})+")
+
+
+def reach(raw: str, wanted: Steps, at: int, whole: bool = False) -> int | None:
+    """Where the steps end if they stand at `at`. Unless `whole`, it is enough that the text ends among them."""
+    for place, step in enumerate(wanted):
+        at = blank.end() if (blank := _BLANK.match(raw, at)) else at
+        if step in SLOTS and (word := word_before(wanted[place + 1 :]).match(raw, at)):
+            at = word.end()
+        elif raw.startswith(step, at):
+            at += len(step)
+        elif not whole and len(raw) - at < len(step) and step.startswith(raw[at:]):
+            return len(raw)
+        else:
+            return None
+    return at
