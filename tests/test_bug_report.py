@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -6,9 +7,10 @@ from pathlib import Path
 import pytest
 from helpers import fixture_of
 from markdown_it import MarkdownIt
-from wrong_parsers import MODEL, Right
+from wrong_parsers import MODEL, Right, StripsValues
 
 import workbench as wb
+from workbench.errors import InputError
 from workbench.searches.variants import plain_tools
 
 HOSTILE = ["```\n@octocat <img src=x> #1\n````", "` @octocat `` <img src=x> `", "\nEOF\n@octocat $(false)\x1b[2J"]
@@ -35,7 +37,59 @@ def test_the_report_has_the_facts_and_its_commands_work(tmp_path):
     assert "- engine: `ollama-0.24.0`" in report and "- parser: `glm-4.7`" in report and "↵" in report
     expected, observed = (report.partition(f"## {name}")[2].partition("##")[0] for name in ("Expected", "Observed"))
     assert '\\n"' in expected and '\\n"' not in observed.partition("```")[2]
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "TMPDIR": str(tmp_path)}
+    printed = follow(report, tmp_path)
+    assert "dropped-whitespace" in printed and "approximate" not in printed
+
+
+def follow(report, folder):
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "TMPDIR": str(folder)}
     script = MarkdownIt().parse(report)[-1].content
-    done = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, env=env)
-    assert done.stdout.startswith("fail") and "dropped-whitespace" in done.stdout and "approximate" not in done.stdout
+    return subprocess.run(["sh", "-ec", script], capture_output=True, text=True, env=env).stdout
+
+
+KEY = "sk-proj-Zq81mXv0Tt5LwB7nKd3Ya9Rc"
+
+
+def keyed(value=f"export KEY={KEY} ", key="a", description=""):
+    tools = plain_tools([{"name": "f", "arguments": {key: ""}}])
+    tools[0]["function"]["description"] = description
+    raw = f'<tool_call>\n{{"name": "f", "arguments": {json.dumps({key: value, "b": " "})}}}\n</tool_call>'
+    return raw, tools
+
+
+@pytest.mark.parametrize("seconds", [0, 0.05, 60])
+@pytest.mark.parametrize(
+    ("raw", "tools"), [keyed(), keyed(KEY[8:], "api_key"), keyed("x", description=f"Bearer {KEY[8:]}")]
+)
+def test_no_part_of_a_key_is_reported_however_short_the_shrinking(raw, tools, seconds):
+    case = wb.engine(StripsValues).replay(raw, model=MODEL, tools=tools)
+    text = wb.bug_report(case, StripsValues, seconds=seconds).markdown.replace("│", "")
+    assert "dropped-whitespace" in text
+    assert not any(KEY[at : at + 5] in text for at in range(8, len(KEY) - 4))
+
+
+def test_the_conversation_is_left_out():
+    raw, tools = keyed("x")
+    request = {"model": MODEL, "messages": [{"role": "user", "content": "My salary is 100."}], "tools": tools}
+    case = wb.engine(StripsValues).replay(raw, request=request)
+    assert "salary" not in wb.bug_report(case, StripsValues, seconds=0).markdown
+
+
+def test_a_fault_that_needs_the_key_is_not_reported():
+    class TripsOnKey(Right):
+        def finish(self):
+            if KEY[:12] in self.text:
+                raise ValueError
+            return super().finish()
+
+    raw, tools = keyed()
+    with pytest.raises(InputError, match="holds a key"):
+        wb.bug_report(wb.engine(TripsOnKey).replay(raw, model=MODEL, tools=tools), TripsOnKey)
+
+
+def test_the_title_and_the_command_are_of_one_finding(tmp_path):
+    # In deltas of 8 the arguments are lost, and in one delta the whole call is.
+    report = wb.bug_report("deepseek/v31--one-call", "vllm", strategy="every:8").markdown
+    assert "arguments are not valid JSON" in report.partition("\n")[0] and "missing-call" not in report
+    printed = follow(report, tmp_path)
+    assert "invalid-json" in printed and "missing-call" not in printed

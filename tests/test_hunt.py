@@ -61,7 +61,9 @@ def test_a_cause_is_new_only_against_a_run_of_the_same_build(tmp_path):
     assert set(hunt(StripsValues, 100, known=shown).frame["new"]) == {False}
     assert set(hunt(StripsValues, 100, known=wb.run(Right, tmp_path, out=None)).frame["new"]) == {None}
     found = hunt(StripsValues, 100, known=silent)
-    assert set(found.frame["new"]) == {True} and "new: When" in repr(found) and ">new<" in found._repr_html_()
+    assert (
+        set(found.frame["new"]) == {True} and "wrong-call  new: When" in repr(found) and ">new<" in found._repr_html_()
+    )
     assert json.loads(json.dumps(found.to_json()))["finds"][0]["fixture"]["id"] == found.finds[0].fixture.id
 
 

@@ -100,7 +100,7 @@ def test_without_a_tokenizer_real_tokens_stay_real():
 def test_a_truncated_output_stays_truncated():
     case = replayed(ClosesCutCalls, calls=(), end=-len("\n</tool_call>"))
     shrunk = wb.shrink(case, ClosesCutCalls)
-    assert shrunk.fixture.truncated and shrunk.shrunk.finding.kind == "phantom-call"
+    assert shrunk.fixture.truncated and shrunk.shrunk.fault.finding.kind == "phantom-call"
     assert len(shrunk.tokens) < len(case.tokenization.tokens) / 2
 
 

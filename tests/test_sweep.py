@@ -66,3 +66,12 @@ def test_ollama_has_no_cuts_and_hides_a_cut_after_a_call():
     assert list(swept.frame.query("axis != 'truncate'")["at"]) == [1]
     assert swept.frame.dropna(subset="false_finish")[["at", "false_finish"]].to_numpy().tolist() == [[12, "tool_calls"]]
     assert "no built-in parser" in repr(refused) and "no built-in parser" in refused._repr_html_()
+
+
+@pytest.mark.parametrize(("parser", "axis"), [(ClosesCutCalls, "truncate"), (LosesTextBesideOpener, "cut")])
+def test_a_red_cell_can_be_shrunk_by_what_it_shows(parser, axis):
+    swept = wb.sweep("qwen3-hermes/instruct--text-with-call", parser)
+    cell = swept.frame.query("axis == @axis and harm.notna() and harm != 'harmless'").iloc[-1]
+    shrunk = wb.shrink(cell["fixture_id"], parser, strategy=cell["strategy"])
+    assert shrunk.harm == cell["harm"] and len(shrunk.tokens) < len(shrunk.shrunk.original.tokenization.tokens)
+    assert f"{swept.worst.case.fixture_id} --strategy {swept.worst.strategy}" in repr(swept)

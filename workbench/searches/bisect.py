@@ -36,7 +36,8 @@ def bisect(versions: Sequence[str], replay: Callable[[str], Case], each: bool = 
     result = Bisection(list(versions), {}, {})
 
     def judged(place: int) -> bool:
-        if (version := versions[place]) not in result.cases and version not in result.skipped:
+        version = versions[place]
+        if version not in result.cases and version not in result.skipped:
             try:
                 case = replay(version)
             except WorkbenchError as error:
@@ -56,7 +57,8 @@ def bisect(versions: Sequence[str], replay: Callable[[str], Case], each: bool = 
                 narrow(middle, high)
 
     places = range(len(versions))
-    if (first := next(filter(judged, places), None)) is not None:
+    first = next(filter(judged, places), None)
+    if first is not None:
         narrow(first, next(filter(judged, reversed(places))))
     return result
 
@@ -64,17 +66,15 @@ def bisect(versions: Sequence[str], replay: Callable[[str], Case], each: bool = 
 def versions_in(wanted: str, engine: Engine) -> list[str]:
     """The releases from A to B of `A..B`, or those of a list with commas. Oldest first."""
     first, dots, last = wanted.partition("..")
-    ends = sorted(
-        {check_version(end.strip()) for end in ([first, last] if dots else wanted.split(","))}, key=version_order
-    )
+    named = [first, last] if dots else wanted.split(",")
+    ends = sorted({check_version(version.strip()) for version in named}, key=version_order)
     if "version" not in engine.accepts:
         raise InputError(f"{engine.name} has no releases to install. Name a built-in engine.")
     if dots:
-        known = engine.versions() if isinstance(engine, PuppetServer) else _on_index(engine.name, ends[0], ends[-1])
-        ends = sorted(
-            (it for it in known if version_order(ends[0]) <= version_order(it) <= version_order(ends[-1])),
-            key=version_order,
-        )
+        oldest, newest = ends[0], ends[-1]
+        known = engine.versions() if isinstance(engine, PuppetServer) else _on_index(engine.name, oldest, newest)
+        within = [it for it in known if version_order(oldest) <= version_order(it) <= version_order(newest)]
+        ends = sorted(within, key=version_order)
     if len(ends) < 2:
         raise InputError(f"{wanted!r} holds fewer than two releases of {engine.name}. Write OLDEST..NEWEST, or A,B,C.")
     return ends
@@ -90,10 +90,11 @@ def _on_index(name: str, oldest: str, newest: str) -> Iterator[str]:
             try:
                 pin = run_uv("pip", "compile", wanted, *options, doing=f"list the releases of {name}")
             except WorkbenchError as error:
-                if "No solution found" in str(error):
+                if "No solution found" in str(error):  # uv's words; its exit status is the same for a lost network
                     return
                 raise
-            yield (version := check_version(pin.partition("==")[2].strip()))
+            version = check_version(pin.partition("==")[2].strip())
+            yield version
             if version_order(version) <= version_order(oldest):
                 return
             bound = f"<{version}"

@@ -73,8 +73,10 @@ def _replays(engine: Engine, sample: Sample) -> list[Case]:
     cases: list[Case] = []
     end = time.monotonic() + _PATIENCE
     while len(cases) < _REPEATS and time.monotonic() < end:
-        cases.append(case := replay_case(engine, sample.fixture, ["token"], sample.tokenization))
-        if problem := case.reason or case.parses["token"].exception:
+        case = replay_case(engine, sample.fixture, ["token"], sample.tokenization)
+        cases.append(case)
+        problem = case.reason or case.parses["token"].exception
+        if problem:
             raise WorkbenchError(
                 f"{case.engine} cannot be timed on {sample.fixture.model.repo}: {problem}. Try another model."
             )
@@ -87,4 +89,5 @@ def _measure(cases: list[Case], served: bool) -> Measure:
     steps = np.array([[step.seconds for step in case.traces["token"].steps] for case in cases])
     seconds = steps.sum(axis=1).min() if served else steps.min(axis=0).sum()
     fates = cases[0].responses["token"].fates
-    return Measure(len(fates), float(seconds), max((it.out - it.fed for it in fates if it.out is not None), default=0))
+    waits = [fate.out - fate.fed for fate in fates if fate.out is not None]
+    return Measure(len(fates), float(seconds), max(waits, default=0))

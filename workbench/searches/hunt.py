@@ -149,10 +149,10 @@ class _Ground:
         end = time.monotonic() + _SHRINK_SECONDS
         shrunk = shrink(engine, case, lambda: min(end, self._end))
         with self._lock:
-            if (cause := signature(shrunk.case)) and cause not in self._found:
+            cause = shrunk.fault.cause
+            if cause and cause not in self._found:
                 self._found.add(cause)
-                fixture = self._kept(shrunk, cause)
-                shrunk = replace(shrunk, case=replace(shrunk.case, fixture=fixture, fixture_id=fixture.id))
+                shrunk = shrunk.with_fixture(self._kept(shrunk, cause))
                 self._hunt.finds.append(Find(cause, None if self._known is None else cause not in self._known, shrunk))
 
     def _kept(self, shrunk: Shrunk, cause: Signature) -> Fixture:

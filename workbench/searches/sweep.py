@@ -1,15 +1,14 @@
 """Sweeping one fixture: a cut at every token, every small delta size, and an end at every token."""
 
-from collections.abc import Iterator
+import re
 from dataclasses import dataclass, replace
 
-from workbench.corpus.fixture import Fixture
-from workbench.corpus.tokens import tokenize
 from workbench.engines.base import Engine
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.case import Case
 from workbench.judge.checks import not_an_object
-from workbench.judge.compare import worst
+from workbench.judge.compare import Status, worst
+from workbench.judge.harm import Harm
 from workbench.runs.progress import progress_bar
 from workbench.runs.replay import prepare, replay_case
 from workbench.searches.variants import Sample, Variants
@@ -17,6 +16,7 @@ from workbench.trace import NONSTREAM, Parse
 
 MOST_TOKENS = 400  # the work grows with the square of the length
 DELTA_SIZES = range(1, 9)
+TRUNCATED_ID = re.compile(r"(?P<whole>.+)\.first-(?P<count>[0-9]{1,9})")
 
 
 @dataclass(frozen=True)
@@ -32,58 +32,70 @@ class Point:
     handed_out: bool = False  # an unfinished call came with arguments that a client can run
     false_finish: str | None = None  # the finish reason, where it hides that the output was cut
 
+    @property
+    def harm(self) -> Harm | None:
+        if self.axis == "truncate":
+            return self.case.harm
+        return self.case.harms.get(self.strategy)
 
-def sweep(engine: Engine, fixture: Fixture) -> list[Point]:
-    tokenization = tokenize(fixture, engine.settings.hub)
-    if (count := len(tokenization.tokens)) > MOST_TOKENS:
+
+def sweep(engine: Engine, sample: Sample) -> list[Point]:
+    fixture, tokenization = sample
+    count = len(tokenization.tokens)
+    if count > MOST_TOKENS:
         raise InputError(f"{fixture.id} has {count} tokens, and a sweep takes {MOST_TOKENS} at most. Shrink it first.")
-    chunkings = {f"cuts:{at}": ("cut", at) for at in range(1, count)}
-    chunkings |= {f"every:{size}": ("every", size) for size in DELTA_SIZES}
-    case = replay_case(engine, replace(fixture, strategies=()), list(chunkings), tokenization)
+    places = {f"cuts:{at}": ("cut", at) for at in range(1, count)}
+    places |= {f"every:{size}": ("every", size) for size in DELTA_SIZES}
+    case = replay_case(engine, replace(fixture, strategies=()), list(places), tokenization)
     if case.status == "error":
         raise WorkbenchError(f"The replay on {case.engine} did not work: {case.reason}. Try again.")
     if not case.parses:
         return [Point("every", 1, case.shown_status, str(case.reason), case, NONSTREAM)]
-    points = [
-        Point(*place, *_verdict(case, name), case, name) for name, place in chunkings.items() if name in case.parses
-    ]
-    prefixes = list(_prefixes(Sample(fixture, tokenization), engine))
+    points = []
+    for strategy, (axis, at) in places.items():
+        if strategy in case.parses:
+            points.append(Point(axis, at, _status(case, strategy), _message(case, strategy), case, strategy))
+    prefixes = list(filter(None, (truncated(sample, kept) for kept in range(1, count + 1))))
     prepare(engine, prefixes)
     with progress_bar(case.engine, len(prefixes)) as advance:
         for prefix in prefixes:
-            points.append(_truncated(replay_case(engine, prefix.fixture, ["token"], prefix.tokenization)))
+            points.append(_truncation(replay_case(engine, prefix.fixture, ["token"], prefix.tokenization)))
             advance()
     return points
 
 
-def _prefixes(sample: Sample, engine: Engine) -> Iterator[Sample]:
-    """Those whose meaning is clear."""
-    variants, tokens = Variants(sample.fixture, engine.settings.hub), sample.tokenization.tokens
-    for count in range(1, len(tokens) + 1):
-        variants.base = replace(sample.fixture, id=f"{sample.fixture.id}.first-{count}")
-        if prefix := variants.spelled(replace(sample.tokenization, tokens=tokens[:count]), sample.fixture.tools, True):
-            yield prefix
+def truncated(sample: Sample, count: int) -> Sample | None:
+    """The output as `max_tokens` would end it after `count` tokens. None where its meaning is unclear."""
+    fixture, tokenization = sample
+    variants = Variants(replace(fixture, id=f"{fixture.id}.first-{count}"), hub=None)
+    return variants.spelled(replace(tokenization, tokens=tokenization.tokens[:count]), fixture.tools, truncated=True)
 
 
-def _verdict(case: Case, strategy: str) -> tuple[str, str]:
+def _status(case: Case, strategy: str) -> Status:
     """Of one response against the expected parse, whatever the other responses say."""
     rows = [row for row in case.faults if row.strategy == strategy and row.check != "stream_equals_nonstream"]
+    return worst(row.status for row in rows)
+
+
+def _message(case: Case, strategy: str) -> str:
     findings = sorted(case.responses[strategy].findings, key=lambda finding: finding.soft)
-    return worst(row.status for row in rows), findings[0].message if findings else ""
+    return findings[0].message if findings else ""
 
 
-def _truncated(case: Case) -> Point:
+def _truncation(case: Case) -> Point:
     assert case.fixture and case.tokenization
     count = len(case.tokenization.tokens)
     if not case.parses:
         return Point("truncate", count, case.shown_status, str(case.reason), case, NONSTREAM)
-    whole = len((case.fixture.expected or Parse()).tool_calls)
-    runnable = [name for name, it in case.parses.items() if any(not not_an_object(c) for c in it.tool_calls[whole:])]
-    findings = (finding for response in case.responses.values() for finding in response.findings)
-    lies = [finding for finding in findings if finding.kind == "wrong-finish-reason"]
-    verdicts = {name: _verdict(case, name) for name in case.responses}
-    outcome = worst(status for status, _ in verdicts.values())  # type: ignore[misc]
-    shown = [*runnable, *(name for name, verdict in verdicts.items() if verdict[0] == outcome)][0]
-    return Point(
-        "truncate", count, outcome, verdicts[shown][1], case, shown, bool(runnable), lies[0].text if lies else None
-    )
+    finished_calls = len((case.fixture.expected or Parse()).tool_calls)
+    handing_out, false_finish = [], None
+    for strategy, response in case.responses.items():
+        if any(not not_an_object(call) for call in response.parse.tool_calls[finished_calls:]):
+            handing_out.append(strategy)
+        for finding in response.findings:
+            if finding.kind == "wrong-finish-reason" and false_finish is None:
+                false_finish = finding.text
+    outcome = worst(_status(case, strategy) for strategy in case.responses)
+    worst_ones = [strategy for strategy in case.responses if _status(case, strategy) == outcome]
+    shown = (handing_out or worst_ones)[0]
+    return Point("truncate", count, outcome, _message(case, shown), case, shown, bool(handing_out), false_finish)

@@ -7,15 +7,19 @@ from dataclasses import dataclass, replace
 
 from workbench.corpus.record import to_record
 from workbench.corpus.tokens import APPROXIMATE, pieces_file
-from workbench.judge.causes import signature
+from workbench.errors import InputError
 from workbench.judge.compare import parse_to_json
+from workbench.judge.harm import HARM_MEANINGS
+from workbench.searches.fault import Fault
+from workbench.searches.privacy import keys_in
 from workbench.searches.shrink import Shrunk, sample_of
 from workbench.trace import NONSTREAM, Parse
 from workbench.views.html import pretty, render
 from workbench.views.repro import repro
 from workbench.views.text import visible
+from workbench.wire.keys import mask
 
-_FINDINGS = 6
+MOST_FINDINGS = 6
 
 
 @dataclass(frozen=True)
@@ -35,56 +39,108 @@ def _fence(text: str, least: int) -> str:
 
 
 def block(text: str, language: str = "text") -> str:
-    return f"{(fence := _fence(text, 3))}{language}\n{text}\n{fence}"
+    fence = _fence(text, 3)
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def code(text: object) -> str:
-    fence = _fence(drawn := visible(str(text)), 1)
-    return f"{fence}{(pad := ' ' * (len(fence) > 1))}{drawn}{pad}{fence}"
+    drawn = visible(str(text))
+    fence = _fence(drawn, 1)
+    if len(fence) > 1:
+        drawn = f" {drawn} "
+    return f"{fence}{drawn}{fence}"
 
 
 def bug_report(shrunk: Shrunk) -> BugReport:
-    case, (fixture, tokenization) = shrunk.case, sample_of(shrunk.case)
-    cause = signature(case)
-    settings = {"engine": case.engine, "commit": shrunk.engine.commit, **shrunk.engine.details, **case.config}
-    settings |= {"thinking": fixture.thinking, "prompt ends in": fixture.generation_prompt}
-    settings |= {"output ended by": "max_tokens" if fixture.truncated else "a stop token"}
-    observed: dict[str, list[str]] = {}
-    for strategy, parse in case.parses.items():
-        observed.setdefault(_drawn_parse(parse), []).append(strategy)
-    command, advice = _repro(shrunk)
+    if keys_in(shrunk.fixture):
+        raise InputError(
+            f"{shrunk.fixture.id} holds a key, and the fault goes away when that is masked. "
+            "Replace the key with other text that shows the fault, and try again."
+        )
+    parts = [*_heading(shrunk), *_input(shrunk), *_outcome(shrunk.fault), *_reproduction(shrunk)]
+    return BugReport("\n\n".join(parts) + "\n")
+
+
+def _heading(shrunk: Shrunk) -> list[str]:
+    fault, case, fixture = shrunk.fault, shrunk.case, shrunk.fixture
+    title = fault.cause.sentence.rstrip(".") if fault.cause else fault.finding.kind
+    parts = [f"# Tool call parsing: {title}"]
+    if fault.harm:
+        parts.append(f"Harm: `{fault.harm}`. {HARM_MEANINGS[fault.harm]}")
+    if case.harm_note:
+        parts.append(f"Note: {code(case.harm_note)}")
+    settings = {
+        "engine": case.engine,
+        "commit": shrunk.engine.commit,
+        **shrunk.engine.details,
+        **case.config,
+        "thinking": fixture.thinking,
+        "prompt ends in": fixture.generation_prompt,
+        "output ended by": "max_tokens" if fixture.truncated else "a stop token",
+    }
+    lines = [f"- {name}: {code(mask(str(value)))}" for name, value in settings.items() if value is not None]
+    return [*parts, "\n".join(lines)]
+
+
+def _input(shrunk: Shrunk) -> list[str]:
+    fixture, tokenization = sample_of(shrunk.case)
+    tokens = "Its tokens, split by rule for want of a tokenizer" if shrunk.case.approximate else "Its tokens"
     parts = [
-        f"# Tool call parsing: {cause.sentence.rstrip('.') if cause else shrunk.finding.kind}",
-        "\n".join(f"- {name}: {code(value)}" for name, value in settings.items() if value is not None),
         "## Input",
         "The model's output. `·` is a space, `↵` a newline and `⇥` a tab.",
         block(visible(fixture.raw, breaks=True)),
-        f"Its tokens{', split by rule for want of a tokenizer' * case.approximate}, with `│` between them:",
+        f"{tokens}, with `│` between them:",
         block("│".join(visible(token.text) for token in tokenization.tokens)),
-        "The request's tools:",
-        block(json.dumps(fixture.tools), "json"),
+    ]
+    if fixture.request.beyond_tools:
+        about = "The request. The fault needs more of it than the tools, so read it before you post this:"
+        return [*parts, about, block(json.dumps(fixture.request.body), "json")]
+    return [*parts, "The request's tools:", block(json.dumps(fixture.tools), "json")]
+
+
+def _outcome(fault: Fault) -> list[str]:
+    """The response with the fault comes first. One with some other fault would only confuse."""
+    case, expected = fault.case, sample_of(fault.case).fixture.expected
+    findings = [f"- {finding.kind}: {code(finding.message)}" for finding in fault.findings[:MOST_FINDINGS]]
+    observed: dict[str, list[str]] = {}
+    for strategy in sorted(case.parses, key=lambda name: name != fault.strategy):
+        if strategy in (fault.strategy, NONSTREAM, *fault.finding.strategies) or not case.harms.get(strategy):
+            observed.setdefault(_drawn_parse(case.parses[strategy]), []).append(strategy)
+    return [
         "## Expected",
-        block(_drawn_parse(fixture.expected) if fixture.expected else "No call, as the output holds no whole one."),
+        block(_drawn_parse(expected) if expected else "No call, as the output holds no whole one."),
         "## Observed",
-        "\n".join(f"- {finding.kind}: {code(finding.message)}" for finding in case.findings[:_FINDINGS]),
+        "\n".join(findings),
         *(f"{_modes(strategies)}:\n\n{block(parse)}" for parse, strategies in observed.items()),
+    ]
+
+
+def _reproduction(shrunk: Shrunk) -> list[str]:
+    command, advice = _repro(shrunk)
+    return [
         "## Reproduce",
         " ".join(["This replays the tokens through the engine's own code, with no weights and no GPU.", *advice]),
         "It needs toolcall-workbench. The line of `fixture.jsonl` is the fixture record.",
         block(command, "sh"),
     ]
-    return BugReport("\n\n".join(parts) + "\n")
 
 
 def _modes(strategies: list[str]) -> str:
     streams = ", ".join(code(name) for name in strategies if name != NONSTREAM)
-    modes = ["without streaming"] * (NONSTREAM in strategies) + [f"streamed as {streams}"] * bool(streams)
-    return " and ".join(modes).capitalize()
+    if not streams:
+        return "Without streaming"
+    if NONSTREAM in strategies:
+        return f"Without streaming, and streamed as {streams}"
+    return f"Streamed as {streams}"
 
 
 def _drawn_parse(parse: Parse) -> str:
-    lines = pretty(parse_to_json(parse)).split("\n")
-    return "\n".join(line[: len(line) - len(text := line.lstrip(" "))] + visible(text) for line in lines)
+    """As JSON, with all whitespace drawn but the indentation."""
+    lines = []
+    for line in pretty(parse_to_json(parse)).split("\n"):
+        text = line.lstrip(" ")
+        lines.append(line.removesuffix(text) + visible(text))
+    return "\n".join(lines)
 
 
 def _repro(shrunk: Shrunk) -> tuple[str, list[str]]:
@@ -96,8 +152,9 @@ def _repro(shrunk: Shrunk) -> tuple[str, list[str]]:
     config = shrunk.case.config | ({"tokens": "pieces"} if "pieces.json" in files else {})
     case = replace(shrunk.case, fixture=replace(fixture, origin="path"), config=config)
     command, advice = repro(case, shrunk.engine)
-    if fixture.strategies and "--strategy" not in command:
-        command += f" --strategy {shlex.quote(fixture.strategies[0])}"
+    command = command.partition(" --strategy")[0]
+    if shrunk.fault.strategy != NONSTREAM:
+        command += f" --strategy {shlex.quote(shrunk.fault.strategy)}"
     lines = [f"cat > {name} <<'EOF'\n{json.dumps(content)}\nEOF" for name, content in files.items()]
     # The commands save the record themselves. An engine's own words for its build stay out of the prose.
     notes = [code(note) if "build" in note else note for note in advice if "fixture.jsonl" not in note]

@@ -1,5 +1,6 @@
 """A sweep as strips under the tokens, one group for each engine. A click on a cell opens it in the stepper."""
 
+import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,12 +11,13 @@ import traitlets
 from rich.cells import cell_len
 
 from workbench.errors import InputError
+from workbench.judge.harm import worst_harm
 from workbench.searches.shrink import sample_of
 from workbench.searches.sweep import Point
 from workbench.trace import Json
 from workbench.views.html import asset, render
 from workbench.views.runs import is_named
-from workbench.views.searches.summaries import Rows
+from workbench.views.searches.rows import Rows
 from workbench.views.stepper import Stepper
 from workbench.views.text import visible
 
@@ -46,7 +48,18 @@ class _Strips(anywidget.AnyWidget):
 class SweepView(Rows):
     """`frame` has a row for each point. `show` opens one in `stepper`, as a click does."""
 
-    columns = ("engine", "axis", "at", "outcome", "handed_out", "false_finish", "message")
+    columns = (
+        "engine",
+        "axis",
+        "at",
+        "outcome",
+        "harm",
+        "handed_out",
+        "false_finish",
+        "message",
+        "fixture_id",
+        "strategy",
+    )
 
     def __init__(self, points: list[Point]) -> None:
         self.points = points
@@ -55,7 +68,19 @@ class SweepView(Rows):
 
     def rows(self) -> list[Json]:
         return [
-            {"engine": it.case.engine} | {name: getattr(it, name) for name in self.columns[1:]} for it in self.points
+            {
+                "engine": point.case.engine,
+                "axis": point.axis,
+                "at": point.at,
+                "outcome": point.outcome,
+                "harm": point.harm,
+                "handed_out": point.handed_out,
+                "false_finish": point.false_finish,
+                "message": point.message,
+                "fixture_id": point.case.fixture_id,
+                "strategy": point.strategy,
+            }
+            for point in self.points
         ]
 
     @cached_property
@@ -64,8 +89,8 @@ class SweepView(Rows):
         found: dict[str, dict[str, dict[int, Cell]]] = {}
         for number, point in enumerate(self.points):
             strips = found.setdefault(point.case.engine, {})
-            look = "handed" if point.handed_out else point.outcome if point.outcome in LEGEND else "unsupported"
-            strips.setdefault(point.axis, {})[point.at] = Cell(look, number, point.message or point.outcome)
+            title = f"{point.harm or point.outcome}. {point.message}".strip()
+            strips.setdefault(point.axis, {})[point.at] = Cell(_look(point), number, title)
             if point.axis == "truncate" and point.case.parses:
                 said = f'It says "{point.false_finish}".' if point.false_finish else "No false finish reason."
                 cell = Cell("lie" if point.false_finish else "pass", number, said)
@@ -81,12 +106,22 @@ class SweepView(Rows):
             "truncations hand out an unfinished call": ("truncate", "handed"),
             "have a false finish reason": ("finish", "lie"),
         }
-        said = [
-            f"{sum(cell.look == look for cell in strips[strip].values())} of {len(strips[strip])} {what}"
-            for what, (strip, look) in counts.items()
-            if strip in strips
-        ]
-        return said + ["it streams one token a delta"] * bool(case.skipped) + ["approximate tokens"] * case.approximate
+        notes = []
+        for what, (strip, look) in counts.items():
+            looks = [cell.look for cell in strips.get(strip, {}).values()]
+            if looks:
+                notes.append(f"{looks.count(look)} of {len(looks)} {what}")
+        if case.skipped:
+            notes.append("it streams one token a delta")
+        if case.approximate:
+            notes.append("approximate tokens")
+        return notes
+
+    @property
+    def worst(self) -> Point:
+        """The first of the most harmful points."""
+        harm = worst_harm(point.harm for point in self.points)
+        return next(point for point in self.points if point.harm == harm)
 
     def __repr__(self) -> str:
         lines = [self.title]
@@ -99,7 +134,11 @@ class SweepView(Rows):
                 for name in (name for name in strips if name != "every"):
                     marks = (_under(text, strips[name].get(at)) for at, text in part)
                     lines += [f"{''.join(marks)}  {engine} {name}"]
-        return "\n".join([*lines, "", "   ".join(f"{mark} {meaning}" for mark, meaning in LEGEND.values())])
+        lines += ["", "   ".join(f"{mark} {meaning}" for mark, meaning in LEGEND.values())]
+        if self.worst.harm:
+            words = shlex.join([self.worst.case.fixture_id, "--strategy", self.worst.strategy])
+            lines.append(f"The worst is {self.worst.harm}, on {self.worst.case.engine}. Give `shrink` this: {words}")
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         return render("sweep", view=self, legend=LEGEND)._repr_html_()
@@ -112,8 +151,7 @@ class SweepView(Rows):
     def widget(self) -> Any:
         strips = _Strips(html=self._repr_html_())
         strips.observe(lambda change: self._open(self.points[change["new"]]), "chosen")
-        looks = [(not it.handed_out, it.outcome != "fail") for it in self.points]
-        strips.chosen = looks.index(min(looks))
+        strips.chosen = self.points.index(self.worst)
         return widgets.VBox([strips, self.stepper])
 
     def show(self, axis: str, at: int, engine: str = "") -> None:
@@ -128,6 +166,12 @@ class SweepView(Rows):
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return self.widget._repr_mimebundle_(**options) | {"text/html": self._repr_html_(), "text/plain": repr(self)}
+
+
+def _look(point: Point) -> str:
+    if point.handed_out:
+        return "handed"
+    return point.outcome if point.outcome in LEGEND else "unsupported"
 
 
 def _lines_of(tokens: list[str]) -> list[list[tuple[int, str]]]:

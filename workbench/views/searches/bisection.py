@@ -1,0 +1,51 @@
+"""What a bisection returns."""
+
+from dataclasses import dataclass
+
+from workbench.searches.bisect import Bisection
+from workbench.trace import Json
+from workbench.views.html import render
+from workbench.views.searches.rows import Rows
+from workbench.views.text import visible
+
+_LONGEST_NOTE = 200
+
+
+@dataclass(frozen=True, repr=False)
+class BisectView(Rows):
+    bisection: Bisection
+    columns = ("version", "outcome", "harm", "note")
+
+    @property
+    def changes(self) -> list[dict[str, str]]:
+        return self.bisection.changes
+
+    def rows(self) -> list[Json]:
+        rows: list[Json] = []
+        for version in self.bisection.versions:
+            if case := self.bisection.cases.get(version):
+                note = case.findings[0].message if case.findings else ""
+                rows.append({"version": version, "outcome": case.shown_status, "harm": case.harm, "note": note})
+            elif why := self.bisection.skipped.get(version):
+                rows.append({"version": version, "outcome": "skipped", "harm": None, "note": why})
+        return rows
+
+    def to_json(self) -> Json:
+        return {"changes": self.changes, "skipped": self.bisection.skipped, "tried": self.rows()}
+
+    @property
+    def summary(self) -> list[str]:
+        lines = ["{before} to {after} between {from} and {to}".format_map(change) for change in self.changes]
+        if not lines:
+            lines.append("No change was found.")
+        return [*lines, f"Tried {len(self.rows())} of {len(self.bisection.versions)} releases."]
+
+    def __repr__(self) -> str:
+        lines = self.summary
+        for row in self.rows():
+            verdict, note = row["harm"] or row["outcome"], visible(row["note"])[:_LONGEST_NOTE]
+            lines.append(f"  {row['version']:<10}{verdict:<14}{note}".rstrip())
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return render("bisection", view=self)._repr_html_()

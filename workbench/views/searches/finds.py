@@ -1,0 +1,89 @@
+"""What a hunt returns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from workbench.judge.causes import Signature
+from workbench.judge.harm import HARMS
+from workbench.searches.hunt import Find, Hunt
+from workbench.trace import Json
+from workbench.views.html import render
+from workbench.views.searches.rows import Rows
+from workbench.views.searches.shrunk import ShrinkView
+from workbench.views.text import visible
+
+
+@dataclass(frozen=True, repr=False)
+class HuntView(Rows):
+    hunts: list[Hunt]
+    columns = ("engine", "harm", "cause", "new", "fixture_id", "chunking", "raw_output")
+
+    @staticmethod
+    def causes(hunt: Hunt) -> dict[Signature, list[Find]]:
+        """The new ones first, and of those the most harmful."""
+        groups: dict[Signature, list[Find]] = {}
+        for find in sorted(hunt.finds, key=lambda it: (not it.new, HARMS.index(it.cause.harm), it.cause.sentence)):
+            groups.setdefault(find.cause, []).append(find)
+        return groups
+
+    def _in_order(self) -> Iterator[tuple[Hunt, Find]]:
+        for hunt in self.hunts:
+            for group in self.causes(hunt).values():
+                yield from ((hunt, find) for find in group)
+
+    @property
+    def finds(self) -> list[ShrinkView]:
+        """In the order of the frame's rows."""
+        return [ShrinkView(find.shrunk) for _, find in self._in_order()]
+
+    def rows(self) -> list[Json]:
+        return [
+            {
+                "engine": hunt.engine,
+                "harm": find.cause.harm,
+                "cause": find.cause.sentence,
+                "new": find.new,
+                "fixture_id": find.shrunk.fixture.id,
+                "chunking": find.shrunk.fault.strategy,
+                "raw_output": find.shrunk.fixture.raw,
+            }
+            for hunt, find in self._in_order()
+        ]
+
+    def to_json(self) -> Json:
+        hunts = [
+            {"engine": it.engine, "examples": it.outcomes, "skipped": it.skipped, "compared_with": it.compared_with}
+            for it in self.hunts
+        ]
+        finds = [row | find.to_json() for row, find in zip(self.rows(), self.finds, strict=True)]
+        return {"hunts": hunts, "finds": finds}
+
+    def summary(self, hunt: Hunt) -> list[str]:
+        causes = self.causes(hunt)
+        counted = "1 cause" if len(causes) == 1 else f"{len(causes)} causes"
+        compared = "and no run to compare with"
+        if hunt.compared_with:
+            new = [group for group in causes.values() if group[0].new]
+            compared = f"{len(new)} new against {', '.join(hunt.compared_with)}"
+        examples = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in hunt.outcomes.most_common())
+        lines = [f"{hunt.engine}: {counted}, {compared}.", f"Examples: {examples or 'none'}."]
+        if any(find.shrunk.case.approximate for find in hunt.finds):
+            lines.append("Some tokens are approximate; --hub DIR gives real ones.")
+        if hunt.folder and hunt.finds:
+            lines.append(f"Saved in {hunt.folder}.")
+        return lines + [f"Skipped {repo}: {visible(why)}" for repo, why in hunt.skipped.items()]
+
+    def __repr__(self) -> str:
+        lines = []
+        for hunt in self.hunts:
+            lines += self.summary(hunt)
+            for cause, group in self.causes(hunt).items():
+                prefix = "new: " if group[0].new else ""
+                lines += ["", f"{cause.harm}  {prefix}{cause.sentence}"]
+                for find in group:
+                    suffix = "" if find.shrunk.finished else " (partly shrunk)"
+                    lines += [f"  {find.shrunk.fixture.id}{suffix}", f"    {visible(find.shrunk.fixture.raw)}"]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return render("hunt", view=self)._repr_html_()
