@@ -2,10 +2,8 @@
 
 import json
 import re
-import shlex
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 from helpers import GLM, WRITE, fixture_of, glm_call, saying, workbench, write_lines
@@ -13,7 +11,6 @@ from helpers import GLM, WRITE, fixture_of, glm_call, saying, workbench, write_l
 import workbench as wb
 from workbench.corpus.record import to_record
 from workbench.views.notebooks import copy_notebooks
-from workbench.views.repro import repro
 
 NEWLINE = "glm/glm47--trailing-newline"
 
@@ -58,22 +55,6 @@ def test_an_output_folder_that_cannot_be_written_stops_the_run_before_it_starts(
 def test_validate_exits_1_on_a_problem(tmp_path):
     done = workbench("validate", write_lines(tmp_path / "a.jsonl", {"id": "a"}), cwd=tmp_path)
     assert (done.returncode, "a.jsonl:1: $: 'family' is a required property" in done.stdout) == (1, True)
-
-
-def test_a_reports_repro_command_shows_the_fault(tmp_path, recorded):
-    command, _ = repro(recorded.case(NEWLINE, "ollama"), recorded["ollama"].only.engine)
-    done = workbench(*shlex.split(command)[1:], "--json", cwd=tmp_path)
-    [found] = json.loads(done.stdout)["findings"]
-    assert (done.returncode, found["kind"], found["text"]) == (0, "dropped-whitespace", "\n")
-    assert list(found) == ["kind", "field", "text", "start", "end", "token", "step", "strategy", "message"]
-
-
-def test_a_repro_command_names_what_was_unusual(recorded):
-    case, engine = recorded.case(NEWLINE, "vllm"), recorded["vllm"].only.engine
-    assert repro(case, engine)[0] == f"workbench explain {NEWLINE} --engine vllm@0.36.0"
-    other = replace(case, config=case.config | {"tool_parser": "a;b"})
-    command, advice = repro(other, engine | {"details": {"source_sha256": "0"}})
-    assert (command.endswith("--engine vllm --tool-parser 'a;b'"), "--source" in advice[0]) == (True, True)
 
 
 def test_replay_draws_whitespace_and_obeys_no_escape_code(tmp_path):

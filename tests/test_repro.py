@@ -1,0 +1,49 @@
+"""The commands on a page or in a bug report, run by someone who has only them."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import workbench as wb
+from workbench.engines.base import Build
+from workbench.views.repro import repro
+
+NEWLINE = "glm/glm47--trailing-newline"
+OLLAMA = Build("0.24.0", name="ollama")
+
+
+def shell(script, folder, path="/usr/bin:/bin"):
+    return subprocess.run(["sh", "-ec", script], cwd=folder, env=os.environ | {"PATH": path}, capture_output=True)
+
+
+def test_a_command_works_in_a_clone_that_has_nothing_on_its_path(tmp_path, recorded):
+    (start := tmp_path / "start").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m workbench "$@"\n')
+    start.chmod(0o755)
+    done = shell(repro(recorded.case(NEWLINE, "ollama@0.24.0"), OLLAMA).command + " --json", tmp_path)
+    [found] = json.loads(done.stdout)["findings"]
+    assert (done.returncode, found["kind"], found["text"]) == (0, "dropped-whitespace", "\n")
+    assert list(found)[:9] == ["kind", "field", "text", "start", "end", "token", "step", "strategy", "message"]
+
+
+def test_a_copied_fixture_keeps_its_tokens_and_cuts_and_is_valid(tmp_path, recorded):
+    case = recorded.case("qwen3-hermes/qwen3--hunted-run-of-zeros")
+    writing, _, command = repro(case, OLLAMA, standalone=True).command.rpartition("\n")
+    script = f'{writing}\nworkbench validate "$fixtures" && cp -r "$fixtures" copy'
+    assert shell(script, tmp_path, f"{Path(sys.executable).parent}:/usr/bin:/bin").returncode == 0
+    again = wb.explain(
+        case.fixture_id, type("Silent", (), {"feed": lambda *_: None, "finish": lambda _: None}), tmp_path / "copy"
+    )
+    assert (again.tokenization.tokens, again.fixture.strategies) == (case.tokenization.tokens, case.fixture.strategies)
+    assert command.endswith('--fixtures "$fixtures"')
+
+
+def test_a_command_names_what_was_unusual(recorded):
+    case = recorded.case(NEWLINE, "vllm@0.36.0")
+    assert repro(case, Build("0.36.0", name="vllm")).command.endswith(f"explain {NEWLINE} --engine vllm@0.36.0")
+    other = replace(case, config=case.config | {"tool_parser": "a;b"})
+    command, advice = repro(other, Build("0.36.0", {"source_sha256": "0", "api": "messages"}, name="vllm"), "every:2")
+    assert command.endswith("--engine vllm --strategy every:2 --api messages --tool-parser 'a;b'")
+    assert "--source" in advice[1]
