@@ -1,5 +1,5 @@
 import pytest
-from workbench.views.searches.summaries import BisectView
+from workbench.views.searches.bisection import BisectView
 
 import workbench as wb
 from workbench.engines.base import Settings
