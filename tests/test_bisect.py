@@ -1,5 +1,4 @@
 import pytest
-from workbench.views.searches.bisection import BisectView
 
 import workbench as wb
 from workbench.engines.base import Settings
@@ -7,6 +6,7 @@ from workbench.engines.registry import create_engine
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.case import Case
 from workbench.searches.bisect import bisect, versions_in
+from workbench.views.searches.bisection import BisectView
 
 STATUSES = {"p": "pass", "f": "fail", "s": "soft_pass", "e": "error", "u": "unsupported"}
 
