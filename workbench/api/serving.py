@@ -1,0 +1,62 @@
+"""The call that puts the user's own client in the loop."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Unpack
+
+from workbench.api.arguments import EngineChoice, several, started
+from workbench.corpus.identify import ModelSource
+from workbench.diagnosis.serve.answers import Answerer
+from workbench.diagnosis.serve.scripted import Say, Scripted
+from workbench.diagnosis.serve.server import Server
+from workbench.diagnosis.serve.upstream import Upstream
+from workbench.engines.base import EngineOptions
+from workbench.errors import InputError
+
+
+def serve(
+    engine: EngineChoice | None = None,
+    *,
+    model: ModelSource | None = None,
+    say: Say | Iterable[Say] = (),
+    strategy: str = "token",
+    upstream: str | None = None,
+    timeout: float = 300,
+    port: int = 0,
+    out: str | Path = "captures",
+    show: Callable[[str], None] = print,
+    **options: Unpack[EngineOptions],
+) -> Server:
+    """Start a server on loopback for your own client: `with wb.serve("vllm", say=[...]) as server: ...`.
+
+    Give the client `server.url`. Each exchange is saved, and `server.diagnosis()` is `doctor`'s word on them.
+
+    Args:
+        engine: The engine that answers, as a name or a warm engine.
+        model: Whose format the script is in. The default is the first fixture's model, or else each request's.
+        say: What the model says in each turn: files of raw output, fixtures or their ids, or `wb.Said(text)`.
+        strategy: How the engine's stream is cut into deltas.
+        upstream: In place of an engine, the base URL of a provider that gets each request unchanged.
+        timeout: The seconds for which the upstream may be silent.
+        port: The default is a free one.
+        out: The folder for the captures. Files that are there already stay.
+        show: Called with each line of the diagnosis, as the exchanges end.
+        options: How to set the engine up.
+    """
+    says: list[Say] = several(say)
+    if options.get("api"):
+        raise InputError("The client chooses the endpoint of `serve`. Leave out --api.")
+    with ExitStack() as resources:
+        answerer: Answerer
+        if engine and not upstream:
+            live = resources.enter_context(started(engine, options))
+            live.engine.check_settings()
+            answerer = Scripted(live, model, says, strategy, show)
+        elif upstream and not engine:
+            if says or model or strategy != "token" or any(options.values()):
+                raise InputError("An upstream gets the client's requests unchanged. Leave out the engine's options.")
+            answerer = Upstream(upstream, timeout)
+        else:
+            raise InputError("Give either --engine with --say, or --upstream.")
+        return Server(answerer, port, Path(out), show, resources)

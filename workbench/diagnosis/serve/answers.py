@@ -1,0 +1,53 @@
+"""What passes between the server and whoever answers its requests."""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from workbench.wire.protocols import PATHS
+
+Headers = Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True, repr=False)
+class Asked:
+    """A client's request, as it came."""
+
+    method: str
+    path: str
+    query: str
+    headers: Headers
+    body: bytes
+
+    @property
+    def api(self) -> str | None:
+        """The protocol, if this asks for a turn of the model and not, say, for a list of models."""
+        if self.method != "POST":
+            return None
+        return next((api for api, path in PATHS.items() if self.path in (path, path.removeprefix("/v1"))), None)
+
+
+@dataclass(frozen=True, repr=False)
+class Answer:
+    status: int
+    headers: Headers
+    chunks: AsyncGenerator[bytes, None]
+
+
+class Stop(Exception):
+    """The server itself ends an exchange. The message goes to the client, so it names the next step."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
+class Answerer(Protocol):
+    def url_of(self, asked: Asked) -> str:
+        """Who answers, as the capture names it. It holds no query, which may hold a key."""
+
+    def answer(self, asked: Asked) -> AbstractAsyncContextManager[Answer]:
+        """Raises `Stop`, or an `httpx.HTTPError` for a fault of the upstream. So may the answer's chunks."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,34 @@
+"""Who may use the server. It spends the user's key and money, so a web page must not reach it."""
+
+import re
+from collections.abc import Mapping
+from urllib.parse import parse_qsl, unquote
+
+from workbench.diagnosis.serve.answers import Asked, Stop
+
+_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"auth|key|token|secret|password|cookie|signature|^sig$", re.IGNORECASE)
+
+
+def check_caller(headers: Mapping[str, str], target: str) -> None:
+    host = headers.get("Host", "")
+    if not _LOOPBACK.fullmatch(host):  # a page can point its own name at loopback
+        raise Stop(403, "foreign_host", "This server answers only as 127.0.0.1 or localhost. Use that in the base URL.")
+    is_foreign_page = headers.get("Origin", f"http://{host}") != f"http://{host}"
+    if is_foreign_page or headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
+        raise Stop(403, "cross_site", "This server refuses requests from web pages. Use a client outside the browser.")
+    path = target.partition("?")[0]
+    is_plain = re.fullmatch(r"/(?!/)[!-~]*", target) and "#" not in target
+    if not is_plain or ".." in re.split(r"[/\\]", unquote(path)):
+        raise Stop(400, "bad_path", "The path must lie below the base URL. This server is no general proxy.")
+
+
+def keys_in(asked: Asked) -> list[str]:
+    """The secrets that came with a request. Headers are never saved, but an answer may echo them."""
+    keys = []
+    for name, value in (*asked.headers, *parse_qsl(asked.query)):
+        if name.lower() == "cookie":
+            keys += [part.partition("=")[2].strip() for part in value.split(";")]
+        elif _SECRET_NAME.search(name):
+            keys.append(value.strip().rpartition(" ")[2])  # without a scheme such as Bearer
+    return keys

@@ -1,0 +1,144 @@
+"""One exchange: the request goes on, and each chunk of the answer goes back the moment that it comes."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Callable
+from contextlib import aclosing
+
+import httpx
+from tornado.iostream import StreamClosedError
+from tornado.web import RequestHandler, stream_request_body
+
+from workbench.diagnosis.serve.answers import Answer, Answerer, Asked, Stop
+from workbench.diagnosis.serve.guards import check_caller, keys_in
+from workbench.diagnosis.serve.journal import Journal, Page
+from workbench.wire.keys import mask
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+
+
+@stream_request_body  # so that a caller is checked before its body is read, and no body is taken for a form
+class Relay(RequestHandler):
+    def initialize(
+        self, answerer: Answerer, journal: Journal, running: set[asyncio.Task[None]], warn: Callable[[str], None]
+    ) -> None:
+        self._answerer, self._journal, self._running, self._warn = answerer, journal, running, warn
+        self._body = bytearray()
+        self._task: asyncio.Task[None] | None = None
+        self._hung_up = False
+        self._started = False  # the status has gone out
+        self._last = b"\n\n"  # the end of what has gone out
+        self._content_type = ""
+
+    def prepare(self) -> None:
+        try:
+            check_caller(self.request.headers, self.request.uri or "")
+        except Stop as stop:
+            self._warn(f"A request was refused. {stop}")
+            self._end(stop, None)
+
+    def data_received(self, chunk: bytes) -> None:
+        self._body += chunk
+
+    def compute_etag(self) -> None:
+        """The answer is passed on as it is."""
+
+    def log_exception(self, *exception: object) -> None:  # type: ignore[override]
+        """Tornado's own message would quote the request's URL, which may hold a key."""
+        logging.getLogger(__name__).exception("An exchange failed in the workbench")
+
+    def on_connection_close(self) -> None:
+        super().on_connection_close()
+        self._hung_up = True
+        if self._task:
+            self._task.cancel()
+
+    async def post(self) -> None:
+        request = self.request
+        # Anthropic's and Ollama's clients add their own prefix to a base URL that already ends in ours.
+        path = request.path.removeprefix("/v1") if request.path.startswith(("/v1/v1/", "/v1/api/")) else request.path
+        asked = Asked(str(request.method), path, request.query, list(request.headers.get_all()), bytes(self._body))
+        self._body.clear()
+        page = self._journal.page(self._answerer.url_of(asked), asked, keys_in(asked))
+        self._task = asyncio.create_task(self._relay(asked, page))
+        self._running.add(self._task)
+        self._task.add_done_callback(self._running.discard)
+        try:
+            await self._task
+        except asyncio.CancelledError:
+            page.stop("the client hung up" if self._hung_up else "the server was stopped")
+            self._end(Stop(503, "stopped", "The server was stopped."), asked.api)
+        finally:
+            page.close()
+
+    get = put = patch = delete = head = options = post
+
+    async def _relay(self, asked: Asked, page: Page) -> None:
+        try:
+            async with self._answerer.answer(asked) as answer:
+                await self._pass_back(answer, page)
+        except StreamClosedError:
+            page.stop("the client hung up")
+        except Stop as stop:
+            page.stop(str(stop))
+            self._end(stop, asked.api)
+        except httpx.TimeoutException as error:
+            page.fail(error, "the upstream went silent")
+            message = "The upstream went silent for longer than --timeout. Try again, or raise that limit."
+            self._end(Stop(504, "upstream_stalled", message), asked.api)
+        except httpx.HTTPError as error:
+            page.fail(error, "the connection to the upstream broke")
+            if self._started:  # the client should meet what it would have met without us
+                self._cut()
+                return
+            cause = mask(f"{type(error).__name__}: {error}", keys_in(asked))
+            self._end(
+                Stop(502, "upstream_failed", f"The upstream gave no answer ({cause}). Check --upstream."), asked.api
+            )
+
+    async def _pass_back(self, answer: Answer, page: Page) -> None:
+        headers = httpx.Headers(answer.headers, encoding="latin-1")
+        if answer.status in _REDIRECTS:
+            # Not passed on either: the client would follow it, key in hand.
+            place = headers.get("Location", "").partition("?")[0]
+            message = f"The upstream redirects ({answer.status}) to {place}. If you trust that, give it as --upstream."
+            raise Stop(502, "upstream_redirected", message)
+        page.answered(answer.status, headers.get("Retry-After"))
+        self.set_status(answer.status)
+        for name in ("Server", "Date", "Content-Type"):
+            self.clear_header(name)
+        for name, value in answer.headers:
+            self.add_header(name, value)
+        self._started, self._content_type = True, headers.get("Content-Type", "")
+        self.request.connection.stream.set_nodelay(True)  # type: ignore[union-attr]
+        await self.flush()
+        async with aclosing(answer.chunks) as chunks:
+            async for chunk in chunks:
+                page.write(chunk)
+                self._last = (self._last + chunk[-4:])[-4:]
+                self.write(chunk)
+                await self.flush()  # which waits for a slow client, so that nothing piles up here
+
+    def _end(self, stop: Stop, api: str | None) -> None:
+        """Tell the client why, in the shape in which its protocol gives errors."""
+        if self._hung_up:
+            return
+        message = f"workbench serve: {stop}"
+        error = message if api == "ollama" else {"type": stop.code, "code": stop.code, "message": message}
+        body = json.dumps({"type": "error", "error": error})
+        if not self._started:
+            self.set_status(stop.status)
+            self.set_header("Content-Type", "application/json")
+            self.finish(body)
+            return
+        if "event-stream" in self._content_type and self._last.endswith((b"\n\n", b"\r\n\r\n")):
+            self.write(f"event: error\ndata: {body}\n\n")
+        elif "ndjson" in self._content_type and self._last.endswith(b"\n"):
+            self.write(f"{body}\n")
+        self._cut()
+
+    def _cut(self) -> None:
+        """Close with no last chunk, so that even a client that ignores error events cannot take it for whole."""
+        self.flush().add_done_callback(lambda sent: sent.exception())
+        self.detach().close()

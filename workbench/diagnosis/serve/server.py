@@ -1,0 +1,104 @@
+"""The server's life: it listens on a thread of its own, so that a test or a notebook can be its client."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack
+from pathlib import Path
+from socket import socket
+from typing import Self
+
+from tornado.httpserver import HTTPServer
+from tornado.netutil import bind_sockets
+from tornado.web import Application
+
+from workbench.diagnosis.doctor import Diagnosis, doctor
+from workbench.diagnosis.serve.answers import Answerer
+from workbench.diagnosis.serve.journal import Journal
+from workbench.diagnosis.serve.relay import Relay
+from workbench.errors import InputError
+from workbench.files import check_writable
+
+MAX_REQUEST_BYTES = 64 << 20
+
+
+class Server:
+    """A running server. Close it, or use it in a `with` block.
+
+    Attributes:
+        url: The base URL for a client, which ends in `/v1`.
+        out: The folder of the captures.
+    """
+
+    def __init__(
+        self, answerer: Answerer, port: int, out: Path, show: Callable[[str], None], resources: ExitStack
+    ) -> None:
+        """`resources` are closed with the server."""
+        try:
+            sockets = bind_sockets(port, "127.0.0.1")
+        except (OSError, OverflowError) as error:
+            cause = getattr(error, "strerror", error)
+            raise InputError(f"Cannot listen on port {port}: {cause}. Leave out --port to get a free one.") from None
+        resources.callback(sockets[0].close)
+        check_writable(out)
+        self.url = f"http://127.0.0.1:{sockets[0].getsockname()[1]}/v1"
+        self.out = out
+        self._journal = Journal(out, show)
+        resources.callback(self._journal.close)
+        started: Future[Callable[[], object]] = Future()
+        thread = threading.Thread(
+            target=lambda: asyncio.run(self._listen(sockets, answerer, show, started)), name="serve", daemon=True
+        )
+        thread.start()
+        resources.callback(thread.join)
+        resources.callback(started.result())
+        self._resources = resources.pop_all()
+
+    def __repr__(self) -> str:
+        return f"Server({self.url!r})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop listening, end the exchanges under way, and save them."""
+        self._resources.close()
+
+    @property
+    def captures(self) -> list[Path]:
+        """The files that this server has saved. It first waits for the exchanges under way."""
+        self._journal.wait()
+        return list(self._journal.paths)
+
+    def diagnosis(self) -> Diagnosis:
+        """What `doctor` says of the captures."""
+        if not (captures := self.captures):
+            raise InputError(f"No client has asked for a turn. Give it the base URL {self.url}.")
+        return doctor(*captures)
+
+    async def _listen(
+        self,
+        sockets: list[socket],
+        answerer: Answerer,
+        show: Callable[[str], None],
+        started: Future[Callable[[], object]],
+    ) -> None:
+        running: set[asyncio.Task[None]] = set()
+        shared = {"answerer": answerer, "journal": self._journal, "running": running, "warn": show}
+        # Tornado's log would print each URL, and a query may hold a key.
+        application = Application([(r".*", Relay, shared)], log_function=lambda _: None)
+        server = HTTPServer(application, max_body_size=MAX_REQUEST_BYTES)
+        server.add_sockets(sockets)
+        loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+        started.set_result(lambda: loop.call_soon_threadsafe(stopping.set))
+        await stopping.wait()
+        server.stop()
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+        await server.close_all_connections()
+        await answerer.close()
