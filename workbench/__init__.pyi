@@ -1,5 +1,6 @@
 # The public face. `__init__.py` imports each of these names when it is first used.
 from .api.diagnosing import replay_capture as replay_capture
+from .api.prompting import prompt as prompt
 from .api.replaying import engine as engine
 from .api.replaying import explain as explain
 from .api.replaying import load_fixtures as load_fixtures
@@ -14,15 +15,18 @@ from .api.searching import cost as cost
 from .api.searching import hunt as hunt
 from .api.searching import shrink as shrink
 from .api.searching import sweep as sweep
+from .api.serving import serve as serve
 from .corpus.generate import build_fixtures as build_fixtures
 from .diagnosis.doctor import doctor as doctor
 from .diagnosis.probe.sending import probe as probe
+from .diagnosis.serve.scripted import Said as Said
 from .engines.registry import list_engines as list_engines
 from .engines.registry import remove_engine as remove_engine
 from .errors import WorkbenchError as WorkbenchError
 from .views.charts import fault_chart as fault_chart
 from .views.charts import token_chart as token_chart
 from .views.comparison import compare as compare
+from .views.endpoints import endpoints as endpoints
 from .views.explorer import explorer as explorer
 from .views.matrix import matrix as matrix
 from .views.playground import playground as playground

@@ -56,6 +56,14 @@ def repro(case: Case, build: Build, strategy: str | None = None, standalone: boo
     return Repro(command, [*advice, *caveats(case)])
 
 
+def prompt_command(build: Build, model: str) -> str:
+    """The command that shows a model's whole prompt for the reports' sample request."""
+    words = ["prompt", "--engine", release_of(build) or build.name, "--model", model]
+    if api := build.details.get("api"):
+        words += ["--api", str(api)]
+    return f"{_PROGRAM} {shlex.join(words)}"
+
+
 def has_name(fixture: Fixture) -> bool:
     """Whether every workbench can find it by its id: it is in our corpus, or in the public one."""
     return not fixture.origin or is_public(fixture.origin)

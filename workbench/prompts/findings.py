@@ -1,0 +1,283 @@
+"""What an engine's prompt drops or changes, found by experiment.
+
+Two prompts may differ in a hundred harmless ways, so their texts accuse nobody. A part of the request is *dropped* if
+the official prompt changes with it and the engine's does not. It is *changed* if the stretch of the engine's prompt
+that moves with it says something else than the official one.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
+from functools import cache
+from os.path import commonprefix
+from typing import Literal, TypeVar
+
+import msgspec
+
+from workbench.errors import InputError, Unsupported
+from workbench.prompts.parts import REMOVED, Part, Parts, Place, path_of, shape_of
+from workbench.wire.chat import json_text
+from workbench.wire.request import Request
+
+T = TypeVar("T")
+Render = Callable[[Request], str]
+Span = tuple[int, int]
+MOST_EXPERIMENTS = 400  # renderings by the engine, and as many by the template
+_OTHER_TEXT, _OTHER_NUMBER = "Zq7Xw9Kv3", 707071  # Mistral's ids are nine letters and digits
+_ENOUGH_ALIKE = 3  # after so many sound parts of one shape and value, the others are taken to be sound
+
+
+class PromptFinding(msgspec.Struct, frozen=True, omit_defaults=True):
+    kind: Literal["prompt-dropped", "prompt-changed", "prompt-refused"]
+    path: str  # into the request
+    message: str
+    official_spans: tuple[Span, ...] = ()  # where the two prompts have it
+    engine_spans: tuple[Span, ...] = ()
+
+
+class _OutOfExperiments(Exception):
+    pass
+
+
+class _Renderer:
+    """One maker of prompts, asked what it does with a request in which some parts are changed."""
+
+    def __init__(self, render: Render, parts: Parts) -> None:
+        self._render, self._parts, self._left = render, parts, MOST_EXPERIMENTS
+        self._last: tuple[Mapping[Place, object] | None, str | None] = (None, None)
+        self.text = self.with_changes({}) or ""
+        self.count = cache(self.text.casefold().count)
+
+    def with_changes(self, changes: Mapping[Place, object]) -> str | None:
+        """None if it refuses the changed request."""
+        if changes != self._last[0]:
+            if not self._left:
+                raise _OutOfExperiments
+            self._left -= 1
+            try:
+                self._last = changes, self._render(self._parts.changed(changes))
+            except (Unsupported, InputError):
+                self._last = changes, None
+        return self._last[1]
+
+    def ignores(self, changes: Mapping[Place, object]) -> bool:
+        return self.with_changes(changes) == self.text
+
+    def spans_of(self, part: Part) -> list[Span]:
+        """Where it writes the part, which is the same text in each span. No spans where that cannot be told."""
+        other = _other(part)
+        pieces = (self.with_changes({part.place: other}) or "").split(str(other))
+        if not part.is_free or len(pieces) < 2:
+            return []
+        length = (len(self.text) - sum(map(len, pieces))) // (len(pieces) - 1)
+        start = len(pieces[0])
+        if length < 0 or self.text[start : start + length].join(pieces) != self.text:
+            return []
+        spans = []
+        for piece in pieces[1:]:
+            spans.append((start, start + length))
+            start += length + len(piece)
+        return spans
+
+    def span_lost_with(self, place: Place) -> Span | None:
+        """The stretch of the prompt that goes when the place is taken out of the request."""
+        without = self.with_changes({place: REMOVED})
+        if without is None or without == self.text:
+            return None
+        end = _alike_at_first(self.text[::-1], without[::-1])
+        start = _alike_at_first(self.text[: len(self.text) - end], without[: len(without) - end])
+        return start, len(self.text) - end
+
+
+def _alike_at_first(one: str, other: str) -> int:
+    return len(commonprefix([one, other]))  # noqa: RUF071
+
+
+def _other(part: Part) -> object:
+    if not part.is_free:
+        return REMOVED
+    return _OTHER_TEXT if isinstance(part.value, str) else _OTHER_NUMBER
+
+
+class Inquiry:
+    """The experiments on one engine. `whose` is what the messages call the template."""
+
+    def __init__(self, request: Request, engine: Render, official: Render, whose: str) -> None:
+        self._parts, self._whose = Parts(request), whose
+        self._all = list(self._parts)
+        self._engine, self._official = _Renderer(engine, self._parts), _Renderer(official, self._parts)
+        self._found: dict[Place, PromptFinding] = {}
+        self.is_complete = True
+
+    @property
+    def texts(self) -> tuple[str, str]:
+        """The engine's prompt and the official one, which the spans point into."""
+        return self._engine.text, self._official.text
+
+    def findings(self) -> list[PromptFinding]:
+        if not all(self.texts):
+            self.is_complete = False
+            return []
+        dropped: list[Part] = []
+        try:
+            for alike in _grouped(self._all, lambda part: shape_of(part.place)):
+                dropped += self._examine(alike)
+        except _OutOfExperiments:
+            self.is_complete = False
+        try:
+            self._report_dropped(dropped)
+        except _OutOfExperiments:
+            self.is_complete = False
+        order: dict[Place, int] = {}
+        for part in self._all:
+            for depth in range(len(part.place) + 1):
+                order.setdefault(part.place[:depth], len(order))
+        return [self._found[place] for place in sorted(self._found, key=order.__getitem__)]
+
+    def _examine(self, alike: list[Part]) -> list[Part]:
+        """The parts of one shape that the engine drops. Those that it changes become findings."""
+        suspects = [part for part in alike if self._is_rarer(part)]
+        if alike[0].kind == "schema" and all(part.is_free for part in alike):
+            # A short value can be as common as before by chance. One experiment on the whole shape covers that.
+            if self._engine.ignores({part.place: _other(part) for part in alike}):
+                return alike
+        elif suspects and self._engine.ignores({part.place: _other(part) for part in suspects}):
+            return suspects
+        dropped = []
+        for equal in _grouped(suspects, lambda part: repr(part.value)):
+            sound = 0
+            for part in equal:
+                if self._is_dropped(part):
+                    dropped.append(part)
+                elif not self._report_if_changed(part):
+                    sound += 1
+                if sound == _ENOUGH_ALIKE:
+                    break
+        return dropped
+
+    def _is_rarer(self, part: Part) -> bool:
+        """Whether the engine's prompt holds the part less often. If not, it is there, perhaps through a twin field."""
+        value = part.value
+        spellings = {json_text(value).strip('"'), str(value)}
+        if isinstance(value, str):
+            spellings |= {value.strip(), json.dumps(value)[1:-1]}
+        if part.kind in ("schema", "argument"):
+            spellings.add(part.key)
+        return any(self._engine.count(text) < self._official.count(text) for text in map(str.casefold, spellings))
+
+    def _is_dropped(self, part: Part) -> bool:
+        if self._engine.ignores({part.place: _other(part)}):
+            return True
+        # Some engines leave out only a zero, as if it had not been given.
+        return part.is_free and part.value == 0 and self._engine.ignores({part.place: REMOVED})
+
+    def _report_if_changed(self, part: Part) -> bool:
+        spans = self._engine.spans_of(part) if part.is_free else []
+        official_spans = self._official.spans_of(part) if spans else []
+        if not official_spans:
+            return False
+        written, wanted = self._engine.text[slice(*spans[0])], self._official.text[slice(*official_spans[0])]
+        if _says_the_same(written, wanted, part):
+            return False
+        shown, official = _where_they_differ(written, wanted)
+        message = f"The prompt has {shown} where {self._whose} writes {official}."
+        finding = PromptFinding("prompt-changed", path_of(part.place), message, tuple(official_spans), tuple(spans))
+        self._found[part.place] = finding
+        return True
+
+    def _report_dropped(self, dropped: list[Part]) -> None:
+        wholes = self._dropped_whole(dropped)
+        for part in dropped:
+            place = next((part.place[:end] for end in range(len(part.place)) if part.place[:end] in wholes), part.place)
+            if place in self._found or not (spans := self._official_spans(part, place)):
+                continue
+            what = _short(json_text(self._parts.at(place)))
+            if isinstance(place[-1], str):
+                what = f"{place[-1]}: {what}"
+            message = f"The model never sees {what}, which {self._whose} writes."
+            self._found[place] = PromptFinding("prompt-dropped", path_of(place), message, tuple(spans))
+
+    def _official_spans(self, part: Part, place: Place) -> list[Span]:
+        """No spans if the template does not write the part either."""
+        if part.is_free and str(_other(part)) not in (self._official.with_changes({part.place: _other(part)}) or ""):
+            return []
+        if part.kind in ("text", "result") and place == part.place:
+            return self._official.spans_of(part) or [(0, 0)]
+        if not part.is_free and not self._official.span_lost_with(part.place):
+            return []
+        return [self._official.span_lost_with(place) or (0, 0)]
+
+    def _dropped_whole(self, dropped: list[Part]) -> set[Place]:
+        """The objects and lists of which no trace is left, such as `$defs`. Each makes one finding, not many."""
+        kept = set(self._all) - set(dropped)
+        holding = {part.place[:end] for part in kept for end in range(len(part.place))}
+        candidates = {part.place[:end] for part in dropped for end in range(1, len(part.place))} - holding
+        wholes: set[Place] = set()
+        with suppress(_OutOfExperiments):
+            for alike in _grouped(sorted(candidates, key=lambda place: (len(place), path_of(place))), shape_of):
+                outermost = [place for place in alike if not any(place[:end] in wholes for end in range(len(place)))]
+                if outermost and self._engine.ignores(dict.fromkeys(outermost, REMOVED)):
+                    wholes.update(outermost)
+        return wholes
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], object]) -> list[list[T]]:
+    groups: dict[object, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def _says_the_same(written: str, wanted: str, part: Part) -> bool:
+    """Another spelling of the same JSON does no harm, and nor does other space around prose."""
+    if not isinstance(part.value, str):
+        try:
+            return Decimal(written) in (Decimal(wanted), Decimal(str(part.value)))
+        except InvalidOperation:
+            return written == wanted
+    readings, right = _readings(written), _readings(wanted) | {part.value}
+    if part.kind in ("schema", "text"):
+        readings, right = {text.strip() for text in readings}, {text.strip() for text in right}
+    if readings & right:
+        return True
+    try:  # a result that is JSON, written out again
+        return bool(json.loads(written, parse_float=Decimal) == json.loads(part.value, parse_float=Decimal))
+    except ValueError:
+        return False
+
+
+def _readings(text: str) -> set[str]:
+    """The text as it stands, and as the inside of a JSON string."""
+    try:
+        return {text, json.loads(f'"{text}"')}
+    except ValueError:
+        return {text}
+
+
+def _where_they_differ(written: str, wanted: str) -> tuple[str, str]:
+    start = max(_alike_at_first(written, wanted) - 30, 0)
+    shown = [json_text(_short(f"…{text[start:]}" if start else text)) for text in (written, wanted)]
+    return shown[0], shown[1]
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= 100 else f"{text[:99]}…"
+
+
+def refusal(request: Request, engine: Render, words: str) -> PromptFinding:
+    """Points at the smallest part without which the engine takes the request, where there is one."""
+    parts = Parts(request)
+    renderer, places = _Renderer(engine, parts), [part.place for part in parts]
+    place: Place = ()
+    with suppress(_OutOfExperiments):
+        # A field beside the tools and the messages is the likelier cause, so those come first.
+        inner: Sequence[Place] = [(name,) for name in request.beyond_tools if name not in ("messages", "input")]
+        inner = [*inner, *dict.fromkeys(each[:2] for each in reversed(places))]
+        while cause := next((each for each in inner if renderer.with_changes({each: REMOVED})), None):
+            place, depth = cause, len(cause)
+            inner = list(dict.fromkeys(each[: depth + 1] for each in places if each[:depth] == place != each))
+    message = f"The engine refuses the request: {words.rstrip('.')}."
+    if place:
+        message += " It takes the request without this part."
+    return PromptFinding("prompt-refused", path_of(place), message)

@@ -1,0 +1,60 @@
+"""A request as the model's own chat template writes it, given what that template expects."""
+
+import json
+from contextlib import suppress
+
+from workbench.errors import Refused
+from workbench.formats.history import History
+from workbench.formats.models import Model, Template
+from workbench.formats.sandbox import TemplateRefused, render_template
+from workbench.trace import Json
+from workbench.wire.chat import text_of
+from workbench.wire.request import Request
+from workbench.wire.translate import body_for
+
+
+def official_prompt(model: Model, template: Template, request: Request) -> str:
+    """Raises `Refused` if the template does."""
+    body, history = body_for(request, "chat"), model.history
+    variables: Json = {"bos_token": model.bos or "", "eos_token": model.stops[0], "add_generation_prompt": True}
+    if request.thinking is not None:
+        variables |= dict.fromkeys(("enable_thinking", "thinking"), request.thinking)
+        variables |= history.thinking_on if request.thinking else history.thinking_off
+    if body.get("reasoning_effort") not in (None, "none"):
+        variables["reasoning_effort"] = body["reasoning_effort"]
+    if isinstance(body.get("chat_template_kwargs"), dict):
+        variables |= body["chat_template_kwargs"]
+    variables["messages"] = [_message(message, history) for message in body["messages"]]
+    variables["tools"] = body.get("tools") or None
+    try:
+        return render_template(template.text, variables)
+    except TemplateRefused as error:
+        raise Refused(str(error)) from None
+
+
+def _message(sent: Json, history: History) -> Json:
+    message = dict(sent)
+    content = sent.get("content")
+    reasoning = text_of(sent.get("reasoning_content") or sent.get("reasoning"))
+    is_text = not isinstance(content, list) or all(isinstance(part, dict) and "text" in part for part in content)
+    if is_text:  # which every template takes as a string, and only some as a list
+        message["content"] = text_of(content)
+    if sent.get("role") != "assistant":
+        return message
+    if not message["content"] and history.no_text == "null":
+        message["content"] = None
+    if history.reasoning_keys and (reasoning or history.needs_reasoning):
+        message |= dict.fromkeys(history.reasoning_keys, reasoning)
+    elif reasoning and is_text:
+        message["content"] = [{"type": "thinking", "thinking": reasoning}, {"type": "text", "text": text_of(content)}]
+    if message.pop("tool_calls", None):
+        message["tool_calls"] = [_call(call, history) for call in sent["tool_calls"]]
+    return message
+
+
+def _call(call: Json, history: History) -> Json:
+    function = dict(call.get("function") or {})
+    if isinstance(function.get("arguments"), str) and not history.arguments_as_text:
+        with suppress(ValueError):
+            function["arguments"] = json.loads(function["arguments"] or "{}")
+    return call | {"function": function}
