@@ -1,6 +1,6 @@
 """The calls that make, load and show runs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Unpack
 
@@ -8,7 +8,7 @@ from workbench.api.arguments import EngineChoice, EngineChoices, Names, Sources,
 from workbench.corpus import fixture_files, saving
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.strategies import strategies_named
+from workbench.corpus.strategies import DEFAULT_STRATEGIES, strategies_named
 from workbench.corpus.validate import Validation, validate_fixtures
 from workbench.engines.base import EngineOptions
 from workbench.errors import InputError, WorkbenchError
@@ -16,6 +16,7 @@ from workbench.files import check_writable, notify
 from workbench.judge.case import Case
 from workbench.runs.live import LiveEngine
 from workbench.runs.loading import load_all
+from workbench.runs.run import Run
 from workbench.runs.store import save_run
 from workbench.views.runs import Fixtures, Runs
 
@@ -71,6 +72,8 @@ def run(
 ) -> Runs:
     """Replay fixtures through one engine or several, and save each run.
 
+    If it is interrupted, the finished cases are saved as a partial run.
+
     Args:
         engine: Names such as `vllm` or `ollama@0.24.0`, parser classes, or warm engines.
         fixtures: Files, folders or `public`. The default is our corpus.
@@ -84,21 +87,40 @@ def run(
         options: How to set the engines up. Each gets those that it takes.
     """
     choices: list[EngineChoice] = several(engine)
+    family, id, keep = several(family), several(id), list(keep)
     strategies, selected = strategies_named(several(strategy)), load_fixtures(fixtures, family, id)
+    narrowing = _narrowing(family, id, strategies)
+
+    def finish(made: Run) -> Run:
+        if narrowing:
+            made = made.marked_partial(narrowing)
+        if out is not None:
+            made = save_run(made, Path(out), keep)
+            notify(f"Saved {made.path}. {made.partial}" if made.partial else f"Saved {made.path}")
+        return made
+
     done = []
     with all_started(choices, options) as lives:
         if out is not None:
             check_writable(Path(out))
         for choice, live in zip(choices, lives, strict=True):
             notify(f"Replaying {len(selected)} fixtures on {live.name}")
-            finished = live.run(selected, strategies, jobs, label)
-            if out is not None:
-                finished = save_run(finished, Path(out), keep)
-                notify(f"Saved {finished.path}")
-            done.append(finished)
+            done.append(finish(live.run(selected, strategies, jobs, label, rescue=finish)))
             if choice is not live:
                 live.close()
     return Runs(done)
+
+
+def _narrowing(families: list[str], ids: list[str], strategies: Sequence[str]) -> str | None:
+    """What a run leaves out, as a sentence."""
+    limits = []
+    if ids:
+        limits.append(f"the fixture {ids[0]}" if len(ids) == 1 else f"{len(ids)} chosen fixtures")
+    elif families:
+        limits.append(f"the fixtures of {', '.join(sorted(families))}")
+    if not set(DEFAULT_STRATEGIES) <= set(strategies):
+        limits.append(f"the strategies {', '.join(strategies)}")
+    return f"It has only {' and '.join(limits)}." if limits else None
 
 
 def explain(

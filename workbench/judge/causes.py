@@ -34,7 +34,7 @@ class Signature:
     """What failures with one cause share."""
 
     harm: Harm
-    kind: str
+    kind: Kind
     place: str
     mode: Mode | None
     trigger: str

@@ -1,7 +1,7 @@
 """An engine that stays warm between replays."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -120,10 +120,12 @@ class LiveEngine:
         strategies: Iterable[str] = (),
         jobs: int | None = None,
         label: str | None = None,
+        rescue: Callable[[Run], object] | None = None,
     ) -> Run:
+        """Replay many fixtures and save nothing. `wb.run` is the call for users, and documents the arguments."""
         strategies, jobs = strategies_named(strategies), min(jobs or cores(), len(fixtures))
         self._instances += [create_engine(self._spec, self._settings) for _ in range(jobs - len(self._instances))]
-        return run_fixtures(self._instances[:jobs], fixtures, strategies, label)
+        return run_fixtures(self._instances[:jobs], fixtures, strategies, label, rescue)
 
 
 def _request(request: Request | Json | None, tools: list[Json] | None, thinking: bool | None) -> Request:

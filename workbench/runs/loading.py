@@ -6,9 +6,11 @@ from pathlib import Path
 
 from workbench.corpus.fixture_files import Source, load_fixtures
 from workbench.corpus.tokens import tokenize
+from workbench.engines.versions import version_order
 from workbench.errors import InputError
 from workbench.files import bundled
-from workbench.runs.run import Run
+from workbench.runs.run import Run, numbered
+from workbench.runs.run import renamed as renamed
 from workbench.runs.store import load_run, results_files, with_fixtures
 
 
@@ -16,13 +18,18 @@ def load_all(paths: Iterable[str | Path] = (), fixtures: Sequence[Source] = (), 
     """The runs in files or folders (default: the recorded ones). Runs without traces get fixtures from `fixtures`."""
     runs: list[Run] = []
     for path in map(Path, list(paths) or [bundled("data")]):
-        if not (files := results_files(path)):
+        files = results_files(path)
+        if not files:
             raise InputError(f"{path} holds no results. Give a results file, or make one with `workbench run`.")
         runs += map(load_run, files)
-    if any(case.fixture is None for run in runs for case in run.cases):
+    if any(map(_lacks_fixtures, runs)):
         corpus = load_fixtures(fixtures)
         runs = [_with_tokens(with_fixtures(run, corpus), hub) for run in runs]
     return told_apart(runs)
+
+
+def _lacks_fixtures(run: Run) -> bool:
+    return any(case.fixture is None for case in run.cases)
 
 
 def _with_tokens(run: Run, hub: Path | None) -> Run:
@@ -36,15 +43,43 @@ def _with_tokens(run: Run, hub: Path | None) -> Run:
 
 def told_apart(runs: Iterable[Run]) -> list[Run]:
     """A run whose name is taken gets a number, since its name is how cases, frames and pages refer to it."""
+    runs = list(runs)
+    taken = {run.name for run in runs}
     named: dict[str, Run] = {}
     for run in runs:
-        unique, number = run, 1
-        while unique.name in named:
-            number += 1
-            unique = renamed(run, f"{run.name}.{number}")
-        named[unique.name] = unique
+        if run.name in named:
+            run = renamed(run, next(name for name in numbered(run.engine.run_name) if name not in taken))
+            taken.add(run.name)
+        named[run.name] = run
     return list(named.values())
 
 
-def renamed(run: Run, name: str) -> Run:
-    return replace(run, alias=name, cases=tuple(replace(case, engine=name) for case in run.cases))
+def by_precedence(runs: Iterable[Run]) -> list[Run]:
+    """By engine. Of one engine's runs, the first is the one that its bare name means.
+
+    That is the newest version through the usual endpoint, and of that version a whole run with a plain name.
+    """
+
+    def standing(run: Run) -> tuple[object, ...]:
+        details = run.engine.details
+        is_plain = "label" not in details and run.alias is None
+        newness = version_order(run.engine.version), run.partial is None, is_plain, run.info.finished_at
+        return "api" not in details, *newness
+
+    return sorted(sorted(runs, key=standing, reverse=True), key=lambda run: run.engine.name)
+
+
+def baseline_for(run: Run, earlier: Sequence[Run]) -> Run:
+    """The one to compare `run` with: of several, that of its engine and endpoint with most of its fixtures."""
+    if len(earlier) == 1:
+        return earlier[0]
+    ids, api = {case.fixture_id for case in run.cases}, run.engine.details.get("api")
+    alike = [other for other in by_precedence(earlier) if other.engine.name == run.engine.name]
+    if not alike:
+        names = ", ".join(other.name for other in earlier)
+        raise InputError(f"No baseline is of {run.engine.name}. Give the results file of one of {names}.")
+
+    def fit(other: Run) -> tuple[bool, int]:
+        return other.engine.details.get("api") == api, sum(case.fixture_id in ids for case in other.cases)
+
+    return max(alike, key=fit)

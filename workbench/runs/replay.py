@@ -3,9 +3,7 @@
 import os
 import platform
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -17,7 +15,7 @@ from workbench.corpus.record import digest
 from workbench.corpus.script import script_for
 from workbench.corpus.strategies import DEFAULT_STRATEGIES, is_realistic
 from workbench.corpus.tokens import Tokenization, tokenize
-from workbench.engines.base import Build, Engine
+from workbench.engines.base import Build, Engine, Replay
 from workbench.errors import Blocked, Refused, ReplayError, Unsupported
 from workbench.judge.case import Case, Mode
 from workbench.judge.checks import run_checks, status_of
@@ -25,44 +23,59 @@ from workbench.judge.compare import NORMALIZATION
 from workbench.judge.harm import harm_of
 from workbench.judge.unjudged import has_no_right_answer
 from workbench.runs.progress import progress_bar
-from workbench.runs.run import Run, RunInfo
-from workbench.trace import Json
+from workbench.runs.run import OUR_TOOL, Run, RunInfo
+from workbench.runs.sharing import Task, share
+from workbench.trace import NONSTREAM, Json
 
+_Outcome = Replay | Unsupported | ReplayError
 _DELTA_SIZES = (range(2, 5), range(5, 9), range(9, 17), range(17, 33))  # in rounds, as most faults show early
-_WORTH_JOINING = 12  # fixtures left; fewer are done before another engine has loaded their model
+_NO_RIGHT_ANSWER = "The output has no right parse to judge the engine by. Give the expected parse for a verdict."
 
 
 def replay_case(
     engine: Engine, fixture: Fixture, strategies: Sequence[str] = DEFAULT_STRATEGIES, tokens: Tokenization | None = None
 ) -> Case:
     """One fixture on a warm engine. A crash or a hang becomes the case's status."""
-    tokens = tokens or tokenize(fixture, engine.settings.hub)
-    strategies = list(dict.fromkeys([*strategies, *fixture.strategies]))
-    synthetic = tuple(strategy for strategy in strategies if not is_realistic(strategy, engine.multi_token))
+    task = _task(fixture, tokens or tokenize(fixture, engine.settings.hub), strategies)
+    return _judged(engine, task, _attempt(engine, task))
+
+
+def _task(fixture: Fixture, tokens: Tokenization, strategies: Sequence[str]) -> Task:
+    return Task(fixture, tokens, tuple(dict.fromkeys([*strategies, *fixture.strategies])))
+
+
+def _attempt(engine: Engine, task: Task) -> _Outcome:
+    try:
+        script = script_for(task.fixture, task.tokenization)
+        return engine.replay(script, list(filter(engine.can_stream, task.strategies)))
+    except (Unsupported, ReplayError) as error:
+        return error
+
+
+def _judged(engine: Engine, task: Task, outcome: _Outcome) -> Case:
+    fixture, tokens = task.fixture, task.tokenization
     config = _config(engine, fixture, tokens)
     case = Case(describe(engine).run_name, fixture.id, "error", config=config, fixture=fixture, tokenization=tokens)
-    try:
-        replay = engine.replay(script_for(fixture, tokens), [name for name in strategies if engine.can_stream(name)])
-    except Unsupported as reason:
-        token = reason.token if isinstance(reason, Blocked) else None
-        is_refused = isinstance(reason, Refused)
-        return replace(case, status="unsupported", reason=str(reason), refused_token=token, refused=is_refused)
-    except ReplayError as error:
-        return replace(case, reason=str(error))
-    parses = {strategy: trace.parse for strategy, trace in replay.traces.items()}
+    if isinstance(outcome, ReplayError):
+        return replace(case, reason=str(outcome))
+    if isinstance(outcome, Unsupported):
+        token = outcome.token if isinstance(outcome, Blocked) else None
+        is_refused = isinstance(outcome, Refused)
+        return replace(case, status="unsupported", reason=str(outcome), refused_token=token, refused=is_refused)
+
+    traces = {name: outcome.traces[name] for name in (NONSTREAM, *task.strategies) if name in outcome.traces}
     case = replace(
         case,
-        parses=parses,
-        config=config | replay.config,
-        synthetic=synthetic,
-        skipped={name: "the engine never streams like this" for name in strategies if name not in parses},
-        traces=replay.traces,
+        parses={strategy: trace.parse for strategy, trace in traces.items()},
+        config=config | outcome.config,
+        synthetic=tuple(name for name in task.strategies if not is_realistic(name, engine.multi_token)),
+        skipped={name: "the engine never streams like this" for name in task.strategies if name not in traces},
+        traces=traces,
     )
     if has_no_right_answer(fixture):
-        reason = "The output has no right parse to judge the engine by. Give the expected parse for a verdict."
-        return replace(case, status="unsupported", reason=reason)
-    checks = tuple(run_checks(fixture, parses, synthetic))
-    return replace(case, status=status_of(checks, synthetic), checks=checks)
+        return replace(case, status="unsupported", reason=_NO_RIGHT_ANSWER)
+    checks = tuple(run_checks(fixture, case.parses, case.synthetic))
+    return replace(case, status=status_of(checks, case.synthetic), checks=checks)
 
 
 def with_smallest_delta(engine: Engine, case: Case) -> Case:
@@ -77,7 +90,7 @@ def with_smallest_delta(engine: Engine, case: Case) -> Case:
             break
         try:
             traces = engine.replay(script, strategies).traces
-        except ReplayError:
+        except (Unsupported, ReplayError):
             return case
         for strategy in strategies:
             if harm_of(case.fixture, traces[strategy].parse, traces[strategy].finish_reason) == case.harm:
@@ -130,79 +143,81 @@ def run_fixtures(
     fixtures: Sequence[Fixture],
     strategies: Sequence[str] = DEFAULT_STRATEGIES,
     label: str | None = None,
+    rescue: Callable[[Run], object] | None = None,
 ) -> Run:
-    """Share the fixtures among instances of one engine, which stay warm unless the run is cut short."""
-    started, description = _now(), describe(engines[0], label)
-    name = description.run_name
+    """Share the fixtures among instances of one engine, which stay warm unless the run is cut short.
+
+    If it is, by Ctrl-C or an error, `rescue` gets the cases that were finished, as a partial run.
+    """
+    started, build = _now(), describe(engines[0], label)
+    wholes: dict[str, Task] = {}
+    batches = []
     # By model, so that tokenizers load once and an engine seldom changes its model.
-    by_model = groupby(sorted(fixtures, key=lambda fixture: fixture.model.repo), key=lambda fixture: fixture.model.repo)
-    batches = [batch_of(group, engines[0]) for _, group in by_model]
+    for _, group in groupby(sorted(fixtures, key=_model_name), key=_model_name):
+        batches.append([_task(fixture, tokens, strategies) for fixture, tokens in batch_of(group, engines[0])])
+        wholes |= {task.fixture.id: task for task in batches[-1]}
+    outcomes: dict[str, list[_Outcome]] = {}
     cases: dict[str, Case] = {}
-    with progress_bar(name, len(fixtures)) as advance:
+    lock = threading.Lock()
 
-        def replay(engine: Engine, fixture: Fixture, tokens: Tokenization) -> None:
-            cases[fixture.id] = replace(
-                with_smallest_delta(engine, replay_case(engine, fixture, strategies, tokens)), engine=name
-            )
-            advance()
+    def do(engine: Engine, task: Task) -> None:
+        outcome, id = _attempt(engine, task), task.fixture.id
+        with lock:
+            outcomes.setdefault(id, []).append(outcome)
+            if len(outcomes[id]) < task.parts:
+                return
+        case = _judged(engine, wholes[id], _joined(outcomes.pop(id)))
+        cases[id] = replace(with_smallest_delta(engine, case), engine=build.run_name)
+        advance()
 
-        _share(engines, batches, replay)
-    asked = list(dict.fromkeys([*strategies, *(extra for fixture in fixtures for extra in fixture.strategies)]))
-    info = RunInfo(
+    def so_far() -> Run:
+        done = [fixture for fixture in fixtures if fixture.id in cases]
+        info = _info(started, done, strategies, engines[0].multi_token)
+        tool = f"{OUR_TOOL} {version(OUR_TOOL)}"
+        return Run(build, info, tuple(cases[fixture.id] for fixture in done), tool, digest_matches=True)
+
+    def on_stop() -> None:
+        if rescue and cases:
+            run = so_far()
+            rescue(run.marked_partial(f"It was stopped after {len(run.cases)} of {len(fixtures)} fixtures."))
+
+    with progress_bar(build.run_name, len(fixtures)) as advance:
+        share(engines, batches, _prepare_tasks, do, on_stop)
+    return so_far()
+
+
+def _model_name(fixture: Fixture) -> str:
+    return fixture.model.repo
+
+
+def _prepare_tasks(engine: Engine, tasks: Sequence[Task]) -> None:
+    prepare(engine, [(task.fixture, task.tokenization) for task in tasks])
+
+
+def _joined(parts: Sequence[_Outcome]) -> _Outcome:
+    """The outcome of a fixture whose strategies were replayed apart."""
+    joined = Replay({}, {})
+    for part in parts:
+        if not isinstance(part, Replay):
+            return part
+        joined = Replay(part.traces | joined.traces, part.config)
+    return joined
+
+
+def _info(started: str, fixtures: Sequence[Fixture], strategies: Sequence[str], multi_token: bool) -> RunInfo:
+    asked = dict.fromkeys(strategies)
+    for fixture in fixtures:
+        asked |= dict.fromkeys(fixture.strategies)
+    return RunInfo(
         started_at=started,
         finished_at=_now(),
         platform=f"{platform.system().lower()}-{platform.machine()}",
         python=platform.python_version(),
         fixtures_digest=digest(fixtures),
         strategies=tuple(asked),
-        synthetic_strategies=tuple(name for name in asked if not is_realistic(name, engines[0].multi_token)),
+        synthetic_strategies=tuple(name for name in asked if not is_realistic(name, multi_token)),
         normalization=NORMALIZATION,
     )
-    tool = f"toolcall-workbench {version('toolcall-workbench')}"
-    return Run(description, info, tuple(cases[fixture.id] for fixture in fixtures), tool, digest_matches=True)
-
-
-def _share(
-    engines: Sequence[Engine],
-    batches: list[list[tuple[Fixture, Tokenization]]],
-    replay: Callable[[Engine, Fixture, Tokenization], None],
-) -> None:
-    """Each engine takes whole batches, largest first, and at the end helps with those that others began."""
-    queues = [(batch, deque(batch)) for batch in sorted(batches, key=_tokens_in, reverse=True)]
-    untaken, stopping = deque(queues), threading.Event()
-
-    def work(engine: Engine) -> None:
-        while not stopping.is_set():
-            try:
-                batch, queue = untaken.popleft()
-            except IndexError:
-                batch, queue = max(queues, key=lambda entry: len(entry[1]))
-                if len(queue) < _WORTH_JOINING:
-                    return
-            prepare(engine, batch)
-            while not stopping.is_set():
-                try:
-                    item = queue.popleft()
-                except IndexError:
-                    break
-                replay(engine, *item)
-
-    if len(engines) == 1:
-        return work(engines[0])
-    with ThreadPoolExecutor(len(engines)) as pool:
-        try:
-            for future in as_completed([pool.submit(work, engine) for engine in engines]):
-                future.result()
-        except BaseException:
-            stopping.set()
-            for engine in engines:
-                engine.close()
-            raise
-    return None
-
-
-def _tokens_in(batch: list[tuple[Fixture, Tokenization]]) -> int:
-    return sum(len(tokenization.tokens) for _, tokenization in batch)
 
 
 def _now() -> str:

@@ -1,18 +1,23 @@
-"""The record of one run, and its form as a spec results file."""
+"""The record of one run."""
 
+import hashlib
+import json
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 import msgspec
 
+from workbench.corpus.record import request_to_json
 from workbench.engines.base import Build
 from workbench.judge.case import Case
-from workbench.judge.checks import Check
+from workbench.judge.checks import without_ids
 from workbench.judge.compare import STATUSES
 from workbench.judge.harm import HARMS, Harm
-from workbench.trace import NONSTREAM, Call, Json, Parse
+
+OUR_TOOL = "toolcall-workbench"
 
 
 class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -47,14 +52,49 @@ class Run:
     def name(self) -> str:
         return self.alias or self.engine.run_name
 
+    @property
+    def partial(self) -> str | None:
+        """If the run left fixtures out, a sentence that says so."""
+        said = self.engine.details.get("partial")
+        return str(said) if said else None
+
+    def marked_partial(self, why: str) -> "Run":
+        # In the engine's details, as the spec's results have no other place for what they do not define.
+        said = f"{self.partial or 'This run is partial.'} {why}"
+        return replace(self, engine=replace(self.engine, details=self.engine.details | {"partial": said}))
+
+    @property
+    def identity(self) -> str:
+        """The same for two runs of the same thing with the same outcome, so that one may take the other's place."""
+        setup = self.engine.run_name, self.engine.commit, self.info.fixtures_digest, self.info.strategies
+        total = hashlib.sha256(_canonical([setup, self.engine.details, self.tool.startswith(OUR_TOOL)]))
+        for case in self.cases:
+            parses = {strategy: without_ids(parse) for strategy, parse in case.parses.items()}
+            # The digest is the spec's, and covers only the tools of a request.
+            asked = request_to_json(case.fixture.request) if case.fixture else None
+            total.update(_canonical([case.fixture_id, case.status, case.config, parses, asked]))
+        return total.hexdigest()
+
+
+def _canonical(value: object) -> bytes:
+    return json.dumps(msgspec.to_builtins(value), sort_keys=True).encode()
+
+
+def renamed(run: Run, name: str) -> Run:
+    if name == run.name:
+        return run
+    return replace(run, alias=name, cases=tuple(replace(case, engine=name) for case in run.cases))
+
+
+def numbered(name: str) -> Iterator[str]:
+    """The names that runs of one build take in turn."""
+    yield name
+    yield from (f"{name}.{number}" for number in count(2))
+
 
 def totals(cases: Iterable[Case]) -> dict[str, int]:
     found = Counter(case.status for case in cases)
     return {status: found[status] for status in STATUSES}
-
-
-def summary(cases: Iterable[Case]) -> str:
-    return ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in totals(cases).items() if count)
 
 
 def harm_totals(cases: Iterable[Case]) -> dict[Harm, int]:
@@ -63,60 +103,8 @@ def harm_totals(cases: Iterable[Case]) -> dict[Harm, int]:
     return {harm: found[harm] for harm in HARMS}
 
 
-def run_to_json(run: Run) -> Json:
-    families = sorted({case.family for case in run.cases})
-    by_family = {family: totals(case for case in run.cases if case.family == family) for family in families}
-    return {
-        "schema_version": "0.1",
-        "canitoolcall_version": run.tool,
-        "engine": {"name": run.engine.name} | msgspec.to_builtins(run.engine),
-        "run": msgspec.to_builtins(run.info),
-        "summary": {"totals": totals(run.cases), "by_family": by_family},
-        "cases": [_case_to_json(case) for case in run.cases],
-    }
-
-
-def _case_to_json(case: Case) -> Json:
-    record: Json = {"fixture_id": case.fixture_id, "family": case.family, "status": case.status}
-    if case.reason:
-        record["harness_error" if case.status == "error" else "reason"] = case.reason
-    record |= {"parser_config": case.config, "checks": [asdict(check) for check in case.checks]}
-    if case.skipped:
-        record["skipped_strategies"] = case.skipped
-    if case.parses:
-        streams = {strategy: _parse_to_json(parse) for strategy, parse in case.parses.items()}
-        record["observed"] = {"nonstream": streams.pop(NONSTREAM), "streams": streams}
-    return record
-
-
-def _parse_to_json(parse: Parse) -> Json:
-    return asdict(parse) | {
-        "tool_calls": [{"name": call.name, "arguments_raw": call.arguments} for call in parse.tool_calls]
-    }
-
-
-def run_from_json(document: Json, path: Path) -> Run:
-    engine, info = msgspec.convert(document["engine"], Build), msgspec.convert(document["run"], RunInfo)
-    cases = tuple(_case_from_json(record, engine.run_name, info.synthetic_strategies) for record in document["cases"])
-    return Run(engine, info, cases, str(document.get("canitoolcall_version", "")), path)
-
-
-def _case_from_json(record: Json, engine: str, synthetic: tuple[str, ...]) -> Case:
-    observed = record.get("observed", {})
-    parses = ({NONSTREAM: observed["nonstream"]} if "nonstream" in observed else {}) | observed.get("streams", {})
-    return Case(
-        engine,
-        record["fixture_id"],
-        record["status"],
-        record.get("reason") or record.get("harness_error"),
-        tuple(Check(row["check"], row["strategy"], row["status"], row.get("detail")) for row in record["checks"]),
-        {strategy: _parse_from_json(parse) for strategy, parse in parses.items()},
-        record.get("parser_config", {}),
-        synthetic,
-        record.get("skipped_strategies", {}),
-    )
-
-
-def _parse_from_json(parse: Json) -> Parse:
-    calls = tuple(Call(call["name"], call["arguments_raw"]) for call in parse["tool_calls"])
-    return Parse(parse["content"], parse["reasoning_content"], calls, parse.get("exception"))
+def summary(cases: Sequence[Case]) -> str:
+    """The harms, and then the spec's statuses."""
+    statuses = ", ".join(f"{number} {status.replace('_', ' ')}" for status, number in totals(cases).items() if number)
+    harms = ", ".join(f"{number} {harm}" for harm, number in harm_totals(cases).items() if number)
+    return f"{harms}; by the spec, {statuses}" if harms else statuses

@@ -1,99 +1,181 @@
-"""The lines of a traces file. Each carries its fixture and tokens, so that a run can be debugged on its own."""
+"""The lines of a traces file. Each carries its fixture and tokens, so that a run can be debugged on its own.
 
-from collections.abc import Iterable, Iterator, Mapping
+msgspec gives the lines their types. It refuses half of a surrogate pair, which an engine may send, so the standard
+library writes the JSON, and reads it where msgspec cannot.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import is_public
 from workbench.corpus.record import from_record, request_from_json, request_to_json, to_record
 from workbench.corpus.tokens import Tokenization, token_from_json, token_to_json
+from workbench.errors import InputError
 from workbench.formats.models import model_to_json
 from workbench.judge.case import Case
+from workbench.runs.run import RunInfo
 from workbench.trace import CallDelta, Delta, Json, Step, Trace
 
 FORMAT = 1
 
 
-def case_to_line(case: Case) -> Json:
-    line: Json = {"id": case.fixture_id, "refused_token": case.refused_token}
-    if case.refused:
-        line["refused"] = True
-    if case.finest_strategy:
-        line["finest_strategy"] = case.finest_strategy
+class Header(msgspec.Struct):
+    """The first line, which ties the traces to their results."""
+
+    format: int
+    results_sha256: str
+    run: RunInfo
+
+
+class _Delta(msgspec.Struct, omit_defaults=True):
+    content: str = ""
+    reasoning: str = ""
+    calls: list[tuple[int | None, str | None, str | None, str | None]] = []
+    finish_reason: str | None = None
+    error: str | None = None
+
+    @classmethod
+    def of(cls, delta: Delta) -> "_Delta":
+        calls = [(call.index, call.id, call.name, call.arguments) for call in delta.calls]
+        return cls(delta.content, delta.reasoning, calls, delta.finish_reason, delta.error)
+
+    def delta(self) -> Delta:
+        calls = tuple(CallDelta(*call) for call in self.calls)
+        return Delta(self.content, self.reasoning, calls, self.finish_reason, self.error)
+
+
+class _Step(msgspec.Struct, array_like=True):
+    fed: int
+    microseconds: int
+    deltas: list[_Delta]
+    inside: Json | None = None
+
+    @classmethod
+    def of(cls, step: Step) -> "_Step":
+        return cls(step.fed, round(step.seconds * 1e6), list(map(_Delta.of, step.deltas)), step.inside)
+
+    def step(self) -> Step:
+        return Step(self.fed, tuple(saved.delta() for saved in self.deltas), self.microseconds / 1e6, self.inside)
+
+
+class _Trace(msgspec.Struct):
+    steps: list[_Step]
+    traceback: str | None
+
+    @classmethod
+    def of(cls, trace: Trace) -> "_Trace":
+        return cls(list(map(_Step.of, trace.steps)), trace.traceback)
+
+
+class _Line(msgspec.Struct, kw_only=True, omit_defaults=True):
+    id: str
+    refused_token: int | None
+    refused: bool = False
+    finest_strategy: str | None = None
+    fixture: Json | None = None
+    markers: tuple[str, ...] = ()
+    family_name: str = ""
+    model: Json | None = None  # one that is not ours
+    request: Json | None = None
+    place: tuple[str, str | None, int | None] = ("", None, None)  # the corpus, the file and the line
+    token_source: str | None = None
+    tokens: list[list[Any]] = []
+    traces: dict[str, msgspec.Raw] = {}  # each still its JSON text
+
+
+def encode(value: object) -> bytes:
+    return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
+
+
+def case_to_line(case: Case) -> bytes:
+    line = _Line(
+        id=case.fixture_id,
+        refused_token=case.refused_token,
+        refused=case.refused,
+        finest_strategy=case.finest_strategy,
+    )
     if fixture := case.fixture:
-        line |= {"fixture": to_record(fixture), "markers": fixture.markers, "family_name": fixture.family_name}
-        if model := model_to_json(fixture.model):
-            line["model"] = model
-        if request := request_to_json(fixture.request):
-            line["request"] = request
-        # Two parts of the path say where a fixture is, without saying where the user's files are.
-        origin = fixture.origin if not fixture.origin or is_public(fixture.origin) else "path"
-        line["place"] = [origin, fixture.path and "/".join(fixture.path.parts[-2:]), fixture.line]
-    if tokenization := case.tokenization:
-        line |= {"token_source": tokenization.source, "tokens": list(map(token_to_json, tokenization.tokens))}
-    line["traces"] = {
-        strategy: {"steps": list(map(_step_to_json, trace.steps)), "traceback": trace.traceback}
-        for strategy, trace in case.traces.items()
-    }
-    return line
+        line.fixture, line.markers, line.family_name = to_record(fixture), fixture.markers, fixture.family_name
+        line.model = model_to_json(fixture.model)
+        line.request, line.place = request_to_json(fixture.request), _place(fixture)
+    if case.tokenization:
+        line.token_source, line.tokens = case.tokenization.source, list(map(token_to_json, case.tokens))
+    traces = {strategy: _Trace.of(trace) for strategy, trace in case.traces.items()}
+    return encode(msgspec.to_builtins(line) | {"traces": traces})
 
 
-def _step_to_json(step: Step) -> list[Any]:
-    deltas = [_delta_to_json(delta) for delta in step.deltas]
-    return [step.fed, round(step.seconds * 1e6), deltas, *([step.inside] if step.inside else [])]
+def _place(fixture: Fixture) -> tuple[str, str | None, int | None]:
+    """Two parts of the path say where a fixture is, without saying where the user's files are."""
+    is_named_corpus = not fixture.origin or is_public(fixture.origin)
+    file = "/".join(fixture.path.parts[-2:]) if fixture.path else None
+    return fixture.origin if is_named_corpus else "path", file, fixture.line
 
 
-def _delta_to_json(delta: Delta) -> Json:
-    calls = [[call.index, call.id, call.name, call.arguments] for call in delta.calls]
-    fields = {"content": delta.content, "reasoning": delta.reasoning, "calls": calls}
-    fields |= {"finish_reason": delta.finish_reason or "", "error": delta.error or ""}
-    return {name: value for name, value in fields.items() if value}
+def read_line(text: bytes) -> _Line:
+    """Raises `ValueError` or `KeyError` if it is damaged."""
+    try:
+        return msgspec.json.decode(text, type=_Line)
+    except msgspec.DecodeError:
+        saved = json.loads(text)
+        traces = {strategy: msgspec.Raw(encode(trace)) for strategy, trace in saved["traces"].items()}
+        return msgspec.convert(saved | {"traces": traces}, _Line)
 
 
-def case_with_line(case: Case, line: Json) -> Case:
-    if "fixture" in line:
-        origin, path, number = line["place"]
-        fixture = from_record(line["fixture"], line["markers"], line["family_name"], line.get("model"))
-        fixture = replace(fixture, origin=origin, path=Path(path) if path else None, line=number)
-        if "request" in line:
-            fixture = replace(fixture, request=request_from_json(line["request"]))
-        case = replace(case, fixture=fixture)
-    if "tokens" in line:
-        case = replace(
-            case, tokenization=Tokenization(tuple(map(token_from_json, line["tokens"])), line["token_source"])
-        )
+def case_with_line(case: Case, line: _Line, path: Path) -> Case:
+    tokenization = None
+    if line.token_source is not None:
+        tokenization = Tokenization(tuple(map(token_from_json, line.tokens)), line.token_source)
     return replace(
         case,
-        traces=_SavedTraces(line["traces"]),
-        refused_token=line["refused_token"],
-        refused=line.get("refused", False),
-        finest_strategy=line.get("finest_strategy"),
+        fixture=_fixture(line),
+        tokenization=tokenization,
+        traces=_SavedTraces(line.traces, path),
+        refused_token=line.refused_token,
+        refused=line.refused,
+        finest_strategy=line.finest_strategy,
     )
+
+
+def _fixture(line: _Line) -> Fixture | None:
+    if line.fixture is None:
+        return None
+    fixture = from_record(line.fixture, line.markers, line.family_name, line.model)
+    origin, file, number = line.place
+    request = request_from_json(line.request) if line.request else fixture.request
+    return replace(fixture, request=request, origin=origin, path=Path(file) if file else None, line=number)
+
+
+def damaged(path: Path, error: Exception) -> InputError:
+    return InputError(f"{path}: the traces are damaged ({error!r}). Move that file away or run again.")
 
 
 class _SavedTraces(Mapping[str, Trace]):
     """Each is built when first used. Of the many thousands in some runs, most never are."""
 
-    def __init__(self, saved: Json) -> None:
-        self._saved = saved
+    def __init__(self, texts: dict[str, msgspec.Raw], path: Path) -> None:
+        self._texts, self._path = texts, path
+        self._built: dict[str, Trace] = {}
 
     def __getitem__(self, strategy: str) -> Trace:
-        if not isinstance(saved := self._saved[strategy], Trace):
-            steps = tuple(_step_from_json(*step) for step in saved["steps"])
-            saved = self._saved[strategy] = Trace(strategy, steps, saved["traceback"])
-        return saved
+        if strategy not in self._built:
+            try:
+                saved = msgspec.convert(json.loads(bytes(self._texts[strategy])), _Trace)
+            except ValueError as error:
+                raise damaged(self._path, error) from None
+            self._built[strategy] = Trace(strategy, tuple(step.step() for step in saved.steps), saved.traceback)
+        return self._built[strategy]
+
+    def __contains__(self, strategy: object) -> bool:
+        return strategy in self._texts
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._saved)
+        return iter(self._texts)
 
     def __len__(self) -> int:
-        return len(self._saved)
-
-
-def _step_from_json(fed: int, microseconds: int, deltas: list[Json], inside: Json | None = None) -> Step:
-    return Step(fed, tuple(_delta_from_json(**delta) for delta in deltas), microseconds / 1e6, inside)
-
-
-def _delta_from_json(calls: Iterable[list[Any]] = (), **fields: Any) -> Delta:
-    return Delta(calls=tuple(CallDelta(*call) for call in calls), **fields)
+        return len(self._texts)

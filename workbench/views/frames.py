@@ -12,6 +12,7 @@ from workbench.judge.case import Case
 from workbench.judge.causes import causes, signature
 from workbench.judge.findings import PUBLIC_FIELDS
 from workbench.runs.changes import Change
+from workbench.runs.store import collector_paused
 from workbench.trace import Json
 from workbench.views.text import visible
 
@@ -131,6 +132,7 @@ class Frame(pd.DataFrame):
         return f'<div class="mathjax_ignore tex2jax_ignore">{table}</div>'
 
 
+@collector_paused()
 def frame(name: str, rows: Iterable[Json]) -> Frame:
     types = {column: kind for column, (kind, _) in COLUMNS[name].items()}
     # Python's own strings, since Arrow's cannot hold the half of a surrogate pair that an engine may send.

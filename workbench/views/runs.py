@@ -1,16 +1,18 @@
 """Runs and fixtures as a notebook sees them. pandas loads only when a frame is asked for."""
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import unknown_id
-from workbench.engines.versions import version_order
 from workbench.errors import InputError
 from workbench.judge.case import Case
-from workbench.runs.loading import told_apart
+from workbench.judge.harm import HARMS
+from workbench.runs.loading import by_precedence, told_apart
 from workbench.runs.run import Run
 
 if TYPE_CHECKING:
@@ -19,15 +21,15 @@ if TYPE_CHECKING:
 
 def is_named(run_name: str, engine: str) -> bool:
     """Whether `ollama`, `ollama@0.24.0` or a run's whole name means this run."""
-    return f"{run_name}-".startswith(engine.replace("@", "-") + "-")
+    wanted = re.escape(engine.replace("@", "-"))
+    return re.fullmatch(rf"{wanted}([-+].*)?", run_name) is not None
 
 
 class Runs:
     """One or more runs, with their frames. Add two to look at them together; index by engine to take one."""
 
     def __init__(self, members: Iterable[Run]) -> None:
-        newest_first = sorted(told_apart(members), key=lambda run: version_order(run.engine.version), reverse=True)
-        self.members = sorted(newest_first, key=lambda run: run.engine.name)
+        self.members = by_precedence(told_apart(members))
 
     def __iter__(self) -> Iterator["Runs"]:
         return (Runs([run]) for run in self.members)
@@ -43,7 +45,7 @@ class Runs:
 
     def __getitem__(self, engine: str) -> "Runs":
         """The newest run of that engine."""
-        named = [run for run in self.members if is_named(run.name, engine)]
+        named = [run for run in self.members if is_named(run.name, engine) or is_named(run.engine.run_name, engine)]
         if not named:
             raise InputError(f"No run is of {engine!r}. Use one of {', '.join(run.name for run in self.members)}.")
         return Runs([min(named, key=lambda run: run.name != engine)])
@@ -72,16 +74,17 @@ class Runs:
 
     @property
     def all_cases(self) -> list[Case]:
-        return [case for run in self.members for case in run.cases]
+        return list(chain.from_iterable(run.cases for run in self.members))
 
     def case(self, fixture_id: str, engine: str | None = None) -> Case:
-        """With no engine given, the first that fails the fixture."""
+        """One fixture on one engine. With no engine given, the one on which it does the most harm."""
         if fixture_id not in self.by_fixture:
             raise unknown_id(fixture_id, self.by_fixture)
         cases = self.by_fixture[fixture_id]
         if engine is None:
-            return min(cases, key=lambda case: (case.status != "fail", not case.parses))
-        if named := [case for case in cases if is_named(case.engine, engine)]:
+            return min(cases, key=_interest)
+        builds = {run.name for run in self.members if is_named(run.engine.run_name, engine)}
+        if named := [case for case in cases if case.engine in builds or is_named(case.engine, engine)]:
             return min(named, key=lambda case: case.engine != engine)
         raise InputError(f"{engine!r} did not run {fixture_id}. Use one of {', '.join(case.engine for case in cases)}.")
 
@@ -118,7 +121,12 @@ class Runs:
     def causes(self) -> "Frame":
         from workbench.views.frames import cause_rows, frame
 
-        return frame("causes", (row for run in self.members for row in cause_rows(run.cases)))
+        return frame("causes", chain.from_iterable(cause_rows(run.cases) for run in self.members))
+
+
+def _interest(case: Case) -> tuple[int, bool, bool]:
+    harm = HARMS.index(case.harm) if case.harm else len(HARMS)
+    return harm, case.status != "fail", not case.parses
 
 
 class Fixtures(list[Fixture]):
