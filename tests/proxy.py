@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from copy import deepcopy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx
 import pytest
 from captures import chunk, part, sse
 from helpers import call, fixture_of
@@ -41,17 +40,19 @@ def ollama():
     for name, output in OUTPUTS.items():
         fixture = fixture_of(f"Hm.</think>{output}", tools=[], thinking=None, expected={"tool_calls": [call()]})
         scripts[name] = script_for(fixture, tokenize(fixture))
-    engine, client, answers = create_engine("ollama", Settings()), httpx.Client(trust_env=False, timeout=30), {}
-    with client, engine.endpoint(list(scripts.values())) as (url, cue):
+    engine, answers, one_at_a_time = create_engine("ollama", Settings()), {}, threading.Lock()
+    engine.prepare(list(scripts.values()))
 
-        def ask(body, name):
+    def ask(body, name):
+        with one_at_a_time:
             if (key := json.dumps([body, name])) not in answers:  # the puppet always says the same
-                answers[key] = (
-                    client.post(f"{url}/chat/completions", json=cue(scripts[name], body)).raise_for_status().text
-                )
+                response = engine.exchange(scripts[name], "/v1/chat/completions", json.dumps(body).encode(), "token")
+                answers[key] = b"".join(response.chunks).decode()
+                assert response.status == 200, answers[key]
             return answers[key]
 
-        yield ask
+    yield ask
+    engine.close()
 
 
 class Handler(BaseHTTPRequestHandler):

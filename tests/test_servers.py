@@ -13,13 +13,13 @@ from helpers import GLM, WRITE, fixture_of, glm_call, workbench
 
 import workbench as wb
 from workbench.engines import server
-from workbench.engines.ollama import go_template
+from workbench.engines.ollama_setup import setup_in
 from workbench.engines.proof import follow
 from workbench.engines.puppet import Puppet
 from workbench.errors import InputError
 from workbench.trace import Token
 
-QWEN = "Qwen/Qwen3-4B-Instruct-2507"
+QWEN = "Qwen/Qwen3-Coder-30B-A3B-Instruct"
 GO_TEMPLATE = """{{- if .Tools }}<|im_start|>system
 {{ range .Tools }}{{ . }}
 {{ end }}<|im_end|>
@@ -93,24 +93,25 @@ def test_a_puppet_off_script_is_our_error_not_the_engines(either, monkeypatch):
 
 @pytest.mark.parametrize(("blow", "words"), [(signal.SIGKILL, "crashed"), (signal.SIGSTOP, "hung")])
 def test_a_crash_or_hang_costs_one_case(either, monkeypatch, blow, words):
-    fixture, chunks = fixture_of(glm_call("a")), server.PuppetServer._chunks
+    fixture, ask = fixture_of(glm_call("a")), server.PuppetServer._ask
     assert either.replay(fixture).status == "pass"
 
-    def struck(self, request):
+    def struck(self, *request, **how):
+        patch.setattr(self, "_revive", lambda: None)
         self._http.timeout = 0.5
         for process in servers(self._process._guardian.pid):
             process.send_signal(blow)
-        return chunks(self, request)
+        return ask(self, *request, **how)
 
     with monkeypatch.context() as patch:
-        patch.setattr(server.PuppetServer, "_chunks", struck)
+        patch.setattr(server.PuppetServer, "_ask", struck)
         case = either.replay(fixture)
     assert (case.status, words in case.reason) == ("error", True)
     assert either.replay(fixture).status == "pass"
 
 
 def test_an_error_of_ollamas_parser_is_its_outcome_and_spoils_nothing(ollama):
-    raw = "<tool_call>\nnot json\n</tool_call> and more"
+    raw = "<tool_call>\nnot a function\n</tool_call> and more"
     case = ollama.replay(raw, model=QWEN, tools=[WRITE], expected={"content": raw})
     [error] = (found for found in case.findings if found.kind == "parser-error")
     assert (case.status, case.tokenization.tokens[error.token].text) == ("fail", "</tool_call>")
@@ -143,7 +144,7 @@ def test_llamacpp_without_a_usable_template_is_unsupported(llamacpp, tmp_path):
 
 def test_a_go_template_reaches_ollamas_template_parser(tmp_path):
     (path := tmp_path / "Modelfile").write_text(f'FROM qwen3\nTEMPLATE """{GO_TEMPLATE}"""\nPARAMETER top_k 20\n')
-    assert go_template(path) == GO_TEMPLATE
+    assert setup_in(path).go_template.text == GO_TEMPLATE
     run = wb.run(
         "ollama", id=["qwen3-hermes/qwen3--one-call", "qwen3-hermes/qwen3--two-calls"], template=path, out=None
     ).only
@@ -166,7 +167,10 @@ def test_your_own_binary_and_your_own_models_are_left_alone(either, tmp_path, mo
 def test_no_server_outlives_the_run(ollama, tmp_path, blow):
     (scratch := tmp_path / "tmp").mkdir()
     command = [sys.executable, "-m", "workbench", "run", "--engine", "ollama", "--family", "gemma4", "--jobs", "2"]
+    # A shell starts a background job with SIGINT ignored, which its children inherit. A handler is not inherited.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(scratch)}, stderr=subprocess.PIPE)
+    signal.signal(signal.SIGINT, inherited)
     deadline = time.monotonic() + 120
     while len(running := servers(process.pid)) < 3 and time.monotonic() < deadline:
         time.sleep(0.1)

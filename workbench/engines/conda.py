@@ -1,9 +1,11 @@
 """Server binaries from conda-forge."""
 
 import asyncio
+import json
 import sys
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -68,3 +70,10 @@ def installed(engine: str, package: str, version: str) -> Path:
         _wait(create(prefix, str(_builds(package)[version].build)), f"install {package} {version}")
 
     return cached(f"engines/{engine}/{version}", build)
+
+
+def packaged_on(prefix: Path, package: str, version: str) -> str:
+    """The day on which conda-forge built the installed package, which is seldom long after its release."""
+    [record] = (prefix / "conda-meta").glob(f"{package}-{version}-*.json")
+    milliseconds = json.loads(record.read_bytes())["timestamp"]
+    return datetime.fromtimestamp(milliseconds / 1000, UTC).date().isoformat()

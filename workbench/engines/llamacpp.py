@@ -1,5 +1,6 @@
 """llama-server, which derives its parser, and a grammar for tool calls, from the chat template."""
 
+import os
 import re
 from pathlib import Path
 
@@ -7,175 +8,227 @@ import httpx
 
 from workbench.corpus.script import Script
 from workbench.corpus.templates import find_template
+from workbench.engines import binaries, cue
 from workbench.engines.base import Build, Settings
 from workbench.engines.process import Process
-from workbench.engines.proof import Arrival, follow, token_trace
+from workbench.engines.proof import Arrival, Stopped, follow, token_trace
 from workbench.engines.puppet import Puppet, spoken
-from workbench.engines.server import PuppetServer, logprobs, stopped_early, version_output
-from workbench.errors import Blocked, InputError, ReplayError, Unsupported, WorkbenchError
-from workbench.formats.models import Template, model_named
-from workbench.trace import NONSTREAM, Delta, Json, Step, Token, Trace
-from workbench.wire.chat import read_chunk
+from workbench.engines.reply import Event, Reply, encoded, error_in
+from workbench.engines.server import PuppetServer, Turn, logprobs
+from workbench.engines.slot import VARIABLES, Slot, grammar_abort
+from workbench.errors import InputError, ReplayError, Unsupported, WorkbenchError
+from workbench.formats.models import Model, Template, model_named
+from workbench.trace import Json, Trace
+from workbench.wire.request import Request
 
-# As variables, which an older build ignores where it would refuse a flag.
-_SETTINGS = {
-    "LLAMA_OFFLINE": "1",
-    "LLAMA_SERVER_SLOTS_DEBUG": "1",  # so that a slot tells what it generated
-    "GGML_NO_BACKTRACE": "1",  # or a crash would start a debugger
-    # The rest is for speed. For a head this narrow, plain attention on 32-bit floats is twice as fast.
-    "LLAMA_ARG_FLASH_ATTN": "off",
-    "LLAMA_ARG_CACHE_TYPE_K": "f32",
-    "LLAMA_ARG_CACHE_TYPE_V": "f32",
-    "LLAMA_ARG_CACHE_RAM": "0",
-    "OMP_NUM_THREADS": "1",
+# They would serve another model than the puppet, or serve it to someone else than us.
+_OUR_FLAGS = re.compile(
+    r"--(host|port|api-key.*|ssl-.*|rpc|model|model-url|models-.*|hf-.*|docker-repo)|-(m|mu|hf.*|dr)"
+)
+_IGNORED = {
+    "chat": ("functions", "function_call", "tool_stream"),
+    "messages": ("output_config", "response_format", "parallel_tool_calls"),
+    "responses": ("include", "truncation", "max_tool_calls"),
 }
+
+
+def llama_server_build(binary: Path) -> Build | None:
+    found = re.search(
+        r"^version: (\S+) \((?:build \d+, commit )?(\w+)\)", binaries.output_of(binary, "--version"), re.M
+    )
+    if not found:
+        return None
+    version = "0.0.0" if found[1] in ("0", "1") else found[1]  # as a build made outside a git clone counts itself
+    return Build(version, commit=None if found[2] == "unknown" else found[2])
+
+
+def template_for_gguf(model: Model, hub: Path | None) -> Template | None:
+    """The chat template that llama.cpp's converter would put in the model's GGUF."""
+    own = find_template(model, hub)
+    lender = model.engines.get("llamacpp", {}).get("template_of", {}).get(model.variant)
+    if own or not lender:
+        return own
+    lent = find_template(model_named(lender), hub)
+    return Template(lent.text, f"{lender}, as llama.cpp's converter chooses", official=False) if lent else None
+
+
+def template_error(log: str) -> str | None:
+    found = re.search(r"(?:common_chat_templates_init:|chat template parsing) error: (.*)", log)
+    return f"llama-server cannot load the chat template: {found[1][:300]}" if found else None
 
 
 class LlamaCpp(PuppetServer):
     name, package, program = "llamacpp", "llama.cpp", "llama-server"
     tested = ("9222",)
-    accepts = ("version", "bin")
+    accepts = ("version", "bin", "api", "engine_args")
+    apis = ("chat", "messages", "responses")
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._templates: dict[str, Template | None] = {}
-        self._refused: dict[str | None, str] = {}  # templates that stopped the server, and what it said
+        self._templates: dict[Model, Template | None] = {}
+        self._unloadable: dict[str | None, str] = {}  # templates that stopped the server, and what it said
+
+    def check_settings(self) -> None:
+        for word in self.settings.flags:
+            if _OUR_FLAGS.fullmatch(word.partition("=")[0].replace("_", "-")):
+                raise InputError(f"The workbench keeps llama-server private, on its own model. Leave out {word}.")
 
     def _own_build(self, binary: Path) -> Build:
-        if found := re.search(r"^version: (\S+) \((?:build \d+, commit )?(\w+)\)", version_output(binary, {}), re.M):
-            # A build made outside a git clone counts itself as 0 or 1.
-            return Build(found[2] if found[1] in ("0", "1") else found[1], commit=found[2])
+        if build := llama_server_build(binary):
+            return build
         raise InputError(f"{binary} does not answer --version as llama-server does. Give --bin that program.")
 
-    def _configure(self, script: Script) -> Json:
-        if script.model.repo not in self._templates:
-            self._templates[script.model.repo] = self._find_template(script)
-        if (template := self._templates[script.model.repo]) is None:
+    def _ignored(self, request: Request, api: str) -> list[str]:
+        ignored = list(_IGNORED.get(api, ()))
+        kind, _ = request.choice
+        # It takes only a word for a choice. Messages makes a named choice `required`, and has no word for `none`.
+        if kind == "named" or (kind == "none" and api == "messages"):
+            ignored.append("tool_choice")
+        return ignored
+
+    def _configure(self, model: Model, thinking: bool | None) -> Json:
+        if model not in self._templates:
+            self._templates[model] = template_for_gguf(model, self.settings.hub)
+        template = self._templates[model]
+        if template is None:
             raise Unsupported(
                 "we found no chat template to derive the parser from (our gap, not the engine's); see --hub"
             )
-        if template.text in self._refused:
-            raise Unsupported(self._refused[template.text])
-        if template.text != self._template:
-            self._template, self._puppet = template.text, None
-        return {"parser": "derived from the template", "template": template.describe(), "thinking": script.thinking}
+        if template.text in self._unloadable:
+            raise Unsupported(self._unloadable[template.text])
+        self._template, self._setup = template.text, model
+        return {
+            "parser": "derived from the template",
+            "parser_choice": "the engine's own choice",
+            "template": template.describe(),
+            "thinking": thinking,
+        }
 
-    def _find_template(self, script: Script) -> Template | None:
-        model, hub = script.model, self.settings.hub
-        lender = model.engines.get("llamacpp", {}).get("template_of", {}).get(model.variant)
-        if (own := find_template(model, hub)) or not lender:
-            return own
-        lent = find_template(model_named(lender), hub)
-        return lent and Template(lent.text, f"{lender}, as llama.cpp's converter chooses", official=False)
-
-    def _request(self, script: Script) -> Json:
-        # `n_probs` is `logprobs` under its native name, which is also allowed on a stream with tools.
-        return super()._request(script) | {"parallel_tool_calls": True, "n_probs": 1, "timings_per_token": True}
-
-    def _launch(self, process: Process, puppet: Puppet, port: int) -> None:
-        path = self._write_puppet(process, puppet, self._template)
-        flags = f"--host 127.0.0.1 --port {port} --jinja --ctx-size {puppet.context} --threads 1 --parallel 1 -ngl 0"
-        process.start([self.binary, "--model", path, *flags.split()], _SETTINGS)
+    def _launch(self, process: Process, puppet: Puppet, gguf: Path, port: int) -> None:
+        self.check_settings()
+        ours = f"--host 127.0.0.1 --port {port} --jinja --ctx-size {puppet.context} --threads 1 --parallel 1 -ngl 0"
+        # The server runs in a folder of its own.
+        theirs = [
+            Path(word).absolute() if os.access(word, os.F_OK) and "." in word else word for word in self.settings.flags
+        ]
+        process.start([self.binary, "--model", gguf, "--alias", self._model_name, *ours.split(), *theirs], VARIABLES)
         if self._came_up(process, "/health"):
             return
-        if found := re.search(r"(?:common_chat_templates_init:|chat template parsing) error: (.*)", process.log()):
-            self._refused[self._template] = f"llama-server cannot load the chat template: {found[1][:300]}"
-            raise Unsupported(self._refused[self._template])
-        raise WorkbenchError(f"llama-server does not start: {_last_line(process.log())}. Try another version or --bin.")
+        log = process.log()
+        if words := template_error(log):
+            self._unloadable[self._template] = words
+            raise Unsupported(words)
+        if found := re.search(r"^error(?::| while handling) .*argument.*", log, re.MULTILINE):
+            raise InputError(f"llama-server says: {found[0][:300]}. Check --engine-arg against its --help.")
+        last_line = log.strip().rpartition("\n")[2].strip()[:300]
+        raise WorkbenchError(f"llama-server does not start: {last_line}. Try another version or --bin.")
 
-    def _render(self, request: Json) -> str:
-        return str(self._ask("/apply-template", request)["prompt"])
+    @property
+    def _slot(self) -> Slot:
+        assert self._puppet
+        return Slot(self._http, self._http.base_url, self._puppet)
+
+    def _as_scripted(self, script: Script, api: str, body: Json) -> Json:
+        arguments = body.get("chat_template_kwargs") or {}
+        if script.thinking is not None and isinstance(arguments, dict) and "enable_thinking" not in arguments:
+            body = body | {"chat_template_kwargs": arguments | {"enable_thinking": script.thinking}}
+        if not script.request.messages and api != "messages":
+            return {"parallel_tool_calls": True} | body  # a fixture with no request of its own may hold several calls
+        return body
+
+    def _shows_prompt(self, api: str) -> bool:
+        return api == "chat"
+
+    def _render(self, api: str, body: Json) -> str:
+        if self._shows_prompt(api):
+            response = self._http.post("/apply-template", content=encoded(body))
+            if error := error_in(response.json(), response.status_code):
+                raise self._refusal(error)
+            return str(response.json()["prompt"])
+        before = self._slot.last_task()
+        reply = self._ask(api, cue.limited(body, api, 1), stream=False)
+        task = self._slot.last_task()
+        if task.id == before.id:
+            raise self._refusal(reply.error or "it ran no task")
+        return task.prompt
 
     def _count_tokens(self, text: str) -> int:
-        return len(self._ask("/tokenize", {"content": text})["tokens"])
+        return self._slot.count_tokens(text)
 
-    def _whole(self, script: Script, request: Json) -> Trace:
+    def _generate(self, turn: Turn, stream: bool) -> Reply:
+        # `n_probs` is `logprobs` under its native name, which is also allowed on a stream with tools.
+        witness = {"n_probs": 1, "timings_per_token": True} if turn.api == "chat" else {}
+        body = {name: value for name, value in turn.body.items() if name not in ("logprobs", "top_logprobs")}
         try:
-            [(body, seconds)] = self._chunks(request)
+            return self._ask(turn.api, body | witness, stream)
         except (httpx.RemoteProtocolError, httpx.ReadError) as error:
-            raise self._grammar_abort(script) or error from None
-        delta = read_chunk(body) or Delta()
-        if delta.error and body["error"]["code"] == 400:
-            raise Unsupported(f"llama-server refuses the request: {delta.error}")
-        if delta.error:
-            departure = self._departure_in_slot(script, request, delta.error)
-        else:
-            said = follow(spoken(script), [self._piece(entry) for entry in logprobs(body)])
-            departure = None if said.whole else said.reached
-            if said.on_script and not said.whole and script.stop and delta.finish_reason != "length":
-                raise stopped_early(script, said.reached - 1)
-        if departure is not None:
-            raise self._blame(script, request, departure)
-        return Trace(NONSTREAM, (Step(len(script.tokens), (delta,), seconds),))
+            if self._process and self._puppet:
+                self._process.stop()
+                blocked = grammar_abort(turn.script, self._puppet, self._process.log(), "aborts the server")
+                raise blocked or error from None
+            raise
 
-    def _grammar_abort(self, script: Script) -> Blocked | None:
-        """A token that wakes the grammar and also breaks it aborts the server, whose last words name that token."""
-        if not (self._process and self._puppet):
-            return None
-        self._process.stop()
-        found = re.search(r"empty grammar stack after accepting piece: .* \((\d+)\)", self._process.log(), re.DOTALL)
-        places = [at for at, token in enumerate(script.tokens) if found and self._puppet.id(token) == int(found[1])]
-        if len(places) != 1:
-            return None
-        text = script.tokens[places[0]].text
-        return Blocked(
-            f"llama-server's grammar forbids this output, and aborts the server (token {places[0]}, {text!r})",
-            places[0],
-        )
+    def _whole(self, turn: Turn) -> Event:
+        reply = self._generate(turn, stream=False)
+        if reply.error and (blocked := grammar_abort(turn.script, self._slot.puppet, reply.error, "is an error")):
+            raise blocked
+        if reply.error and (reply.status == 400 or self._cue_of(turn) not in self._slot.last_task().prompt):
+            raise self._refusal(reply.error)
+        if turn.api == "chat" and not reply.error and not cue.stop_strings(turn.body):
+            said = follow(spoken(turn.script), [self._piece(entry) for entry in logprobs(reply.last.data)])
+            self._check(turn, None if said.whole else said.reached)
+        else:
+            self._check_slot(turn)
+        return reply.last
+
+    def _cue_of(self, turn: Turn) -> str:
+        return self._slot.puppet.shadows(turn.script)
+
+    def _check_slot(self, turn: Turn) -> None:
+        self._check(turn, self._slot.departure(turn.script, self._slot.last_task()))
+
+    def _check(self, turn: Turn, departure: int | None) -> None:
+        if departure is not None:
+            stopped = Stopped.at_string(turn.script, cue.stop_strings(turn.body))
+            raise stopped or self._slot.blame(turn.script, turn.prompt, departure)
 
     def _piece(self, entry: Json) -> bytes:
         """A hidden token comes with its id and no bytes; the last token of a character, with all its bytes."""
-        tokens = self._puppet.tokens if self._puppet else []
+        tokens = self._slot.puppet.tokens
         data = tokens[entry["id"]].data if entry["id"] < len(tokens) else b""
-        return data if data and data.decode(errors="ignore").encode() == data else bytes(entry["bytes"])
+        is_whole = data.decode(errors="ignore").encode() == data
+        return data if data and is_whole else bytes(entry["bytes"])
 
-    def _departure_in_slot(self, script: Script, request: Json, error: str) -> int | None:
-        """An error carries no tokens, but the slot still holds the text that the parser was given."""
-        slots = self._http.get("/slots").json()
-        slot = slots[0] if isinstance(slots, list) else {}
-        if "generated" not in slot or request["messages"][-1]["content"] not in slot["prompt"]:
-            raise ReplayError(f"llama-server gave an error and no proof of what it had generated: {error}")
-        text, at = slot["generated"].encode(), 0
-        for place, token in enumerate(tokens := spoken(script)):
-            if text.startswith(token.data, at):
-                at += len(token.data)
-            elif token.kind == "text" and not _ends_in_half_a_character(tokens, place):
-                return place
-        return None if not text[at:].strip("\N{REPLACEMENT CHARACTER}".encode()) else len(tokens) - 1
+    def _tells_tokens(self, api: str, body: Json) -> bool:
+        return api == "chat"
 
-    def _blame(self, script: Script, request: Json, departure: int) -> Exception:
-        """The grammar is at fault only if the same prompt, with no grammar, stays on script."""
-        free = {"prompt": self._render(request), "temperature": 0, "n_predict": departure + 1, "return_tokens": True}
-        wanted = spoken(script)[: departure + 1]
-        if not self._puppet or self._ask("/completion", free)["tokens"] != [self._puppet.id(token) for token in wanted]:
-            return ReplayError(f"the puppet left its script at token {departure}")
-        return Blocked(
-            f"llama-server's grammar forbids this output (token {departure}, {wanted[-1].text!r})", departure
-        )
-
-    def _stream(self, script: Script, request: Json, whole: Trace) -> Trace:
-        tokens, arrivals = spoken(script), []
-        waiting: list[tuple[Delta | None, float]] = []
-        for chunk, seconds in self._chunks(request):
-            waiting.append((delta := read_chunk(chunk), seconds))
-            ends = delta is not None and bool(delta.finish_reason or delta.error)
+    def _stream_by_token(self, turn: Turn, whole_error: str | None) -> Trace:
+        ids = [self._slot.puppet.id(token) for token in spoken(turn.script)]
+        arrivals: list[Arrival] = []
+        waiting: list[Event] = []
+        for event in self._generate(turn, stream=True).events:
+            waiting.append(event)
+            ends = bool(event.delta and (event.delta.finish_reason or event.delta.error))
             # Of the chunks for one token, only the last says which token that is.
-            if (count := chunk.get("timings", {}).get("predicted_n")) or ends:
-                said = [entry["id"] for entry in logprobs(chunk)]
-                if count and self._puppet and said not in ([], [self._puppet.id(tokens[count - 1])]):
-                    raise ReplayError(f"the puppet left its script at token {count - 1} when streaming")
-                if count and ends and count != len(tokens):
-                    raise ReplayError(f"the stream ended after {count} of {len(tokens)} tokens")
-                arrivals += [Arrival(None if ends else count, *held) for held in waiting]
-                waiting.clear()
-        if waiting or not arrivals or arrivals[-1].fed is not None:
+            count = event.data.get("timings", {}).get("predicted_n")
+            if not (count or ends):
+                continue
+            said = [entry["id"] for entry in logprobs(event.data)]
+            if count and said not in ([], [ids[count - 1]]):
+                raise ReplayError(f"the puppet left its script at token {count - 1} when streaming")
+            if count and ends and count != len(ids):
+                raise ReplayError(f"the stream ended after {count} of {len(ids)} tokens")
+            at_end = ends or (bool(arrivals) and arrivals[-1].fed is None)  # the usage comes after the finish reason
+            arrivals += [Arrival(None if at_end else count, held.delta, held.seconds) for held in waiting]
+            waiting.clear()
+        if not arrivals or arrivals[-1].fed is not None:
             raise ReplayError("llama-server's stream broke off")
-        return token_trace(arrivals, len(script.tokens))
+        return token_trace(arrivals, len(turn.script.tokens))
 
-
-def _ends_in_half_a_character(tokens: list[Token], place: int) -> bool:
-    return not b"".join(token.data for token in tokens[place : place + 4]).decode(errors="ignore")
-
-
-def _last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2].strip()[:300]
+    def _stream_events(self, turn: Turn, whole_error: str | None) -> list[Event]:
+        reply = self._generate(turn, stream=True)
+        if not (reply.error or reply.finish_reason):
+            raise ReplayError("llama-server's stream broke off")
+        if not reply.error:  # which cancels the task, whose tokens were proven without streaming
+            self._check_slot(turn)
+        return reply.events

@@ -1,84 +1,112 @@
-"""Ollama, through its OpenAI-compatible endpoint."""
+"""Ollama. Up to 0.24.0 it has a runner of its own, and later versions run every GGUF through llama-server."""
 
+import ast
 import hashlib
 import re
 from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 
-from workbench.corpus.script import Script
-from workbench.engines.base import Build, Settings
-from workbench.engines.process import Process
-from workbench.engines.proof import Arrival, character_ends, follow, token_trace
-from workbench.engines.puppet import Puppet, spoken
-from workbench.engines.server import CHAT, PuppetServer, logprobs, stopped_early, version_output
-from workbench.engines.versions import version_order
-from workbench.errors import InputError, ReplayError, Unsupported, WorkbenchError
-from workbench.files import read_text
-from workbench.trace import NONSTREAM, Delta, Json, Step, Trace
-from workbench.wire.chat import read_chunk
+import httpx
 
-# A built-in parser never sees the prompt, so the shortest one will do.
-_BARE_TEMPLATE = "{{ .Prompt }}"
-_FIRST_WITH_LOGPROBS = "0.12.11"
-_RUNNER_FAULT = re.compile("model runner|while running the model|llama runner|llama-server|llm response")
+from workbench.corpus.script import Script
+from workbench.engines import cue, ollama_build
+from workbench.engines.base import Build, Settings
+from workbench.engines.llamacpp import template_error
+from workbench.engines.ollama_setup import Setup, file_details, setup_for, setup_in
+from workbench.engines.process import Process
+from workbench.engines.proof import Arrival, Stopped, character_ends, follow, token_trace
+from workbench.engines.puppet import Puppet, spoken
+from workbench.engines.reply import Event, Reply, encoded
+from workbench.engines.server import PuppetServer, Turn, logprobs
+from workbench.engines.slot import VARIABLES, Slot, Task, grammar_abort
+from workbench.errors import Blocked, InputError, ReplayError, Unsupported, WorkbenchError
+from workbench.formats.models import Model
+from workbench.trace import Delta, Json, Trace
+from workbench.wire.request import Request
+
+_RUNNER_FAULT = re.compile("model runner|while running the model|llama runner|llm response|reading llama-server")
 _CUT = "StreamCut: the response ended with no finish reason"
+_MOST_REPEATS = 30  # of one token, after which Ollama gives up
+# The fields that an endpoint reads, besides the tools and the thinking switch, under their names in any protocol.
+_HISTORY = ("messages", "input", "system", "instructions")
+_STOPS = ("stop", "stop_sequences", "options")
+_FORMATS = ("response_format", "text", "format", "output_config")
+_HEEDED = {
+    "chat": (*_HISTORY, *_STOPS, *_FORMATS),
+    "messages": (*_HISTORY, *_STOPS),
+    "responses": (*_HISTORY, *_FORMATS),
+    "ollama": (*_HISTORY, *_STOPS, *_FORMATS, "truncate", "shift"),
+}
+_THINKING_OFF: dict[str, Json] = {
+    "chat": {"reasoning_effort": "none"},
+    "messages": {"thinking": {"type": "disabled"}},
+    "responses": {"reasoning": {"effort": "none"}},
+    "ollama": {"think": False},
+}
 
 
 class Ollama(PuppetServer):
     name = package = program = "ollama"
     tested = ("0.17.7", "0.24.0")
-    accepts = ("version", "bin", "template")
+    accepts = ("version", "bin", "template", "api", "engine_args")
+    apis = ("chat", "messages", "responses", "ollama")
+    _setup: Setup
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._template = go_template(settings.template) if settings.template else None
-        self._parser: str | None = None
+        self._own_setup = setup_in(settings.template) if settings.template else None
+        self._setups: dict[Model, Setup] = {}
         self._blob = ""
-        self._created: dict[str, tuple[str, str | None]] = {}
+        self._created: Setup | None = None  # what the running server holds
+        self._slot: Slot | None = None  # of the llama-server that it runs
+        self._native: dict[Setup, bool] = {}  # whether Ollama chose to leave parsing to llama-server
+
+    def check_settings(self) -> None:
+        ollama_build.variables_in(self.settings.flags)
 
     def build(self) -> Build:
-        return self._checked_build
-
-    @cached_property
-    def _checked_build(self) -> Build:
-        build = super().build()
-        # A build from source calls itself 0.0.0.
-        if version_order("0") < version_order(build.version) < version_order(_FIRST_WITH_LOGPROBS):
-            raise WorkbenchError(f"Ollama {build.version} has no logprobs to prove a replay by. Use 0.12.11 or later.")
-        if self.settings.template and self._template:
-            sha256 = hashlib.sha256(self._template.encode()).hexdigest()
-            template = {"file": self.settings.template.name, "sha256": sha256}
-            return replace(build, details=build.details | {"go_template": template})
+        build = ollama_build.checked(super().build())
+        if self.settings.template and self._own_setup:
+            details = {"go_template": file_details(self.settings.template, self._own_setup)}
+            return replace(build, details=build.details | details)
         return build
 
     def _own_build(self, binary: Path) -> Build:
-        # With no address given, it would ask the user's own server. Nothing can listen on port 0.
-        if found := re.search(r"version is (\S+)", version_output(binary, {"OLLAMA_HOST": "127.0.0.1:0"})):
-            return Build(found[1])
-        raise InputError(f"{binary} does not answer --version as Ollama does. Give --bin the `ollama` program.")
+        return ollama_build.told_by(binary)
 
-    def _configure(self, script: Script) -> Json:
-        if any(token.data.endswith(b"\0") for token in script.tokens):
-            raise Unsupported("the runner that serves the puppet trims NUL, and a real model's may not (our gap)")
-        if self._template:
-            return {
-                "parser": "Go template",
-                "go_template": self.build().details["go_template"],
-                "think": _think(script),
-            }
-        if not (names := script.model.engines.get("ollama")):
-            raise Unsupported("Ollama has no built-in parser for this model; --template replays its Go template")
-        parser = names.get("parser" if _think(script) else "parser_without_thinking", names["parser"])
-        self._parser = parser
-        return {"parser": parser, "think": _think(script)}
+    @cached_property
+    def _runs_llama_server(self) -> bool:
+        return ollama_build.runs_llama_server(self.binary)
 
-    def _request(self, script: Script) -> Json:
-        request = super()._request(script) | {"logprobs": True}
-        request.pop("chat_template_kwargs", None)
-        return request if _think(script) else request | {"reasoning_effort": "none"}
+    def _ignored(self, request: Request, api: str) -> list[str]:
+        return [name for name in request.beyond_tools if name not in _HEEDED[api]]
 
-    def _launch(self, process: Process, puppet: Puppet, port: int) -> None:
+    def _configure(self, model: Model, thinking: bool | None) -> Json:
+        if model not in self._setups:
+            self._setups[model] = self._own_setup or setup_for(model, self.settings.hub, self._runs_llama_server)
+        self._setup = self._setups[model]
+        self._template = self._setup.chat_template.text if self._setup.chat_template else None
+        return self._setup.describe() | {"think": model.thinks if thinking is None else thinking}
+
+    def _chosen(self) -> Json:
+        if self._setup.chat_template and self._is_native:
+            return {"parser": "llama-server's, from the template", "template": self._setup.chat_template.describe()}
+        return {}
+
+    @property
+    def _is_native(self) -> bool:
+        return self._native.get(self._setup, False)
+
+    def _check_prompt_is_real(self) -> None:
+        if self._setup.lacks_real_prompt:
+            raise Unsupported(
+                "Ollama makes this model's prompt with a Go template that we lack (our gap); "
+                "give --model ollama:NAME, or its Modelfile with --template"
+            )
+
+    def _launch(self, process: Process, puppet: Puppet, gguf: Path, port: int) -> None:
         env = {
             "OLLAMA_HOST": f"127.0.0.1:{port}",
             "OLLAMA_MODELS": str(process.scratch / "models"),
@@ -87,116 +115,214 @@ class Ollama(PuppetServer):
             "OLLAMA_NUM_PARALLEL": "1",
             "OLLAMA_CONTEXT_LENGTH": str(puppet.context),
         }
-        process.start([self.binary, "serve"], env)
-        blob = self._write_puppet(process, puppet, None).read_bytes()
+        if self._runs_llama_server:
+            env |= VARIABLES
+        elif puppet.verbatim:
+            env["OLLAMA_DEBUG"] = "2"  # so that it logs each prompt
+        process.start([self.binary, "serve"], ollama_build.variables_in(self.settings.flags) | env)
         if not self._came_up(process, "/api/version"):
             raise WorkbenchError(f"Ollama does not start: {process.log(300).strip()}. Try another version or --bin.")
-        self._blob, self._created = f"sha256:{hashlib.sha256(blob).hexdigest()}", {}
+        blob = gguf.read_bytes()
+        self._blob, self._created, self._slot = f"sha256:{hashlib.sha256(blob).hexdigest()}", None, None
         self._http.post(f"/api/blobs/{self._blob}", content=blob).raise_for_status()
 
-    def _serve(self, script: Script, need: int) -> Puppet:
-        puppet = super()._serve(script, need)
-        self._create("puppet", self._template or _BARE_TEMPLATE, self._parser)
-        return puppet
+    def _revive(self) -> None:
+        super()._revive()
+        if self._created != self._setup:
+            self._created = None
+            self._create(self._setup)
+            self._created = self._setup
 
-    def _create(self, model: str, template: str, parser: str | None = None) -> None:
-        """Models over one blob share a runner, so a change of parser costs no load."""
-        if self._created.get(model) == (template, parser):
-            return
-        self._created.pop(model, None)
+    def _post(self, path: str, **fields: object) -> Json:
+        request = {"model": self._model_name, "stream": False} | fields
+        answer: Json = self._http.post(path, content=encoded(request)).json()
+        return answer
+
+    def _create(self, setup: Setup) -> None:
+        """Make the model and load it, so that a later error is about the request."""
+        assert self._process
+        assert self._puppet
+        start = self._process.log_size
         parameters = {"num_thread": 1, "num_gpu": 0, "repeat_penalty": 1.0}
-        request = {"model": model, "files": {"puppet.gguf": self._blob}, "template": template, "parser": parser or ""}
-        answer = self._http.post("/api/create", json=request | {"parameters": parameters, "stream": False}).json()
-        if "template" in answer.get("error", "") and self.settings.template:
-            raise InputError(f"{self.settings.template}: Ollama says: {answer['error']}. Mend the template.")
-        if "error" in answer:
-            raise ReplayError(f"Ollama cannot create the puppet: {answer['error']}")
-        if model == "puppet" and "tools" not in self._ask("/api/show", {"model": model}).get("capabilities", ()):
-            raise Unsupported(f"this Ollama has no parser {parser!r}" if parser else "the Go template uses no .Tools")
-        self._created[model] = template, parser
+        files = {"puppet.gguf": self._blob}
+        if error := self._post("/api/create", files=files, parameters=parameters, **setup.manifest).get("error"):
+            if "template" in error and self.settings.template:
+                raise InputError(f"{self.settings.template}: Ollama says: {error}. Mend the template.")
+            raise ReplayError(f"Ollama cannot create the puppet: {error}")
+        if setup.parser and "tools" not in self._post("/api/show").get("capabilities", ()):
+            raise Unsupported(f"this Ollama has no parser {setup.parser!r}")
+        error = self._post("/api/generate").get("error")
+        log = self._process.log_since(start)
+        if error and (words := template_error(log)):
+            raise Unsupported(words)
+        if error:
+            raise ReplayError(f"Ollama cannot load the puppet: {error}")
+        if started := re.findall(r'msg="starting llama-server" cmd=".* --port (\d+) (.*)', log):
+            port, flags = started[-1]
+            self._slot = Slot(self._http, httpx.URL(f"http://127.0.0.1:{port}"), self._puppet)
+            self._native[setup] = "--no-jinja" not in flags
 
-    def _render(self, request: Json) -> str:
-        response = self._http.post(
-            CHAT, json=request | {"model": "puppet", "stream": False, "_debug_render_only": True}
-        )
-        if error := response.json().get("error"):
-            kind = Unsupported if response.status_code == 400 else ReplayError
-            raise kind(f"Ollama refuses the request: {error['message']}")
-        return str(response.json()["_debug_info"]["rendered_template"])
+    def _as_scripted(self, script: Script, api: str, body: Json) -> Json:
+        if not self._runs_llama_server and any(token.data.endswith(b"\0") for token in script.tokens):
+            raise Unsupported("the runner that serves the puppet trims NUL, and a real model's may not (our gap)")
+        thinks = script.model.thinks if script.thinking is None else script.thinking
+        return body if thinks else _THINKING_OFF[api] | body
+
+    def _shows_prompt(self, api: str) -> bool:
+        return api in ("chat", "ollama")
+
+    def _render(self, api: str, body: Json) -> str:
+        assert self._process
+        start = self._process.log_size
+        before = self._slot.last_task().id if self._slot else None
+        only_render = {"_debug_render_only": True} if self._shows_prompt(api) else {}
+        reply = self._generate(api, cue.limited(body, api, 1) | only_render, stream=False)
+        if "_debug_info" in reply.last.data:
+            return str(reply.last.data["_debug_info"].get("rendered_template", ""))
+        if self._slot and (task := self._slot.last_task()).id != before:
+            return task.prompt
+        if logged := re.search(r'msg="completion request" prompt=(".*")$', self._process.log_since(start), re.M):
+            return str(ast.literal_eval(logged[1]))  # Go quotes a string as Python does
+        if reply.error:
+            raise self._refusal(reply.error)
+        raise Unsupported("Ollama made no prompt of the request")
 
     def _count_tokens(self, text: str) -> int:
-        request = {"model": "puppet", "prompt": text, "raw": True, "stream": False, "options": {"num_predict": 1}}
-        return int(self._ask("/api/generate", request)["prompt_eval_count"])
+        if self._slot:
+            return self._slot.count_tokens(text)
+        return int(self._post("/api/generate", prompt=text, raw=True, options={"num_predict": 1})["prompt_eval_count"])
 
-    def _whole(self, script: Script, request: Json) -> Trace:
-        [(body, seconds)] = self._chunks(request)
-        delta = read_chunk(body) or Delta()
-        if delta.error and _RUNNER_FAULT.search(delta.error):
-            raise ReplayError(f"Ollama's runner failed: {delta.error}")
-        if delta.error:
-            self.close()  # the request's goroutine may hold the runner for ever
-        elif not delta.finish_reason:
-            delta = replace(delta, error=_CUT)  # as after too many repeats of one token
-        if delta.error or not follow(script.tokens, _pieces(body)).whole or not _ended_as_scripted(script, body):
-            self._prove_without_parser(script)
-        return Trace(NONSTREAM, (Step(len(script.tokens), (delta,), seconds),))
+    def _generate(self, api: str, body: Json, stream: bool) -> Reply:
+        reply = self._ask(api, body, stream)
+        if reply.error and _RUNNER_FAULT.search(reply.error):
+            raise ReplayError(f"Ollama's runner failed: {reply.error}")
+        return reply
 
-    def _prove_without_parser(self, script: Script) -> None:
-        puppet = self._serve(script, self._puppet.delay if self._puppet else 0)
-        self._create("plain", _BARE_TEMPLATE)
-        request = {"model": "plain", "messages": [{"role": "user", "content": puppet.cue(script, 0)}]}
-        [(body, _)] = self._chunks(request | {"temperature": 0, "max_tokens": len(spoken(script)), "logprobs": True})
-        said = follow(script.tokens, _pieces(body), gaps=True)
-        finish = (read_chunk(body) or Delta()).finish_reason
-        if "error" not in body and said.on_script and (finish is None or _ended_as_scripted(script, body)):
+    def _witnessed(self, turn: Turn) -> Json:
+        return turn.body | {"logprobs": True} if self._tells_tokens(turn.api, turn.body) else turn.body
+
+    def _whole(self, turn: Turn) -> Event:
+        before = self._slot.last_task() if self._slot else None
+        reply = self._generate(turn.api, self._witnessed(turn), stream=False)
+        if self._slot and before:
+            self._prove_by_slot(turn, reply, self._slot, before)
+        else:
+            self._prove_by_logprobs(turn, reply)
+        if reply.error or reply.finish_reason:
+            return reply.last
+        return replace(reply.last, delta=replace(reply.last.delta or Delta(), error=_CUT))
+
+    def _prove_by_slot(self, turn: Turn, reply: Reply, slot: Slot, before: Task) -> None:
+        script, task = turn.script, slot.last_task()
+        if reply.error and (blocked := grammar_abort(script, slot.puppet, reply.error, "is an error")):
+            raise blocked
+        if reply.error and task.id == before.id:
+            raise self._refusal(reply.error)
+        departure = slot.departure(script, task)
+        if departure is None:
             return
-        if said.on_script and finish == "stop" and (count := body["usage"]["completion_tokens"]) <= len(script.tokens):
-            raise stopped_early(script, count - 1)
+        self._check_unsteered(turn)
+        # Ollama cancels the task when it gives up, and the slot then still shows the text of the task before.
+        was_cancelled = (reply.error or _repeats_too_often(script)) and task.generated == before.generated
+        if not was_cancelled:
+            raise slot.blame(script, turn.prompt, departure)
+        if fault := slot.free_run_fault(script, turn.prompt, len(spoken(script))):
+            raise fault
+
+    def _prove_by_logprobs(self, turn: Turn, reply: Reply) -> None:
+        script, body = turn.script, reply.last.data
+        said = follow(script.tokens, _pieces(body))
+        ended = not reply.error and reply.finish_reason is not None
+        if ended and said.whole and _count_in(body) == len(spoken(script)):
+            return
+        if reply.error:
+            self.close()  # the request's goroutine may hold the runner for ever
+        self._check_unsteered(turn)
+        self._prove_without_parser(turn)
+        if _has_format(turn):
+            if not (ended and self._tells_tokens(turn.api, turn.body)):
+                raise Unsupported("we cannot tell here whether the answer's format kept the puppet on script (our gap)")
+            place = min(said.reached, len(spoken(script)) - 1)
+            text = spoken(script)[place].text
+            raise Blocked(f"Ollama's grammar for the format forbids this output (token {place}, {text!r})", place)
+        if ended and _count_in(body) != len(spoken(script)) and not _repeats_too_often(script):
+            raise ReplayError(f"the response ended after {_count_in(body)} of {len(spoken(script))} tokens")
+
+    def _check_unsteered(self, turn: Turn) -> None:
+        """Raise if the request itself is why the server did not generate the script in one go."""
+        if stopped := Stopped.at_string(turn.script, cue.stop_strings(turn.body)):
+            raise stopped
+        if _has_format(turn) and not self._is_native and not turn.body.items() >= _THINKING_OFF[turn.api].items():
+            raise Unsupported("Ollama starts anew after the reasoning to apply a format, which loses the cue (our gap)")
+
+    def _prove_without_parser(self, turn: Turn) -> None:
+        self._revive()
+        script, options = turn.script, {"temperature": 0, "num_predict": len(spoken(turn.script))}
+        body = self._post("/api/generate", prompt=turn.prompt, raw=True, think=False, logprobs=True, options=options)
+        said = follow(script.tokens, _pieces(body), gaps=True)
+        ending = "stop" if script.stop else "length"
+        if "error" not in body and said.on_script:
+            if not body["done"] or (_count_in(body), body["done_reason"]) == (len(spoken(script)), ending):
+                return
+            if body["done_reason"] == "stop" and _count_in(body) <= len(script.tokens):
+                raise Stopped.at_token(script, _count_in(body) - 1)
         raise ReplayError(f"the puppet left its script after token {said.reached}")
 
-    def _stream(self, script: Script, request: Json, whole: Trace) -> Trace:
-        chunks = list(self._chunks(request))
-        said = follow(script.tokens, [piece for chunk, _ in chunks for piece in _pieces(chunk)], gaps=True)
+    def _tells_tokens(self, api: str, body: Json) -> bool:
+        # llama-server refuses logprobs on a stream with tools, and joins those of tokens that might begin a stop.
+        if self._is_native or (self._slot and cue.stop_strings(body)):
+            return False
+        return api in ("chat", "ollama")
+
+    def _stream_events(self, turn: Turn, whole_error: str | None) -> list[Event]:
+        reply = self._generate(turn.api, self._witnessed(turn), stream=True)
+        if reply.finish_reason or reply.error:
+            events = reply.events
+        else:
+            # The /v1 endpoints drop an error in mid-stream. Both modes parse token by token, so the other has its text.
+            error = whole_error or (_CUT if _repeats_too_often(turn.script) else None)
+            if error is None:
+                raise ReplayError("Ollama's stream broke off, though the same request without streaming did not")
+            events = [*reply.events, Event({}, Delta(error=error), reply.last.seconds if reply.events else 0.0)]
+        if not (reply.finish_reason or self._slot):
+            self.close()
+        return events
+
+    def _stream_by_token(self, turn: Turn, whole_error: str | None) -> Trace:
+        tokens, events = turn.script.tokens, self._stream_events(turn, whole_error)
+        said = follow(tokens, [piece for event in events for piece in _pieces(event.data)], gaps=True)
         if not said.on_script:
             raise ReplayError(f"the puppet left its script after token {said.reached}")
         arrivals, heard = [], 0
-        for chunk, seconds in chunks:
-            heard, delta = heard + len(_pieces(chunk)), read_chunk(chunk)
-            if not (delta and delta.error):
-                at_end = not heard or (delta and delta.finish_reason)
-                arrivals.append(Arrival(None if at_end else said.fed[heard - 1], delta, seconds))
-        if any(arrival.delta and arrival.delta.finish_reason for arrival in arrivals):
-            return token_trace(arrivals, len(script.tokens))
-        # This endpoint drops an error in mid-stream. Both modes parse token by token, so the other has its text.
-        self.close()
-        if not whole.parse.exception:
-            raise ReplayError("Ollama's stream broke off, though the same request without streaming did not")
-        failing = next((end for end in character_ends(script.tokens) if end > said.reached), None)
-        arrivals.append(Arrival(failing, Delta(error=whole.parse.exception), chunks[-1][1] if chunks else 0.0))
-        return token_trace(arrivals, failing or len(script.tokens))
-
-
-def _think(script: Script) -> bool:
-    return script.model.thinks if script.thinking is None else script.thinking
+        for event in events:
+            if event.delta and event.delta.error:
+                failing = next((end for end in character_ends(tokens) if end > said.reached), None)
+                return token_trace([*arrivals, Arrival(failing, event.delta, event.seconds)], failing or len(tokens))
+            heard += len(_pieces(event.data))
+            at_end = not heard or (event.delta and event.delta.finish_reason)
+            arrivals.append(Arrival(None if at_end else said.fed[heard - 1], event.delta, event.seconds))
+        return token_trace(arrivals, len(tokens))
 
 
 def _pieces(chunk: Json) -> list[bytes]:
     return [bytes(entry.get("bytes") or ()) for entry in logprobs(chunk)]
 
 
-def _ended_as_scripted(script: Script, body: Json) -> bool:
-    # A call turns any finish reason into `tool_calls`. There the count must do: one token more would have shown.
-    finish, count = body["choices"][0]["finish_reason"], body["usage"]["completion_tokens"]
-    return count == len(spoken(script)) and finish in ("tool_calls", "stop" if script.stop else "length")
+def _count_in(body: Json) -> int:
+    """The tokens that a whole response of any protocol says were generated."""
+    usage = body.get("usage") or {}
+    return int(body.get("eval_count") or usage.get("completion_tokens") or usage.get("output_tokens") or 0)
 
 
-def go_template(path: Path) -> str:
-    """The template in a Modelfile, or the whole of any other file."""
-    text = read_text(path).replace("\r\n", "\n")
-    if found := re.search(
-        r'^TEMPLATE[ \t]+(?:"""(.*?)"""|"(.*?)"[ \t]*$|([^\n]+))', text, re.MULTILINE | re.DOTALL | re.I
-    ):
-        text = found[1] or found[2] or found[3] or ""
-    if "{{" not in text:
-        raise InputError(f"{path} holds no Go template. Give the output of `ollama show MODEL --template`.")
-    return text
+def _has_format(turn: Turn) -> bool:
+    match turn.api:
+        case "chat":
+            return (turn.body.get("response_format") or {}).get("type") in ("json_object", "json_schema")
+        case "responses":
+            return ((turn.body.get("text") or {}).get("format") or {}).get("type") == "json_schema"
+    return turn.api == "ollama" and bool(turn.body.get("format"))
+
+
+def _repeats_too_often(script: Script) -> bool:
+    runs = groupby(token.data.strip() for token in script.tokens)
+    return any(len(list(run)) > _MOST_REPEATS for _, run in runs)

@@ -40,10 +40,16 @@ class Process:
     def alive(self) -> bool:
         return self._guardian is not None and self._guardian.poll() is None
 
+    @property
+    def log_size(self) -> int:
+        return os.fstat(self._log.fileno()).st_size
+
     def log(self, limit: int = 20_000) -> str:
         """The end of what it has printed."""
-        size = os.fstat(self._log.fileno()).st_size
-        text = os.pread(self._log.fileno(), limit, max(size - limit, 0)).decode(errors="replace")
+        return self.log_since(max(self.log_size - limit, 0))
+
+    def log_since(self, start: int) -> str:
+        text = os.pread(self._log.fileno(), self.log_size - start, start).decode(errors="replace")
         return text.replace(str(self.scratch), ".")
 
     def stop(self) -> None:

@@ -2,11 +2,13 @@
 
 It is a one-layer GPT-2 whose only attention head makes each position repeat the token that stands `delay` positions
 earlier. Every token that it can say has a shadow: a twin with the same embedding and a harmless spelling. A script
-written in shadows into the user's message, and padded to the right distance, comes back as the completion.
+written in shadows after the last message, and padded to the right distance, comes back as the completion.
 """
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +17,13 @@ from numpy.typing import NDArray
 
 from workbench.corpus.script import Script
 from workbench.corpus.vocabulary import byte_level
+from workbench.errors import Unsupported
 from workbench.formats.models import Model
 from workbench.trace import Token
 
 # A server's cost is in the padding, so short scripts get a short delay.
 DELAYS = (96, 384, 1536, 6144, 24576)
+LONGEST_CONTEXT = 1 << 19
 # These split a prompt as the GGUF's pre-tokenizer does. Each that is a token makes the prompt shorter.
 _WORD = re.compile(r"[ _]?[A-Za-z]{2,}")
 _JSON_PUNCTUATION = ('":', '",', ' "', ' {"', '"},', '"}', '"]', '"],', ' ["', "}},", "}}", '"}},')
@@ -30,7 +34,16 @@ def spelling(token: Token) -> str:
 
 
 def spoken(script: Script) -> list[Token]:
-    return [*script.tokens, *([script.stop] if script.stop else [])]
+    if script.stop:
+        return [*script.tokens, script.stop]
+    return list(script.tokens)
+
+
+def shadow(id: int) -> str:
+    return f"¤{id}¤"
+
+
+MARK = shadow(0)  # stands for a cue, to find where a prompt shows it
 
 
 def token_type(token: Token, model: Model) -> TokenType:
@@ -38,40 +51,93 @@ def token_type(token: Token, model: Model) -> TokenType:
     if token.kind == "text":
         return TokenType.NORMAL
     exceptions = model.engines.get("llamacpp", {})
-    is_control = token.kind == "special" or re.fullmatch(r"<\|.*\|>|<｜.*｜>", token.text)
-    if token.text in exceptions.get("user_defined", ()) or not (
-        is_control or token.text in exceptions.get("control", ())
-    ):
+    if token.text in exceptions.get("user_defined", ()):
         return TokenType.USER_DEFINED
-    return TokenType.CONTROL
+    looks_special = re.fullmatch(r"<\|.*\|>|<｜.*｜>", token.text)
+    if token.kind == "special" or looks_special or token.text in exceptions.get("control", ()):
+        return TokenType.CONTROL
+    return TokenType.USER_DEFINED
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What one request demands of a puppet."""
+
+    model: Model
+    template: str | None  # the chat template to hold
+    request: str  # its text, which bounds the prompt and has many of its words
+    verbatim: bool = False  # the prompt is read back from the server, which must not tidy it
+    tokens: Sequence[Token] = ()  # to say
+    delay: int = 1  # at least
+
+    @property
+    def room(self) -> int:
+        """A bound on the prompt's tokens without the cue. Templates may indent the tools, or write them twice."""
+        return len(self.template or "") + 3 * len(self.request.encode(errors="replace")) + 4096
+
+    @property
+    def fitting_delay(self) -> int:
+        for delay in DELAYS:
+            if delay >= self.delay:
+                return delay
+        raise Unsupported(f"the output is past the puppet's limit of {DELAYS[-1]} tokens (our gap, not the engine's)")
 
 
 class Puppet:
-    def __init__(self, model: Model, tokens: Iterable[Token], delay: int, prompt_text: str, room: int) -> None:
-        """`prompt_text` has words that prompts are likely to hold, and `room` bounds the tokens around the cue."""
-        self.model, self.delay = model, delay
-        self.context = 1 << (2 * delay + room).bit_length()
+    def __init__(self, needs: Needs, more_words: Iterable[str] = ()) -> None:
+        self.model, self.template, self.verbatim = needs.model, needs.template, needs.verbatim
+        self.delay = needs.fitting_delay
+        self.context = 1 << (2 * self.delay + needs.room).bit_length()
+        if self.context > LONGEST_CONTEXT:
+            raise Unsupported("the request is past the puppet's limit of about 150 kB (our gap, not the engine's)")
         alphabet = [Token(bytes([byte])) for byte in range(256)]
         # A BPE vocabulary must have a merge, though it need never apply.
-        everything = [*alphabet, Token(b"\x01\x02"), *tokens, *model.tokens]
+        everything = [*alphabet, Token(b"\x01\x02"), *needs.tokens, *self.model.tokens, *self._endings()]
         by_spelling = {spelling(token): token for token in everything}
         self.tokens = list(by_spelling.values())
         self._ids = {text: id for id, text in enumerate(by_spelling)}
-        words = dict.fromkeys(byte_level(word.encode()) for word in (*_JSON_PUNCTUATION, *_WORD.findall(prompt_text)))
+        likely = [*_WORD.findall(f"{needs.template} {needs.request}"), *more_words]
+        words = dict.fromkeys(byte_level(word.encode()) for word in (*_JSON_PUNCTUATION, *likely))
         self._words = [word for word in words if word not in self._ids]
+
+    @classmethod
+    def for_needs(cls, needs: Needs, coming: Sequence[Script], last: "Puppet | None") -> "Puppet":
+        """One that also serves the model's scripts to come and those of the last puppet, since a restart is slow."""
+        tokens = list(needs.tokens)
+        if last and last.model is needs.model:
+            tokens += last.tokens
+        for script in coming:
+            tokens += spoken(script)
+        requests = sorted({json.dumps(script.request.body, ensure_ascii=False) for script in coming}, key=len)
+        longest = max([needs.request, *requests[-1:]], key=len)
+        words = _WORD.findall(" ".join([needs.request, *requests]))
+        return cls(replace(needs, tokens=tokens, request=longest), words)
+
+    def meets(self, needs: Needs) -> bool:
+        if needs.model is not self.model or needs.template != self.template or needs.verbatim > self.verbatim:
+            return False
+        if needs.tokens and not needs.fitting_delay <= self.delay <= max(needs.fitting_delay, DELAYS[1]):
+            return False  # it cannot reach, or is far slower than need be
+        has_room = 2 * self.delay + needs.room <= self.context
+        return has_room and all(spelling(token) in self._ids for token in needs.tokens)
+
+    def _endings(self) -> list[Token]:
+        """The tokens that the GGUF names, which a model from a bare template may not list."""
+        named = [self.model.bos, *self.model.stops]
+        return [self.model.token(text) for text in named if text]
 
     def id(self, token: Token) -> int:
         return self._ids[spelling(token)]
 
-    def can_say(self, script: Script) -> bool:
-        return script.model is self.model and all(spelling(token) in self._ids for token in spoken(script))
+    def shadows(self, script: Script) -> str:
+        return "".join(shadow(self.id(token)) for token in spoken(script))
 
     def cue(self, script: Script, suffix: int) -> str:
-        """The user's message, given that the template puts `suffix` tokens after it."""
-        ids = [self.id(token) for token in spoken(script)]
-        return "".join(map(shadow, ids + [0] * (self.delay + 1 - len(ids) - suffix)))
+        """The script in shadows and its padding, given that the template puts `suffix` tokens after it."""
+        padding = self.delay + 1 - len(spoken(script)) - suffix
+        return self.shadows(script) + shadow(0) * padding
 
-    def write(self, path: Path, template: str | None) -> None:
+    def write(self, path: Path) -> None:
         writer = GGUFWriter(path, "gpt2")
         tensors = self._weights()
         writer.add_context_length(self.context)
@@ -82,8 +148,8 @@ class Puppet:
         writer.add_layer_norm_eps(1e-5)
         writer.add_file_type(0)
         self._add_vocabulary(writer)
-        if template:
-            writer.add_chat_template(template)
+        if self.template:
+            writer.add_chat_template(self.template)
         for name, tensor in tensors.items():
             writer.add_tensor(name, tensor)
         writer.write_header_to_file()
@@ -94,7 +160,9 @@ class Puppet:
     def _add_vocabulary(self, writer: GGUFWriter) -> None:
         model, count = self.model, len(self.tokens)
         writer.add_tokenizer_model("gpt2")
-        writer.add_tokenizer_pre("llama-bpe")  # it takes a word that is in the vocabulary whole, with no merges
+        # Both take a word that is in the vocabulary whole, with no merges. The faster one drops a space before a comma
+        # when it turns tokens back into text.
+        writer.add_tokenizer_pre("tekken" if self.verbatim else "llama-bpe")
         writer.add_token_merges([f"{byte_level(bytes([1]))} {byte_level(bytes([2]))}"])
         writer.add_token_list([*self._ids, *map(shadow, range(count)), *self._words])
         types = [token_type(token, model) for token in self.tokens]
@@ -128,10 +196,6 @@ class Puppet:
         for name, weight in layers.items():
             tensors |= {f"{name}.weight": weight, f"{name}.bias": _zeros(len(weight))}
         return tensors
-
-
-def shadow(id: int) -> str:
-    return f"¤{id}¤"
 
 
 def _zeros(*shape: int) -> NDArray[np.float32]:

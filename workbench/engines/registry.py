@@ -6,6 +6,7 @@ from pathlib import Path
 
 from workbench.corpus.downloads import check_version
 from workbench.engines.base import Engine, Settings
+from workbench.engines.binaries import SYSTEM, on_path
 from workbench.engines.custom import CustomEngine
 from workbench.engines.python.worker.inside import describe
 from workbench.errors import InputError, WorkbenchError
@@ -27,17 +28,21 @@ def _entry_points() -> dict[str, EntryPoint]:
 
 
 def create_engine(spec: str | type, settings: Settings) -> Engine:
-    """An engine for `NAME`, `NAME@VERSION`, `NAME@latest`, an `Engine` class or a parser class."""
+    """An engine for `NAME`, `NAME@VERSION`, `NAME@latest`, `NAME@system`, an `Engine` class or a parser class."""
     if isinstance(spec, type):
         return spec(settings) if issubclass(spec, Engine) else CustomEngine(spec, settings)
     if not isinstance(spec, str):
         raise InputError(f"An engine is a name or a class. Pass {type(spec).__name__} itself, not an instance of it.")
     name, at, version = spec.partition("@")
-    if name not in (points := _entry_points()):
+    points = _entry_points()
+    if name not in points:
         raise InputError(f"There is no engine {name!r}. Use one of {', '.join(points)}.")
     if at:
-        settings = replace(settings, version=version if version == "latest" else check_version(version))
-    engine = create_engine(_load(points[name]), settings)
+        settings = replace(settings, version=version if version in ("latest", SYSTEM) else check_version(version))
+    loaded = _load(points[name])
+    if version == SYSTEM and not hasattr(loaded, "program"):
+        raise InputError(f"{name} is no program on PATH, so it has no @system. Give its environment with --python.")
+    engine = create_engine(loaded, settings)
     engine.name = name
     return engine
 
@@ -60,6 +65,7 @@ class Listing:
     name: str
     tested: tuple[str, ...]
     installed: tuple[str, ...]
+    system: Path | None = None  # its program on PATH, which `NAME@system` runs
 
 
 def _installs(name: str) -> dict[str, Path]:
@@ -68,15 +74,20 @@ def _installs(name: str) -> dict[str, Path]:
 
 
 def list_engines() -> list[Listing]:
-    points = _entry_points().items()
-    return [Listing(name, getattr(_load(point), "tested", ()), tuple(_installs(name))) for name, point in points]
+    listings = []
+    for name, point in _entry_points().items():
+        engine = _load(point)
+        system = on_path(engine.program) if hasattr(engine, "program") else None
+        listings.append(Listing(name, getattr(engine, "tested", ()), tuple(_installs(name)), system))
+    return listings
 
 
 def remove_engine(spec: str) -> list[str]:
     """Remove one installed version, or all of them for a bare name."""
     name, _, wanted = spec.partition("@")
     installs = _installs(name) if name in _entry_points() else {}
-    if not (versions := [version for version in installs if wanted in ("", version)]):
+    versions = [version for version in installs if wanted in ("", version)]
+    if not versions:
         raise InputError(f"{spec!r} is not installed. `workbench engines` lists what is.")
     for version in versions:
         uncache(installs[version])

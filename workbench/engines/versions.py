@@ -2,10 +2,20 @@
 
 from packaging.version import InvalidVersion, Version
 
+_NONE = Version("0")
+
 
 def version_order(text: str) -> Version:
     """A sort key. What is no version, such as a commit or a class's hash, comes before every release."""
+    if text.isascii() and text.isdigit():
+        return Version(f"0.0.{text}")  # llama.cpp counted its builds before it had versions
     try:
         return Version(text)
     except InvalidVersion:
-        return Version("0")
+        return _NONE
+
+
+def is_release(text: str) -> bool:
+    """Whether only one state of the source has this version."""
+    version = version_order(text)
+    return version > _NONE and not version.is_prerelease and not version.is_postrelease

@@ -1,0 +1,91 @@
+"""Where a request of any protocol takes the puppet's cue, and what else the puppet needs of it."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any
+
+from workbench.trace import Json
+
+Place = tuple[str | int, ...]  # the keys that lead from a body to one of its strings
+
+# These would steer the puppet off its script, ask for several answers, or unload the model.
+SET_ASIDE = ("n", "logit_bias", "frequency_penalty", "presence_penalty", "repeat_penalty", "keep_alive")
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
+_MEDIA = ("image", "image_url", "input_image", "input_audio")
+
+
+def places(body: Json) -> Iterator[Place]:
+    """The texts that the model did not write, last first. The later the cue stands, the less padding it needs."""
+    key = "messages" if "messages" in body else "input"
+    entries = body.get(key)
+    if isinstance(entries, str):
+        yield (key,)
+    elif isinstance(entries, list):
+        for number, entry in reversed(list(enumerate(entries))):
+            if isinstance(entry, dict) and entry.get("role") != "assistant" and entry.get("type") != "reasoning":
+                yield from _texts_in(entry, (key, number))
+
+
+def _texts_in(value: object, place: Place) -> Iterator[Place]:
+    if isinstance(value, str):
+        yield place
+    elif isinstance(value, list):
+        for number in reversed(range(len(value))):
+            yield from _texts_in(value[number], (*place, number))
+    elif isinstance(value, dict):
+        for key in ("text", "content", "output"):
+            yield from _texts_in(value.get(key), (*place, key))
+
+
+def with_cue(body: Json, place: Place, cue: str) -> Json:
+    """A copy of the body, with the cue after the text at that place."""
+    cued = deepcopy(body)
+    holder: Any = cued
+    for key in place[:-1]:
+        holder = holder[key]
+    holder[place[-1]] += " " + cue
+    return cued
+
+
+def limited(body: Json, api: str, count: int) -> Json:
+    """The body with greedy sampling of at most `count` tokens."""
+    kept = {name: value for name, value in body.items() if name not in (*SET_ASIDE, *_LIMITS)}
+    if api == "ollama":
+        # Its other options are for sampling, or would load the model anew.
+        stops = {"stop": stop_strings(body)} if stop_strings(body) else {}
+        return kept | {"options": stops | {"temperature": 0, "num_predict": count}}
+    return kept | {"temperature": 0, "max_output_tokens" if api == "responses" else "max_tokens": count}
+
+
+def limit_of(body: Json) -> int | None:
+    """The most tokens that the client asks for."""
+    given = [*(body.get(name) for name in _LIMITS), _options(body).get("num_predict")]
+    return next((limit for limit in given if isinstance(limit, int) and limit > 0), None)
+
+
+def stop_strings(body: Json) -> list[str]:
+    for stops in (body.get("stop"), body.get("stop_sequences"), _options(body).get("stop")):
+        if isinstance(stops, str):
+            return [stops]
+        if isinstance(stops, list):
+            return [stop for stop in stops if isinstance(stop, str)]
+    return []
+
+
+def _options(body: Json) -> Json:
+    options = body.get("options")
+    return options if isinstance(options, dict) else {}
+
+
+def holds_media(body: Json) -> bool:
+    """Whether a message holds a picture or a sound."""
+    waiting = [body.get("messages"), body.get("input")]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, list):
+            waiting += value
+        elif isinstance(value, dict):
+            if value.get("type") in _MEDIA or value.get("images"):
+                return True
+            waiting += [value.get("content"), value.get("output")]
+    return False

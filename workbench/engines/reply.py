@@ -1,0 +1,85 @@
+"""A server's response in any protocol, read as events with their times."""
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import httpx
+from httpx_sse import EventSource
+
+from workbench.trace import Delta, Json
+from workbench.wire.chat import error_text
+from workbench.wire.protocols import PATHS, reader_for
+
+
+@dataclass(frozen=True)
+class Event:
+    data: Json
+    delta: Delta | None
+    seconds: float  # since the request
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    events: list[Event]  # one, for a response that is not streamed
+
+    @property
+    def last(self) -> Event:
+        return self.events[-1]
+
+    @property
+    def deltas(self) -> list[Delta]:
+        return [event.delta for event in self.events if event.delta]
+
+    @property
+    def error(self) -> str | None:
+        return next((delta.error for delta in self.deltas if delta.error), None)
+
+    @property
+    def finish_reason(self) -> str | None:
+        return next((delta.finish_reason for delta in self.deltas if delta.finish_reason), None)
+
+
+def ask(http: httpx.Client, api: str, body: Json) -> Reply:
+    read, events = reader_for(api), []
+    start = time.perf_counter()
+    with http.stream("POST", PATHS[api], content=encoded(body)) as response:
+        for data in _objects(response):
+            seconds = time.perf_counter() - start
+            if data.get("type") == "message" and data.get("content") is None:
+                data["content"] = []  # as Ollama means it
+            if error := error_in(data, response.status_code):
+                events.append(Event(data, Delta(error=error), seconds))
+            else:
+                events.append(Event(data, read(data), seconds))
+    return Reply(response.status_code, events)
+
+
+def encoded(body: Json) -> bytes:
+    """In ASCII, since a client's JSON may hold half a surrogate pair, which UTF-8 cannot."""
+    return json.dumps(body).encode()
+
+
+def error_in(data: Json, status: int) -> str | None:
+    if data.get("error"):
+        return error_text(data["error"])
+    if status >= 400 or ("code" in data and "message" in data):  # llama-server's Messages endpoint sends it bare
+        return error_text(data)
+    return None
+
+
+def _objects(response: httpx.Response) -> Iterator[Json]:
+    kind = response.headers.get("content-type", "")
+    if response.is_success and "event-stream" in kind:
+        for event in EventSource(response).iter_sse():
+            if event.data not in ("", "[DONE]"):
+                yield event.json()
+    elif "ndjson" in kind:
+        rest = b""  # `iter_lines` would also split at U+0085, which JSON may hold
+        for data in response.iter_bytes():
+            *lines, rest = (rest + data).split(b"\n")
+            yield from map(json.loads, lines)
+    else:
+        yield json.loads(response.read())
