@@ -2,8 +2,8 @@
 
     python scripts/record.py --hub DIR [--api API] [ENGINE...]
 
-An ENGINE is `NAME`, `NAME@VERSION`, or `NAME=BINARY` for a server that was built from source. Add `,YYYY-MM-DD`, the day
-of its commit, where the binary does not tell it. Through another API than chat, only the core scenarios are recorded.
+An ENGINE is `NAME`, `NAME@VERSION`, or `NAME=BINARY` for a server that was built from source. Add `,YYYY-MM-DD`, the
+day of its commit, where the binary does not tell it. Through another API, only the core scenarios are recorded.
 
 llama.cpp derives its parsers from chat templates, so `--hub` should hold those that neither trl nor the Hub serves.
 """

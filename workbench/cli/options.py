@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from workbench.errors import printable
 
-ENGINE_HELP = "ollama, llamacpp, vllm, sglang or transformers, with an optional @VERSION or @latest."
+ENGINE_HELP = "ollama, llamacpp, vllm, sglang or transformers, with an optional @VERSION, @latest or @system."
 
 Engines = Annotated[list[str], Option("--engine", help=ENGINE_HELP)]
 Fixtures = Annotated[list[str], Option("--fixtures", help="A file, a folder or `public`. Default: our corpus.")]
@@ -28,7 +28,7 @@ AsJson = Annotated[bool, Option("--json", help="Print one JSON document and noth
 _SETTINGS = {
     "hub": (Path, "A folder of tokenizers and templates, as <org>/<name>/."),
     "bin": (Path, "Your own ollama or llama-server binary."),
-    "template": (Path, "A Modelfile or Go template, for Ollama's template parser."),
+    "template": (Path, "A Modelfile or Go template, which gives Ollama's parser and prompt."),
     "python": (Path, "The Python of an environment that has the engine."),
     "source": (Path, "A checkout of the engine, put before the installed one."),
     "tool_parser": (str, "The engine's name of another tool parser."),

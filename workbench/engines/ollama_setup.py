@@ -72,7 +72,8 @@ class Setup:
 
 def setup_for(model: Model, hub: Path | None, runs_llama_server: bool) -> Setup:
     names = model.engines.get("ollama", {})
-    if names.keys() & {"name", "template"}:
+    inherited = model.base.engines.get("ollama") if model.base else None
+    if model.basis != "known" and names and names != inherited:
         return _from_store(model, names, runs_llama_server)
     parser = names.get("parser", "")
     is_imported = model.basis != "known" and model.template is not None
@@ -81,7 +82,8 @@ def setup_for(model: Model, hub: Path | None, runs_llama_server: bool) -> Setup:
     if parser and not (is_imported and runs_llama_server):
         if parser in _MLX_ONLY:
             return Setup("the engine's own choice for a GGUF with a Go template", go_template=_hermes(model))
-        return _built_in("the engine's built-in parser for this format", parser, names.get("renderer"))
+        newer_renderer = names.get("renderer") if runs_llama_server else None
+        return _built_in("the engine's built-in parser for this format", parser, newer_renderer)
     if not runs_llama_server:
         raise Unsupported("Ollama has no built-in parser for this model; --template replays its Go template")
     template = template_for_gguf(model, hub)
