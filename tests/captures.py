@@ -67,6 +67,10 @@ def whole(*calls, finish=None, **fields):
     return {"id": "chat-1", "object": "chat.completion", "created": 1, "model": "some-model", "choices": choices}
 
 
+def counted(response, tokens, **details):
+    return response | {"usage": {"completion_tokens": tokens, "completion_tokens_details": details}}
+
+
 def alarms(*sources, **options):
     """The codes of the errors and warnings."""
     return {found.code for found in doctor(*sources, **options).findings if found.severity != "note"}

@@ -13,6 +13,7 @@ from captures import (
     call,
     chunk,
     command,
+    counted,
     part,
     reply,
     request,
@@ -26,8 +27,10 @@ from workbench.diagnosis.doctor import doctor
 from workbench.diagnosis.symptoms import codes, read_data
 
 GLM, KIMI = "zai-org/GLM-4.7", "moonshotai/Kimi-K2-Instruct"
+LLAMA = "meta-llama/Llama-3.3-70B-Instruct"
 UIG = '{"harbour": "Uig"}'
 LEAK = "<tool_call>tides<arg_key>harbour</arg_key><arg_value>Oban</arg_value></tool_call>"
+STOP = "Capture stopped: the client hung up"
 NAMED = {"type": "function", "function": {"name": "tides"}}
 SECOND = {"id": "call_d4e5f6", "name": "tides"}
 
@@ -110,6 +113,14 @@ CASES = [
         [stream(OPEN, part('{"har'), finish="length")],
         [stream({"content": "It is"}, finish="length")],
     ),
+    ("context-too-long", [refusal(400, "the request exceeds the available context size")], [refusal(400, "too late")]),
+    ("capture-stopped", [stream(OPEN, finish=None, done=False) + STOP], [stream(*SOUND) + STOP]),
+    ("arguments-merged", [f"bad arguments: {OBAN}{UIG}"], [f"bad arguments: {OBAN}"]),
+    ("answer-empty", [request(), whole()], [request(*turn()), whole()]),
+    ("tool-reply-repeated", [request(*turn(), reply())], [request(*turn(), *turn())]),
+    ("history-malformed", [request(*turn(result={"at": 6}))], [request(*turn(result=[{"type": "text", "text": "6"}]))]),
+    ("output-swallowed", [counted(whole(), 57)], [counted(whole(), 57, reasoning_tokens=55)]),
+    ("template-failed", [refusal(500, "Can only get item pairs from a mapping.")], [refusal(500, "No mapping")]),
     ("request-rejected", [refusal(401, "who?")], [refusal(500, "oops")]),
     ("tool-reply-unknown-id", [request(assistant(call()), reply("mine"))], [request(*turn())]),
     (
@@ -173,7 +184,7 @@ CASES = [
     ),
     (
         "client-differs",
-        [request(), stream(*SOUND), request(*turn("mine"))],
+        [request(), stream(*SOUND), request(assistant(call(id="mine")), reply())],
         [request(*turn("earlier", UIG)), stream(*SOUND)],
     ),
     (
@@ -251,7 +262,7 @@ CASES = [
     ("marker-leaked", [whole(reasoning=LEAK)], [whole(call(), reasoning=LEAK)]),
     (
         "call-in-content",
-        [request(), whole(content=f'{{"name": "tides", "parameters": {OBAN}}}')],
+        [request(model=LLAMA), whole(content=f'{{"name": "tides", "parameters": {OBAN}}}')],
         [request(), whole(content=f'{{"name": "Ann", "parameters": {OBAN}}}')],
     ),
     (
@@ -294,7 +305,7 @@ def test_a_code_fires_and_its_near_miss_does_not(code, faulty, near_miss):
 
 def test_each_code_has_a_case_and_each_rule_a_source():
     assert {case[0] for case in CASES} == USUAL.keys() - {"answer-unexpected"}  # which only a probe can know
-    for rule in (*read_data("dialects")["rules"], *read_data("dialects")["errors"]):
+    for rule in (*read_data("dialects")["rules"], *read_data("wordings")["wordings"]):
         assert rule["code"] in USUAL
         assert re.match("https://", rule["source"])
 
@@ -328,14 +339,14 @@ def test_the_parse_separates_calls_that_a_client_would_merge():
 @pytest.mark.parametrize(
     ("sources", "words"),
     [
-        ([request(tools=[7])], "lies with the request's shape (tool-spec-invalid at paste 1:1 $.tools[0])"),
+        ([request(tools=[7])], "lies with the request's shape or settings (tool-spec-invalid at paste 1:1 $.tools[0])"),
         ([request(reply())], "lies with the client's replay"),
         ([stream(*SOUND), request(*turn(arguments='"Oban"}'))], "lies with the client's assembly"),
         ([whole(call("{"))], "a capture with logprobs would tell its model from its parser"),
         ([request(*turn(arguments="{"))], "that turn's response would settle it"),
         (
             [request(model=GLM, tool_choice="required")],
-            "suspect the request's shape (tool-choice-unsupported); a capture",
+            "suspect the request's shape or settings (tool-choice-unsupported); a capture",
         ),
         ([stream(*SOUND)], "the request would let"),
         ([request(), stream(*SOUND)], "next request would show"),

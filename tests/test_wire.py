@@ -357,7 +357,7 @@ def test_keys_are_masked_wherever_they_come_out():
         capture.trace
     )
     assert not [secret for secret in ("hunter2", "abcd1234", "3a9c1", "d77e2", "56789", "bcde") if secret in shown]
-    assert diagnosis.findings == ()  # the masked stream still equals the masked history
+    assert [found.code for found in diagnosis.findings] == ["request-rejected"]
     assert diagnosis.raw_outputs[0].text == json.dumps({"harbour": f"{'*' * 15} sk-{'*' * 26}"})
 
 

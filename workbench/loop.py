@@ -2,9 +2,12 @@
 
 import inspect
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
+
+from referencing.exceptions import Unresolvable
 
 from workbench.corpus.json_schema import BrokenSchema, argument_problems, check_tool_schema
 from workbench.diagnosis.capture import Capture
@@ -14,21 +17,27 @@ from workbench.diagnosis.exchange import Exchange, capture_of
 from workbench.diagnosis.masking import Masker
 from workbench.diagnosis.next_turn import assistant_message
 from workbench.diagnosis.paste.sources import as_text
-from workbench.diagnosis.rules.calls import why_unusable
+from workbench.diagnosis.symptoms import Symptom
+from workbench.diagnosis.unlisted import unlisted_keys
 from workbench.errors import InputError, WorkbenchError
-from workbench.judge.compare import brief, decode_arguments
-from workbench.trace import Json, Parse
-from workbench.wire.keys import mask
+from workbench.judge.compare import brief, decode_arguments, same_arguments, strings_in
+from workbench.judge.fragments import why_unusable
+from workbench.trace import Call, Json, Parse
+from workbench.wire.chat import json_text
 from workbench.wire.request import read_request
 
 __all__ = ["Answer", "Endpoint", "LoopStopped", "run_loop"]
 
+Functions = Mapping[str, Callable[..., object]]
+
 # The calls are whole and certain in spite of these, as we do not join by index alone.
 _HARMLESS = {"index-missing", "index-reused", "index-changed", "name-repeated", "id-changed", "arguments-not-string"}
+# The server refused the model's output, and a repair turn can tell the model so.
+_MENDABLE_REFUSALS = {"parser-failed", "tool-unknown", "arguments-schema"}
 # No word to the model can mend these.
-_FATAL = {"stream-cut", "frame-corrupt", "server-error", "rate-limited", "request-rejected", "tools-unsupported"}
-_OPEN_SCHEMA = {"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if"}
+_FATAL = {"stream-cut", "frame-corrupt", "server-error", "rate-limited", "request-rejected", "error-unexplained"}
 _REPAIR = "No tool was run. Send the call again, with valid JSON that matches the tool's schema, and nothing else."
+_REPLACEMENT = "\ufffd"  # what a decoder leaves of bytes that are not UTF-8
 
 
 @dataclass(frozen=True)
@@ -41,124 +50,190 @@ class LoopStopped(WorkbenchError):
     """The loop failed closed. `messages` is the conversation so far, with the result of every tool that ran."""
 
     def __init__(self, reason: str, messages: list[Json]) -> None:
-        super().__init__(mask(reason))
+        super().__init__(reason)
         self.messages = messages
 
 
-def run_loop(
-    send: Callable[[Json], object], request: Json, functions: Mapping[str, Callable[..., object]], max_turns: int = 8
-) -> Answer:
+def run_loop(send: Callable[[Json], object], request: Json, functions: Functions, max_turns: int = 8) -> Answer:
     """Send a Chat Completions request, and run the tools that it calls until the model answers.
 
-    `send` takes a request body and returns the response or stream: an `Endpoint`, or a call of an SDK.
-    `functions` has one for each tool, which gets the arguments as keywords. At most `max_turns` requests are sent.
+    Args:
+        send: Takes a request body and returns the response or stream: an `Endpoint`, or a call of an SDK.
+        request: The first request.
+        functions: One for each tool, by name. It gets the arguments as keywords.
+        max_turns: How many requests may be sent.
     """
-    body: Json = json.loads(as_text(request))
-    schemas = _schemas(body, functions)
-    messages: list[Json] = body["messages"]
+    loop = _Loop(send, json.loads(as_text(request)), functions)
     is_repair = False
-    repairs: list[Json] = []
     for turn in range(1, max_turns + 1):
-        capture, masker = _ask(send, body | {"messages": list(messages)}, turn, repairs)
-        try:
-            parse, problems = _inspect(capture, schemas, functions, messages)
-        except LoopStopped as stop:
-            raise LoopStopped(masker.message(str(stop)), messages) from None
+        capture = loop.ask(turn)
+        parse, problems = loop.inspect(capture)
         if not problems and not parse.tool_calls:
-            return Answer(parse.content or "", [*messages, assistant_message(capture, parse)])
+            return Answer(parse.content or "", [*loop.messages, assistant_message(capture, parse)])
         if problems and is_repair:
-            raise LoopStopped(
-                f"The repair turn failed too, so no tool was run. {masker.message(problems[0])}", messages
-            )
+            raise loop.stopped(f"The repair turn failed too, so no tool was run. {problems[0]}")
         if turn == max_turns:
             break  # no request is left to carry a result
-        if is_repair := bool(problems):
-            repair = _repair(capture, parse, problems)
-            repairs += repair
-            messages += repair
-            continue
-        messages.append(assistant_message(capture, parse))
+        is_repair = bool(problems)
+        if problems:
+            loop.repair(capture, parse, problems)
+        else:
+            loop.run(capture, parse)
+    raise loop.stopped(f"There is no answer after {max_turns} requests. Raise max_turns, or narrow the task.")
+
+
+class _Loop:
+    def __init__(self, send: Callable[[Json], object], body: Json, functions: Functions) -> None:
+        self._send, self._body, self._functions = send, body, functions
+        self._schemas = _schemas(body, functions)
+        self.messages: list[Json] = body["messages"]
+        self._repairs: list[Json] = []
+        self._outcomes: list[list[tuple[Call, str]]] = []  # each turn's calls, with their results
+        self._masker = Masker([], [])
+
+    def stopped(self, reason: str) -> LoopStopped:
+        return LoopStopped(self._masker.message(reason), self.messages)
+
+    def ask(self, turn: int) -> Capture:
+        # A marker that a repair turn quotes must not pass for one that the user asked for.
+        asked = [message for message in self.messages if message not in self._repairs]
+        request, source = read_request(self._body | {"messages": asked}), f"turn {turn}"
+        try:
+            answer = self._send(self._body | {"messages": list(self.messages)})
+            if isinstance(answer, Exchange):
+                capture, keys = replace(answer.capture(source), request=request), answer.all_keys()
+            else:
+                capture, keys = capture_of(answer, request, source), []
+        except Exception as error:
+            raise self.stopped(f"Request {turn} failed with {error!r}. No tool was run for it.") from error
+        self._masker = Masker([capture], keys)
+        return capture
+
+    def inspect(self, capture: Capture) -> tuple[Parse, list[str]]:
+        """The message, and what the model must mend. Raises `LoopStopped` for what it cannot."""
+        parse, symptoms = examine(replace(capture, other_choices=()))
+        errors = [symptom for symptom in symptoms if symptom.is_error and symptom.code not in _HARMLESS]
+        for symptom in filter(_is_fatal, errors):
+            raise self.stopped(f"{symptom.code}: {symptom.message}")
+        finish = capture.trace.finish_reason
+        if not errors and (capture.protocol != "chat" or finish not in ("stop", "tool_calls")):
+            raise self.stopped(f"The response is no finished chat completion (finish reason: {brief(finish)}).")
+        if finish == "stop" and parse.tool_calls:  # many servers end whole calls so
+            errors = [symptom for symptom in errors if symptom.code != "finish-reason-wrong"]
+        problems = [f"{symptom.code}: {symptom.seen}." for symptom in errors]
+        try:
+            for call in () if problems else parse.tool_calls:
+                problems += self._problems(call)
+        except (BrokenSchema, Unresolvable, RecursionError) as error:
+            raise self.stopped(f"A call cannot be checked, as {error}. Mend the tool's schema.") from None
+        return parse, problems
+
+    def _problems(self, call: Call) -> list[str]:
+        """The last gate, which does not count on any symptom."""
+        if call.name not in self._schemas or not call.id or why_unusable(call.arguments):
+            return [f"The call of {brief(call.name)} is not a whole call of a tool on offer."]
+        schema, arguments = self._schemas[call.name], decode_arguments(call.arguments)
+        problems = [*self._damaged_values(arguments), *argument_problems(schema, arguments)]
+        if not problems:
+            problems = [f"{path} is not in the schema" for path in unlisted_keys(schema, arguments)]
+        try:
+            inspect.signature(self._functions[call.name]).bind(**arguments)
+        except TypeError as error:
+            problems.append(str(error))
+        return [f"{call.name}: {problem}." for problem in problems]
+
+    def _damaged_values(self, arguments: Json) -> Iterator[str]:
+        if not all(map(math.isfinite, _floats_in(arguments))):
+            yield "a number is too large"
+        text = "".join(strings_in(arguments))
+        if any("\ud800" <= char <= "\udfff" for char in text):
+            yield "a string holds half of a character"
+        if _REPLACEMENT in text:
+            given = [message for message in self.messages if message.get("role") != "assistant"]
+            if _REPLACEMENT not in json_text([message for message in given if message not in self._repairs]):
+                yield "a string holds U+FFFD in place of a broken character"
+
+    def repair(self, capture: Capture, parse: Parse, problems: list[str]) -> None:
+        added = _repair_turn(capture, parse, problems)
+        self._repairs += added
+        self.messages += added
+
+    def run(self, capture: Capture, parse: Parse) -> None:
+        if self._is_stuck(parse.tool_calls):
+            raise self.stopped("retry-loop: The model repeats calls that got the same replies twice. Change the task.")
+        self.messages.append(assistant_message(capture, parse))
+        outcome: list[tuple[Call, str]] = []
         for call in parse.tool_calls:
-            try:
-                result = functions[call.name](**decode_arguments(call.arguments))
-                text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
-            except Exception as error:
-                raise LoopStopped(
-                    f"The tool {call.name} raised {error!r} on a valid call. Mend it.", messages
-                ) from error
-            messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
-        if body.get("tool_choice") not in (None, "auto"):
-            body["tool_choice"] = "auto"  # or the model could never answer
-    raise LoopStopped(f"There is no answer after {max_turns} requests. Raise max_turns, or narrow the task.", messages)
+            # A call that is repeated under a new id gets the first one's result.
+            result = next((text for earlier, text in outcome if _is_same(earlier, call)), None)
+            if result is None:
+                result = self._result(call)
+                outcome.append((call, result))
+            self.messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+        self._outcomes.append(outcome)
+        if self._body.get("tool_choice") not in (None, "auto"):
+            self._body["tool_choice"] = _unforced(self._body["tool_choice"])
+
+    def _is_stuck(self, calls: tuple[Call, ...]) -> bool:
+        """Polling repeats a call too, but its replies change."""
+        if len(self._outcomes) < 2:
+            return False
+        recent = [*self._outcomes[-2], *self._outcomes[-1]]
+        for call in calls:
+            results = [text for earlier, text in recent if _is_same(earlier, call)]
+            if len(results) < 2 or results[0] != results[1]:
+                return False
+        return True
+
+    def _result(self, call: Call) -> str:
+        try:
+            result = self._functions[call.name](**decode_arguments(call.arguments))
+            return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+        except Exception as error:
+            raise self.stopped(f"The tool {call.name} raised {error!r} on a valid call. Mend it.") from error
 
 
-def _schemas(body: Json, functions: Mapping[str, Callable[..., object]]) -> dict[str, Json]:
-    request = read_request(body, "request", 1)
+def _schemas(body: Json, functions: Functions) -> dict[str, Json]:
+    request = read_request(body)
     if not request.messages or "messages" not in body:
         raise InputError("The request has no `messages`. Give a Chat Completions request.")
     schemas = {}
     for name, function in request.functions.items():
         if not callable(functions.get(name)) or inspect.iscoroutinefunction(functions[name]):
             raise InputError(f"The tool {name!r} has no function that returns its result. Add a plain one.")
-        if not isinstance(schema := function.get("parameters") or {}, dict):
+        schemas[name] = function.get("parameters") or {}
+        if not isinstance(schemas[name], dict):
             raise InputError(f"The parameters of {name!r} are not an object. Mend the tool.")
-        check_tool_schema(schema)
-        # An invented key must not reach a parameter of the function that the tool does not offer.
-        schemas[name] = schema if schema.keys() & _OPEN_SCHEMA else schema | {"additionalProperties": False}
+        check_tool_schema(schemas[name])
     return schemas
 
 
-def _ask(send: Callable[[Json], object], body: Json, turn: int, repairs: list[Json]) -> tuple[Capture, Masker]:
-    # A marker that a repair turn quotes must not pass for one that the user asked for.
-    asked = [message for message in body["messages"] if message not in repairs]
-    try:
-        answer, request = send(body), read_request(body | {"messages": asked})
-        if isinstance(answer, Exchange):
-            capture = replace(answer.capture(f"turn {turn}"), request=request)
-            return capture, Masker([capture], answer.all_keys())
-        capture = capture_of(answer, request, f"turn {turn}")
-        return capture, Masker([capture], ())
-    except Exception as error:
-        raise LoopStopped(f"Request {turn} failed with {error!r}. No tool was run for it.", body["messages"]) from error
+def _is_fatal(symptom: Symptom) -> bool:
+    return symptom.code in _FATAL or (symptom.told and symptom.code not in _MENDABLE_REFUSALS)
 
 
-def _inspect(
-    capture: Capture, schemas: dict[str, Json], functions: Mapping[str, Callable[..., object]], messages: list[Json]
-) -> tuple[Parse, list[str]]:
-    """The message, and what the model must mend. Raises `LoopStopped` for what it cannot."""
-    parse, findings = examine(capture)
-    errors = [found for found in findings if found.severity == "error" and found.code not in _HARMLESS]
-    for found in errors:
-        if found.code in _FATAL or found.layer == "replay" or found.code.startswith("tool-spec"):
-            raise LoopStopped(f"{found.code}: {found.message}", messages)
-    finish = capture.trace.finish_reason
-    if not errors and (capture.protocol != "chat" or finish not in ("stop", "tool_calls")):
-        raise LoopStopped(f"The response is no finished chat completion (finish reason: {brief(finish)}).", messages)
-    if finish == "stop" and parse.tool_calls:  # many servers end whole calls so
-        errors = [found for found in errors if found.code != "finish-reason-wrong"]
-    problems = [f"{found.code}: {found.seen}." for found in errors]
-    try:
-        return parse, problems or list(_call_problems(parse, schemas, functions))
-    except BrokenSchema as error:
-        raise LoopStopped(f"A call cannot be checked, as {error}. Mend the tool's schema.", messages) from None
+def _is_same(left: Call, right: Call) -> bool:
+    return left.name == right.name and same_arguments(left, right)
 
 
-def _call_problems(parse: Parse, schemas: dict[str, Json], functions: Mapping[str, Any]) -> Iterator[str]:
-    """The last gate, which does not count on any finding."""
-    for call in parse.tool_calls:
-        if call.name not in schemas or not call.id or why_unusable(call.arguments):
-            yield f"The call of {brief(call.name)} is not a whole call of a tool on offer."
-            continue
-        arguments = decode_arguments(call.arguments)
-        yield from (f"{call.name}: {problem}." for problem in argument_problems(schemas[call.name], arguments))
-        try:
-            inspect.signature(functions[call.name]).bind(**arguments)
-        except TypeError as error:
-            yield f"{call.name}: {error}."
+def _unforced(choice: Any) -> Any:
+    """Under a forced choice the model could never answer. A narrowed list of tools stays narrow."""
+    if isinstance(choice, dict) and isinstance(choice.get("allowed_tools"), dict):
+        return choice | {"allowed_tools": choice["allowed_tools"] | {"mode": "auto"}}
+    return "auto"
 
 
-def _repair(capture: Capture, parse: Parse, problems: list[str]) -> list[Json]:
-    text, ids = " ".join([*problems, _REPAIR]), {call.id for call in parse.tool_calls if call.id and call.name}
+def _floats_in(value: Any) -> Iterator[float]:
+    if isinstance(value, float):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _floats_in(item)
+
+
+def _repair_turn(capture: Capture, parse: Parse, problems: list[str]) -> list[Json]:
+    text = " ".join([*problems, _REPAIR])
+    ids = {call.id for call in parse.tool_calls if call.id and call.name}
     if not ids or len(ids) < len(parse.tool_calls):
         # Some servers refuse a user message right after a tool's.
         return [{"role": "assistant", "content": "(an unusable call)"}, {"role": "user", "content": text}]

@@ -1,14 +1,17 @@
 """The commands for an application's broken tool calls."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from workbench.cli import options
 from workbench.cli.options import say, say_json
-from workbench.trace import Json
+
+if TYPE_CHECKING:
+    from workbench.diagnosis.symptoms import Symptom
 
 app = typer.Typer()
 
@@ -17,20 +20,19 @@ app = typer.Typer()
 def doctor(
     files: Annotated[list[Path], Argument(help="Captures, requests or error lines: files, folders, or - for a pipe.")],
     provider: Annotated[str | None, Option(help="The provider's host, if the capture does not show it.")] = None,
+    model: Annotated[str | None, Option(help="The model that answered: a name, a folder or a template.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Say whether the request, the replay, the client's assembly or the provider breaks a tool call."""
+    """Say whether the request, the client, the provider or the model breaks a tool call."""
     from workbench.diagnosis import doctor as diagnosis
 
-    done = diagnosis.doctor(*files, provider=provider)
-    document = done.to_json()
+    done = diagnosis.doctor(*files, provider=provider, model=model)
     if as_json:
-        say_json(document)
+        say_json(done.to_json())
     else:
-        _say_findings(document["findings"])
+        _say_findings(done.findings)
         for rate in done.rates if sum(rate.total for rate in done.rates) > 1 else ():
-            group = f"{rate.provider or 'unknown provider'}, {rate.model or 'unknown model'}"
-            say(f"{group}, {'' if rate.streamed else 'not '}streamed: {_share(rate.failed, rate.total, rate.codes)}")
+            say(f"{rate.group}: {_share(rate.failed, rate.total, rate.codes)}")
         for raw in done.raw_outputs[:1]:
             say(f"Raw output was recovered from the {raw.origin} of {raw.capture.where()}. --json prints it.")
         say(done.verdict)
@@ -53,11 +55,10 @@ def probe(
     from workbench.diagnosis.probe import sending as probing
 
     done = probing.probe(base_url, model, request, key_env, repeat, max_requests, timeout, out)
-    document = done.to_json()
     if as_json:
-        say_json(document)
+        say_json(done.to_json())
     else:
-        _say_findings(list({found["code"]: found for found in reversed(document["findings"])}.values())[::-1])
+        _say_findings(done.first_of_each_code)
         for place, row in enumerate(done.rows):
             if not place or row.route != done.rows[place - 1].route:
                 say(row.route)
@@ -67,10 +68,10 @@ def probe(
     raise typer.Exit(bool(done.diagnosis.errors))
 
 
-def _say_findings(findings: list[Json]) -> None:
-    for found in findings:
-        say(f"{found['severity']} {found['code']} [{found['layer']}] {found['where']}")
-        say(f"  {found['message']}")
+def _say_findings(symptoms: "Sequence[Symptom]") -> None:
+    for symptom in symptoms:
+        say(f"{symptom.severity} {symptom.code} [{symptom.layer}] {symptom.where}")
+        say(f"  {symptom.message}")
 
 
 def _share(failed: int, total: int, codes: dict[str, int]) -> str:

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 
 from workbench.corpus.pasted import pasted_fixture
 from workbench.diagnosis.doctor import Diagnosis
+from workbench.diagnosis.raw_output import RawOutput
+from workbench.diagnosis.symptoms import Symptom
 from workbench.errors import InputError
-from workbench.formats.models import model_named
+from workbench.formats.models import Model, model_named
 from workbench.formats.read import read
+from workbench.formats.reading import Reading
 from workbench.judge.case import Case
 from workbench.judge.truth import Truth
 from workbench.runs.live import LiveEngine
@@ -32,39 +35,62 @@ class Recovered:
     cases: list[Case]  # one for each engine
 
 
-def replay_recovered(diagnosis: Diagnosis, engines: Iterable[LiveEngine], model: str | None = None) -> Recovered:
+def replay_recovered(diagnosis: Diagnosis, engines: Iterable[LiveEngine], model: Model | None = None) -> Recovered:
     if not diagnosis.raw_outputs:
         raise InputError("No raw output shows in these captures. Capture the response again with `logprobs: true`.")
-    raw = diagnosis.raw_outputs[0]
-    if not (model := model or raw.model):
+    raw, *others = diagnosis.raw_outputs
+    model = model or raw.capture.known_model
+    if not model and not raw.model:
         raise InputError("The captures do not name the model. Give it as `model`.")
+    model = model or model_named(str(raw.model))
     tools = raw.tools or _tools_implied(raw.text, model, raw.thinking)
-    fixture = pasted_fixture(
-        raw.text,
-        model_named(model),
-        plain_request(tools, raw.thinking),
-        None,
-        raw.truncated or None,
-    )
+    fixture = pasted_fixture(raw.text, model, plain_request(tools, raw.thinking), None, raw.truncated or None)
     cases = [engine.replay(fixture) for engine in engines]
-    right = ", ".join(case.engine for case in cases if case.status in ("pass", "soft_pass"))
-    wrong = ", ".join(case.engine for case in cases if case.status == "fail")
-    reading = Truth(fixture).reading
+    symptoms = [symptom for symptom in diagnosis.errors if symptom.capture is raw.capture]
+    verdict = _verdict(raw, Truth(fixture).reading, cases, symptoms)
+    if not raw.exact:
+        verdict += f" The output was pieced together from the {raw.origin}, so a part may be missing."
+    if tools and not raw.tools:
+        verdict += " With no request at hand, the tools were inferred from the calls."
+    if others:
+        verdict += f" Not replayed: the raw output at {', '.join(other.capture.where() for other in others[:3])}"
+        verdict += f" and {len(others) - 3} more." if len(others) > 3 else "."
+    return Recovered(verdict, cases)
+
+
+def _verdict(raw: RawOutput, reading: Reading, cases: list[Case], symptoms: list[Symptom]) -> str:
+    """`symptoms` are the errors of the capture that gave the output away."""
+    is_sound_call = bool(reading.parse.tool_calls) and not reading.problem and not reading.unfinished
+    if raw.lacks_calls and not is_sound_call:
+        return (
+            "The server parsed a call and left this markup beside it. Without the call's own text, a marker that the "
+            "model added cannot be told from one that the parser left. A capture with logprobs would settle it."
+        )
+    if reading.problem and reading.ambiguous:
+        return f"The format allows more than one reading of this output: {reading.problem[1]}."
+    is_models = any(symptom.layer == "model" for symptom in symptoms)
+    subject = "The model's output" if raw.exact or is_models else "What is left of the model's output"
     if reading.problem:
-        verdict = f"The model's output is off format: {reading.problem[1]}. A parser can at best fail gracefully."
-    elif reading.unfinished:
-        verdict = "The model's output ends inside a call. A parser can at best fail gracefully."
+        return f"{subject} is off format: {reading.problem[1]}. A parser can at best fail gracefully."
+    if reading.unfinished:
+        return f"{subject} ends inside a call. A parser can at best fail gracefully."
+    if not is_sound_call and not any(symptom.settled for symptom in symptoms):
+        return f"{subject} holds no call in its format, so no parser could have found one."
+    if is_models:
+        verdict = "The model's output is well formed and was delivered as written, so the fault is the model's."
+    elif raw.exact and not symptoms:
+        verdict = "The model's output is well formed, and the provider's answer shows no fault."
     else:
         verdict = "The model's output is well formed, which points at the provider's parser."
-        verdict += f" Parsed rightly by {right}." * bool(right) + f" Damaged by {wrong}." * bool(wrong)
-    doubt = f" The output was pieced together from the {raw.origin}, so a part may be missing."
-    guess = " With no request at hand, the tools were inferred from the calls."
-    return Recovered(verdict + doubt * (not raw.exact) + guess * (tools != raw.tools and bool(tools)), cases)
+    if right := [case.engine for case in cases if case.status in ("pass", "soft_pass")]:
+        verdict += f" Parsed rightly by {', '.join(right)}."
+    if wrong := [case.engine for case in cases if case.status == "fail"]:
+        verdict += f" Damaged by {', '.join(wrong)}."
+    return verdict
 
 
-def _tools_implied(text: str, name: str, thinking: bool | None) -> list[Json]:
+def _tools_implied(text: str, model: Model, thinking: bool | None) -> list[Json]:
     """An engine that is offered no tools returns no calls, which would look like its fault."""
-    model = model_named(name)
     properties: dict[str, Json] = {}
     for call in read(text, model, [], model.generation_prompt(thinking)).parse.tool_calls:
         types = {key: {"type": _TYPES[type(value)]} for key, value in json.loads(call.arguments or "{}").items()}

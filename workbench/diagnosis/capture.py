@@ -1,17 +1,21 @@
 """A capture: one exchange with a server, as much of it as was kept."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from workbench.diagnosis.error_text import ErrorText
 from workbench.diagnosis.symptoms import Symptom
+from workbench.formats.models import Model, find_model
 from workbench.trace import NONSTREAM, Json, Trace
+from workbench.wire.envelope import Envelope
 from workbench.wire.request import Request
 
 _NO_STEPS = Trace(NONSTREAM, ())
 
 
 class Chunk(NamedTuple):
-    """The text behind a step, or a line that stood near the capture."""
+    """The text behind a step, or text that stood near the capture."""
 
     line: int
     text: str
@@ -21,19 +25,19 @@ class Chunk(NamedTuple):
 class Capture:
     source: str
     line: int
-    protocol: str | None = None  # chat, ollama, messages, responses, or `excerpt` for bare deltas and messages
+    protocol: str | None = None  # a name from `wire.protocols`, or `excerpt` for bare deltas and messages
     trace: Trace = _NO_STEPS  # one step for each chunk; none if only a request or an error line was kept
     chunks: tuple[Chunk, ...] = ()
+    envelope: Envelope = field(default_factory=Envelope)
+    other_choices: tuple[Trace, ...] = ()  # with `n` above 1
     streamed: bool = False
-    closed: bool = False  # the stream's closing frame came
     status: int | None = None
     provider: str | None = None
     model: str | None = None
+    stated_model: Model | None = None  # where the user gave it
     symptoms: tuple[Symptom, ...] = ()  # those that reading it showed
     has_gaps: bool = False  # text was lost, on its way or in the paste
-    remarks: tuple[Chunk, ...] = ()  # error lines
-    tokens: tuple[bytes, ...] = ()  # from logprobs
-    token_count: int | None = None  # from the usage
+    remarks: tuple[Chunk, ...] = ()  # log lines, tracebacks and prose
     pasted: bool = True
     request: Request | None = None
     next_request: Request | None = None  # the one that replays this response
@@ -46,20 +50,49 @@ class Capture:
         return bool(self.chunks or self.status)
 
     @property
+    def accepted(self) -> bool:
+        """Whether the server took the request, as it began to answer."""
+        if (self.status or 200) >= 300:
+            return False
+        return bool(self.protocol) and any(not delta.error for delta in self.trace.deltas)
+
+    @property
     def host(self) -> str:
         """Without the port, and without the provider that an aggregator names."""
         return (self.provider or "").rpartition(" ")[2].partition(":")[0]
 
-    def shows(self, *codes: str) -> bool:
-        return any(symptom.code in codes for symptom in self.symptoms)
+    @cached_property
+    def known_model(self) -> Model | None:
+        """The model with its format, if we know that."""
+        return self.stated_model or _model_called(self.model or "")
+
+    @cached_property
+    def remark_texts(self) -> list[tuple[int, ErrorText]]:
+        return [(remark.line, ErrorText(remark.text)) for remark in self.remarks]
 
     @property
     def functions(self) -> dict[str, Json] | None:
         """The tools on offer by name, if a request tells."""
         request = self.request or self.next_request
-        return request.functions if request and ("tools" in request.body or request.model) else None
+        if request and (request.functions or "tools" in request.body or request.model):
+            return request.functions
+        return None
+
+    @property
+    def issued_ids(self) -> set[str]:
+        ids: set[str] = set()
+        for delta in self.trace.deltas:
+            ids.update(call.id for call in delta.calls if call.id)
+        return ids
+
+    def shows(self, *codes: str) -> bool:
+        return any(symptom.code in codes for symptom in self.symptoms)
 
     def where(self, step: int | None = None) -> str:
         if step is None:
             return f"{self.source}:{self.line}"
-        return f"{self.source}:{self.chunks[step].line}" + (f" (chunk {step + 1})" if self.streamed else "")
+        place = f"{self.source}:{self.chunks[step].line}"
+        return f"{place} (chunk {step + 1})" if self.streamed else place
+
+
+_model_called = lru_cache(maxsize=64)(find_model)  # a log has thousands of responses from a few models

@@ -1,32 +1,31 @@
-"""From captures to a diagnosis: findings, a verdict and failure rates."""
+"""From captures to a diagnosis: symptoms, a verdict and failure rates."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
 
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.masking import Masker
-from workbench.diagnosis.paste.sources import read_captures, read_texts
+from workbench.diagnosis.paste.sources import Sources
 from workbench.diagnosis.raw_output import RawOutput, recover
 from workbench.diagnosis.rules.arrival import check_response
-from workbench.diagnosis.rules.calls import follow_calls
-from workbench.diagnosis.rules.replayed_history import check_client, check_history
+from workbench.diagnosis.rules.client_copy import check_client
+from workbench.diagnosis.rules.complaints import check_errors
+from workbench.diagnosis.rules.raw_evidence import weighed_by_raw_output
+from workbench.diagnosis.rules.replayed_history import check_history
 from workbench.diagnosis.rules.request_shape import check_request
-from workbench.diagnosis.symptoms import SEVERITIES, Symptom
+from workbench.diagnosis.symptoms import Symptom
+from workbench.diagnosis.verdict import Layer, verdict_of, weight, what_was_read
+from workbench.formats.models import Model
 from workbench.judge.compare import parse_to_json
+from workbench.judge.fragments import SentCall, follow_calls
 from workbench.trace import Json, Parse
-from workbench.wire.keys import find_keys
 from workbench.wire.request import Request
 
 MOST_OF_A_CODE = 5  # in one capture
-_LAYERS = {
-    "request": "the request's shape",
-    "replay": "the client's replay of the history",
-    "assembly": "the client's assembly of the stream",
-    "provider": "the provider",
-    "capture": "the capture",
-}
-_MODEL_OR_PARSER = {"arguments-invalid-json", "arguments-schema", "tool-unknown", "marker-leaked", "parser-failed"}
 
 
 @dataclass(frozen=True)
@@ -38,93 +37,164 @@ class Rate:
     total: int
     codes: dict[str, int]
 
+    @property
+    def group(self) -> str:
+        how = "streamed" if self.streamed else "not streamed"
+        return f"{self.provider or 'unknown provider'}, {self.model or 'unknown model'}, {how}"
+
 
 @dataclass(frozen=True, repr=False)
 class Diagnosis:
+    """Every key in it is masked."""
+
     captures: tuple[Capture, ...]
-    findings: tuple[Symptom, ...]  # errors first
+    findings: tuple[Symptom, ...]  # errors first, and first of all the one that the verdict goes by
     parse: Parse | None  # of the first response with an error, or else of the first response
     verdict: str
+    layer: Layer
     rates: tuple[Rate, ...]
     raw_outputs: tuple[RawOutput, ...]
+    read: str
+    skipped: tuple[str, ...]
 
     def __repr__(self) -> str:
         return f"Diagnosis({self.verdict!r})"
 
     @property
     def errors(self) -> list[Symptom]:
-        return [found for found in self.findings if found.severity == "error"]
+        return [symptom for symptom in self.findings if symptom.is_error]
 
     def to_json(self) -> Json:
         keys = ("code", "severity", "layer", "where", "message")
         return {
             "verdict": self.verdict,
-            "findings": [{key: getattr(found, key) for key in keys} for found in self.findings],
-            "parse": self.parse and parse_to_json(self.parse),
-            "rates": [vars(rate) for rate in self.rates],
+            "layer": self.layer,
+            "findings": [{key: getattr(symptom, key) for key in keys} for symptom in self.findings],
+            "parse": parse_to_json(self.parse) if self.parse else None,
+            "rates": msgspec.to_builtins(list(self.rates)),
             "raw_outputs": [vars(raw) | {"capture": raw.capture.where()} for raw in self.raw_outputs],
+            "read": self.read,
+            "skipped": list(self.skipped),
         }
 
 
-def doctor(*sources: object, provider: str | None = None) -> Diagnosis:
-    """Diagnose whatever `read_captures` takes. `provider` is the host or base URL of captures that show none."""
-    texts = read_texts(*sources)
-    captures = read_captures(texts)
-    if host := provider and provider.rpartition("://")[2].partition("/")[0].rpartition("@")[2].lower():
+def doctor(*sources: object, provider: str | None = None, model: str | Path | Model | None = None) -> Diagnosis:
+    """Say which layer breaks a tool call, from what was captured of it.
+
+    Args:
+        sources: Requests, responses, streams, errors and logs, in any mix. Each is a path of a file or folder, `-`
+            for standard input, pasted text, a dictionary, an SDK's object, stream or exception, or a list of one
+            of these.
+        provider: The provider's host or base URL, where the captures do not show it.
+        model: The model that answered, in place of the name in the captures: anything that `model` takes.
+    """
+    given = Sources.of(*sources)
+    captures = given.captures()
+    if provider:
+        host = provider.rpartition("://")[2].partition("/")[0].rpartition("@")[2].lower()
         captures = [capture if capture.provider else replace(capture, provider=host) for capture in captures]
-    return diagnose(captures, keys=find_keys(text for _, text in texts))
+    if model:
+        from workbench.corpus.identify import load_model  # which is slow to import
+
+        stated = load_model(model)
+        captures = [replace(capture, model=stated.repo, stated_model=stated) for capture in captures]
+    return diagnose(captures, keys=given.find_keys(), skipped=given.skipped)
 
 
-def diagnose(captures: Sequence[Capture], known: Iterable[Symptom] = (), keys: Iterable[str] = ()) -> Diagnosis:
+def diagnose(
+    captures: Sequence[Capture], known: Iterable[Symptom] = (), keys: Iterable[str] = (), skipped: Iterable[str] = ()
+) -> Diagnosis:
     """Judge the captures as they are, and give a diagnosis in which every key is masked.
 
     `known` are symptoms that the captures alone do not show, and `keys` are keys that they may not give away.
     """
-    findings = list(known)
-    parses, raw_outputs = [], []
-    groups: dict[tuple[str | None, str | None, bool], list[set[str]]] = {}
-    issued = {call.id for capture in captures for delta in capture.trace.deltas for call in delta.calls if call.id}
-    checked: set[Request | None] = {None}
+    accepted = {capture.request for capture in captures if capture.accepted}
+    symptoms = [*known, *_of_requests(captures, accepted)]
+    raw_outputs: list[RawOutput] = []
+    faulty_parses: list[Parse] = []
+    parses: list[Parse] = []
+    failures: dict[Capture, set[str]] = {}
     for capture in captures:
-        for request in (capture.request, capture.next_request):
-            if request and request not in checked:
-                checked.add(request)
-                symptoms = [*check_request(request, capture), *check_history(request, capture, issued)]
-                findings += _listed(symptoms, capture)
-        parse, found = examine(capture)
-        findings += found
-        if capture.protocol:
-            parses.append((not any(each.severity == "error" for each in found), parse))
-        if capture.answered or found:
-            errors = {each.code for each in found if each.severity == "error"}
-            groups.setdefault((capture.provider, capture.model, capture.streamed), []).append(errors)
-        if raw := recover(capture, {each.code for each in found if each.severity != "note"}):
+        parse, found = examine(capture, is_next_accepted=capture.next_request in accepted)
+        if raw := recover(capture, {symptom.code for symptom in found if symptom.severity != "note"}):
             raw_outputs.append(raw)
-    findings.sort(key=lambda each: SEVERITIES.index(each.severity))
-    rates = tuple(
-        Rate(*key, sum(map(bool, group)), len(group), dict(Counter(code for codes in group for code in sorted(codes))))
-        for key, group in groups.items()
-    )
-    first = min(parses, key=lambda entry: entry[0])[1] if parses else None
+            found = weighed_by_raw_output(found, raw, parse)
+        symptoms += found
+        errors = {symptom.code for symptom in found if symptom.is_error}
+        if capture.protocol:
+            (faulty_parses if errors else parses).append(parse)
+        if capture.answered or found:
+            failures[capture] = errors
+    symptoms.sort(key=weight)
+    unread = [f"{capture.envelope.unread} at {capture.where()}" for capture in captures if capture.envelope.unread]
+    skipped = (*skipped, *unread)
+    verdict = verdict_of(captures, symptoms, raw_outputs, skipped)
     masker = Masker(captures, keys)
     return Diagnosis(
         captures=tuple(map(masker.capture, captures)),
-        findings=tuple(map(masker.symptom, findings)),
-        parse=masker.value(first),
-        verdict=masker.message(_verdict(captures, findings, raw_outputs)),
-        rates=masker.value(rates),
+        findings=tuple(map(masker.symptom, symptoms)),
+        parse=masker.value(next(iter(faulty_parses or parses), None)),
+        verdict=masker.message(verdict.words),
+        layer=verdict.layer,
+        rates=masker.value(_rates(failures)),
         raw_outputs=tuple(map(masker.raw_output, raw_outputs)),
+        read=what_was_read(captures),
+        skipped=tuple(map(masker.message, skipped)),
     )
 
 
-def examine(capture: Capture) -> tuple[Parse, list[Symptom]]:
+def _of_requests(captures: Sequence[Capture], accepted: set[Request | None]) -> Iterator[Symptom]:
+    # A request is judged with the capture of its own answer where there is one, since that knows its model.
+    holders: dict[Request | None, Capture] = {}
+    for capture in captures:
+        holders.setdefault(capture.next_request, capture)
+    for capture in reversed(captures):
+        holders[capture.request] = capture
+    requests = [request for request in holders if request]
+    issued: set[str] = set()
+    for capture in captures if requests else ():
+        issued |= capture.issued_ids
+    for request in sorted(requests, key=lambda request: (request.source, request.line)):
+        capture = holders[request]
+        symptoms = [*check_request(request, capture), *check_history(request, capture, issued)]
+        yield from _listed(map(_outranked, symptoms) if request in accepted else symptoms, capture)
+
+
+def _outranked(symptom: Symptom) -> Symptom:
+    """The server answered, so its dialect allows what the rule does not."""
+    if not symptom.refusable or symptom.severity == "note":
+        return symptom
+    return replace(symptom, severity="note", seen=f"{symptom.seen}, though this server took it")
+
+
+def examine(capture: Capture, is_next_accepted: bool = False) -> tuple[Parse, list[Symptom]]:
     """The message that the server meant, and what is wrong with the response or with the client's copy of it."""
-    sent, symptoms = follow_calls(capture)
-    symptoms += check_response(capture, sent)
-    if not (capture.has_gaps or capture.shows("paste-wrapped")):
-        symptoms += check_client(capture, sent)
+    sent, symptoms = _of_response(capture)
+    for number, trace in enumerate(capture.other_choices, 2):
+        choice = replace(capture, trace=trace, symptoms=(), remarks=())
+        for symptom in _of_response(choice)[1]:
+            symptoms.append(replace(symptom, seen=f"In choice {number}: {symptom.seen}"))
+    if not (capture.has_gaps or capture.shows("paste-wrapped") or capture.other_choices):
+        copied = check_client(capture, sent)
+        symptoms += map(_outranked, copied) if is_next_accepted else copied
+    if any(symptom.is_error and symptom.code != "error-unexplained" for symptom in symptoms):
+        symptoms = [symptom for symptom in symptoms if symptom.code != "error-unexplained"]  # which is now explained
     parse = replace(capture.trace.parse, tool_calls=tuple(call.call for call in sent))
     return parse, list(_listed(symptoms, capture))
+
+
+def _of_response(capture: Capture) -> tuple[list[SentCall], list[Symptom]]:
+    sent, slips = follow_calls(capture.trace, capture.has_gaps)
+    if (
+        capture.pasted
+        and capture.streamed
+        and not capture.envelope.opened
+        and sent
+        and not (sent[0].name or sent[0].id)
+    ):
+        seen = "The paste starts inside a call"
+        return sent, [Symptom("paste-shortened", sent[0].step, seen), *check_errors(capture, ())]
+    return sent, [*(Symptom(*slip) for slip in slips), *check_response(capture, sent)]
 
 
 def _listed(symptoms: Iterable[Symptom], capture: Capture) -> Iterator[Symptom]:
@@ -139,34 +209,15 @@ def _listed(symptoms: Iterable[Symptom], capture: Capture) -> Iterator[Symptom]:
         yield from (replace(symptom, capture=capture) for symptom in kind[:MOST_OF_A_CODE])
 
 
-def _verdict(captures: Sequence[Capture], findings: Sequence[Symptom], raw_outputs: Sequence[RawOutput]) -> str:
-    errors = [found for found in findings if found.severity == "error"]
-    # Broken JSON in a history shows a fault, but not whose.
-    if not (proofs := [found for found in errors if found.code != "history-invalid-json"]):
-        if errors:
-            return f"The provider or the client broke a call ({errors[0].where}); that turn's response would settle it."
-        return _open_verdict(captures, findings)
-    firsts = {found.layer: found for found in reversed(proofs)}
-    named = [f"{words} ({firsts[key].code} at {firsts[key].where})" for key, words in _LAYERS.items() if key in firsts]
-    then = ""
-    if (found := firsts.get("provider")) and found.code in _MODEL_OR_PARSER:
-        has_raw = any(raw.capture is found.capture for raw in raw_outputs)
-        step = "replaying the recovered raw output" if has_raw else "a capture with logprobs"
-        then = f"; {step} would tell its model from its parser"
-    return f"The fault lies with {', and with '.join(named)}{then}."
-
-
-def _open_verdict(captures: Sequence[Capture], findings: Sequence[Symptom]) -> str:
-    if any(found.code in ("paste-shortened", "paste-unreadable") for found in findings):
-        return (
-            "The paste is incomplete, so no layer can be blamed; the whole capture, saved to a file, would settle it."
-        )
-    warning = next((found for found in findings if found.severity == "warning" and found.layer != "capture"), None)
-    start = f"No error shows, but suspect {_LAYERS[warning.layer]} ({warning.code})" if warning else "No fault shows"
-    if not any(capture.protocol for capture in captures):
-        return f"{start}; a capture of the response (`curl -N … > stream.sse`) would settle it."
-    if all(capture.functions is None for capture in captures):
-        return f"{start}; the request would let the calls be checked against their tools."
-    if not any(capture.next_request for capture in captures):
-        return f"{start}; the client's next request would show whether it assembles and replays the calls rightly."
-    return f"{start}; if the application fails only at times, `workbench probe --request` measures how often."
+def _rates(failures: dict[Capture, set[str]]) -> tuple[Rate, ...]:
+    groups: dict[tuple[str | None, str | None, bool], list[set[str]]] = {}
+    for capture, codes in failures.items():
+        groups.setdefault((capture.provider, capture.model, capture.streamed), []).append(codes)
+    rates = []
+    for (provider, model, streamed), responses in groups.items():
+        counts: Counter[str] = Counter()
+        for codes in responses:
+            counts.update(sorted(codes))
+        failed = sum(1 for codes in responses if codes)
+        rates.append(Rate(provider, model, streamed, failed, len(responses), dict(counts)))
+    return tuple(rates)

@@ -11,7 +11,7 @@ from httpx_sse import EventSource
 
 from workbench.diagnosis.capture import Capture, Chunk
 from workbench.diagnosis.masking import Masker
-from workbench.diagnosis.paste.pieces import MAX_NESTING, is_too_deep
+from workbench.diagnosis.paste.pieces import MAX_NESTING, STOPPED, is_too_deep
 from workbench.diagnosis.recorder import Recorder
 from workbench.diagnosis.symptoms import Symptom
 from workbench.errors import InputError
@@ -36,6 +36,7 @@ class Exchange:
     failure: httpx.HTTPError | None = None  # that ended the answer early
     retry_after: str | None = None  # the header
     keys: tuple[str, ...] = ()  # that went with the request, and that a server may echo
+    stopped: str | None = None  # why it ended early through no fault of the server, as in "the client hung up"
 
     def __repr__(self) -> str:
         return f"Exchange(status {self.status}, {len(self.body)} bytes)"
@@ -53,20 +54,33 @@ class Exchange:
         recorder = Recorder(source, _STATUS_LINE)
         recorder.status = self.status
         _record_body(recorder, self.body)
+        if self.stopped:
+            recorder.stopped(self.stopped)
         return _finished(recorder, request, self.failure)
 
     def save(self, path: Path) -> None:
         """Write it as a file that `doctor` reads."""
-        capture = self.capture(str(path))
-        masker = Masker([capture], self.all_keys())
-        body = self.body.decode(errors="replace")
-        if masker.keys:
-            body = _with_chunks(body, capture, masker.capture(capture))
+        write_atomically(path, self.head() + self.masked_body() + self.tail())
+
+    def head(self) -> str:
         status = f"HTTP/1.1 {self.status}" if self.status else ""
-        text = f"POST {self.url}\n\n{json.dumps(self.request)}\n\n{status}\n\n{body}\n"
+        return mask(f"POST {self.url}\n\n{json.dumps(self.request)}\n\n{status}\n\n", self.all_keys())
+
+    def masked_body(self) -> str:
+        """It may be any run of whole events from a stream."""
+        recorder = Recorder("body", _STATUS_LINE)
+        _record_body(recorder, self.body)
+        capture, body = recorder.capture(None), self.body.decode(errors="replace")
+        masker = Masker([capture], self.all_keys())
+        return mask(_with_chunks(body, capture, masker.capture(capture)), masker.keys) if masker.keys else body
+
+    def tail(self) -> str:
+        text = "\n"
         if self.failure:
             text += f"\nError: connection failed: {type(self.failure).__name__}: {self.failure}\n"
-        write_atomically(path, mask(text, masker.keys))
+        if self.stopped:
+            text += f"\n{STOPPED}{self.stopped}\n"
+        return mask(text, self.all_keys())
 
 
 def _with_chunks(body: str, capture: Capture, masked: Capture) -> str:
@@ -141,7 +155,7 @@ def _record_body(recorder: Recorder, body: bytes) -> None:
         line, counted = line + text.count("\n", counted, start), start + 1
         _record_event(recorder, Chunk(line, data), framed)
     if text.strip() and not recorder.chunks:
-        recorder.remarks.append(Chunk(_BODY_LINE, " ".join(text[:2000].split())))
+        recorder.remarks.append(Chunk(_BODY_LINE, text))
 
 
 def _events(text: str) -> Iterator[tuple[str, bool]]:

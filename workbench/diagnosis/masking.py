@@ -10,6 +10,7 @@ from workbench.diagnosis import fragments
 from workbench.diagnosis.capture import Capture, Chunk
 from workbench.diagnosis.raw_output import RawOutput
 from workbench.diagnosis.symptoms import Symptom
+from workbench.trace import Delta
 from workbench.wire.chat import json_text
 from workbench.wire.keys import find_keys, mask, mask_scraps
 from workbench.wire.request import Request
@@ -24,17 +25,17 @@ class Masker:
     def __init__(self, captures: Sequence[Capture], keys: Iterable[str]) -> None:
         joined: list[str] = []
         for capture in captures:
-            parse = capture.trace.parse
-            joined += [parse.content or "", parse.reasoning_content or ""]
-            joined += [call.arguments or "" for call in parse.tool_calls]
-            joined.append(b"".join(capture.tokens).decode("latin-1"))
+            for trace in (capture.trace, *capture.other_choices):
+                joined += [trace.parse.content or "", trace.parse.reasoning_content or ""]
+                joined += [call.arguments or "" for call in trace.parse.tool_calls]
+            joined.append(b"".join(capture.envelope.tokens).decode("latin-1"))
         self.keys = list(dict.fromkeys([*keys, *find_keys(["\n".join(joined)])]))
         self._captures: dict[Capture, Capture] = {}
         self._requests: dict[Request, Request] = {}
 
     def message(self, text: str) -> str:
         """Our own words may quote a value with its middle left out, and so with only a part of a key."""
-        return mask_scraps(mask(text, self.keys), self.keys) if self.keys else text
+        return mask_scraps(mask(text, self.keys), self.keys) if self.keys else mask(text)
 
     def value(self, value: T) -> T:
         """Text, or plain data with text anywhere in it."""
@@ -72,10 +73,13 @@ class Masker:
         for fragment, hidden in fragments.changes(capture.trace.steps, self._across):
             steps[fragment.step] = fragments.with_text(steps[fragment.step], fragment.slot, hidden)
             texts[fragment.step] = _hide(texts[fragment.step], fragment.text, hidden)
+        for choice in capture.other_choices:
+            for fragment, hidden in fragments.changes(choice.steps, self._across):
+                texts[fragment.step] = _hide(texts[fragment.step], fragment.text, hidden)
         for number, step in enumerate(steps):
-            if any(delta.error or any(call.id or call.name for call in delta.calls) for delta in step.deltas):
+            if any(map(_has_whole_texts, step.deltas)):
                 steps[number] = self.value(step)
-        tokens = [token.decode("latin-1") for token in capture.tokens]
+        tokens = [token.decode("latin-1") for token in capture.envelope.tokens]
         hidden_tokens = self._across(tokens)
         if hidden_tokens != tokens:  # logprobs spell the key again, token by token
             texts = [WITHHELD if "logprobs" in text else text for text in texts]
@@ -91,7 +95,8 @@ class Masker:
             remarks=remarks,
             trace=replace(capture.trace, steps=tuple(steps)),
             chunks=tuple(Chunk(chunk.line, text) for chunk, text in zip(capture.chunks, texts, strict=True)),
-            tokens=tuple(token.encode("latin-1") for token in hidden_tokens),
+            envelope=replace(self.value(capture.envelope), tokens=[token.encode("latin-1") for token in hidden_tokens]),
+            other_choices=(),
             symptoms=(),  # the diagnosis lists them
             request=self._request(capture.request),
             next_request=self._request(capture.next_request),
@@ -104,6 +109,11 @@ class Masker:
         return [whole[start : start + len(text)] for start, text in zip(starts, texts, strict=False)]
 
 
+def _has_whole_texts(delta: Delta) -> bool:
+    """Texts that come in one piece, and so are not among a field's fragments."""
+    return bool(delta.error or delta.finish_reason) or any(call.id or call.name for call in delta.calls)
+
+
 def _map_texts(value: Any, change: Any) -> Any:
     if isinstance(value, str):
         return change(value)
@@ -111,7 +121,7 @@ def _map_texts(value: Any, change: Any) -> Any:
         return {_map_texts(key, change): _map_texts(item, change) for key, item in value.items()}
     if isinstance(value, Chunk):
         return Chunk(value.line, change(value.text))
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | set | frozenset):
         return type(value)(_map_texts(item, change) for item in value)
     if is_dataclass(value) and not isinstance(value, type):
         return replace(value, **{field.name: _map_texts(getattr(value, field.name), change) for field in fields(value)})

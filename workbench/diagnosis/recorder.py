@@ -1,7 +1,5 @@
 """Builds a capture from a response's events, whether they come from a paste or from a server."""
 
-import re
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +8,15 @@ from workbench.diagnosis.fragments import join_surrogates
 from workbench.diagnosis.symptoms import Symptom
 from workbench.judge.compare import brief
 from workbench.trace import NONSTREAM, Delta, Json, Step, Trace
-from workbench.wire.chat import error_text, first_choice, is_whole, read_chunk, text_of
-from workbench.wire.protocols import Reader, protocol_of, reader_for
+from workbench.wire.chat import error_text, read_chunk, text_of
+from workbench.wire.envelope import Envelope
+from workbench.wire.protocols import PROTOCOLS, protocol_of
 from workbench.wire.responses import Contradiction
 
 _WRONG_SHAPE = (AttributeError, TypeError, KeyError, IndexError, ValueError)
-_STATUS_IN_WORDS = re.compile(r"(?i)(?:error|status)(?: code)?:? ([45]\d\d)\b")
 _NOTHING = Delta()
+_MOST_CHOICES = 8
+_MOST_QUOTED = 500  # corrupt frames: only the first few are ever shown, and a capture may have a million
 
 
 def kind_of(event: object) -> str | None:
@@ -26,6 +26,8 @@ def kind_of(event: object) -> str | None:
     if protocol := protocol_of(event):
         return protocol
     if event.get("error") or "error" in (event.get("type"), event.get("object")):
+        return "error"
+    if len(event) == 1 and next(iter(event)).endswith("Exception"):  # in a stream from Bedrock
         return "error"
     if "finish_reason" in event and event.keys() & {"delta", "message"}:
         return "choice"
@@ -44,12 +46,11 @@ class Recorder:
         self.symptoms: list[Symptom] = []
         self.has_gaps = False
         self.finished = False  # a finish reason came
-        self._read: Reader = read_chunk
+        self._wire = PROTOCOLS["chat"]
+        self._read = self._wire.new_reader()
         self._steps: list[Step] = []
-        self._tokens: list[bytes] = []
-        self._token_count: int | None = None
-        self._names: dict[str, str] = {}  # the response's id, model and provider
-        self._streamed = self._closed = False
+        self._envelope = Envelope()
+        self._other_choices: dict[Any, dict[int, Delta]] = {}  # the deltas of each, by step
         self._last_broken_frame: Symptom | None = None
 
     @property
@@ -58,26 +59,29 @@ class Recorder:
 
     def is_over_before(self, event: Any) -> bool:
         """Whether the event belongs to another response."""
-        if not self.protocol:
+        envelope = self._envelope
+        kind = kind_of(event) if self.protocol else None
+        if kind is None:
             return False
-        kind = kind_of(event)
-        if kind in (None, "error"):
-            return False
-        if self._closed or not self._streamed or event.get("type") in ("message_start", "response.created"):
+        if envelope.closed or not envelope.streamed:
             return True
-        has_new_id = bool(event.get("choices")) and event.get("id") != self._names.get("id")
-        return self.finished and (kind == "ollama" or has_new_id)
+        if event.get("type") in ("message_start", "message-start", "response.created") or "messageStart" in event:
+            return True
+        if not self.finished or kind == "error":
+            return False
+        has_new_id = bool(event.get("choices")) and event.get("id") != envelope.id
+        return has_new_id or kind == "ollama" or bool(event.get("candidates"))
 
     def event(self, chunk: Chunk, event: Any, framed: bool) -> None:
         kind, delta = kind_of(event), None
-        self._streamed |= framed
+        self._envelope.streamed |= framed
         try:
             if kind == "error":
                 delta = Delta(error=error_text(event.get("error") or event))
             elif kind:
                 delta = self._checked(self._delta(kind, event))
-            if isinstance(event, dict):
-                self._note(event)
+            elif self.protocol == "chat" and isinstance(event, dict):
+                self._wire.note(event, self._envelope)  # some servers send the usage on its own
         except Contradiction as error:
             self._corrupt(chunk, str(error))
         except _WRONG_SHAPE:
@@ -87,13 +91,13 @@ class Recorder:
         self._step(chunk, delta)
 
     def done(self, chunk: Chunk) -> None:
-        self._closed = True
+        self._envelope.closed = True
         self._steps.append(Step(len(self._steps)))
         self.chunks.append(chunk)
 
     def broken_frame(self, chunk: Chunk, cause: str) -> None:
         self._last_broken_frame = self._corrupt(chunk, cause)
-        self._streamed = True
+        self._envelope.streamed = True
         self._step(chunk, None)
 
     def stray_frame(self, chunk: Chunk) -> None:
@@ -106,12 +110,23 @@ class Recorder:
         self.symptoms.append(Symptom(code, at, f"The paste is not as it was sent: {cause}"))
         self.has_gaps |= code != "paste-wrapped"
         if is_frame:
-            self._streamed = True
+            self._envelope.streamed = True
             self._step(chunk, None)
 
+    def stopped(self, cause: str) -> None:
+        """The capture ends early for a reason that is not the server's."""
+        if self.finished:
+            return
+        if self._last_broken_frame and self._last_broken_frame.at == len(self._steps) - 1:
+            self.symptoms.remove(self._last_broken_frame)
+        self.symptoms.append(Symptom("capture-stopped", None, f"The capture ends before the answer did, as {cause}"))
+        self.has_gaps = True
+
     def _corrupt(self, chunk: Chunk, cause: str) -> Symptom:
-        seen = f"A frame cannot be read, as {cause}: {brief(chunk.text)}"
-        self.symptoms.append(Symptom("frame-corrupt", len(self._steps), seen))
+        quoted = brief(chunk.text) if len(self.symptoms) < _MOST_QUOTED else "…"
+        self.symptoms.append(
+            Symptom("frame-corrupt", len(self._steps), f"A frame cannot be read, as {cause}: {quoted}")
+        )
         self.has_gaps = True
         return self.symptoms[-1]
 
@@ -122,30 +137,41 @@ class Recorder:
 
     def _delta(self, kind: str, event: Json) -> Delta | None:
         if kind == "excerpt":
-            is_delta = self._streamed or all("index" in call for call in event.get("tool_calls") or ())
-            event = {"choices": [{"delta" if is_delta else "message": event}]}
+            event = self._as_completion(event)
         elif kind == "choice":
             kind, event = "chat", {"choices": [event]}
         if not self.protocol:
-            self.protocol, self._read = kind, reader_for(kind)
-        if "choices" in event:
-            self._streamed |= not is_whole(first_choice(event))
-        else:
-            self._streamed |= event.get("done") is False or event.get("type", "message") != "message"
-        self._closed = event.get("type") in ("message_stop", "response.completed")
+            self.protocol, self._wire = kind, PROTOCOLS.get(kind, self._wire)
+            self._read = self._wire.new_reader()
+        self._wire.note(event, self._envelope)
+        self._keep_other_choices(event)
         return self._read(event)
+
+    def _as_completion(self, message: Json) -> Json:
+        calls = message.get("tool_calls") or ()
+        is_delta = self._envelope.streamed or all("index" in call for call in calls)
+        return {"choices": [{"delta" if is_delta else "message": message}]}
+
+    def _keep_other_choices(self, event: Json) -> None:
+        if len(event.get("candidates") or ()) > 1:
+            self._envelope.unread = "every candidate but the first"
+        for choice in event.get("choices") or ():
+            index = choice.get("index")
+            if index in (0, "0", None):
+                continue
+            if index not in self._other_choices and len(self._other_choices) + 1 >= _MOST_CHOICES:
+                self._envelope.unread = f"every choice past the first {_MOST_CHOICES}"
+            elif delta := self._checked(read_chunk({"choices": [choice | {"index": 0}]})):
+                self._other_choices.setdefault(index, {})[len(self._steps)] = delta
 
     def _checked(self, delta: Delta | None) -> Delta | None:
         """Raises `TypeError` if a field is not of the type that the checks count on."""
         if delta is None:
             return None
-        if any(isinstance(call.arguments, dict) for call in delta.calls):
-            seen = "`arguments` is a JSON object, where clients expect a string that holds one"
-            self.symptoms.append(Symptom("arguments-not-string", len(self._steps), seen))
-            calls = tuple(replace(call, arguments=text_of(call.arguments)) for call in delta.calls)
-            delta = replace(delta, calls=calls)
         texts: list[Any] = [delta.content, delta.reasoning, delta.finish_reason]
         for call in delta.calls:
+            if isinstance(call.arguments, dict):
+                return self._checked(self._with_arguments_as_text(delta))
             texts += [call.id, call.name, call.arguments]
             if call.index is not None and type(call.index) is not int:
                 raise TypeError
@@ -154,55 +180,40 @@ class Recorder:
                 raise TypeError
         return delta
 
-    def _note(self, event: Json) -> None:
-        """Keep what an event tells besides its delta."""
-        head = event
-        if event.get("type") == "message_start":
-            head = event["message"]
-        elif "type" in event:
-            head = event.get("response", event)
-        for key in ("id", "model", "provider", "system_fingerprint"):
-            if head.get(key) and isinstance(head[key], str):
-                self._names[key] = head[key]
-        count = event.get("eval_count") or (event.get("usage") or {}).get("completion_tokens")
-        if isinstance(count, int):
-            self._token_count = count
-        with suppress(*_WRONG_SHAPE):  # logprobs come in many shapes, and none spoils a call
-            logprobs = event.get("logprobs") or (first_choice(event).get("logprobs") or {}).get("content")
-            for token in logprobs or ():
-                self._tokens.append(bytes(list(token["bytes"])) if token.get("bytes") else token["token"].encode())
+    def _with_arguments_as_text(self, delta: Delta) -> Delta:
+        if self.protocol != "excerpt":  # which may be from Ollama, where that is right
+            seen = "`arguments` is a JSON object, where clients expect a string that holds one"
+            self.symptoms.append(Symptom("arguments-not-string", len(self._steps), seen))
+        return replace(delta, calls=tuple(replace(call, arguments=text_of(call.arguments)) for call in delta.calls))
 
-    def _provider(self, host: str | None) -> str | None:
-        names = [name for name in (self._names.get("provider"), host) if name]
-        if names:
-            return " via ".join(names)
-        if self.protocol == "ollama" or self._names.get("system_fingerprint") == "fp_ollama":
-            return "ollama"
-        return None
+    def _trace(self, steps: list[Step]) -> Trace:
+        return Trace("capture" if self._envelope.streamed else NONSTREAM, join_surrogates(steps))
+
+    def _other_trace(self, deltas: dict[int, Delta]) -> Trace:
+        return self._trace([Step(step.fed, (deltas[n],) if n in deltas else ()) for n, step in enumerate(self._steps)])
 
     def capture(self, host: str | None) -> Capture:
-        symptoms, status = self.symptoms, self.status
-        is_cut = not self.finished and not self._closed and self.protocol != "excerpt"
+        envelope, symptoms = self._envelope, self.symptoms
+        is_cut = not self.finished and not envelope.closed and self.protocol != "excerpt"
         if is_cut and self._last_broken_frame and self._last_broken_frame.at == len(self._steps) - 1:
             # The stream broke off inside this frame, which is one fault and not two.
             symptoms = [symptom for symptom in symptoms if symptom is not self._last_broken_frame]
-        if not status and not self.protocol:
-            told = _STATUS_IN_WORDS.search("\n".join(remark.text for remark in self.remarks))
-            status = int(told[1]) if told else None
+        providers = [name for name in (envelope.provider, host) if name]
+        if host and envelope.provider == "ollama":  # which is then the server itself, and not behind an aggregator
+            providers = [host]
         return Capture(
             source=self.source,
-            line=self.line,
+            line=self.line or self.remarks[0].line,
             protocol=self.protocol,
-            trace=Trace("capture" if self._streamed else NONSTREAM, join_surrogates(self._steps)),
+            trace=self._trace(self._steps),
             chunks=tuple(self.chunks),
-            streamed=self._streamed,
-            closed=self._closed,
-            status=status,
-            provider=self._provider(host),
-            model=self._names.get("model"),
+            envelope=envelope,
+            other_choices=tuple(map(self._other_trace, self._other_choices.values())),
+            streamed=envelope.streamed,
+            status=self.status,
+            provider=" via ".join(providers) or None,
+            model=envelope.model,
             symptoms=tuple(symptoms),
             has_gaps=self.has_gaps,
             remarks=tuple(self.remarks),
-            tokens=tuple(self._tokens),
-            token_count=self._token_count,
         )

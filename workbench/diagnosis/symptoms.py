@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from workbench.diagnosis.capture import Capture
 
 Severity = Literal["error", "warning", "note"]
-SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 
 class Code(NamedTuple):
@@ -32,6 +31,9 @@ class Symptom:
     severity: str = ""
     layer: str = ""
     advice: str = ""
+    told: bool = False  # by the server itself, which outranks what a rule infers
+    settled: bool = False  # the raw output tells the model from the parser
+    refusable: bool = False  # it matters only if the server refuses the request, so an answer outranks it
     capture: "Capture | None" = None  # set when the symptom joins a diagnosis
 
     def __post_init__(self) -> None:
@@ -71,6 +73,8 @@ class Dialect(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     limit: int = 0
     form: str = ""
     thinks: bool = False
+    silent: bool = False
+    protocol: str = "chat"  # in which `thinks` holds
 
     @property
     def cited(self) -> str:
@@ -101,6 +105,9 @@ def dialects() -> list[Dialect]:
 def dialect_for(code: str, capture: "Capture") -> Dialect | None:
     for dialect in dialects():
         if dialect.code != code or not re.search(dialect.host, capture.host, re.IGNORECASE):
+            continue
+        request = capture.request or capture.next_request
+        if dialect.thinks and request and request.protocol != dialect.protocol:
             continue
         if re.search(dialect.model, capture.model or "", re.IGNORECASE):
             return dialect

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from workbench.trace import CallDelta, Delta, Json
+from workbench.wire.envelope import Envelope
 
 _NOTHING = Delta()
+_OTHER_OUTPUT = frozenset(("refusal", "audio", "images", "function_call", "executed_tools", "annotations"))
+_FINISH = {"model_length": "length"}  # Mistral's word for a full context
 
 
 def sse_chunks(lines: Iterable[str]) -> Iterator[Json]:
@@ -23,13 +26,20 @@ def read_chunk(chunk: Json) -> Delta | None:
     choice = first_choice(chunk)
     whole = is_whole(choice)
     message = choice.get("message" if whole else "delta") or {}
-    delta = read_message(message, whole, choice.get("finish_reason") or None)
+    if not message and choice.get("text"):  # a plain completion
+        message = {"content": choice["text"]}
+    finish = choice.get("finish_reason") or None
+    delta = read_message(message, whole, _FINISH.get(finish, finish) if finish else None)
     return None if delta == _NOTHING else delta
 
 
 def first_choice(chunk: Json) -> Json:
     """With `n` above 1, a chunk may carry only other choices."""
-    return next((choice for choice in chunk.get("choices") or () if choice.get("index") in (0, "0", None)), {})
+    choices: list[Json] = chunk.get("choices") or []
+    for choice in choices:
+        if choice.get("index") in (0, "0", None):
+            return choice
+    return {}
 
 
 def is_whole(choice: Json) -> bool:
@@ -41,6 +51,8 @@ def read_message(message: Json, whole: bool = True, finish_reason: str | None = 
     for place, call in enumerate(message.get("tool_calls") or ()):
         function = call.get("function") or {}
         index = place if whole else call.get("index")
+        if custom := call.get("custom"):
+            function = {"name": custom.get("name"), "arguments": custom.get("input")}
         calls.append(CallDelta(index, call.get("id"), function.get("name"), function.get("arguments")))
     content = message.get("content") or ""
     reasoning = message.get("reasoning_content") or message.get("reasoning") or ""
@@ -49,11 +61,45 @@ def read_message(message: Json, whole: bool = True, finish_reason: str | None = 
     return Delta(content, reasoning, tuple(calls), finish_reason)
 
 
+def recognises(chunk: Json) -> bool:
+    return "choices" in chunk
+
+
+def note(chunk: Json, envelope: Envelope) -> None:
+    choice = first_choice(chunk)
+    envelope.name(chunk.get("id"), chunk.get("model"), chunk.get("provider"))
+    if chunk.get("system_fingerprint") == "fp_ollama":
+        envelope.name(provider="ollama")
+    if usage := chunk.get("usage"):
+        details = usage.get("completion_tokens_details") or {}
+        envelope.count(usage.get("completion_tokens"), details.get("reasoning_tokens") or usage.get("reasoning_tokens"))
+    if not choice:
+        return
+    is_completion = "text" in choice and choice.get("finish_reason")
+    envelope.streamed |= not is_whole(choice) and not is_completion
+    if isinstance(choice.get("logprobs"), dict):
+        envelope.keep_logprobs(choice["logprobs"].get("content"))
+    if choice.get("finish_reason"):
+        envelope.finish_detail = text_of(choice.get("error") or choice.get("native_finish_reason"))
+    message = choice.get("delta") or choice.get("message") or {}
+    if "role" in message:
+        envelope.opened = True
+    if not _OTHER_OUTPUT.isdisjoint(message):
+        envelope.has_other_output |= any(message.get(name) for name in _OTHER_OUTPUT)
+    for call in message.get("tool_calls") or ():
+        if call.get("custom") and call.get("id"):
+            envelope.free_text_calls.add(call["id"])
+        if call.get("extra_content"):
+            envelope.signed = True
+
+
 def text_of(content: Any, key: str = "text") -> str:
     """Text that is given as a string or as a list of parts."""
     if isinstance(content, list):
         return "".join(text_of(part.get(key) if isinstance(part, dict) else part) for part in content)
-    return "" if content is None else content if isinstance(content, str) else json_text(content)
+    if content is None:
+        return ""
+    return content if isinstance(content, str) else json_text(content)
 
 
 def json_text(value: object) -> str:

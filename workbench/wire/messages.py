@@ -5,8 +5,23 @@ from typing import Any
 
 from workbench.trace import CallDelta, Delta, Json
 from workbench.wire.chat import json_text, text_of
+from workbench.wire.envelope import Envelope
 
-_FINISH = {"tool_use": "tool_calls", "end_turn": "stop", "stop_sequence": "stop", "max_tokens": "length"}
+_FINISH = {
+    "tool_use": "tool_calls",
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+}
+THINKING_BLOCKS = ("thinking", "redacted_thinking")
+
+
+def recognises(event: Json) -> bool:
+    if str(event.get("type")).startswith(("message_", "content_block_")):
+        return True
+    return "stop_reason" in event and isinstance(event.get("content", ""), list | None)
 
 
 def read_blocks(blocks: list[Json]) -> Delta:
@@ -23,9 +38,9 @@ class AnthropicReader:
 
     def __call__(self, event: Json) -> Delta | None:
         block, delta = event.get("index"), event.get("delta") or {}
-        match event.get("type"):
+        match event.get("type") or "message":
             case "message":
-                return replace(read_blocks(event["content"]), finish_reason=_finish(event))
+                return replace(read_blocks(event["content"] or []), finish_reason=_finish(event))
             case "message_delta":
                 return Delta(finish_reason=_finish(delta))
             case "content_block_start":
@@ -51,3 +66,18 @@ class AnthropicReader:
 def _finish(holder: Json) -> str | None:
     reason: str = holder.get("stop_reason") or ""
     return _FINISH.get(reason, reason) or None
+
+
+def note(event: Json, envelope: Envelope) -> None:
+    kind = event.get("type") or "message"
+    message = event["message"] if kind == "message_start" else event
+    envelope.name(message.get("id"), message.get("model"))
+    envelope.streamed |= kind != "message"
+    envelope.opened |= kind == "message_start"
+    envelope.closed = kind == "message_stop"
+    if kind != "message_start":
+        envelope.count((event.get("usage") or {}).get("output_tokens"))
+    envelope.signed |= bool((event.get("delta") or {}).get("signature"))
+    for block in [event["content_block"]] if kind == "content_block_start" else event.get("content") or ():
+        envelope.signed |= bool(block.get("signature")) or block.get("type") == "redacted_thinking"
+        envelope.has_other_output |= block.get("type") not in ("text", "tool_use", *THINKING_BLOCKS)

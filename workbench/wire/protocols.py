@@ -1,14 +1,14 @@
 """The protocols that a server is asked in: where each is served, and how its events are read."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from workbench.trace import Delta, Json
-from workbench.wire.chat import read_chunk
-from workbench.wire.messages import AnthropicReader
-from workbench.wire.ollama_chat import OllamaReader
-from workbench.wire.responses import ResponsesReader
+from workbench.wire import bedrock, chat, cohere, gemini, messages, ollama_chat, responses
+from workbench.wire.envelope import Envelope
 
 Reader = Callable[[Json], Delta | None]
+# Where the local engines serve each protocol that they speak.
 PATHS = {
     "chat": "/v1/chat/completions",
     "messages": "/v1/messages",
@@ -17,27 +17,30 @@ PATHS = {
 }
 
 
+class Protocol(NamedTuple):
+    recognises: Callable[[Json], bool]  # a response, or one of its events
+    new_reader: Callable[[], Reader]
+    note: Callable[[Json, Envelope], None]
+
+
+PROTOCOLS = {
+    "chat": Protocol(chat.recognises, lambda: chat.read_chunk, chat.note),
+    "responses": Protocol(responses.recognises, responses.ResponsesReader, responses.note),
+    "messages": Protocol(messages.recognises, messages.AnthropicReader, messages.note),
+    "ollama": Protocol(ollama_chat.recognises, ollama_chat.OllamaReader, ollama_chat.note),
+    "gemini": Protocol(gemini.recognises, gemini.GeminiReader, gemini.note),
+    "bedrock": Protocol(bedrock.recognises, bedrock.BedrockReader, bedrock.note),
+    "cohere": Protocol(cohere.recognises, lambda: cohere.read_event, cohere.note),
+}
+
+
 def protocol_of(event: Json) -> str | None:
-    """The protocol of a response or of one of its events."""
-    kind = str(event.get("type"))
-    if "choices" in event:
-        return "chat"
-    if kind.startswith("response.") or event.get("object") == "response":
-        return "responses"
-    if kind.startswith(("message", "content_block_")):
-        return "messages"
-    if "done" in event and "message" in event:
-        return "ollama"
+    for name, protocol in PROTOCOLS.items():
+        if protocol.recognises(event):
+            return name
     return None
 
 
 def reader_for(protocol: str) -> Reader:
     """A new reader, for the events of one response."""
-    match protocol:
-        case "messages":
-            return AnthropicReader()
-        case "responses":
-            return ResponsesReader()
-        case "ollama":
-            return OllamaReader()
-    return read_chunk
+    return PROTOCOLS[protocol].new_reader()

@@ -1,16 +1,28 @@
 """A request of any protocol, in one shape."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from workbench.errors import InputError
-from workbench.trace import Call, Delta, Json
-from workbench.wire.chat import json_text, read_message, text_of
-from workbench.wire.messages import read_blocks
-from workbench.wire.responses import read_items
+from workbench.trace import Call, Json
+from workbench.wire import bedrock, gemini, history
+from workbench.wire.chat import text_of
+from workbench.wire.history import Message as Message
 
+_ENDPOINTS = {
+    "/chat/completions": "chat",
+    "/v2/chat": "chat",
+    "/messages": "messages",
+    "/api/chat": "ollama",
+    "/converse": "bedrock",
+    "/converse-stream": "bedrock",
+}
+_ENTRY_READERS = {"gemini": history.read_gemini_entry, "bedrock": history.read_bedrock_entry}
+_LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens", "num_predict", "maxTokens")
 _THINKING_FIELDS = ("enable_thinking", "think", "thinking", "reasoning", "reasoning_effort")
 # A script decides what the model says and how it is streamed, so these fields have nothing left to change.
 _SCRIPTED_FIELDS = (
@@ -20,40 +32,76 @@ _SCRIPTED_FIELDS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Message:
-    path: str  # where it is in the body
-    role: str  # a tool's result is `tool` in every protocol
-    text: str = ""
-    reasoning: str = ""
-    calls: tuple[Call, ...] = ()
-    reply_to: str | None = None
-
-
 @dataclass(frozen=True, eq=False)
 class Request:
     """What a client asked. Replay, doctor, probe and loop all read it through this one type."""
 
     body: Json  # as it was sent
-    protocol: str = "chat"  # or messages, responses, ollama
+    protocol: str = "chat"  # or messages, responses, ollama, gemini, bedrock
     messages: tuple[Message, ...] = ()
     source: str = "request"  # the file or paste, and the line in it
     line: int = 1
     host: str | None = None
+    path: str = ""  # of its URL, if that is known
 
     def where(self, path: str) -> str:
         return f"{self.source}:{self.line} {path}"
 
     @property
     def model(self) -> str | None:
-        return text_of(self.body.get("model")) or None
+        # Gemini and Bedrock name it in the URL.
+        in_url = re.search(r"/models?/([^/]+?)(?::\w*[gG]enerateContent|/converse(?:-stream)?)$", self.path)
+        if in_url:
+            return in_url[1]
+        return text_of(self.body.get("model") or self.body.get("modelId")) or None
+
+    @property
+    def calls(self) -> list[Call]:
+        """All those in its history."""
+        return list(chain.from_iterable(message.calls for message in self.messages))
+
+    @property
+    def token_limit(self) -> int | None:
+        settings = self.body.get("options") or self.body.get("inferenceConfig")
+        limits = [self.body.get(name) for name in _LIMIT_FIELDS]
+        if isinstance(settings, dict):
+            limits += [settings.get(name) for name in _LIMIT_FIELDS]
+        if isinstance(config := gemini.get(self.body, "generationConfig"), dict):
+            limits.append(gemini.get(config, "maxOutputTokens"))
+        return next((limit for limit in limits if type(limit) is int and limit > 0), None)
+
+    @property
+    def continues_stored(self) -> bool:
+        """Whether the server holds a part of the history, which we cannot see."""
+        if self.body.get("previous_response_id") or self.body.get("conversation"):
+            return True
+        items = history.blocks_with(self.body.get("input"), "id")
+        return any(item.get("type") == "item_reference" or item.keys() == {"id"} for item in items)
 
     @cached_property
     def functions(self) -> dict[str, Json]:
         """Each tool that has a name, as `{name, description, parameters}`."""
-        tools = self.body.get("tools")
-        found = (function_of(tool) for tool in tools if isinstance(tool, dict)) if isinstance(tools, list) else ()
-        return {function["name"]: function for function in found if isinstance(function.get("name"), str)}
+        found: dict[str, Json] = {}
+        for function in map(function_of, self._declarations()):
+            name = function.get("name")
+            if not isinstance(name, str):
+                continue
+            if name in found and self.protocol == "responses" and found[name] != function:
+                function = {"name": name}  # two namespaces have it, and its name does not tell which is meant
+            found[name] = function
+        return found
+
+    def _declarations(self) -> Iterator[Json]:
+        if self.protocol == "gemini":
+            yield from gemini.declarations(self.body.get("tools"))
+        elif self.protocol == "bedrock":
+            yield from bedrock.declarations(self.body.get("toolConfig"))
+        else:
+            yield from _flattened(self.body.get("tools"))
+            # Responses adds tools by items of its input, and some chat APIs by a message.
+            for entry in history.blocks_with(self.body.get("input") or self.body.get("messages"), "tools"):
+                if entry.get("type") != "mcp_list_tools":
+                    yield from _flattened(entry["tools"])
 
     @property
     def tools(self) -> list[Json]:
@@ -96,12 +144,49 @@ class Request:
     @property
     def choice(self) -> tuple[str, str | None]:
         """`auto`, `none`, `required`, or `named` with the name."""
-        choice = self.body.get("tool_choice") or "auto"
+        choice = self._choice_setting
         if isinstance(choice, dict):
             if name := function_of(choice).get("name"):
                 return "named", str(name)
-            choice = choice.get("type") if choice.get("type") in ("any", "none") else "auto"
-        return "required" if choice == "any" else str(choice), None
+            allowed = choice.get("allowed_tools", choice)
+            mode = allowed.get("mode") if isinstance(allowed, dict) else None
+            choice = mode or choice.get("type")
+            if str(choice).lower() not in ("any", "none", "required"):
+                return "auto", None
+        word = str(choice).lower()  # Cohere and Gemini write capitals
+        return "required" if word == "any" else word, None
+
+    @property
+    def allowed_names(self) -> list[str] | None:
+        """The tools to which the choice narrows the calls, if it does."""
+        choice = self._choice_setting
+        if not isinstance(choice, dict):
+            return None
+        if self.protocol == "gemini":
+            return [str(name) for name in gemini.listed(gemini.get(choice, "allowedFunctionNames"))] or None
+        allowed = choice.get("allowed_tools", choice)
+        if not isinstance(allowed, dict) or not isinstance(allowed.get("tools"), list):
+            return None
+        functions = [function_of(tool) for tool in _flattened(allowed["tools"])]
+        return [str(function["name"]) for function in functions if "name" in function]
+
+    @property
+    def _choice_setting(self) -> Any:
+        config = gemini.get(self.body, "toolConfig")
+        if not isinstance(config, dict):
+            return self.body.get("tool_choice") or "auto"
+        choice = config.get("toolChoice")
+        if isinstance(choice, dict) and choice:  # Bedrock's, which has one key
+            return choice.get("tool") or next(iter(choice))
+        return gemini.get(config, "functionCallingConfig") or "auto"
+
+
+def _flattened(tools: Any) -> Iterator[Json]:
+    for tool in tools if isinstance(tools, list) else ():
+        if isinstance(tool, dict) and tool.get("type") == "namespace":
+            yield from _flattened(tool.get("tools"))
+        elif isinstance(tool, dict):
+            yield tool
 
 
 def _switch(setting: object) -> bool | None:
@@ -127,83 +212,67 @@ def plain_request(tools: list[Json], thinking: bool | None = None) -> Request:
 
 
 def function_of(tool: Json) -> Json:
-    function: Json = tool["function"] if isinstance(tool.get("function"), dict) else tool
+    nested = tool.get("function") or tool.get("custom")
+    function: Json = nested if isinstance(nested, dict) else tool
     schema = function.get("parameters", function.get("input_schema"))
     fields = {"name": function.get("name"), "description": function.get("description"), "parameters": schema}
     return {key: value for key, value in fields.items() if value is not None}
 
 
 def is_request(value: Json) -> bool:
-    return "messages" in value or ("model" in value and "input" in value) or value.keys() == {"tools"}
+    if "messages" in value or value.keys() == {"tools"}:
+        return True
+    if "input" in value:
+        return "model" in value or "previous_response_id" in value
+    return bool(history.blocks_with(gemini.listed(value.get("contents")), "parts"))
 
 
 def read_request(
     body: Json, source: str = "request", line: int = 1, host: str | None = None, path: str = ""
 ) -> Request:
-    key = "input" if "input" in body and "messages" not in body else "messages"
+    key = next((key for key in ("messages", "input", "contents") if key in body), "messages")
     entries, where = body.get(key, []), f"$.{key}"
     messages: list[Message] = []
     try:
-        if key == "input":
-            messages = list(_items([{"role": "user", "content": entries}] if isinstance(entries, str) else entries))
+        protocol = {"input": "responses", "contents": "gemini"}.get(key) or _protocol(body, path)
+        if protocol == "responses":
+            items = [{"role": "user", "content": entries}] if isinstance(entries, str) else entries
+            messages = list(history.read_input(items))
         else:
-            for place, entry in enumerate(entries):
-                messages += _entry(where := f"$.messages[{place}]", entry)
-        protocol = "responses" if key == "input" else _protocol(body, path)
+            read = _ENTRY_READERS.get(protocol, history.read_entry)
+            for place, entry in enumerate(gemini.listed(entries) if protocol == "gemini" else entries):
+                where = f"$.{key}[{place}]"
+                messages += read(where, entry)
     except (AttributeError, TypeError, KeyError):
         raise InputError(f"{source}:{line}: {where} is not in the shape that any chat API takes. Mend it.") from None
-    return Request(body, protocol, tuple(messages), source, line, host)
+    return Request(body, protocol, tuple(messages), source, line, host, path)
 
 
 def _protocol(body: Json, path: str) -> str:
-    for ending, protocol in (("/chat/completions", "chat"), ("/messages", "messages"), ("/api/chat", "ollama")):
+    """Which of the APIs that take `messages` it is for. Without its URL, that is a guess from its shape."""
+    for ending, protocol in _ENDPOINTS.items():
         if path.endswith(ending):
             return protocol
-    entries, tools = body.get("messages", []), body.get("tools")
-    if _blocks(tools, "input_schema") or any(_blocks(entry.get("content"), "tool_use_id") for entry in entries):
+    entries, tools = history.blocks_with(body.get("messages"), "role"), body.get("tools")
+    blocks: list[Json] = []
+    calls: list[Json] = []
+    for entry in entries:
+        if isinstance(entry.get("content"), list):
+            blocks += [block for block in entry["content"] if isinstance(block, dict)]
+        calls += history.blocks_with(entry.get("tool_calls"), "function")
+    if body.keys() & {"toolConfig", "inferenceConfig", "modelId"}:
+        return "bedrock"
+    if any(block.keys() & {"toolUse", "toolResult"} for block in blocks):
+        return "bedrock"
+    if history.blocks_with(tools, "input_schema") or "anthropic_version" in body:
         return "messages"
-    calls = [call for entry in entries for call in entry.get("tool_calls") or ()]
-    native = any("type" not in call and isinstance(call.get("function", {}).get("arguments"), dict) for call in calls)
-    return "ollama" if native or body.keys() & {"options", "think", "keep_alive"} else "chat"
-
-
-def _blocks(content: Any, key: str) -> list[Json]:
-    return [block for block in content if isinstance(block, dict) and key in block] if isinstance(content, list) else []
-
-
-def _message(path: str, role: str, said: Delta, reply_to: Any = None) -> Message:
-    calls = []
-    for call in said.calls:
-        arguments = call.arguments if isinstance(call.arguments, str | None) else json_text(call.arguments)
-        calls.append(Call(text_of(call.name), arguments, text_of(call.id) or None))
-    return Message(path, role, text_of(said.content), text_of(said.reasoning), tuple(calls), text_of(reply_to) or None)
-
-
-def _entry(path: str, entry: Json) -> Iterator[Message]:
-    role, content = text_of(entry["role"]), entry.get("content")
-    for result in (results := _blocks(content, "tool_use_id")):
-        if result.get("type") == "tool_result":
-            yield _message(path, "tool", Delta(result.get("content", "")), result["tool_use_id"])
-    said = (
-        read_blocks(entry["content"])
-        if _blocks(content, "input")
-        else read_message({"reasoning": entry.get("thinking")} | entry)
-    )
-    if said.content or said.calls or not results:
-        yield _message(path, role, said, entry.get("tool_call_id"))
-
-
-def _items(items: list[Json]) -> Iterator[Message]:
-    """Responses spreads one turn of the model over several items."""
-    turn: list[Json] = []
-    for place, item in enumerate([*items, {}]):
-        if item.get("type") in ("function_call", "reasoning") or item.get("role") == "assistant":
-            turn.append(item)
-            continue
-        if turn:
-            yield _message(f"$.input[{place - len(turn)}]", "assistant", read_items(turn))
-            turn = []
-        if item.get("type") == "function_call_output":
-            yield _message(f"$.input[{place}]", "tool", Delta(item.get("output", "")), item.get("call_id"))
-        elif "role" in item:
-            yield _message(f"$.input[{place}]", text_of(item["role"]), Delta(item.get("content", "")))
+    if any(block.get("type") in ("tool_use", "tool_result") for block in blocks):
+        return "messages"
+    is_for_claude = "max_tokens" in body and ("system" in body or str(body.get("model")).startswith("claude"))
+    if is_for_claude and not calls and not history.blocks_with(tools, "function"):
+        return "messages"
+    if body.keys() & {"options", "think", "keep_alive"} or history.blocks_with(entries, "tool_name"):
+        return "ollama"
+    if any("type" not in call and isinstance(call["function"].get("arguments"), dict) for call in calls):
+        return "ollama"
+    return "chat"

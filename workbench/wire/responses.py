@@ -1,61 +1,104 @@
 """OpenAI Responses: events and whole responses."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workbench.trace import CallDelta, Delta, Json
 from workbench.wire.chat import error_text, text_of
+from workbench.wire.envelope import Envelope
 
 
 class Contradiction(ValueError):
     """A closing event says something else than the events before it."""
 
 
+CALL_ITEMS = ("function_call", "custom_tool_call")
+
+
+def recognises(event: Json) -> bool:
+    return str(event.get("type")).startswith("response.") or event.get("object") == "response"
+
+
+def _arguments(item: Json) -> Any:
+    return item.get("input" if item.get("type") == "custom_tool_call" else "arguments")
+
+
 def read_items(items: list[Json]) -> Delta:
-    uses = enumerate(item for item in items if item.get("type") == "function_call")
-    thoughts = (item.get("content") or item.get("summary") for item in items if item.get("type") == "reasoning")
-    return Delta(
-        "".join(text_of(item.get("content")) for item in items if item.get("type") in ("message", None)),
-        "".join(map(text_of, thoughts)),
-        tuple(CallDelta(place, use.get("call_id"), use.get("name"), use.get("arguments")) for place, use in uses),
-    )
+    content, reasoning = "", ""
+    calls: list[CallDelta] = []
+    for item in items:
+        kind = item.get("type")
+        if kind in CALL_ITEMS:
+            calls.append(CallDelta(len(calls), item.get("call_id"), item.get("name"), _arguments(item)))
+        elif kind == "reasoning":
+            reasoning += text_of(item.get("content") or item.get("summary"))
+        elif kind in ("message", None):
+            content += text_of(item.get("content"))
+    return Delta(content, reasoning, tuple(calls))
+
+
+@dataclass
+class _StreamedCall:
+    index: int  # ours, which counts only calls
+    id: str | None = None
+    fragments: list[str] = field(default_factory=list)
 
 
 class ResponsesReader:
     def __init__(self) -> None:
-        self._calls: dict[Any, tuple[int, list[str]]] = {}  # by output index: our index, and the fragments so far
+        self._calls: dict[Any, _StreamedCall] = {}  # by output index, or else by item id
 
     def __call__(self, event: Json) -> Delta | None:
         if event.get("object") == "response":
             return _ended(read_items(event.get("output") or []), event)
-        key, item = event.get("output_index"), event.get("item") or {}
-        is_call = item.get("type") == "function_call"
+        item = event.get("item") or {}
+        key = event.get("output_index")
+        if key is None:  # llama.cpp sends none
+            key = event.get("item_id") or item.get("id") or item.get("call_id")
+        is_call = item.get("type") in CALL_ITEMS
         match str(event.get("type")).removeprefix("response."):
             case "output_text.delta":
                 return Delta(event["delta"] or "")
             case "reasoning_text.delta" | "reasoning_summary_text.delta":
                 return Delta(reasoning=event["delta"] or "")
-            case "function_call_arguments.delta":
+            case "function_call_arguments.delta" | "custom_tool_call_input.delta":
                 return self._fragment(key, {"arguments": event["delta"]})
             case "output_item.added" if is_call:
                 if key in self._calls:  # the index is reused, which the fragments will show
-                    self._calls[key][1].clear()
-                return self._fragment(key, item)
-            case "output_item.done" if is_call and key not in self._calls:
+                    self._calls[key].fragments.clear()
                 return self._fragment(key, item)
             case "output_item.done" if is_call:
-                if not (joined := "".join(self._calls[key][1])):
-                    return self._fragment(key, {"arguments": item.get("arguments")})
-                if joined != item.get("arguments"):
-                    raise Contradiction("the finished call's arguments are not what its deltas spelled")
+                return self._finished(key, item) if key in self._calls else self._fragment(key, item)
             case "completed" | "incomplete" | "failed" as status:
-                return _ended(Delta(), event["response"] | {"status": status})
+                response = event["response"] | {"status": status}
+                return _ended(Delta(calls=self._final_ids(response.get("output") or [])), response)
         return None
 
     def _fragment(self, key: Any, item: Json) -> Delta:
-        index, fragments = self._calls.setdefault(key, (len(self._calls), []))
-        fragments.append(item.get("arguments") or "")
-        return Delta(calls=(CallDelta(index, item.get("call_id"), item.get("name"), fragments[-1]),))
+        call = self._calls.setdefault(key, _StreamedCall(len(self._calls)))
+        call.id = item.get("call_id") or call.id
+        call.fragments.append(_arguments(item) or "")
+        return Delta(calls=(CallDelta(call.index, item.get("call_id"), item.get("name"), call.fragments[-1]),))
+
+    def _finished(self, key: Any, item: Json) -> Delta | None:
+        """What the closing item of a call adds to its deltas."""
+        call = self._calls[key]
+        joined, news = "".join(call.fragments), {}
+        if not joined:
+            news["arguments"] = _arguments(item)
+        elif joined != _arguments(item):
+            raise Contradiction("the finished call's arguments are not what its deltas spelled")
+        if item.get("call_id") not in (None, call.id):
+            news["call_id"] = item["call_id"]
+        return self._fragment(key, news) if news else None
+
+    def _final_ids(self, output: list[Json]) -> tuple[CallDelta, ...]:
+        """The ids that the last event gives anew. A client may take its calls from either place."""
+        final = read_items(output).calls
+        if len(final) != len(self._calls):
+            return ()
+        pairs = zip(self._calls.values(), final, strict=True)
+        return tuple(CallDelta(call.index, last.id) for call, last in pairs if last.id and last.id != call.id)
 
 
 def _ended(delta: Delta, response: Json) -> Delta:
@@ -64,3 +107,19 @@ def _ended(delta: Delta, response: Json) -> Delta:
     reason = (response.get("incomplete_details") or {}).get("reason")
     cut = "content_filter" if reason == "content_filter" else "length"
     return replace(delta, finish_reason=cut if response.get("status") == "incomplete" else "stop")
+
+
+def note(event: Json, envelope: Envelope) -> None:
+    kind = event.get("type")
+    response = event.get("response") or ({} if kind else event)
+    envelope.name(response.get("id"), response.get("model"))
+    envelope.streamed |= kind is not None
+    envelope.opened |= kind == "response.created"
+    envelope.closed = kind == "response.completed"
+    usage = response.get("usage") or {}
+    envelope.count(usage.get("output_tokens"), (usage.get("output_tokens_details") or {}).get("reasoning_tokens"))
+    for item in [event["item"]] if event.get("item") else response.get("output") or ():
+        if item.get("type") == "custom_tool_call":
+            envelope.free_text_calls.add(item.get("call_id"))
+        is_refusal = any(part.get("type") == "refusal" for part in item.get("content") or ())
+        envelope.has_other_output |= is_refusal or item.get("type") not in ("message", "reasoning", *CALL_ITEMS)

@@ -6,6 +6,11 @@ import warnings
 from typing import Any
 
 _NAMES = {"true": True, "false": False}
+# A string, which stays as it is; an enum as Python prints it; or a string in Node.js's backticks.
+_NOT_PYTHON = re.compile(
+    r""""{3}.*?"{3}|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|<[\w.]++: (?P<enum>'\w*+'|\d++)>|`(?P<ticked>[^`]*+)`""",
+    re.DOTALL,
+)
 _WORD = re.compile(
     r"""(?P<gap>(?:[ \t]|[\\^`][ \t]*\n)++)|'(?P<single>[^']*+)'|\$'(?P<c>(?:[^'\\]|\\.)*+)'"""
     r"""|"(?P<double>(?:[^"\\]|\\.)*+)"|\\(?P<escaped>.)|(?P<bare>[^\s'"\\])""",
@@ -17,9 +22,15 @@ def python_value(text: str) -> Any:
     """A printed object becomes the dictionary of its fields. Raises `ValueError` for anything but data."""
     try:
         with warnings.catch_warnings(action="ignore"):  # about unknown escapes
-            return _value(ast.parse(text, mode="eval").body)
+            return _value(ast.parse(_NOT_PYTHON.sub(_as_python, text), mode="eval").body)
     except (SyntaxError, RecursionError, MemoryError) as error:
         raise ValueError(error) from None
+
+
+def _as_python(found: re.Match[str]) -> str:
+    if found["ticked"] is not None:
+        return '"' + found["ticked"].replace('"', '\\"') + '"'
+    return found["enum"] or found[0]
 
 
 def _value(node: ast.expr | None) -> Any:
@@ -30,6 +41,8 @@ def _value(node: ast.expr | None) -> Any:
             return data.decode("latin-1")
         case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
             return -number
+        case ast.BinOp(left, ast.Add(), ast.Constant(str() as text)):  # Node.js prints a long string in pieces
+            return f"{_value(left)}{text}"
         case ast.Name(name) if name not in ("Object", "Array"):  # Node.js prints those for what it leaves out
             return _NAMES.get(name)
         case ast.List(items) | ast.Tuple(items):

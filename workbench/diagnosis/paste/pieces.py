@@ -16,9 +16,11 @@ from workbench.errors import InputError
 
 MAX_NESTING = 150
 MAX_PRINTED = 4 << 20  # characters of one printed object, as Python's parser needs a hundred times that in memory
-Kind = Literal["frame", "value", "done", "url", "status", "remark", "shortened", "wrapped", "corrupt", "unreadable"]
+STOPPED = "Capture stopped: "  # starts a line of our own in a saved exchange
+Damage = Literal["shortened", "wrapped", "corrupt", "unreadable"]
+Kind = Literal["frame", "value", "done", "url", "status", "stopped", "remark"] | Damage
 
-_CLASS = r"(?:(?:Parsed)?ChatCompletion\w{0,9}|Choice(?:Delta)?|Message|\w{0,9}Response(?:Stream)?|\w{1,60}Event)\("
+_CLASS = r"(?:(?:Parsed)?ChatCompletion\w{0,9}|Choice(?:Delta)?|Message|\w{0,15}Response(?:Stream)?|\w{1,60}Event)\("
 _VALUE = rf"""(?:\[\s*+)?(?:\{{\s*+(?:["'“]\w|\w++:|\.\.\.|…)|{_CLASS})"""
 _START = re.compile(
     rf"""^(?:[ \t]*+|[^"'{{\n]{{1,200}}?(?<![a-z_])(?=data: ?[{{\[]))(?P<frame>data:[ \t]*+)"""
@@ -30,14 +32,17 @@ _ADJACENT = re.compile(rf"[ \t,]*+(?:(?P<frame>data:[ \t]*+)|(?={_VALUE}))")
 _TOKEN = re.compile(r""""(?:[^"\\]|\\\n?.)*+"?|'(?:[^'\\]|\\\n?.)*+'?|[(\[{}\])]""")
 _BYTES = re.compile(r"""\s*(b'.*'|b".*"|'(?:data:|event:).*'|''),?\s*""")
 _ELISION = r"\.\.\.|…|[\[(<] ?(?i:snip|truncated|omitted|\d+ more)|\[(?:Object|Array)\]"
+_ELIDED = re.compile(_ELISION)
 _BREAKS_OFF = re.compile(rf"(?:{_ELISION})(?:[\W\d]|more|chars|characters|bytes)*$")
 _AROUND = re.compile(
     r"^(?:[< \t]*+|.*HTTP Request: POST (?P<logged>\S++) \")HTTP/[\d.]+ (?P<status>\d{3})\b"
     r"|^[> \t]*+(?:POST (?=http)|[Hh]ost: )(?P<url>\S+)"
     rf"|^[ \t#/(\[<]*?(?P<shortened>{_ELISION})"
-    r"|^(?![ \t]*+(?:[*<>:]|event:))(?P<remark>.*?(?:(?i:error|exception|failed|invalid)|curl: \().*)",
+    rf"|^{STOPPED}(?P<stopped>.*)",
     re.MULTILINE,
 )
+_ONLY_FRAMING = re.compile(r"(?:\s++|(?:event:|id:|retry:|:|```)[^\n]*+|[,\[\]])*+")
+_PLAIN_FRAME = re.compile(r"(?:event: ?[\w.-]++\n)?data: ?(\{[^\n]*+|\[DONE\])\n\n++(?=data:|event:|\Z)")
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _DECODER = json.JSONDecoder()
 
@@ -58,13 +63,40 @@ def read_pieces(text: str, source: str) -> Iterator[Piece]:
         lines = list(_unquoted(text))
         numbers, text = [number for number, _ in lines], "\n".join(line for _, line in lines)
     line, counted = 1, 0
-    for base, end in pairwise([0, *_block_starts(text), len(text)]):
-        for offset, kind, found, value in _read_block(text[base:end]):
-            line, counted = line + text.count("\n", counted, base + offset), base + offset
-            number = numbers[line - 1] if numbers else line
-            if value is _TOO_DEEP:
-                raise InputError(f"{source}:{number}: nested deeper than the limit of {MAX_NESTING}. Remove the value.")
-            yield Piece(kind, number, found, value)
+    for offset, kind, found, value in _read_text(text):
+        line, counted = line + text.count("\n", counted, offset), max(offset, counted)
+        number = numbers[line - 1] if numbers else line
+        if value is _TOO_DEEP:
+            raise InputError(f"{source}:{number}: nested deeper than the limit of {MAX_NESTING}. Remove the value.")
+        yield Piece(kind, number, found, value)
+
+
+def _read_text(text: str) -> Iterator["_Found"]:
+    base = 0
+    while base < len(text):
+        plain = _PLAIN_FRAME.match(text, base)
+        if plain and (found := _plain_frame(plain)):
+            yield found
+            base = plain.end()
+            continue
+        end = _next_block(text, base)
+        for offset, kind, piece, value in _read_block(text[base:end]):
+            yield base + offset, kind, piece, value
+        base = end
+
+
+def _plain_frame(frame: re.Match[str]) -> "_Found | None":
+    """Nearly all of a large capture is sound frames, which need none of the searching below."""
+    data = frame[1]
+    if data == "[DONE]":
+        return frame.start(1), "done", data, None
+    if is_too_deep(data):
+        return None
+    try:
+        value, end = _DECODER.raw_decode(data)
+    except ValueError:
+        return None
+    return (frame.start(1), "frame", data, value) if end == len(data) else None
 
 
 def is_too_deep(text: str) -> bool:
@@ -104,15 +136,16 @@ def _held(line: str) -> bytes | None:
     return None
 
 
-def _block_starts(text: str) -> Iterator[int]:
-    for start in _START.finditer(text):
+def _next_block(text: str, base: int) -> int:
+    for start in _START.finditer(text, base + 1):
         if start["frame"]:  # one event may have several lines of data
             is_new = len(start["frame"]) <= len("data: ") and text.startswith(("{", "[DONE]"), start.end())
         else:
             before = text[max(start.start() - 80, 0) : start.start()].rstrip()
             is_new = bool(start["curl"]) or not before.endswith(("[", "(", ",", "=", "'", '":', "':"))
         if is_new:
-            yield start.start()
+            return start.start()
+    return len(text)
 
 
 _Found = tuple[int, Kind, str, Any]
@@ -121,56 +154,72 @@ _TOO_DEEP = object()
 
 def _read_block(block: str) -> Iterator[_Found]:
     end = 0
-    while opening := (end and _ADJACENT.match(block, end)) or _START.search(block, end):
-        yield from _around(block, end, opening.start())
+    while opening := _next_opening(block, end):
         start, groups = opening.end(), opening.groupdict()
+        framed = bool(groups["frame"])
+        yield from _around(block, end, start if groups.get("label") else opening.start())
         if groups.get("curl"):
             words, end = shell_words(block, start)
             yield from ((start, *found[1:]) for found in _read_curl(words))
-            continue
-        framed, label = bool(groups["frame"]), groups.get("label")
-        if framed and block.startswith(("[DONE]", "\n"), start):
+        elif framed and block.startswith("[DONE]", start):
+            end = start + len("[DONE]")
+            yield start, "done", "[DONE]", None
+        elif framed and block.startswith("\n", start):
             end = start + 1
-            if block[start] == "[":
-                yield start, "done", "[DONE]", None
-            continue
-        if label:  # a line of a log, or an error with a body
-            yield from _around(block, opening.start(), _line_end(block, start) if not end else start)
-        decoded = _decode(block, start, framed, first=not end)
-        if decoded:
+        elif decoded := _decode(block, start, framed, first=not end):
             end, value, wrapped = decoded
             if wrapped:
                 yield start, "wrapped", "", "a line break splits a value"
             yield start, "frame" if framed else "value", block[start:end], value
-            continue
-        end = _line_end(block, start)
-        # Another frame may begin inside the damaged one.
-        spliced = block.rfind('data: {"', start, end) if framed else -1
-        if not (label and _AROUND.match(block, opening.start())) and block[start:].strip():
-            yield start, *_damage(block[start : spliced if spliced > 0 else None], framed)
-        if spliced <= 0:
-            break
-        end = spliced
+        else:
+            # Another frame may begin inside the damaged one.
+            spliced = block.rfind('data: {"', start, _line_end(block, start)) if framed else -1
+            damaged = block[start:spliced] if spliced > 0 else block[start:]
+            kind, text, cause = _damage(damaged, framed)
+            if damaged.strip():
+                yield start, kind, text, cause
+            end = spliced if spliced > 0 else start + len(text)
+            if spliced <= 0:
+                break
     yield from _around(block, end, len(block))
 
 
+def _next_opening(block: str, end: int) -> re.Match[str] | None:
+    adjacent = _ADJACENT.match(block, end) if end else None
+    return adjacent or _START.search(block, end)
+
+
 def _line_end(text: str, start: int) -> int:
-    return end if (end := text.find("\n", start)) >= 0 else len(text)
+    end = text.find("\n", start)
+    return end if end >= 0 else len(text)
 
 
 def _around(block: str, start: int, end: int) -> Iterator[_Found]:
+    """What stands between values: URLs, statuses, marks of omission, and all other text as remarks."""
+    if _ONLY_FRAMING.fullmatch(block, start, end):
+        return
     for found in _AROUND.finditer(block, start, end):
+        kind: Any = found.lastgroup
+        if kind != "shortened":  # its line may go on with words of an error
+            yield from _remark(block, start, found.start())
+            start = found.end()
         if found["logged"]:
             yield found.start(), "url", found["logged"], None
-        kind: Any = found.lastgroup
         yield found.start(), kind, found[kind].strip(), "lines were left out" if kind == "shortened" else None
+    yield from _remark(block, start, end)
+
+
+def _remark(block: str, start: int, end: int) -> Iterator[_Found]:
+    if not _ONLY_FRAMING.fullmatch(block, start, end):
+        text = block[start:end].lstrip("\n")
+        yield end - len(text), "remark", text, None
 
 
 def _read_curl(words: list[str]) -> Iterator[_Found]:
     """A body given as `@file` is not opened."""
     for before, word in pairwise(["", *words]):
         if before not in ("-x", "--proxy") and re.match(
-            r"https?://|[\w.-]++(:\d+)?/\S*(chat|messages|responses)", word
+            r"https?://|[\w.-]++(:\d+)?/\S*(chat|messages|responses|[gG]enerateContent|converse)", word
         ):
             yield 0, "url", word, None
     for word in words:
@@ -211,9 +260,11 @@ def _damage(text: str, framed: bool) -> tuple[Kind, str, str]:
     def outside_strings(token: re.Match[str]) -> str:
         """An ellipsis in a string is the model's own, unless the string breaks off at it."""
         is_sound = text.startswith(tuple(",:}])\n"), token.end())
-        return "…" if not is_sound and _BREAKS_OFF.search(token[0][-60:]) else "" if len(token[0]) > 1 else token[0]
+        if not is_sound and _BREAKS_OFF.search(token[0][-60:]):
+            return "…"
+        return "" if len(token[0]) > 1 else token[0]
 
-    if re.search(_ELISION, _TOKEN.sub(outside_strings, text)):
+    if _ELIDED.search(text) and _ELIDED.search(_TOKEN.sub(outside_strings, text)):
         return "shortened", text, "part of a value was left out"
     cause = "it is not a JSON object"
     try:

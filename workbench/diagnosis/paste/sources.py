@@ -2,45 +2,107 @@
 
 import json
 import os
+import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.paste.exchanges import read_exchanges
 from workbench.diagnosis.paste.pairing import pair
 from workbench.diagnosis.paste.pieces import read_pieces
+from workbench.diagnosis.rules.complaints import remarks_show_fault
 from workbench.errors import InputError
 from workbench.files import read_text
-from workbench.wire.keys import mask
+from workbench.wire.keys import find_keys, mask
 from workbench.wire.request import Request
 
 MAX_CAPTURE_BYTES = 128 << 20
 
 
-def read_texts(*sources: object) -> list[tuple[str, str]]:
-    """The name and the text of everything in the sources.
+class Paste(NamedTuple):
+    """Text with the name that symptoms give it."""
 
-    A source is a path of a file or folder, `-` for standard input, pasted text, a dictionary, an SDK's object,
-    stream or exception, or a list of any one of these.
-    """
-    texts: list[tuple[str, str]] = []
-    for place, source in enumerate(sources, 1):
-        texts += _texts(source, f"paste {place}")
-    if not texts:
-        raise InputError("There is nothing to read. Give a capture, a request or an error line.")
-    return texts
+    name: str
+    text: str
 
 
-def read_captures(texts: Sequence[tuple[str, str]]) -> list[Capture]:
-    """Every exchange in the texts, as it was sent. No key is masked yet."""
-    items: list[Request | Capture] = []
-    for name, text in texts:
-        found = list(read_exchanges(read_pieces(text, name), name))
-        _check_readable(name, text, found)
-        items += found
-    return pair(items)
+@dataclass
+class Sources:
+    """Everything that the user gave. No key is masked yet."""
+
+    pastes: list[Paste] = field(default_factory=list)
+    files: set[str] = field(default_factory=set)  # the names of the pastes that are files
+    skipped: list[str] = field(default_factory=list)  # what was not read, in words
+
+    @classmethod
+    def of(cls, *given: object) -> "Sources":
+        """Each is a path of a file or folder, `-` for standard input, pasted text, a dictionary, an SDK's object,
+        stream or exception, or a list of any one of these."""
+        sources = cls()
+        for place, source in enumerate(given, 1):
+            sources._add(source, f"paste {place}")
+        if not sources.pastes:
+            hint = f" This was skipped: {sources.skipped[0]}." if sources.skipped else ""
+            raise InputError(mask(f"There is nothing to read.{hint} Give a capture, a request or an error line."))
+        return sources
+
+    def find_keys(self) -> list[str]:
+        return find_keys(paste.text for paste in self.pastes)
+
+    def captures(self) -> list[Capture]:
+        """Every exchange, as it was sent. A file with nothing to read is skipped if another has something."""
+        read = [(paste, list(read_exchanges(read_pieces(paste.text, paste.name), paste.name))) for paste in self.pastes]
+        items: list[Request | Capture] = []
+        for paste, found in read:
+            if kept := _worth_keeping(found):
+                items += kept
+            elif paste.name in self.files:
+                self.skipped.append(f"{paste.name}, which holds no request, response or error")
+            else:
+                raise _refusal(paste)
+        if not items:
+            raise _refusal(self.pastes[0])
+        return pair(items)
+
+    def _add(self, source: Any, name: str) -> None:
+        if isinstance(source, Paste):
+            _check_size(source.name, len(source.text))
+            self.pastes.append(source)
+            self.files.add(source.name)
+        elif isinstance(source, list | tuple) and source and all(map(_is_path, source)):
+            for path in source:
+                self._add(path, name)
+        elif not _is_path(source):
+            self.pastes.append(Paste(name, as_text(source)))
+            _check_size(name, len(self.pastes[-1].text))
+        elif str(source) == "-":
+            data = sys.stdin.buffer.read(MAX_CAPTURE_BYTES + 1)
+            _check_size("standard input", len(data))
+            self.pastes.append(Paste("standard input", as_text(data)))
+        elif Path(source).is_dir():
+            self._add_folder(Path(source))
+        else:
+            self._add_file(Path(source))
+
+    def _add_folder(self, folder: Path) -> None:
+        for path in sorted(folder.glob("[!.]*"), key=_natural_order):
+            if path.is_dir():
+                self.skipped.append(f"the subfolder {path}")
+            elif path.is_file():
+                self._add_file(path)
+
+    def _add_file(self, path: Path) -> None:
+        _check_size(str(path), path.stat().st_size if path.is_file() else 0)
+        self.pastes.append(Paste(str(path), read_text(path)))
+        self.files.add(str(path))
+
+
+def _natural_order(path: Path) -> list[str]:
+    """So that `10-request.json` comes after `9-response.json`."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
 
 
 def as_text(source: object) -> str:
@@ -71,35 +133,29 @@ def _is_path(source: object) -> bool:
     return isinstance(source, Path) or (isinstance(source, str) and (source == "-" or os.path.exists(source)))  # noqa: PTH110
 
 
-def _texts(source: Any, name: str) -> Iterator[tuple[str, str]]:
-    if isinstance(source, list | tuple) and source and all(map(_is_path, source)):
-        yield from (named for path in source for named in _texts(path, name))
-    elif not _is_path(source):
-        _check_size(name, len(text := as_text(source)))
-        yield name, text
-    elif str(source) == "-":
-        _check_size("standard input", len(data := sys.stdin.buffer.read(MAX_CAPTURE_BYTES + 1)))
-        yield "standard input", as_text(data)
-    else:
-        path = Path(source)
-        for file in sorted(file for file in path.glob("[!.]*") if file.is_file()) if path.is_dir() else [path]:
-            _check_size(str(file), file.stat().st_size if file.is_file() else 0)
-            yield str(file), read_text(file)
-
-
 def _check_size(name: str, size: int) -> None:
     if size > MAX_CAPTURE_BYTES:
         raise InputError(f"{name}: larger than the limit of {MAX_CAPTURE_BYTES >> 20} MB. Split it between responses.")
 
 
-def _check_readable(name: str, text: str, items: list[Request | Capture]) -> None:
-    if any(isinstance(item, Request) or item.answered for item in items):
-        return
-    for piece in read_pieces(text, name):
+def _worth_keeping(items: list[Request | Capture]) -> list[Request | Capture]:
+    """Beside traffic, loose text counts only if it plainly holds an error. On its own, a hint of one will do."""
+    has_traffic = any(isinstance(item, Request) or item.answered for item in items)
+    kept: list[Request | Capture] = []
+    for item in items:
+        if isinstance(item, Request) or item.answered:
+            kept.append(item)
+        elif remarks_show_fault(item, on_their_own=not has_traffic):
+            kept.append(replace(item, symptoms=(), has_gaps=False))  # an error is read however it is cut
+        elif item.symptoms and (has_traffic or not item.shows("paste-unreadable")):
+            kept.append(item)
+    return kept
+
+
+def _refusal(paste: Paste) -> InputError:
+    for piece in read_pieces(paste.text, paste.name):
         if piece.kind == "unreadable":
-            raise InputError(
-                mask(f"{name}:{piece.line}: cannot read the value that starts here: {piece.value}. Mend it.")
-            )
-    if not items:
-        step = "Check the path or the paste. For a model's raw output, use `workbench replay`."
-        raise InputError(f"{name}: holds no request, response or error line. {step}")
+            cause = f"cannot read the value that starts here: {piece.value}"
+            return InputError(mask(f"{paste.name}:{piece.line}: {cause}. Mend it."))
+    step = "Check the path or the paste. For a model's raw output, use `workbench replay`."
+    return InputError(mask(f"{paste.name}: holds no request, response or error line. {step}"))

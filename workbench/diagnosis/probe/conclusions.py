@@ -7,6 +7,7 @@ from math import comb
 from pathlib import Path
 
 from workbench.diagnosis.doctor import Diagnosis
+from workbench.diagnosis.symptoms import Symptom
 from workbench.trace import Json
 
 SIGNIFICANCE = 0.05
@@ -21,7 +22,7 @@ class Row:
     answered: int = 0
     failed: int = 0  # of the answered
     with_calls: int = 0  # of the answered
-    unanswered: int = 0  # a rate limit, a server error or a lost connection, which says nothing of tool calls
+    unanswered: int = 0  # a limit, a server error or a lost connection says nothing of tool calls
     codes: Counter[str] = field(default_factory=Counter)
 
 
@@ -34,6 +35,13 @@ class Probe:
 
     def __repr__(self) -> str:
         return f"Probe({self.conclusion!r})"
+
+    @property
+    def first_of_each_code(self) -> list[Symptom]:
+        firsts: dict[str, Symptom] = {}
+        for symptom in self.diagnosis.findings:
+            firsts.setdefault(symptom.code, symptom)
+        return list(firsts.values())
 
     def to_json(self) -> Json:
         rows, findings = [vars(row) for row in self.rows], self.diagnosis.to_json()["findings"]
@@ -50,7 +58,8 @@ def conclude(rows: Sequence[Row], is_suite: bool) -> str:
 
 def _of_suite(rows: Sequence[Row]) -> str:
     answered, routes = sum(row.answered for row in rows), {row.route for row in rows}
-    if failing := [row.trial + f" at {row.route}" * (len(routes) > 1) for row in rows if row.failed]:
+    failing = [f"{row.trial} at {row.route}" if len(routes) > 1 else row.trial for row in rows if row.failed]
+    if failing:
         return f"{sum(row.failed for row in rows)} of {answered} answers were faulty: {'; '.join(failing)}."
     return f"All {answered} answers were sound. That does not rule out a rare fault, or one that your request causes."
 

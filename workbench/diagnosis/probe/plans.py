@@ -2,11 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Literal
 
 from workbench.trace import Json
 from workbench.wire.request import Request, function_of
 
-AS_GIVEN, FEWER_TOOLS, FOLLOW_UP = "as given", "fewer tools", "follow-up turn"
+# The trials that depend on another's answer, and those that they depend on.
+Role = Literal["as given", "fewer tools", "single", "follow-up turn"]
 TOOL_RESULT = "High water is at 06:10."
 
 
@@ -15,6 +17,7 @@ class Trial:
     name: str
     body: Json  # without the model
     wanted: list[tuple[str, Json]] | None = None  # the right calls, where we know them
+    role: Role | None = None
 
 
 def _tool(name: str, description: str, **properties: Json) -> Json:
@@ -49,8 +52,11 @@ _SUITE: list[tuple[str, str, Json, list[tuple[str, Json]]]] = [
     ),
     ("no arguments", "Read the clock.", _CLOCK, [("read_clock", {})]),
     ("forced choice", "Oban is a fine harbour.", _TIDE, [_OBAN]),
-    (FOLLOW_UP, "Look up the tides for Oban.", _TIDE, []),  # goes on from the call that `single` got
+    ("follow-up turn", "Look up the tides for Oban.", _TIDE, []),  # goes on from the call that `single` got
 ]
+
+
+_ROLES: dict[str, Role] = {"single": "single", "follow-up turn": "follow-up turn"}
 
 
 def suite() -> list[Trial]:
@@ -60,7 +66,7 @@ def suite() -> list[Trial]:
             body: Json = {"messages": [{"role": "user", "content": prompt}], "tools": [tool], "stream": stream}
             if name == "forced choice":
                 body["tool_choice"] = {"type": "function", "function": {"name": "tide_table"}}
-            trials.append(Trial(name + ", streamed" * stream, body, wanted))
+            trials.append(Trial(f"{name}, streamed" if stream else name, body, wanted, _ROLES.get(name)))
     return trials
 
 
@@ -68,7 +74,7 @@ def variations(request: Request) -> list[Trial]:
     body, is_streamed = request.body, bool(request.body.get("stream"))
     unstreamed = {key: value for key, value in body.items() if key not in ("stream_options", "tool_stream")}
     trials = [
-        Trial(AS_GIVEN, body),
+        Trial("as given", body, role="as given"),
         Trial(f"streaming {'off' if is_streamed else 'on'}", unstreamed | {"stream": not is_streamed}),
     ]
     if request.choice[0] != "auto":
@@ -76,7 +82,7 @@ def variations(request: Request) -> list[Trial]:
     if request.functions and body.get("parallel_tool_calls") is not False:
         trials.append(Trial("parallel calls off", body | {"parallel_tool_calls": False}))
     if len(request.functions) > 1:
-        trials.append(Trial(FEWER_TOOLS, body))  # which ones is known once the first answer is in
+        trials.append(Trial("fewer tools", body, role="fewer tools"))  # the first answer tells which
     return trials
 
 

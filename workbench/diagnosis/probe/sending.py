@@ -5,6 +5,8 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from email.utils import mktime_tz, parsedate_tz
+from itertools import chain
 from pathlib import Path
 
 import httpx
@@ -12,8 +14,9 @@ import httpx
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.doctor import diagnose, examine
 from workbench.diagnosis.endpoint import Endpoint
+from workbench.diagnosis.exchange import Exchange
 from workbench.diagnosis.next_turn import assistant_message
-from workbench.diagnosis.paste.sources import read_captures, read_texts
+from workbench.diagnosis.paste.sources import Paste, Sources
 from workbench.diagnosis.probe import plans
 from workbench.diagnosis.probe.conclusions import Probe, Row, conclude
 from workbench.diagnosis.probe.plans import Trial
@@ -23,10 +26,12 @@ from workbench.files import check_writable, notify
 from workbench.judge.compare import arguments_or_text, brief, call_names, same_json
 from workbench.runs.progress import progress_bar
 from workbench.trace import Json, Parse
-from workbench.wire.keys import find_keys, mask
+from workbench.wire.keys import mask
 from workbench.wire.request import Request
 
 GIVE_UP_AFTER = 4  # unanswered requests in a row, on one route
+LONGEST_WAIT = 60  # seconds, for a route that sends Retry-After
+_BARRED = (401, 402, 403)  # the key or the credit is gone, and no later request would fare better
 _UNANSWERED = {"rate-limited", "server-error", "stream-cut"}
 
 
@@ -35,7 +40,9 @@ class _Route:
     endpoint: Endpoint
     model: str
     sent: int = 0
-    keys: list[str] = field(default_factory=list)  # to be masked in the diagnosis
+    keys: dict[str, None] = field(default_factory=dict)  # to be masked in the diagnosis
+    wait: float = 0  # seconds before the next request
+    left: str | None = None  # why it gets no more requests
     silences: int = 0  # unanswered requests in a row
     called: list[str] = field(default_factory=list)  # by the request as given
     follow_up: list[Json] = field(default_factory=list)  # the last sound `single` call, and its reply
@@ -67,8 +74,10 @@ def probe(
         plan += [(Trial(f"route {place}", given.body), route) for place, route in enumerate(routes[1:], 2)]
     else:
         plan = [(trial, route) for route in routes for trial in plans.suite()]
-    repeat = (5 if given else 1) if repeat is None else repeat
-    if not 0 < (total := len(plan) * repeat) <= max_requests:
+    if repeat is None:
+        repeat = 5 if given else 1
+    total = len(plan) * repeat
+    if not 0 < total <= max_requests:
         step = "Change --repeat or raise --max-requests."
         raise InputError(f"The probe would send {total} requests, and must send 1 to {max_requests}. {step}")
     check_writable(Path(out))
@@ -80,15 +89,18 @@ def probe(
     with progress_bar("probe", total) as advance:
         # Round by round, so that a bad minute at the provider does not fall on one trial alone.
         for (trial, route), row in list(zip(plan, rows, strict=True)) * repeat:
-            if route.silences < GIVE_UP_AFTER and (body := _body(trial, route, given)):
+            body = None if route.left else _body(trial, route, given)
+            if body:
                 name = f"{len(captures) + 1:03}-{re.sub(r'[^a-z0-9]+', '-', trial.name.lower())}.txt"
                 captures.append(_exchange(route, body, folder / name))
                 surprises += _count(captures[-1], trial, route, row)
             advance()
     conclusion = conclude(rows, is_suite=given is None)
     if len(captures) < total:
-        conclusion += f" {total - len(captures)} requests were not sent, as those that they depend on failed."
-    keys = [key for route in routes for key in route.keys]
+        reasons = [f"{route.name} was left when {route.left}" for route in routes if route.left]
+        reason = "; ".join(reasons) or "those that they depend on failed"
+        conclusion += f" {total - len(captures)} requests were not sent, as {reason}."
+    keys = chain.from_iterable(route.keys for route in routes)
     return Probe(tuple(rows), conclusion, folder, diagnose(captures, surprises, keys))
 
 
@@ -97,12 +109,13 @@ def _listed(value: str | Sequence[str]) -> list[str]:
 
 
 def _only_request(source: object) -> Request:
-    texts = read_texts(source)
+    given = Sources.of(source)
     # A key inside the request must not reach another route. One without a digit is a placeholder, such as `lm-studio`.
-    keys = [key for key in find_keys(text for _, text in texts) if re.search(r"\d", key)]
-    captures = read_captures([(name, mask(text, keys)) for name, text in texts])
-    requests = {request for capture in captures for request in (capture.request, capture.next_request) if request}
-    if len(requests) != 1 or (request := requests.pop()).protocol != "chat" or not request.messages:
+    keys = [key for key in given.find_keys() if re.search(r"\d", key)]
+    captures = Sources([Paste(name, mask(text, keys)) for name, text in given.pastes]).captures()
+    requests = {capture.request for capture in captures} | {capture.next_request for capture in captures}
+    request, *others = requests - {None} or {None}
+    if not request or others or request.protocol != "chat" or not request.messages:
         raise InputError(f"{captures[0].source}: a probe needs exactly one Chat Completions request. Give only that.")
     return request
 
@@ -116,8 +129,11 @@ def _routes(urls: list[str], models: list[str], key_envs: list[str], timeout: fl
 
 
 def _body(trial: Trial, route: _Route, given: Request | None) -> Json | None:
-    body = plans.with_fewer_tools(given, route.called) if given and trial.name == plans.FEWER_TOOLS else trial.body
-    if trial.name.startswith(plans.FOLLOW_UP):
+    """None if the trial goes on from a call that did not come."""
+    body = trial.body
+    if trial.role == "fewer tools" and given:
+        body = plans.with_fewer_tools(given, route.called)
+    elif trial.role == "follow-up turn":
         if not route.follow_up:
             return None
         body = body | {"messages": body["messages"] + route.follow_up}
@@ -125,39 +141,70 @@ def _body(trial: Trial, route: _Route, given: Request | None) -> Json | None:
 
 
 def _exchange(route: _Route, body: Json, path: Path) -> Capture:
-    url = route.endpoint.url
+    if route.wait:
+        notify(f"Waiting {route.wait:.0f} s, as {route.name} asks.")
+        time.sleep(route.wait)
     exchange = route.endpoint(body)
     exchange.save(path)
-    capture = exchange.capture(str(path))
-    route.keys += exchange.all_keys()
+    route.keys.update(dict.fromkeys(exchange.all_keys()))
     route.sent += 1
-    if route.sent == 1 and isinstance(exchange.failure, httpx.ConnectError | httpx.ConnectTimeout):
+    if route.sent == 1:
+        _check_reachable(exchange, path)
+    route.wait = _seconds_asked(exchange.retry_after)
+    if exchange.status in _BARRED:
+        route.left = f"it answered {exchange.status}"
+    elif route.wait > LONGEST_WAIT:
+        route.left = f"it asks for a wait of {route.wait:.0f} s"
+    return exchange.capture(str(path))
+
+
+def _check_reachable(exchange: Exchange, path: Path) -> None:
+    url, status = exchange.url, exchange.status or 0
+    if isinstance(exchange.failure, httpx.ConnectError | httpx.ConnectTimeout):
         raise WorkbenchError(f"Cannot reach {url} ({exchange.failure}). Check the base URL.")
-    if route.sent == 1 and (status := capture.status or 0) in (401, 402, 403, 404, *range(300, 400)):
-        cause = ", a redirect, which is not followed" * (status < 400)
-        raise InputError(f"{url} answered {status}{cause}; see {path}. Check the base URL, the model and --key-env.")
-    return capture
+    step = "Check the base URL, the model and --key-env."
+    if 300 <= status < 400:
+        raise InputError(f"{url} answered {status}, a redirect, which is not followed; see {path}. {step}")
+    if status == 402:
+        raise InputError(f"{url} answered 402; see {path}. Add credit to the account.")
+    if status in (*_BARRED, 404):
+        raise InputError(f"{url} answered {status}; see {path}. {step}")
+
+
+def _seconds_asked(retry_after: str | None) -> float:
+    """The header gives seconds or a date."""
+    if not retry_after:
+        return 0
+    if re.fullmatch(r"\d{1,12}(\.\d+)?", retry_after.strip()):
+        return float(retry_after)
+    date = parsedate_tz(retry_after)
+    return max(mktime_tz(date) - time.time(), 0) if date else 0
 
 
 def _count(capture: Capture, trial: Trial, route: _Route, row: Row) -> list[Symptom]:
     """Enter an answer in its row. Returns what is wrong with it that only we, who asked, can know."""
-    parse, findings = examine(capture)
-    codes = {found.code for found in findings if found.severity == "error"}
+    parse, symptoms = examine(capture)
+    codes = {symptom.code for symptom in symptoms if symptom.is_error}
     surprises = [] if codes else [replace(symptom, capture=capture) for symptom in _surprises(trial, parse)]
-    codes |= {found.code for found in surprises if found.severity == "error"}
+    codes |= {symptom.code for symptom in surprises if symptom.is_error}
     row.codes.update(sorted(codes))
     # A stream that breaks off after it began is a fault of the route like any other.
-    if codes and codes <= _UNANSWERED and not (parse.content or parse.reasoning_content or parse.tool_calls):
+    has_output = bool(parse.content or parse.reasoning_content or parse.tool_calls)
+    if capture.status in _BARRED or (codes and codes <= _UNANSWERED and not has_output):
         row.unanswered += 1
         route.silences += 1
+        if route.silences >= GIVE_UP_AFTER:
+            route.left = route.left or f"{GIVE_UP_AFTER} requests in a row got no answer"
         return []
     route.silences = 0
     row.answered += 1
-    row.failed += bool(codes)
-    row.with_calls += bool(parse.tool_calls)
-    if trial.name == plans.AS_GIVEN and not route.called:
+    if codes:
+        row.failed += 1
+    if parse.tool_calls:
+        row.with_calls += 1
+    if trial.role == "as given" and not route.called:
         route.called = call_names(parse)
-    if trial.name.startswith("single") and not codes:
+    if trial.role == "single" and not codes:
         reply = {"role": "tool", "tool_call_id": parse.tool_calls[0].id, "content": plans.TOOL_RESULT}
         route.follow_up = [assistant_message(capture, parse), reply]
     return surprises
@@ -166,12 +213,13 @@ def _count(capture: Capture, trial: Trial, route: _Route, row: Row) -> list[Symp
 def _surprises(trial: Trial, parse: Parse) -> list[Symptom]:
     if trial.wanted is None:
         return []
-    wanted, got = [list(call) for call in trial.wanted], [[c.name, arguments_or_text(c)] for c in parse.tool_calls]
+    wanted = [list(call) for call in trial.wanted]
+    got = [[call.name, arguments_or_text(call)] for call in parse.tool_calls]
+    if not wanted and not got and not (parse.content or "").strip():
+        return [Symptom("answer-unexpected", None, "The answer is empty")]
     if same_json(wanted, got) or same_json(wanted, got[::-1]):
-        return (
-            [] if got or (parse.content or "").strip() else [Symptom("answer-unexpected", None, "The answer is empty")]
-        )
+        return []
     # A model may choose to make its calls one turn at a time.
     is_start = bool(got) and same_json(wanted[: len(got)], got)
     seen = f"The prompt asks for {brief(wanted)}, and the calls are {brief(got)}"
-    return [Symptom("answer-unexpected", None, seen, "warning" if is_start else "")]
+    return [Symptom("answer-unexpected", None, seen, "warning" if is_start else "error")]

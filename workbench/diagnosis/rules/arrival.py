@@ -1,122 +1,161 @@
-"""Checks of a response: how it arrived, how it ended, and its calls."""
+"""Checks of a response: how it arrived, how it ended, and whether its tokens are accounted for."""
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache
-from typing import Any
+from dataclasses import replace
 
 from workbench.diagnosis.capture import Capture
-from workbench.diagnosis.rules.calls import SentCall, check_call, why_unusable
-from workbench.diagnosis.rules.markers import check_markers
-from workbench.diagnosis.symptoms import Symptom, read_data
+from workbench.diagnosis.rules.arguments import check_call
+from workbench.diagnosis.rules.complaints import check_errors, has_failed
+from workbench.diagnosis.rules.leaks import check_leaks
+from workbench.diagnosis.symptoms import Symptom
 from workbench.judge.compare import brief
+from workbench.judge.fragments import SentCall, why_unusable
 
-_CONNECTION = re.compile(
-    r"(?i)connection ?(failed|error|reset)|curl: \((7|18|28|52|56|92)\)|RemoteProtocolError|Timeout"
+_FRAME_TOKENS = 12  # that a template's own ending of an empty turn may take
+_BYTES_A_TOKEN = 1.5  # text has about four, so output with fewer than this has lost some
+_ANNOUNCES = re.compile(
+    r"(?i)(?:\b(?:I will|I'll|I am going to|I need to|let me|let's)\b(?! know)[^.!?\n]*+[.…]*|:)\s*$"
 )
-_CLIENT_PARSE = re.compile(r"(?i)JSONDecodeError|JSON ?pars|in JSON at position|end of JSON input|Unterminated string")
 
 
 def check_response(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Symptom]:
-    finish, last = capture.trace.finish_reason, len(capture.chunks) - 1 if capture.chunks else None
-    failures = list(_check_errors(capture, sent))
-    lacks_end = capture.streamed and not finish and capture.protocol != "excerpt"
-    is_cut = lacks_end and not capture.closed
-    yield from failures
+    errors = list(check_errors(capture, sent))
+    yield from errors
     yield from capture.symptoms
-    is_damaged = capture.shows("paste-shortened", "paste-unreadable", "stream-cut")
-    if not failures and not is_damaged and capture.answered:
-        if is_cut:
-            yield Symptom("stream-cut", last, "The stream stops with no finish reason and no closing frame")
-        elif not capture.protocol and not capture.symptoms:
-            yield Symptom("stream-cut", last, "The response holds no message")
-    ended_at = next(
-        (n for n, step in enumerate(capture.trace.steps) if any(d.finish_reason for d in step.deltas)), last
-    )
-    markers = list(check_markers(capture, sent))
-    is_truncated = finish in ("length", "content_filter")
-    if is_truncated:
-        in_call = sent or any(symptom.severity != "note" for symptom in markers)
-        seen = f"The output was stopped by {'the token limit' if finish == 'length' else 'a content filter'}"
-        yield Symptom("output-truncated", ended_at, seen, "" if in_call else "note")
-    else:
-        yield from markers
-    if capture.has_gaps:
+    finish = capture.trace.finish_reason
+    is_cut = capture.streamed and not finish and capture.protocol != "excerpt" and not capture.envelope.closed
+    if not errors and not capture.shows("paste-shortened", "paste-unreadable", "stream-cut", "capture-stopped"):
+        yield from _check_wholeness(capture, is_cut)
+    if not capture.protocol:
+        return
+    leaks = list(check_leaks(capture, sent))
+    limits = list(_check_limit(capture, sent, in_call=bool(sent) or any(leak.is_error for leak in leaks)))
+    yield from limits
+    if not limits:
+        yield from leaks
+    is_unfinished = is_cut or bool(limits) or has_failed(capture)
+    if capture.has_gaps and (capture.streamed or capture.shows("frame-corrupt")):
         return  # all the rest could follow from the lost text
-    is_unfinished = is_cut or is_truncated or capture.trace.parse.exception
     for call in sent[:-1] if is_unfinished else sent:
-        yield from check_call(call, capture, capture.functions)
-    if capture.protocol and not is_unfinished:
-        yield from _check_ending(capture, sent, ended_at)
+        yield from check_call(call, capture)
+    if is_unfinished or capture.envelope.unread:
+        return
+    if not capture.has_gaps:
+        yield from _check_finish(capture, sent)
+        yield from _check_choice(capture, sent)
+    if not sent and not any(leak.is_error for leak in leaks):
+        yield from _check_output(capture)
 
 
-def _check_errors(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Symptom]:
-    status = capture.status or 200
-    for number, step in enumerate(capture.trace.steps):
-        for error in (delta.error for delta in step.deltas if delta.error):
-            code = _known(capture.chunks[number].text) or _by_status(status, capture.chunks[number].text)
-            yield Symptom(
-                code, number, f"The server answered {f'{status} ' * (status > 200)}{brief(error, 300)}", "error"
-            )
-            return
-    for line, text in capture.remarks:
-        at, seen = f"{capture.source}:{line}", f"The error line says {brief(text, 300)}"
-        if known := _known(text):
-            yield Symptom(known, at, seen, "error")
-            return
-        if status < 300 and _CONNECTION.search(text) and not capture.trace.finish_reason:
-            yield Symptom("stream-cut", len(capture.chunks) - 1 if capture.chunks else at, seen)
-            return
-        is_sound = capture.trace.finish_reason and not capture.has_gaps
-        in_parts = any(len(call.fragments) > 1 for call in sent)
-        if (
-            _CLIENT_PARSE.search(text)
-            and is_sound
-            and in_parts
-            and not any(why_unusable(c.call.arguments) for c in sent)
-        ):
-            yield Symptom("parsed-too-early", at, f"{seen}, yet the fragments join to valid JSON")
-            return
-    said = f" with {brief(capture.remarks[-1].text, 300)}" if capture.remarks else ""
-    if status >= 300:
-        yield Symptom(_by_status(status, ""), None, f"The server answered {status}{said}")
-    elif capture.remarks and not capture.answered and not capture.symptoms:
-        yield Symptom("error-unexplained", None, f"There is no response, only an error line{said}")
+def _last_step(capture: Capture) -> int | None:
+    """The step with the finish reason, or else the last."""
+    steps = capture.trace.steps
+    for number in reversed(range(len(steps))):
+        if any(delta.finish_reason for delta in steps[number].deltas):
+            return number
+    return len(steps) - 1 if steps else None
 
 
-@cache
-def read_errors() -> Any:
-    return read_data("dialects")["errors"]
+def _check_wholeness(capture: Capture, is_cut: bool) -> Iterator[Symptom]:
+    if capture.protocol and is_cut:
+        cut = Symptom("stream-cut", _last_step(capture), "The stream stops with no finish reason and no closing frame")
+        if capture.pasted and not capture.envelope.opened and not capture.request:
+            cut = Symptom("paste-shortened", cut.at, "The paste has neither the start nor the end of its stream")
+        yield cut
+    elif capture.protocol or capture.symptoms or not capture.answered:
+        return
+    elif not capture.pasted:
+        yield Symptom("stream-cut", _last_step(capture), "The response holds no message")
+    elif capture.chunks:
+        yield Symptom("paste-unreadable", 0, "The frames are in no protocol that is known")
 
 
-def _known(text: str) -> str | None:
-    return next((error["code"] for error in read_errors() if re.search(error["pattern"], text)), None)
-
-
-def _by_status(status: int, body: str) -> str:
-    if status == 200 and (
-        told := re.search(r"""["'](?:code|status)["']: ?["']?([45]\d\d)\b|(invalid_request)""", body)
-    ):
-        status = int(told[1] or 400)
-    return "rate-limited" if status == 429 else "request-rejected" if 300 <= status < 500 else "server-error"
-
-
-def _check_ending(capture: Capture, sent: Sequence[SentCall], step: int | None) -> Iterator[Symptom]:
-    finish, request = capture.trace.finish_reason, capture.request
-    choice, name = request.choice if request else ("auto", None)
-    if finish == "tool_calls" and not sent:
-        yield Symptom("finish-reason-wrong", step, "The finish reason is tool_calls, but no call came")
-    elif not finish and capture.streamed and capture.protocol != "excerpt":
-        yield Symptom("finish-reason-wrong", step, "The stream closes with no finish reason", "" if sent else "warning")
-    # OpenAI itself ends a forced call with `stop`, and Ollama and Responses end every call so.
-    elif sent and finish not in (None, "tool_calls") and choice == "auto" and capture.protocol in ("chat", "messages"):
-        seen = f"Calls came, but the finish reason is {brief(finish)}"
-        yield Symptom("finish-reason-wrong", step, seen, "" if request else "warning")
-    names = [call.name for call in sent]
-    if (choice == "none" and sent) or (choice == "required" and not sent) or (name and set(names) != {name}):
-        seen = f"tool_choice is {brief(name) if name else choice}, and the calls are {brief(names)}"
-        yield Symptom("tool-choice-ignored", sent[0].step if sent else step, seen)
-    if request and request.body.get("parallel_tool_calls") is False and len(sent) > 1:
+def _check_limit(capture: Capture, sent: Sequence[SentCall], in_call: bool) -> Iterator[Symptom]:
+    finish, count = capture.trace.finish_reason, capture.envelope.token_count
+    limit = capture.request.token_limit if capture.request else None
+    if finish in ("length", "content_filter"):
+        cause = "the token limit" if finish == "length" else "a content filter"
+        is_empty = finish == "length" and not (capture.trace.parse.content or "").strip()
+        severity = "error" if in_call else "warning" if is_empty and capture.functions else "note"
+        yield Symptom("output-truncated", _last_step(capture), f"The output was stopped by {cause}", severity)
+        return
+    if not (in_call and finish and count and limit) or capture.other_choices:
+        return
+    # Some servers count hidden reasoning on top of the limit.
+    is_broken = bool(sent) and why_unusable(sent[-1].call.arguments) is not None
+    if count == limit or (count > limit and is_broken):
+        step = _last_step(capture)
+        seen = f"The output has {count} tokens and the limit is {limit}, so the limit stopped it"
+        yield Symptom("output-truncated", step, seen)
+        advice = "Compare the token count with the limit in the client, and report it to the provider."
         yield Symptom(
-            "tool-choice-ignored", sent[1].step, f"parallel_tool_calls is false, and {len(sent)} calls came", "warning"
+            "finish-reason-wrong", step, f"The finish reason is {finish}, and should be length", advice=advice
         )
+
+
+def _check_finish(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Symptom]:
+    finish, request = capture.trace.finish_reason, capture.request
+    # OpenAI itself ends a forced call with `stop`, and the other protocols end every call so.
+    should_tell = capture.protocol in ("chat", "messages") and (not request or request.choice[0] == "auto")
+    if finish == "tool_calls" and not sent and not capture.envelope.has_other_output:
+        yield Symptom("finish-reason-wrong", _last_step(capture), "The finish reason is tool_calls, but no call came")
+    elif not finish and capture.streamed and capture.protocol != "excerpt":
+        seen = "The stream closes with no finish reason"
+        yield Symptom("finish-reason-wrong", _last_step(capture), seen, "error" if sent else "warning")
+    elif sent and finish not in (None, "tool_calls", "pause_turn") and should_tell:
+        seen = f"Calls came, but the finish reason is {brief(finish)}"
+        yield Symptom("finish-reason-wrong", _last_step(capture), seen, "error" if request else "warning")
+
+
+def _check_choice(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Symptom]:
+    request = capture.request
+    if not request:
+        return
+    choice, name = request.choice
+    names, allowed = [call.name for call in sent], request.allowed_names
+    step = sent[0].step if sent else _last_step(capture)
+    lacks_call = choice in ("required", "named") and not sent and not capture.envelope.has_other_output
+    if lacks_call or (choice == "none" and sent) or (name and set(names) - {name}):
+        seen = f"tool_choice is {brief(name) if name else choice}, and the calls are {brief(names)}"
+        yield Symptom("tool-choice-ignored", step, seen)
+    elif allowed and set(names) - set(allowed):
+        yield Symptom(
+            "tool-choice-ignored", step, f"Only {brief(allowed)} are allowed, and the calls are {brief(names)}"
+        )
+    if request.body.get("parallel_tool_calls") is False and len(sent) > 1:
+        seen = f"parallel_tool_calls is false, and {len(sent)} calls came"
+        yield Symptom("tool-choice-ignored", sent[1].step, seen, "warning")
+
+
+def _check_output(capture: Capture) -> Iterator[Symptom]:
+    """A finished response with no call: did all that the model wrote come out?"""
+    envelope, parse = capture.envelope, capture.trace.parse
+    if envelope.has_other_output or capture.trace.finish_reason not in ("stop", "tool_calls"):
+        return
+    content, reasoning = (parse.content or "").strip(), parse.reasoning_content or ""
+    written = (envelope.token_count or 0) - envelope.reasoning_count
+    shown = len((content if envelope.reasoning_count else content + reasoning).encode(errors="replace"))
+    # Signed reasoning may be a summary, and the choices share one count.
+    is_countable = not (envelope.signed and not envelope.reasoning_count) and not capture.other_choices
+    is_short = is_countable and written > shown / _BYTES_A_TOKEN + _FRAME_TOKENS
+    step = _last_step(capture)
+    if not content and is_short:
+        rest = "only reasoning" if reasoning else "no text, no reasoning"
+        yield Symptom("output-swallowed", step, f"The model wrote {written} tokens, and {rest} and no call came out")
+    elif not content and not capture.has_gaps:
+        seen = (
+            "The answer has reasoning, but no text and no call" if reasoning else "The answer has no text and no call"
+        )
+        symptom = Symptom("answer-empty", step, seen)
+        # After a tool's result, a model may have nothing to add.
+        last_messages = capture.request.messages[-2:] if capture.request else ()
+        follows_result = any(message.role == "tool" for message in last_messages)
+        yield replace(symptom, severity="note") if follows_result else symptom
+    elif is_short and _ANNOUNCES.search(content[-300:]) and capture.functions != {}:
+        seen = (
+            f"The text announces an action and no call came. It has {len(content)} characters, "
+            f"so about {written - len(content) // 4} of the {written} tokens are not accounted for"
+        )
+        advice = "They may be a call that the parser dropped, or reasoning kept elsewhere. Capture the raw output."
+        yield Symptom("output-swallowed", step, seen, layer="unknown", advice=advice)

@@ -1,139 +1,183 @@
-"""Checks of what a client replays: the history by itself, and against the response that it came from."""
+"""Checks of the history that a client replays: whether its calls and replies pair up, and what they hold."""
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 from workbench.diagnosis.capture import Capture
-from workbench.diagnosis.rules.calls import SentCall, why_unusable
-from workbench.diagnosis.rules.markers import spells_call
+from workbench.diagnosis.rules.history_shape import check_history_shape
+from workbench.diagnosis.rules.leaks import spells_call
 from workbench.diagnosis.symptoms import Symptom, dialect_for
-from workbench.judge.compare import brief, same_arguments
+from workbench.judge.compare import brief
+from workbench.judge.fragments import why_unusable
 from workbench.trace import Call
+from workbench.wire.history import blocks_with
 from workbench.wire.request import Message, Request
 
 RETRIES = 3
 _RESULT = re.compile(r"""\W*(?:(?:tool|function)[ _-]?(?:call[ _])?(?:result|response|output)|observation:)""", re.I)
-Turn = tuple[Message, list[Message], Message | None]  # a message, the tool replies after it, and what comes then
+_JOINS_TURNS = ("messages", "bedrock", "gemini")  # these APIs read consecutive messages of one role as one
+
+
+@dataclass
+class _Turn:
+    head: Message
+    replies: list[Message] = field(default_factory=list)  # the tool messages right after it
+    then: Message | None = None
 
 
 def check_history(request: Request, capture: Capture, issued: set[str]) -> Iterator[Symptom]:
     """`issued` are the ids that the server is known to have sent itself."""
-    messages = (Message("$", "start"), *request.messages)
-    heads = [place for place, message in enumerate(messages) if message.role != "tool"]
-    turns: list[Turn] = [
-        (messages[start], list(messages[start + 1 : end]), messages[end] if end < len(messages) else None)
-        for start, end in pairwise([*heads, len(messages)])
-    ]
-    form = dialect_for("call-id-form", capture)
+    turns = _turns(request)
+    pairing = _Pairing(request)
+    yield from check_history_shape(request)
     for turn in turns:
-        yield from _check_replies(request, capture, turn)
-        at = request.where(turn[0].path)
-        for call in turn[0].calls:
-            if problem := why_unusable(call.arguments):
-                yield Symptom("history-invalid-json", at, f"The arguments of {brief(call.name)} are {problem}")
-            if form and call.id and not form.allows_id(call.id, call.name):
-                seen = f"The id is {brief(call.id)}{', as the server sent it' * (call.id in issued)}, but {form.cited}"
-                yield Symptom("call-id-form", at, seen, "note" if call.id in issued else "")
+        yield from _check_flattened(request, capture, turn)
+        yield from pairing.check(turn)
+        yield from _check_calls(request, capture, turn.head, issued)
     yield from _check_retries(request, turns)
-    if (rule := dialect_for("reasoning-dropped", capture)) and rule.thinks and _thinks(request):
-        asked = max((place for place, message in enumerate(messages) if message.role == "user"), default=0)
-        for message in messages[asked:]:
-            if message.calls and not message.reasoning and not any(call.id in issued for call in message.calls):
-                yield Symptom(rule.code, request.where(message.path), f"There is no reasoning, but {rule.cited}")
+    yield from _check_reasoning(request, capture, turns, issued)
 
 
-def _thinks(request: Request) -> bool:
-    return request.protocol == "chat" and request.thinking is not False
+def _turns(request: Request) -> list[_Turn]:
+    turns = [_Turn(Message("$", "start"))]
+    for message in request.messages:
+        last = turns[-1]
+        if message.role == "tool":
+            last.replies.append(message)
+        elif request.protocol in _JOINS_TURNS and message.role == last.head.role == "assistant" and not last.replies:
+            has_reasoning = last.head.has_reasoning or message.has_reasoning
+            last.head = replace(last.head, calls=last.head.calls + message.calls, has_reasoning=has_reasoning)
+        else:
+            last.then = message
+            turns.append(_Turn(message))
+    return turns
 
 
-def _check_replies(request: Request, capture: Capture, turn: Turn) -> Iterator[Symptom]:
-    head, replies, then = turn
-    if head.role == "start" and request.body.keys() & {"previous_response_id", "conversation"}:
-        return  # the server keeps the calls
-    is_answered = replies or (then and then.role == "user" and _RESULT.match(then.text))
-    if head.role == "assistant" and not head.calls and spells_call(head.text, request.functions, capture.model):
-        seen = f"The assistant message holds a call as text: {brief(head.text)}"
-        yield Symptom("call-flattened", request.where(head.path), seen, "" if is_answered else "warning")
-    if request.protocol == "ollama":  # its replies carry no id
-        unknown, waiting = replies[len(head.calls) :], list(head.calls[len(replies) :])
-    else:
-        ids, answered = {call.id for call in head.calls} - {None}, {reply.reply_to for reply in replies}
-        unknown = [reply for reply in replies if reply.reply_to not in ids]
-        waiting = [call for call in head.calls if call.id not in answered]
-    calls = brief([call.id for call in head.calls]) if head.calls else "no calls"
-    for reply in unknown:
-        seen = f"The reply is to {brief(reply.reply_to)}" if reply.reply_to else "The reply has no id"
-        yield Symptom(
-            "tool-reply-unknown-id", request.where(reply.path), f"{seen}, and the message before it has {calls}"
-        )
-    if len(waiting) <= len(unknown):
+def _check_flattened(request: Request, capture: Capture, turn: _Turn) -> Iterator[Symptom]:
+    head, then = turn.head, turn.then
+    if head.role != "assistant" or head.calls or not spells_call(head.text, request.functions, capture.known_model):
         return
-    seen = f"The call of {brief(waiting[0].name)} with id {brief(waiting[0].id)}"
-    # Anything but a new question, right after a call, is most likely its result.
-    if (
-        then
-        and then.role == "user"
-        and (then.reply_to or _RESULT.match(then.text) or not (replies or "?" in then.text))
-    ):
-        yield Symptom("tool-reply-as-user", request.where(then.path), f"{seen} is followed by a user message")
-    yield Symptom("tool-reply-missing", request.where(head.path), f"{seen} has no reply")
+    seen = f"The assistant message holds a call as text: {brief(head.text)}"
+    symptom = Symptom("call-flattened", request.where(head.path), seen)
+    is_answered = turn.replies or (then and then.role == "user" and _RESULT.match(then.text))
+    yield symptom if is_answered else replace(symptom, severity="warning", refusable=True)
 
 
-def _check_retries(request: Request, turns: list[Turn]) -> Iterator[Symptom]:
-    def outcome(turn: Turn) -> object:
-        if any(why_unusable(call.arguments) for call in turn[0].calls):
-            return "broken"
+class _Pairing:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        # Responses has other items that open a call, such as a search for tools.
+        items = blocks_with(request.body.get("input"), "call_id")
+        opening = [item for item in items if not str(item.get("type")).endswith("_output")]
+        self.called: set[str | None] = {call.id for call in request.calls} | {str(item["call_id"]) for item in opening}
+        self.answered = {message.reply_to for message in request.messages if message.role == "tool"}
+
+    def check(self, turn: _Turn) -> Iterator[Symptom]:
+        calls, replies = turn.head.calls, turn.replies
+        has_ids = all(call.id for call in calls) and all(reply.reply_to for reply in replies)
+        if self.request.protocol == "ollama" or (self.request.protocol == "gemini" and not has_ids):
+            unknown, waiting = replies[len(calls) :], list(calls[len(replies) :])  # these pair up in order
+        else:
+            ids, answered = {call.id for call in calls} - {None}, {reply.reply_to for reply in replies}
+            unknown = [reply for reply in replies if reply.reply_to not in ids]
+            waiting = [call for call in calls if call.id not in answered]
+            yield from self._repeated(turn)
+        if not self.request.continues_stored:  # or the server may hold the calls
+            yield from self._unknown(turn, unknown)
+        if len(waiting) > len(unknown):
+            yield from self._missing(turn, waiting[0])
+
+    def _repeated(self, turn: _Turn) -> Iterator[Symptom]:
+        ids = [call.id for call in turn.head.calls if call.id]
+        if len(set(ids)) < len(ids):
+            seen = f"Calls of one message share an id: {brief(ids)}"
+            yield Symptom("history-malformed", self.request.where(turn.head.path), seen, refusable=True)
+            return
+        answered: set[str | None] = set()
+        for reply in turn.replies:
+            if reply.reply_to and reply.reply_to in answered:
+                seen = f"The call with id {brief(reply.reply_to)} is answered a second time"
+                yield Symptom("tool-reply-repeated", self.request.where(reply.path), seen, refusable=True)
+            answered.add(reply.reply_to)
+
+    def _unknown(self, turn: _Turn, replies: list[Message]) -> Iterator[Symptom]:
+        calls = brief([call.id for call in turn.head.calls]) if turn.head.calls else "no calls"
+        for reply in replies:
+            is_apart = reply.reply_to is not None and reply.reply_to in self.called
+            if is_apart and self.request.protocol == "responses":
+                continue  # which does not ask that a reply come right after its call
+            start = f"The reply is to {brief(reply.reply_to)}" if reply.reply_to else "The reply has no id"
+            seen = f"{start}, and the message before it has {calls}"
+            yield Symptom("tool-reply-unknown-id", self.request.where(reply.path), seen, refusable=is_apart)
+
+    def _missing(self, turn: _Turn, call: Call) -> Iterator[Symptom]:
+        then, start = turn.then, f"The call of {brief(call.name)} with id {brief(call.id)}"
+        is_apart = call.id is not None and call.id in self.answered
+        if is_apart and self.request.protocol == "responses":
+            return
+        if then and then.role == "user" and not is_apart:
+            # Anything but a new question, right after a call, is most likely its result.
+            is_statement = not turn.replies and "?" not in then.text
+            if then.reply_to or _RESULT.match(then.text) or is_statement:
+                seen = f"{start} is followed by a user message"
+                yield Symptom("tool-reply-as-user", self.request.where(then.path), seen)
+        seen = f"{start} has no reply right after it" if is_apart else f"{start} has no reply"
+        is_last = not then and not turn.replies
+        yield Symptom("tool-reply-missing", self.request.where(turn.head.path), seen, refusable=is_apart or is_last)
+
+
+def _json_calls(message: Message) -> list[Call]:
+    return [call for call in message.calls if call.id not in message.free_text_calls]
+
+
+def _check_calls(request: Request, capture: Capture, message: Message, issued: set[str]) -> Iterator[Symptom]:
+    at = request.where(message.path)
+    for call in _json_calls(message):
+        if problem := why_unusable(call.arguments):
+            seen = f"The arguments of {brief(call.name)} are {problem}"
+            # Many servers take no arguments at all for {}.
+            yield Symptom("history-invalid-json", at, seen, refusable=call.arguments in (None, "", "null"))
+    form = dialect_for("call-id-form", capture) if message.calls else None
+    for call in message.calls:
+        if not form or not call.id or form.allows_id(call.id, call.name):
+            continue
+        if call.id in issued:
+            yield Symptom(form.code, at, f"The id is {brief(call.id)}, as the server sent it, but {form.cited}", "note")
+        else:
+            yield Symptom(form.code, at, f"The id is {brief(call.id)}, but {form.cited}", refusable=not form.silent)
+
+
+def _check_retries(request: Request, turns: list[_Turn]) -> Iterator[Symptom]:
+    def outcome(turn: _Turn) -> object:
+        if any(why_unusable(call.arguments) for call in _json_calls(turn.head)):
+            return None
         # Polling repeats a call too, but its replies change.
-        return [(call.name, call.arguments) for call in turn[0].calls], [reply.text for reply in turn[1]]
+        return [(call.name, call.arguments) for call in turn.head.calls], [reply.text for reply in turn.replies]
 
-    for kind, group in groupby((turn for turn in turns if turn[0].role == "assistant"), outcome):
-        heads = [turn[0] for turn in group]
+    for same, group in groupby((turn for turn in turns if turn.head.role == "assistant"), outcome):
+        heads = [turn.head for turn in group]
         if len(heads) >= RETRIES and heads[0].calls:
-            what = "broken arguments" if kind == "broken" else "the same call and the same reply"
+            what = "the same call and the same reply" if same else "broken arguments"
             yield Symptom("retry-loop", request.where(heads[0].path), f"{len(heads)} turns in a row have {what}")
 
 
-def check_client(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Symptom]:
-    """The calls of a response against the next request's copy of them."""
-    request, own = capture.next_request, capture.request
-    if not request or not sent:
-        return
-    ids = {call.id for call in sent} - {None}
-    fresh = [message for message in request.messages[len(own.messages) if own else 0 :] if message.role == "assistant"]
-    matching = [message for message in request.messages if any(call.id in ids for call in message.calls)]
-    head = fresh[0] if fresh and (not matching or fresh[0] in matching) else matching[-1] if matching else None
-    if head is None or not head.calls:
-        if head or any(message.role == "tool" for message in request.messages[len(own.messages) if own else 0 :]):
-            seen = f"The response made {len(sent)} calls, and the next request holds none of them"
-            yield Symptom("call-flattened", request.where(head.path if head else "$.messages"), seen)
-        return
-    at, kept = request.where(head.path), head.calls
-    if len(kept) != len(sent):
-        yield Symptom("client-differs", at, f"The response made {len(sent)} calls, and the client kept {len(kept)}")
+def _check_reasoning(request: Request, capture: Capture, turns: list[_Turn], issued: set[str]) -> Iterator[Symptom]:
+    """Calls since the user's last question, for APIs that want their reasoning back."""
+    asked = [place for place, turn in enumerate(turns) if turn.head.role == "user" and not turns[place - 1].replies]
+    calling = [turn.head for turn in turns[max(asked, default=0) :] if turn.head.calls]
+    dialect = dialect_for("reasoning-dropped", capture)
+    setting = request.body.get("thinking")
+    if request.protocol == "messages" and isinstance(setting, dict) and setting.get("type") == "enabled":
+        severity, says = "error", "with thinking on, Messages wants the turn to start with its thinking block"
+        calling = calling[:1]
+    elif dialect and dialect.thinks and request.thinking is not False:
+        severity, says = "warning", dialect.cited
     else:
-        by_id = {call.id: call for call in kept}
-        for call, copy in zip(sent, kept, strict=True):
-            yield from _compare(
-                call, by_id[call.id] if len(ids) == len(sent) and ids == by_id.keys() else copy, at, capture
-            )
-    if capture.trace.parse.reasoning_content and not head.reasoning and request.protocol == "chat":
-        rule = dialect_for("reasoning-dropped", capture)
-        seen = "The response's reasoning is not replayed" + (f", but {rule.cited}" if rule else "")
-        yield Symptom("reasoning-dropped", at, seen, "" if rule else "note")
-
-
-def _compare(sent: SentCall, kept: Call, at: str, capture: Capture) -> Iterator[Symptom]:
-    call, form = sent.call, dialect_for("call-id-form", capture)
-    is_mended = form and form.allows_id(kept.id or "", call.name)
-    if kept.name != call.name:
-        yield Symptom("client-differs", at, f"The response named {brief(call.name)}, and the client {brief(kept.name)}")
-    elif call.id and kept.id != call.id and not is_mended:
-        yield Symptom(
-            "client-differs", at, f"The response gave the id {brief(call.id)}, and the client {brief(kept.id)}"
-        )
-    elif not why_unusable(call.arguments) and not same_arguments(call, kept):
-        text, fragments = kept.arguments or "", [fragment for _, fragment in sent.fragments]
-        is_part = text in ("", "{}", *fragments) or (call.arguments or "").startswith(text)
-        seen = f"The arguments were {brief(call.arguments)}, and the client kept {brief(kept.arguments)}"
-        yield Symptom("parsed-too-early" if is_part and capture.streamed else "client-differs", at, seen)
+        return
+    for message in calling:
+        # Where we have the response, it tells whether there was any reasoning to keep.
+        if not message.has_reasoning and not any(call.id in issued for call in message.calls):
+            seen = f"There is no reasoning, but {says}"
+            yield Symptom("reasoning-dropped", request.where(message.path), seen, severity, refusable=True)

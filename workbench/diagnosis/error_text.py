@@ -1,0 +1,137 @@
+"""Reads an error out of whatever surrounds it: an aggregator's body, a dump, a traceback or a log.
+
+Such text is escaped several times over, wrapped and cut, so it is made readable and searched, and never parsed.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+import msgspec
+
+from workbench.diagnosis.symptoms import read_data
+
+_MOST = 200_000  # characters that are searched in one text
+_QUOTED = 300  # characters of a server's words
+_UNDO = [
+    (re.compile(r"\x1b\[[0-9;]*m|[│┃║]"), ""),  # a terminal's colours and boxes
+    (re.compile(r"""["'`] \+[ \t]*+\n[ \t]*+["'`]"""), "\n"),  # Node.js prints a long string in pieces
+    (re.compile(r"\\++[nrt]"), " "),
+]
+_ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4}))?")
+# A traceback's frames quote code, which is full of words that no server said.
+_FRAME = re.compile(
+    r"""^[^\n]{0,80}?File "[^\n]*+(?:\n[ \t|]{4,}+[^\n]*+)?|^[ \t]++at [^\n]*[:)\d]\)?$""", re.MULTILINE
+)
+# No sentence about an error matches this, so it counts even beside a sound response.
+_ERROR_LINE = re.compile(
+    r"""(?:Error|Exception)\b(?: ?[:(\]]|$| - | code)|\b(?:ERROR|FATAL|panic)\b|Traceback \(|curl: \(\d+\)"""
+    r"""|(?<![\w-])(?i:error)(?:["']? ?[:=] ?(?!["']{2}|null|None|undefined|false|False|\[\]|\{\}|0\b| )| [45]\d\d\b)"""
+    r"""|(?i:status)[ _]?(?i:code)?["']?[:=]? ?[45]\d\d\b|\b[45]\d\d (?:Bad|Unauth|Internal|Too Many|Unprocessable)""",
+    re.MULTILINE,
+)
+_TROUBLE = re.compile(
+    r"error|exception|fail|invalid|malformed|unexpected|unable to|cannot|can't|could not|warn|\bbad\b|missing"
+    r"|not (?:found|supported|allowed|valid)|unsupported|\bmust\b|timed? ?out|\b[45]\d\d\b|错误|失败"
+)
+_STATUS = re.compile(
+    r"""(?:error|status|code|http|failed|returned)["']?[:=]? ?["'(\[]?([45]\d\d)\b"""
+    r"""|(?:^|[\[(])([45]\d\d)\b(?=[ :]+[a-z{\[])|\b(4\d\d) (?:bad request|unauthorized|too many)""",
+    re.MULTILINE,
+)
+_STATUS_BY_NAME = {
+    r"invalid_?(?:request|argument)|bad ?request|validationexception": 400,
+    r"authentication_?error|invalid_api_key": 401,
+    r"rate_?limit|throttlingexception|resource_exhausted": 429,
+    r"overloaded|internal_?server|server_error|service_?unavailable": 500,
+}
+_MESSAGE = re.compile(r"""(?i:message|msg|detail|error)["']? ?[:=] ?["'`](?=[^{\["'`])""")
+_MESSAGE_END = re.compile(r"""["'`]\s*+(?:,\s*+["']?\w+["']? ?[:=]|[})]|$)|\n\s*+\n|\n\s*+at """)
+
+
+class Wording(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A row of `wordings.toml`."""
+
+    code: str
+    pattern: str
+    source: str
+    layer: str = ""
+    advice: str = ""
+    refusal: bool = False
+    rank: int = 0  # its place in the file
+
+
+class Quote(NamedTuple):
+    words: str
+    line: int  # counted from 0 in the text
+
+
+@cache
+def wordings() -> dict[Wording, re.Pattern[str]]:
+    rows = msgspec.convert(read_data("wordings")["wordings"], list[Wording])
+    rows = [msgspec.structs.replace(row, rank=rank) for rank, row in enumerate(rows)]
+    return {row: re.compile(row.pattern.replace(" ", r"[\W_]{0,200}+"), re.DOTALL) for row in rows}
+
+
+class ErrorText:
+    def __init__(self, text: str) -> None:
+        text = _FRAME.sub(lambda frame: "\n" * frame[0].count("\n"), _likely_part(text))
+        for pattern, replacement in _UNDO:
+            text = pattern.sub(replacement, text)
+        self.text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else "", text)
+        self.lowered = self.text.replace("İ", "I").lower()  # which would grow longer in lower case
+
+    @property
+    def has_error_line(self) -> bool:
+        return bool(_ERROR_LINE.search(self.text))
+
+    @property
+    def hints_at_trouble(self) -> bool:
+        is_one_word = len(self.text.split(maxsplit=1)) < 2  # as a mistyped path is
+        return not is_one_word and bool(_TROUBLE.search(self.lowered))
+
+    @property
+    def status(self) -> int | None:
+        """The HTTP status that it tells or implies. An aggregator's comes first, and the provider's last."""
+        told = [int(match[match.lastindex or 0]) for match in _STATUS.finditer(self.lowered)]
+        if told:
+            return told[-1]
+        return next((status for name, status in _STATUS_BY_NAME.items() if re.search(name, self.lowered)), None)
+
+    def matches(self) -> Iterator[tuple[Wording, Quote]]:
+        for wording, pattern in wordings().items():
+            if match := pattern.search(self.lowered):
+                yield wording, self._quote_around(match.start())
+
+    def quote(self) -> Quote:
+        """The innermost message, or else the last line that tells of an error, as in a traceback."""
+        messages = list(_MESSAGE.finditer(self.text))
+        if messages:
+            return self._quote_from(messages[-1].end())
+        places = list(_ERROR_LINE.finditer(self.text)) or list(_TROUBLE.finditer(self.lowered))
+        return self._quote_around(places[-1].start() if places else 0)
+
+    def _quote_around(self, place: int) -> Quote:
+        earliest = max(place - _QUOTED // 2, 0)
+        openings = list(_MESSAGE.finditer(self.text, earliest, place + 1))
+        if openings and not _MESSAGE_END.search(self.text, openings[-1].end(), place + 1):
+            return self._quote_from(openings[-1].end())
+        return self._quote_from(max(self.text.rfind("\n", 0, place) + 1, earliest), place)
+
+    def _quote_from(self, start: int, through: int = 0) -> Quote:
+        end = _MESSAGE_END.search(self.text, max(start, through), start + 4 * _QUOTED)
+        words = " ".join(self.text[start : end.start() if end else start + 4 * _QUOTED].split())
+        if len(words) > _QUOTED:
+            words = f"{words[:_QUOTED]}…"
+        return Quote(words, self.text.count("\n", 0, start))
+
+
+def _likely_part(text: str) -> str:
+    """Of a long log, the stretch around the first line that tells of an error."""
+    if len(text) <= _MOST:
+        return text
+    places = [text.find(word) for word in ("Error", "ERROR", "Exception", '"error"', "error:")]
+    first = min((place for place in places if place >= 0), default=len(text) - _MOST)
+    start = max(first - 1000, 0)
+    return "\n" * text.count("\n", 0, start) + text[start : start + _MOST]
