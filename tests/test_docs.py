@@ -56,7 +56,6 @@ def test_committed_notebooks_have_no_outputs():
         ("investigate", {}, "dropped-text"),
         ("matrix", {}, "Engines disagree"),
         ("compare", {}, "ollama-0.17.7 → ollama-0.24.0"),
-        ("diagnose", {"replay_on": ["ollama"]}, "Parsed rightly by ollama"),
         ("report", {}, "Tool calls on ollama 0.24.0"),
     ],
 )

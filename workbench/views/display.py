@@ -27,23 +27,14 @@ def fixture(shown: Fixture) -> Any:
 
 
 def diagnosis(shown: Diagnosis) -> Any:
-    rates = [
-        (
-            f"{r.provider or 'unknown provider'}, {r.model or 'unknown model'}, {'' if r.streamed else 'not '}streamed",
-            r.failed,
-            r.total,
-            r.codes,
-        )
-        for r in shown.rates
-    ]
+    rates = [(rate.group, rate.failed, rate.total, rate.codes) for rate in shown.rates]
     several = sum(rate.total for rate in shown.rates) > 1
     return render("diagnosis", verdict=shown.verdict, findings=shown.findings, rates=rates if several else [])
 
 
 def probe(shown: Probe) -> Any:
     rates = [(f"{row.route}: {row.trial}", row.failed, row.answered, row.codes) for row in shown.rows]
-    firsts = {found.code: found for found in reversed(shown.diagnosis.findings)}
-    return render("diagnosis", verdict=shown.conclusion, findings=list(firsts.values())[::-1], rates=rates)
+    return render("diagnosis", verdict=shown.conclusion, findings=shown.first_of_each_code, rates=rates)
 
 
 def recovered(shown: Recovered) -> Any:

@@ -62,9 +62,17 @@ def probe(
     timeout: float = 120,
     out: Path | str = "probes",
 ) -> Probe:
-    """Run the suite on each route, or vary `request`, which is anything that `doctor` reads.
+    """Send live requests that isolate a fault: a short suite on each route, or one request with one change at a time.
 
-    Models and key variables go with the base URLs in order. One model serves all routes; a key never does.
+    Args:
+        base_url: Such as `https://HOST/v1`. Several make several routes.
+        model: One for all routes, or one for each. By default, the request's.
+        request: A Chat Completions request, in any form that `doctor` reads.
+        key_env: The environment variable that holds the key, for each route in turn. No key serves two routes.
+        repeat: How often to send each trial. By default 5 for a request, and 1 for the suite.
+        max_requests: Refuse to start if more would be sent.
+        timeout: Seconds for one answer.
+        out: The folder under which the exchanges are saved.
     """
     given = None if request is None else _only_request(request)
     models = _listed(model) or ([given.model] if given and given.model else [])

@@ -13,13 +13,17 @@ _CAPTURES, _CHUNKS, _CHUNK_TEXT = 20, 5000, 4000  # what a page can hold; the di
 
 def captures_payload(diagnosis: Diagnosis) -> Json:
     """Those with an error come first."""
-    faulty = {found.capture for found in diagnosis.errors if found.step is not None or found.layer == "provider"}
+    faulty = {found.capture for found in diagnosis.errors if _is_of_response(found)}
     captures = sorted((capture for capture in diagnosis.captures if capture.chunks), key=lambda c: c not in faulty)
     views = [
         _capture_view(capture, [found for found in diagnosis.findings if found.capture is capture], capture in faulty)
         for capture in captures[:_CAPTURES]
     ]
     return {"title": "Response", "views": views}
+
+
+def _is_of_response(symptom: Symptom) -> bool:
+    return symptom.step is not None or symptom.layer in ("provider", "model")
 
 
 def _capture_view(capture: Capture, findings: list[Symptom], faulty: bool) -> Json:
@@ -29,9 +33,7 @@ def _capture_view(capture: Capture, findings: list[Symptom], faulty: bool) -> Js
         [_label(step.deltas), "markup" if not step.deltas else "content", [None], [1], chunk.text[:_CHUNK_TEXT]]
         for chunk, step in zip(capture.chunks, trace.steps, strict=False)
     ]
-    shown = [
-        _finding_view(found, len(chips)) for found in findings if found.step is not None or found.layer == "provider"
-    ]
+    shown = [_finding_view(found, len(chips)) for found in findings if _is_of_response(found)]
     shown.sort(key=lambda found: (found["soft"], found["step"]))
     steps = step_views(trace, list(range(1, len(chips) + 1)))
     return {
@@ -45,23 +47,18 @@ def _capture_view(capture: Capture, findings: list[Symptom], faulty: bool) -> Js
 
 
 def _label(deltas: tuple[Delta, ...]) -> str:
-    parts = [
-        part
-        for delta in deltas
-        for part in (
-            delta.reasoning,
-            delta.content,
-            *(f"{c.name or ''}{c.arguments or ''}" for c in delta.calls),
-            delta.error,
-            delta.finish_reason,
-        )
-    ]
+    parts: list[str | None] = []
+    for delta in deltas:
+        parts += [delta.reasoning, delta.content]
+        parts += [f"{call.name or ''}{call.arguments or ''}" for call in delta.calls]
+        parts += [delta.error, delta.finish_reason]
     text = " ".join(filter(None, parts)) or "∅"
     return text if len(text) <= 40 else f"{text[:39]}…"
 
 
 def _finding_view(found: Symptom, chunks: int) -> Json:
-    known = found.step is not None and found.step < chunks
-    step = found.step if found.step is not None and known else chunks - 1
-    where = {"step": step, "start": step, "end": step + known, "token": None if found.step is None else found.step + 1}
-    return {"kind": found.code, "message": found.seen, "soft": found.severity != "error"} | where
+    view: Json = {"kind": found.code, "message": found.seen, "soft": not found.is_error}
+    view["token"] = None if found.step is None else found.step + 1
+    if found.step is not None and found.step < chunks:
+        return view | {"step": found.step, "start": found.step, "end": found.step + 1}
+    return view | {"step": chunks - 1, "start": chunks - 1, "end": chunks - 1}
