@@ -173,7 +173,8 @@ def report(
 ) -> Path:
     """Write a page for each run, and the matrix, whose path is returned.
 
-    With neither results nor an engine, it replays Ollama and adds the recorded runs.
+    With neither results nor an engine, it replays Ollama and adds the recorded runs. The folder keeps the pages of
+    earlier runs, and the matrix lists them too.
 
     Args:
         results: Runs, or results files or folders.
@@ -222,8 +223,8 @@ def report(
             raise
         notes.append(f"Ollama could not be replayed, so these pages show only the recorded runs. {error}")
         notify(notes[-1])
-    replayed = [done.name for done in live]
+    replayed = [done.engine.run_name for done in live.members if not done.partial]
     recorded = [twin for twin in recorded if twin.name not in replayed]
     if recorded and replayed:
-        notes.append(f"Replayed just now: {', '.join(replayed)}. The others are the recorded runs.")
+        notes.append(f"Replayed just now: {', '.join(replayed)}. The others were recorded earlier.")
     return write_reports(live + given + Runs(recorded), Path(out), several(fixtures), hub_folder(hub), notes)

@@ -76,6 +76,8 @@ def _show(cases: list["Case"], as_json: bool) -> None:
         say_json(documents if len(documents) > 1 else documents[0])
     else:
         for case in cases:
+            if case is not cases[0]:
+                print()
             print_case(case)
     if errors := [case for case in cases if case.status == "error"]:
         raise WorkbenchError(f"The replay on {errors[0].engine} did not work: {errors[0].reason}. Try again.")

@@ -9,9 +9,13 @@ from typer import Argument, Option
 import workbench as wb
 from workbench.cli import options
 from workbench.cli.options import say, with_settings
+from workbench.errors import InputError, WorkbenchError
 
 if TYPE_CHECKING:
     from workbench.engines.base import EngineOptions
+    from workbench.runs.run import Run
+    from workbench.views.comparison import Comparison
+    from workbench.views.runs import Runs
 
 app = typer.Typer()
 
@@ -56,12 +60,14 @@ def run(
     out: Annotated[Path, Option(help="The folder for results.")] = Path("runs"),
     label: Annotated[str | None, Option(help="Names a variant, such as a patched build.")] = None,
     baseline: Annotated[Path | None, Option(help="Results to compare with. A regression exits 1.")] = None,
+    junit: Annotated[Path | None, Option(help="Also write the results to this file as JUnit XML, for CI.")] = None,
     jobs: options.Jobs = None,
 ) -> None:
     """Replay fixtures through an engine, and save the results and traces."""
-    from workbench.errors import WorkbenchError
-    from workbench.runs.run import summary
+    from workbench.files import check_writable
 
+    if junit:
+        check_writable(junit.parent)
     earlier = wb.load_runs(baseline, fixtures=fixtures, hub=settings["hub"]) if baseline else None
     keep = [run.path for run in earlier.members if run.path] if earlier else []
     runs = wb.run(
@@ -76,25 +82,107 @@ def run(
         jobs=jobs,
         **settings,
     )
-    found: set[str] = set()
+    comparisons = {}
     for done in runs.members:
-        say(f"{done.name}: {summary(done.cases)} -> {done.path}")
-        if approximate := sum(case.approximate and bool(case.checks) for case in done.cases):
-            say(f"  {approximate} ran on approximate tokens; --hub DIR gives real ones")
-        for case in [case for case in done.cases if case.status == "error"][:5]:
-            say(f"  error: {case.fixture_id}: {case.reason}")
+        _say_run(done)
         if earlier:
-            comparison = wb.compare(earlier[done.engine.name] if len(earlier) > 1 else earlier, runs[done.name])
-            say(repr(comparison))
-            for change in comparison.found:
-                statuses = f"{change.before.shown_status} -> {change.after.shown_status}"
-                say(f"  {change.change}: {change.after.fixture_id} ({statuses})")
-            found |= {change.change for change in comparison.found}
+            comparisons[done.name] = _against_baseline(done, earlier)
+    if junit:
+        _write_junit(junit, runs, comparisons)
     if any(all(case.status == "error" for case in done.cases) for done in runs.members):
         raise WorkbenchError("No replay worked. The results file has each error.")
-    if "no longer judged" in found and "regressed" not in found:
+    _exit_by_changes(list(comparisons.values()))
+
+
+def _say_run(run: "Run") -> None:
+    from workbench.runs.run import summary
+
+    say(f"{run.name}: {summary(run.cases)} -> {run.path}")
+    if approximate := sum(case.approximate and bool(case.checks) for case in run.cases):
+        say(f"  {approximate} ran on approximate tokens; --hub DIR gives real ones")
+    errors = [case for case in run.cases if case.status == "error"]
+    for case in errors[:5]:
+        say(f"  error: {case.fixture_id}: {case.reason}")
+
+
+def _against_baseline(run: "Run", earlier: "Runs") -> "Comparison":
+    from workbench.runs.loading import baseline_for
+    from workbench.views.runs import Runs
+
+    baseline = baseline_for(run, earlier.members)
+    say(f"The baseline is {baseline.path}")
+    comparison = wb.compare(Runs([baseline]), Runs([run]))
+    _say_changes(comparison)
+    return comparison
+
+
+def _say_changes(comparison: "Comparison") -> None:
+    from workbench.runs.changes import ChangeKind
+
+    say(repr(comparison))
+    for change in comparison.found:
+        before, after = change.before, change.after
+        if change.change is ChangeKind.NEWLY_JUDGED and after.verdict == "pass":
+            continue  # the count says enough
+        line = f"  {change.change}: {after.fixture_id}"
+        if before.shown_status != after.shown_status:
+            line += f" ({before.shown_status} -> {after.shown_status})"
+        say(f"{line}: {change.what}")
+
+
+def _write_junit(path: Path, runs: "Runs", comparisons: dict[str, "Comparison"]) -> None:
+    from workbench.files import write_atomically
+    from workbench.runs.junit import junit_suite, junit_xml
+
+    suites = []
+    for run in runs.members:
+        comparison = comparisons.get(run.name)
+        suites.append(junit_suite(run, comparison.before if comparison else None))
+    write_atomically(path, junit_xml(suites))
+
+
+def _exit_by_changes(comparisons: list["Comparison"]) -> None:
+    from workbench.runs.changes import ChangeKind
+
+    kinds: set[ChangeKind] = set()
+    for comparison in comparisons:
+        kinds.update(change.change for change in comparison.found)
+    if ChangeKind.REGRESSED in kinds:
+        raise typer.Exit(1)
+    if ChangeKind.NO_LONGER_JUDGED in kinds:
         raise WorkbenchError("Some fixtures of the baseline could not be judged this time. The results file says why.")
-    raise typer.Exit("regressed" in found)
+
+
+@app.command()
+def compare(
+    before: Annotated[str, Argument(help="A results file, or a recorded run such as ollama@0.17.7.")],
+    after: Annotated[str, Argument(help="A later run of the same fixtures.")],
+    out: Annotated[Path, Option(help="The folder for the page.")] = Path("reports"),
+    fixtures: options.Fixtures = [],
+    hub: Annotated[Path | None, Option(help="A folder of tokenizers, for results that carry no tokens.")] = None,
+) -> None:
+    """List what regressed, what was fixed and what changed between two runs, and write it as a page."""
+    from workbench.runs.run import summary
+    from workbench.views.report import write_comparison
+
+    comparison = wb.compare(_one_run(before, fixtures, hub), _one_run(after, fixtures, hub))
+    for run in (comparison.before, comparison.after):
+        say(f"{run.name}: {summary(run.cases)}")
+        if run.partial:
+            say(f"  {run.partial}")
+    _say_changes(comparison)
+    say(f"Open {write_comparison(comparison, out)}")
+
+
+def _one_run(given: str, fixtures: list[str], hub: Path | None) -> "Runs":
+    is_a_name = not Path(given).exists() and "/" not in given and ".json" not in given
+    if is_a_name:
+        return wb.load_runs()[given]
+    runs = wb.load_runs(given, fixtures=fixtures, hub=hub)
+    if len(runs) > 1:
+        files = ", ".join(str(run.path) for run in runs.members)
+        raise InputError(f"{given} holds {len(runs)} runs. Give one of {files}.")
+    return runs
 
 
 @app.command()

@@ -2,7 +2,6 @@
 
 import codecs
 import copy
-import hashlib
 import inspect
 import json
 import threading
@@ -12,12 +11,13 @@ from contextlib import nullcontext
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from types import CodeType, FrameType, FunctionType
+from types import FrameType
 from typing import Any
 
 from workbench.corpus.script import Script
 from workbench.corpus.strategies import chunk_ends, units
 from workbench.engines.base import Build, Engine, Replay, Settings
+from workbench.engines.fingerprint import fingerprint
 from workbench.engines.python.worker.inside import Probe, describe, format_traceback, show
 from workbench.errors import InputError
 from workbench.trace import NONSTREAM, CallDelta, Delta, Step, Trace
@@ -46,8 +46,7 @@ class CustomEngine(Engine):
 
     @cached_property
     def _build(self) -> Build:
-        code = "\n".join(_fingerprint(self._parser, self._modules, set()))
-        return Build(hashlib.sha256(code.encode()).hexdigest()[:8])
+        return Build(fingerprint(self._parser))
 
     def build(self) -> Build:
         return self._build
@@ -150,30 +149,3 @@ class _Response:
         if not isinstance(arguments, str | None):
             arguments = json.dumps(arguments, ensure_ascii=False)
         return CallDelta(index, id, output.get("name"), arguments)
-
-
-def _fingerprint(thing: object, modules: set[str], seen: set[int]) -> Iterator[str]:
-    """The code of a class, with the helpers and constants that it uses. A cell's class has no source file to hash."""
-    parts: list[object] = []
-    thing = getattr(thing, "__func__", thing.fget if isinstance(thing, property) else thing)
-    if isinstance(thing, CodeType):
-        yield f"{thing.co_code.hex()} {thing.co_names}"
-        parts += thing.co_consts
-    elif not isinstance(thing, type | FunctionType):
-        yield show(thing)
-    elif thing.__module__ in modules and id(thing) not in seen:
-        seen.add(id(thing))
-        if isinstance(thing, type):
-            parts += [*thing.__bases__, *(part for name, part in vars(thing).items() if name != "__firstlineno__")]
-        else:
-            parts += [thing.__code__, thing.__defaults__, *(cell.cell_contents for cell in thing.__closure__ or ())]
-            parts += [thing.__globals__.get(name) for name in _names(thing.__code__)]
-    for part in parts:
-        yield from _fingerprint(part, modules, seen)
-
-
-def _names(code: CodeType) -> list[str]:
-    return [
-        *code.co_names,
-        *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner)),
-    ]

@@ -11,8 +11,10 @@ def ambiguity(truth: Truth) -> str | None:
         return None
     if note := _closing_marker_in_a_value(truth):
         return note
+    if truth.reading.problem and truth.reading.ambiguous:
+        return f"The format cannot say what this text means: {truth.reading.problem[1]}."
     if truth.reading.problem:
-        return f"The format does not settle what this text means: {truth.reading.problem[1]}."
+        return f"The output is off format, and the expected parse is one way to recover: {truth.reading.problem[1]}."
     if truth.fixture.model.has_format and compare(expected, truth.reading.parse, "")[0] == "fail":
         return "The format cannot say what this text means: by its rules, the text reads otherwise than expected."
     return None

@@ -71,8 +71,8 @@ class Case:
             return "blocked"
         if self.refused:
             return "refused"
-        if self.status == "unsupported" and self.parses and self.model_fault:
-            return "off-format"
+        if self.status == "unsupported" and self.parses and self._format_problem:
+            return self._format_problem.kind
         return self.status
 
     @property
@@ -155,7 +155,7 @@ class Case:
     @cached_property
     def findings(self) -> list[Finding]:
         """Each fault once, however many of the strategies that count show it. Harmless ones come last."""
-        found = [self.model_fault] if self.model_fault else []
+        found = [self._format_problem] if self._format_problem else []
         if not self._may_have_findings() or self.truth is None:
             return found
         if self.refused:
@@ -174,11 +174,16 @@ class Case:
             return False
         return any(any(envelope_faults(trace, self.fixture.truncated, self._has_ids)) for trace in self.traces.values())
 
-    @cached_property
+    @property
     def model_fault(self) -> Finding | None:
         """Where pasted output leaves its format. That is the model's fault, whatever an engine makes of it."""
+        problem = self._format_problem
+        return problem if problem and problem.kind == "off-format" else None
+
+    @cached_property
+    def _format_problem(self) -> Finding | None:
         if self.fixture and unjudged.is_malformed_paste(self.fixture) and self.truth:
-            return unjudged.off_format(self.truth)
+            return unjudged.format_problem(self.truth)
         return None
 
     @cached_property

@@ -22,6 +22,7 @@ Kind = Literal[
     "modes-disagree",
     "request-refused",
     "off-format",
+    "ambiguous",
     "id-missing",
     SlipCode,
 ]

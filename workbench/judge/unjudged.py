@@ -1,9 +1,10 @@
 """Findings that say why an engine's parser cannot be judged: the request, the grammar or the model came first."""
 
 from workbench.corpus.fixture import Fixture
-from workbench.judge.findings import Finding, finding_at
+from workbench.judge.checks import not_an_object
+from workbench.judge.findings import Finding, Kind, finding_at
 from workbench.judge.truth import Truth
-from workbench.trace import offsets
+from workbench.trace import Parse, offsets
 
 _QUOTED = 40  # characters of the output, at the most
 
@@ -33,13 +34,30 @@ def has_no_right_answer(fixture: Fixture) -> bool:
     return is_malformed_paste(fixture) and fixture.expected is None
 
 
-def off_format(truth: Truth) -> Finding | None:
-    """The first place at which the model left its format."""
+def format_problem(truth: Truth) -> Finding | None:
+    """The first place at which the model left its format, or at which the format leaves a doubt."""
     if truth.reading.problem is None:
         return None
     at, problem = truth.reading.problem
     line = truth.raw.count("\n", 0, at) + 1
     column = at - truth.raw.rfind("\n", 0, at)
     text = truth.raw[at : at + _QUOTED].partition("\n")[0]
+    kind: Kind = "off-format"
     message = f"The model's output is off format at line {line}, column {column}: {problem}."
-    return finding_at(truth, (at, at + len(text)), "off-format", "raw_output", text, message)
+    if truth.reading.ambiguous:
+        kind = "ambiguous"
+        message = f"The format cannot say what the output means at line {line}, column {column}: {problem}."
+    if "\r\n" in truth.raw:
+        message += " It has CRLF line ends: are they the model's?"
+    return finding_at(truth, (at, at + len(text)), kind, "raw_output", text, message)
+
+
+def outcome(parse: Parse) -> str:
+    """What an engine does with an output, as the rest of a sentence about that engine."""
+    if parse.exception is not None:
+        return "answers with an error"
+    if any(map(not_an_object, parse.tool_calls)):
+        return "hands out a call whose arguments cannot be parsed"
+    if parse.tool_calls:
+        return f"hands out a call to {' and '.join(call.name for call in parse.tool_calls)}"
+    return "hands out no call"

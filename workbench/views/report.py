@@ -4,37 +4,65 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from workbench.corpus.fixture_files import Source, is_public
-from workbench.files import check_writable, notify, write_atomically
+from workbench.files import notify
 from workbench.runs.progress import progress_bar
 from workbench.runs.replay import cores
-from workbench.runs.run import Run, summary
-from workbench.runs.store import save_run
+from workbench.runs.run import Run, numbered, summary
+from workbench.views.comparison import Comparison
 from workbench.views.html import page
 from workbench.views.matrix import matrix
 from workbench.views.notebooks import execute, export
+from workbench.views.report_folder import report_folder
 from workbench.views.runs import Runs
 
 
 def write_reports(
     runs: Runs, out: Path, fixtures: Sequence[Source] = (), hub: Path | None = None, notes: Sequence[str] = ()
 ) -> Path:
-    """Returns the path of `index.html`. `fixtures` and `hub` are for runs that have no traces."""
-    check_writable(out)
+    """Add the runs to the folder, and return its index. `fixtures` and `hub` are for runs that have no traces."""
 
     def seen_from_out(path: Source) -> str:
-        return str(path) if is_public(path) or not path else os.path.relpath(Path(path).resolve(), out.resolve())
+        return str(path) if is_public(path) else os.path.relpath(Path(path).resolve(), out.resolve())
 
-    def write(run: Run) -> None:
-        results = run.path or save_run(run, Path("runs")).path or ""
-        parameters = {"results": seen_from_out(results), "fixtures": list(map(seen_from_out, fixtures))}
-        notebook = execute("report.ipynb", parameters | {"hub": hub and seen_from_out(hub)}, out)
-        export(notebook, f"Tool calls on {run.name}", out / run.name)
-        notify(f"Wrote {out / run.name}.html: {summary(run.cases)}")
-        advance()
+    sources = [seen_from_out(source) for source in fixtures if source]
 
-    with progress_bar("reports", len(runs)) as advance, ThreadPoolExecutor(cores()) as pool:
-        list(pool.map(write, runs.members))
-    write_atomically(index := out / "index.html", page("How engines treat tool calls", matrix(runs, True, notes).body))
-    return index
+    def render(run: Run) -> dict[str, bytes]:
+        """The files of the run's page, by name."""
+        parameters = {
+            "results": seen_from_out(run.path or ""),
+            "fixtures": sources,
+            "hub": seen_from_out(hub) if hub else None,
+        }
+        notebook = execute("report.ipynb", parameters, out)
+        with TemporaryDirectory() as scratch:
+            export(notebook, f"Tool calls on {run.name}", Path(scratch, run.name))
+            return {file.name: file.read_bytes() for file in Path(scratch).iterdir()}
+
+    with report_folder(out) as folder:
+        added: dict[str, Run] = {}
+        for run in runs.members:
+            kept = folder.add(run, sources)
+            added[kept.name] = kept  # two that are equal share a page
+        with progress_bar("reports", len(added)) as advance, ThreadPoolExecutor(cores()) as pool:
+            for run, files in zip(added.values(), pool.map(render, added.values()), strict=True):
+                for name, content in files.items():
+                    folder.write(name, content)
+                notify(f"Wrote {out / run.name}.html: {summary(run.cases)}")
+                advance()
+        listed = Runs([*added.values(), *folder.runs_besides(added, hub)])
+        return folder.write_index(_encoded(page("How engines treat tool calls", matrix(listed, True, notes).body)))
+
+
+def write_comparison(comparison: Comparison, out: Path) -> Path:
+    before, after = comparison.before, comparison.after
+    content = _encoded(page(f"From {before.name} to {after.name}", comparison._repr_html_()))
+    with report_folder(out) as folder:
+        name = folder.name_for(numbered(f"{before.name}-to-{after.name}"), before.identity + after.identity)
+        return folder.write(f"{name}.html", content)
+
+
+def _encoded(html: str) -> bytes:
+    return html.encode(errors="backslashreplace")

@@ -1,0 +1,57 @@
+"""Runs as JUnit XML, which CI services show as a list of tests."""
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from workbench.errors import printable
+from workbench.judge.case import Case
+from workbench.judge.causes import signature
+from workbench.runs.changes import ChangeKind, changes
+from workbench.runs.run import Run
+
+
+def junit_suite(run: Run, baseline: Run | None = None) -> Element:
+    """A test for each case. Failures that the baseline has too are skipped, so that only news is red."""
+    earlier = baseline.cases if baseline else ()
+    known = {case.fixture_id for case in earlier if _fails(case)}
+    found = changes(earlier, run.cases)
+    regressed = {change.after.fixture_id for change in found if change.change is ChangeKind.REGRESSED}
+    suite = Element("testsuite", name=run.name, tests=str(len(run.cases)), timestamp=run.info.started_at.rstrip("Z"))
+    for case in run.cases:
+        test = SubElement(suite, "testcase", classname=f"{run.name}.{case.family}", name=case.fixture_id)
+        if case.fixture_id in regressed or (_fails(case) and case.fixture_id not in known):
+            _add(test, "failure", case)
+        elif _fails(case):
+            _add(test, "skipped", case, "Known from the baseline. ")
+        elif case.status == "error":
+            _add(test, "error", case)
+        elif case.status == "unsupported":
+            _add(test, "skipped", case)
+    for tag, total in (("failure", "failures"), ("error", "errors"), ("skipped", "skipped")):
+        suite.set(total, str(len(suite.findall(f"testcase/{tag}"))))
+    return suite
+
+
+def _fails(case: Case) -> bool:
+    return case.status == "fail" or case.harm is not None
+
+
+def _add(test: Element, tag: str, case: Case, preface: str = "") -> None:
+    cause = signature(case)
+    why = cause.sentence if cause else case.reason
+    message = f"{preface}{case.verdict}: {why}" if why else f"{preface}{case.verdict}"
+    # XML cannot hold most control characters, which a model may write.
+    outcome = SubElement(test, tag, message=printable(message))
+    if tag != "skipped":
+        lines = [f"{finding.kind} ({', '.join(finding.strategies)}): {finding.message}" for finding in case.findings]
+        outcome.set("type", case.verdict)
+        outcome.text = "\n".join(map(printable, lines))
+
+
+def junit_xml(suites: list[Element]) -> bytes:
+    root = Element("testsuites")
+    root.extend(suites)
+    for total in ("tests", "failures", "errors"):
+        root.set(total, str(sum(int(suite.get(total, 0)) for suite in suites)))
+    indent(root)
+    text: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
+    return text + b"\n"

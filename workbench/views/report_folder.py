@@ -1,0 +1,134 @@
+"""A folder of reports. It keeps every different run, and no file of anyone else's is ever replaced in it."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+
+from workbench.corpus.fixture_files import is_public
+from workbench.errors import InputError
+from workbench.files import check_writable, notify, read_bytes, read_json, write_atomically, writing
+from workbench.runs.loading import load_all
+from workbench.runs.run import Run, numbered, renamed
+from workbench.runs.store import traces_path, write_run
+
+FORMAT = 1
+_MANIFEST, _RESULTS = ".manifest.json", "results"
+
+
+class _Page(msgspec.Struct, omit_defaults=True):
+    identity: str  # of what it shows, so that its address never comes to show anything else
+    results: str | None = None  # the folder's copy of the run; a comparison has none
+    fixtures: list[str] = []  # for a run without traces; paths are as seen from the folder
+
+
+class _Manifest(msgspec.Struct):
+    format: int
+    pages: dict[str, _Page] = {}  # by name, which is that of its files without their suffixes
+    written: dict[str, str] = {}  # the SHA-256 of each page's files, as we wrote them
+
+
+@contextmanager
+def report_folder(path: Path) -> Iterator["ReportFolder"]:
+    """The folder, which no other process changes meanwhile."""
+    check_writable(path)
+    with FileLock(path / ".lock"):
+        yield ReportFolder(path)
+
+
+class ReportFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._manifest = _read_manifest(path / _MANIFEST)
+
+    def name_for(self, names: Iterable[str], identity: str) -> str:
+        """The name of the page that shows this already, or else the first of `names` that nothing here has."""
+        pages = self._manifest.pages
+        for name, page in pages.items():
+            if page.identity == identity:
+                return name
+        name = next(name for name in names if name not in pages and not self._has_files_named(name))
+        pages[name] = _Page(identity)
+        return name
+
+    def _has_files_named(self, name: str) -> bool:
+        files = [f"{name}.html", f"{name}.ipynb", f"{_RESULTS}/{name}.json", f"{_RESULTS}/{name}.json.gz"]
+        return any((self.path / file).exists() for file in files)
+
+    def add(self, run: Run, fixtures: list[str]) -> Run:
+        """Keep a copy of the run, since its own file may go. Returns it under the name of its page."""
+        name = self.name_for(chain([run.name], numbered(run.engine.run_name)), run.identity)
+        page = self._manifest.pages[name]
+        page.results, page.fixtures = f"{_RESULTS}/{name}.json.gz", fixtures
+        self._save_manifest()
+        copy = self.path / page.results
+        if run.path is None:
+            return renamed(write_run(run, copy), name)
+        if traces_path(run.path).exists():
+            write_atomically(traces_path(copy), read_bytes(traces_path(run.path)))
+        write_atomically(copy, read_bytes(run.path))
+        return replace(renamed(run, name), path=copy)
+
+    def runs_besides(self, names: Iterable[str], hub: Path | None) -> list[Run]:
+        """The other runs that have a page here."""
+        runs, skipped = [], set(names)
+        for name, page in self._manifest.pages.items():
+            if name in skipped or page.results is None or not (self.path / f"{name}.html").exists():
+                continue
+            sources = [source if is_public(source) else self.path / source for source in page.fixtures]
+            at_hand = [source for source in sources if isinstance(source, str) or source.exists()]
+            try:
+                [run] = load_all([self.path / page.results], at_hand, hub)
+            except InputError as error:
+                notify(f"{name}.html stays, but the index cannot list it. {error}")
+                continue
+            runs.append(renamed(run, name))
+        return runs
+
+    def write(self, file: str, content: bytes) -> Path:
+        """Write one of a page's files, unless someone has changed it since we did."""
+        path = self.path / file
+        if not self._may_write(file):
+            notify(f"{path} was edited, so it stays as it is. Remove it to have it written again.")
+            return path
+        write_atomically(path, content)
+        self._manifest.written[file] = hashlib.sha256(content).hexdigest()
+        self._save_manifest()
+        return path
+
+    def write_index(self, content: bytes) -> Path:
+        files = (f"{name}.html" for name in numbered("index"))
+        file = next(filter(self._may_write, files))
+        if file != "index.html":
+            notify(f"{self.path / 'index.html'} is not this folder's list of runs, so it stays as it is.")
+        return self.write(file, content)
+
+    def _may_write(self, file: str) -> bool:
+        path = self.path / file
+        with writing(path):
+            if not path.exists():
+                return True
+            return hashlib.sha256(path.read_bytes()).hexdigest() == self._manifest.written.get(file)
+
+    def _save_manifest(self) -> None:
+        write_atomically(self.path / _MANIFEST, msgspec.json.format(msgspec.json.encode(self._manifest)))
+
+
+def _read_manifest(path: Path) -> _Manifest:
+    if not path.exists():
+        return _Manifest(FORMAT)
+    try:
+        manifest = msgspec.convert(read_json(path), _Manifest)
+    except ValueError as error:
+        raise InputError(f"{path} is damaged ({error}). Mend it, or choose another folder with --out.") from None
+    if manifest.format != FORMAT:
+        raise InputError(f"{path} is not of format {FORMAT}. Upgrade the workbench, or choose another folder.")
+    for name, page in manifest.pages.items():
+        if Path(name).name != name or page.results not in (None, f"{_RESULTS}/{name}.json.gz"):
+            raise InputError(f"{path} names a file outside its folder. Mend it, or choose another folder with --out.")
+    return manifest
