@@ -17,6 +17,8 @@ from workbench.judge.case import Case
 from workbench.runs.replay import replay_case
 from workbench.runs.store import results_files
 from workbench.trace import Delta, Json
+from workbench.views.html import Html
+from workbench.views.prompts import prompt_section
 from workbench.views.runs import Runs
 from workbench.views.stepper import Stepper, stepper
 
@@ -32,10 +34,10 @@ def tokens(fixture_id: str) -> list[str | bytes]:
     return [token.text if token.text.encode() == token.data else token.data for token in found]
 
 
-def replay(parser: type, fixture_id: str, chunking: str = "token", beside: str = "", as_bytes: bool = False) -> Stepper:
+def replay(parser: type, fixture_id: str, strategy: str = "token", beside: str = "", as_bytes: bool = False) -> Stepper:
     """The stepper on the reader's parser. With `as_bytes`, `feed` gets each chunk undecoded."""
     case = parsed(parser, example(fixture_id), as_bytes)
-    return stepper(case, strategy=chunking, beside=beside)
+    return stepper(case, strategy=strategy, beside=beside)
 
 
 def parsed(parser: type, fixture: Fixture, as_bytes: bool, tokenization: Tokenization | None = None) -> Case:
@@ -68,19 +70,24 @@ def recorded_run(name: str) -> Runs:
     return load_runs(paths[name])
 
 
-def recorded(run: str, fixture_id: str, chunking: str = "token", beside: str = "") -> Stepper:
+def recorded(run: str, fixture_id: str, strategy: str = "token", beside: str = "") -> Stepper:
     """The stepper on what a real engine did."""
-    return stepper(recorded_run(run).case(fixture_id), strategy=chunking, beside=beside)
+    return stepper(recorded_run(run).case(fixture_id), strategy=strategy, beside=beside)
 
 
-def stream(run: str, fixture_id: str, chunking: str = "token") -> tuple[Json, list[Json]]:
+def recorded_prompt(run: str, model: str) -> Html:
+    """What a real engine's prompt for one model lacked."""
+    return prompt_section(recorded_run(run), model)
+
+
+def stream(run: str, fixture_id: str, strategy: str = "token") -> tuple[Json, list[Json]]:
     """A request with the fixture's tools, and an engine's recorded deltas written out as Chat Completions chunks."""
     fixture, case = example(fixture_id), recorded_run(run).case(fixture_id)
-    if chunking not in case.traces:
-        raise InputError(f"{case!r} has no trace {chunking!r}. Use another run or chunking.")
+    if strategy not in case.traces:
+        raise InputError(f"{case!r} has no trace {strategy!r}. Use another run or chunking.")
     messages = [{"role": "user", "content": "Please go on with the task."}]
     request = {"model": fixture.model.repo, "messages": messages, "tools": fixture.tools, "stream": True}
-    return request, [_chunk(delta) for delta in case.traces[chunking].deltas]
+    return request, [_chunk(delta) for delta in case.traces[strategy].deltas]
 
 
 def _chunk(delta: Delta) -> Json:

@@ -9,7 +9,7 @@ from workbench.corpus.templates import find_template
 from workbench.engines.base import Engine
 from workbench.errors import Refused, Unsupported
 from workbench.formats.models import Model
-from workbench.prompts.findings import MOST_EXPERIMENTS, Inquiry, PromptFinding, refusal
+from workbench.prompts.findings import MOST_EXPERIMENTS, Inquiry, PromptFinding, Render, refusal
 from workbench.prompts.official import official_prompt
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request, read_request
@@ -43,13 +43,20 @@ def with_question(request: Request) -> Request:
 
 def compare_prompt(engine: Engine, model: Model, request: Request) -> Prompt:
     """Raises `ReplayError` if the engine crashes."""
-    template, render = _template_of(model, engine.settings.hub), partial(engine.prompt, model)
+    template = _template_of(model, engine.settings.hub)
     whose = "the official template" if template and template.official else "the stand-in template"
+    official = partial(official_prompt, model, template) if template else None
+    return compare_renderers(model, request, partial(engine.prompt, model), official, whose)
+
+
+def compare_renderers(
+    model: Model, request: Request, render: Render, official: Render | None, whose: str = "the template"
+) -> Prompt:
     wanted: str | None = None
     unchecked: str | None = f"No chat template of {model.repo} is at hand. Give one with --hub or --model."
-    if template:
+    if official:
         try:
-            wanted, unchecked = official_prompt(model, template, request), None
+            wanted, unchecked = official(request), None
         except Unsupported as error:
             unchecked = f"{whose.capitalize()} refuses this request: {error}"
     try:
@@ -58,10 +65,10 @@ def compare_prompt(engine: Engine, model: Model, request: Request) -> Prompt:
         return Prompt(None, wanted, PromptCheck(model.repo, (refusal(request, render, str(error)),)))
     except Unsupported as reason:
         return Prompt(None, wanted, PromptCheck(model.repo, unchecked=f"The engine made no prompt: {reason}"))
-    if template is None or wanted is None or text == wanted:
+    if official is None or wanted is None or text == wanted:
         return Prompt(text, wanted, PromptCheck(model.repo, identical=text == wanted, unchecked=unchecked))
 
-    inquiry = Inquiry(request, render, partial(official_prompt, model, template), whose)
+    inquiry = Inquiry(request, render, official, whose)
     findings = inquiry.findings()
     if inquiry.texts != (text, wanted):  # they were made with the arguments spaced anew
         findings = [msgspec.structs.replace(found, official_spans=(), engine_spans=()) for found in findings]

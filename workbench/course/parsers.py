@@ -1,0 +1,101 @@
+"""The exercises in which the reader mends a parser."""
+
+import re
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from workbench.corpus.pasted import pasted_fixture
+from workbench.corpus.strategies import units
+from workbench.corpus.tokens import APPROXIMATE, Tokenization, approximate_tokens
+from workbench.course.examples import example, parsed
+from workbench.course.verdict import Attempt
+from workbench.judge.case import Case
+from workbench.judge.causes import main_finding
+from workbench.judge.compare import brief
+from workbench.trace import NONSTREAM, Trace
+
+
+class Exercise(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """`exercises.toml` explains the fields."""
+
+    model: str
+    cases: list[str]
+    edits: dict[str, tuple[str, str, str]] = {}
+    strategies: tuple[str, ...] = ()  # besides the usual ones
+    as_bytes: bool = False
+    opens: str | None = None
+    closes: str | None = None
+
+
+@cache
+def exercises() -> dict[int, Exercise]:
+    return msgspec.toml.decode(Path(__file__).with_name("exercises.toml").read_bytes(), type=dict[int, Exercise])
+
+
+def try_parser(parser: type, exercise: Exercise) -> list[Attempt]:
+    attempts = []
+    for name in exercise.cases:
+        fixture = replace(example(f"{exercise.model}--{name}"), strategies=exercise.strategies)
+        attempts.append(_judged(name, parsed(parser, fixture, exercise.as_bytes), exercise))
+    for name, (base_name, old, new) in exercise.edits.items():
+        base = example(f"{exercise.model}--{base_name}")
+        fixture = pasted_fixture(base.raw.replace(old, new), base.model, base.request)
+        fixture = replace(fixture, id=f"{exercise.model}--{name}", strategies=exercise.strategies)
+        # Tokens by rule, as the real ones would take a tokenizer from the Hub.
+        tokens = Tokenization(tuple(approximate_tokens(fixture)), APPROXIMATE)
+        attempts.append(_judged(name, parsed(parser, fixture, exercise.as_bytes, tokens), exercise))
+    return attempts
+
+
+def _judged(name: str, case: Case, exercise: Exercise) -> Attempt:
+    if case.status not in ("pass", "soft_pass"):
+        if finding := main_finding(case):
+            return Attempt(name, finding.message, case, finding.strategy)
+        return Attempt(name, case.reason or case.faults[0].detail, case)
+    # The spec lets an engine raise on a cut call, and does not count a strategy that no server uses. A lesson does.
+    for strategy, trace in case.traces.items():
+        if trace.parse.exception:
+            return Attempt(name, f"Your parser raised {trace.parse.exception}.", case, strategy)
+    for check in case.checks:
+        if check.status == "fail" and check.strategy in exercise.strategies:
+            return Attempt(name, f"With one character a chunk: {check.detail}", case, check.strategy)
+    for strategy in sorted(case.traces.keys() - {NONSTREAM}, key=lambda strategy: (strategy != "token", strategy)):
+        if problem := _lateness(case, case.traces[strategy], exercise):
+            return Attempt(name, problem, case, strategy)
+    return Attempt(name, None, case)
+
+
+def _lateness(case: Case, trace: Trace, exercise: Exercise) -> str | None:
+    """Without this, keeping everything until `finish` would solve every exercise about chunks."""
+    if not exercise.opens or not case.tokenization:
+        return None
+    pieces = [unit.data for unit in units(trace.strategy, case.tokenization.tokens)]
+    sent, calls = "", 0
+    for number, step in enumerate(trace.steps):
+        sent += "".join(delta.content for delta in step.deltas)
+        calls += sum(bool(call.name) for delta in step.deltas for call in delta.calls)
+        try:
+            fed = b"".join(pieces[: step.fed]).decode()
+        except UnicodeDecodeError:  # a parser may wait for the rest of a character
+            continue
+        due = _without_space(_settled_text(fed, exercise.opens, exercise.closes))
+        if late := due[len(_without_space(sent)) :]:
+            return f"The text is right but late. After step {number}, {brief(late, 40)} can be no marker. Send it on."
+        if exercise.closes and calls < fed.count(exercise.closes):
+            return f"The calls are right but late. One closes in step {number}. Send it then, and not in `finish`."
+    return None
+
+
+def _settled_text(fed: str, opens: str, closes: str | None) -> str:
+    """The text for the user so far, without an ending that may yet become the marker."""
+    end = rf"{re.escape(closes)}|\Z" if closes else r"\Z"
+    text = re.sub(rf"{re.escape(opens)}.*?(?:{end})", "", fed, flags=re.DOTALL)
+    return next(text[:at] for at in range(len(text) + 1) if opens.startswith(text[at:]))
+
+
+def _without_space(text: str) -> str:
+    """Whitespace around the user's text may wait, or go."""
+    return "".join(text.split())
