@@ -1,3 +1,4 @@
+# ruff: noqa: E501
 """The lessons: they run, their exercises grade rightly, and what they say of results is true."""
 
 import ast
@@ -17,7 +18,7 @@ from workbench.files import bundled
 from workbench.views import notebooks
 
 LESSONS = dict(enumerate(sorted((bundled("notebooks") / "pitfalls").glob("*.ipynb")), 1))
-each_lesson = pytest.mark.parametrize("number", range(1, 9))
+each_lesson = pytest.mark.parametrize("number", range(1, 10))
 
 
 @pytest.fixture(autouse=True)
@@ -93,9 +94,12 @@ def test_papermill_runs_the_lesson_and_its_starter_fails_and_its_solution_passes
 
     outputs = [output for cell in cells for output in cell.get("outputs", ())]
     assert [output for output in outputs if output.get("name") == "stderr"] == []
-    (verdict, stepper), (solved,) = (cell.outputs for cell in cells if "exercise" in cell.metadata.tags)
+    (verdict, evidence), (solved,) = (cell.outputs for cell in cells if "exercise" in cell.metadata.tags)
     assert "Not yet" in verdict.data["text/html"]
-    assert "application/vnd.jupyter.widget-view+json" in stepper.data
+    if number == 9:
+        assert "The model never sees" in evidence.data["text/html"]
+    else:
+        assert "application/vnd.jupyter.widget-view+json" in evidence.data
     assert re.search(r"Passed: (\d+) of \1 ", solved.data["text/html"])
     assert [path.name for path in tmp_path.iterdir()] == ["lesson.ipynb"]  # nothing was installed or fetched
 
@@ -107,43 +111,103 @@ def test_a_lesson_links_to_the_next(number):
     assert number == len(LESSONS) or links == [LESSONS[number + 1]]
 
 
-NEAR_MISSES = [
-    (1, "yield before", "yield before[:0] if marker else before", "text-with-call"),
-    (2, "yield self.held", "pass", "answer-ends-in-angle"),
-    (2, "MARKER.startswith(before[at:])", "True", "answer"),
-    (2, "MARKER.startswith(before[at:])", "before[at:] in ('<', '')", "text-with-call"),
-    (3, "rest = rest[end:]", "rest = ''", "two-calls"),
-    (3, "rest = rest[end:]", "pass", "call-markers-in-value"),
-    (4, 'removeprefix("\\n").removesuffix("\\n")', 'strip("\\n")', "trailing-newline"),
-    (4, '.removeprefix("\\n").removesuffix("\\n")', "", "indented-code"),
-    (5, ' and "null" in types', "", "null-as-string"),
-    (5, 'text if "string" in types else json.loads(text)', "text", "numbers-and-booleans"),
-    (5, '"string" in types', 'schema.get("type") == "string"', "any-of-types"),
-    (6, "\\n</tool_call>", "", "cut-before-end"),
-    (6, "return ", "return [] if not self.text.endswith('</tool_call>') else ", "cut-in-second-call"),
-    (7, "self.decoder.decode(chunk)", "chunk.decode(errors='ignore')", "split-characters-in-answer"),
-    (7, "while self.buffer", "for _ in range(2)", "two-calls"),
-    (8, '== "length"', '== "never"', "cut-in-value (token)"),
-    (8, '("content", "reasoning_content")', '("content",)', "reasoning-text-and-calls (token)"),
-    (8, '("content", "reasoning_content")', '("reasoning_content",)', "reasoning-text-and-calls (token)"),
-    (8, '.get("tool_calls", [])', '.get("tool_calls", [])[:1]', "two-calls (one)"),
-    (8, 'part["index"]', "0", "two-calls (token)"),
-    (8, '"role": "tool"', '"role": "user"', "two-calls (token)"),
-    (8, '"content": result', '"content": "done"', "two-calls (token)"),
-    (8, "result = run_tool", "result = max", "two-calls (token)"),
-    (8, 'json.loads(call["function"]["arguments"])', 'call["function"]["arguments"]', "two-calls (token)"),
-    (8, "[message, *replies]", "[]", "two-calls (token)"),
-    (8, "[message, *replies]", "message", "two-calls (token)"),
-    (8, "[message, *replies]", "[message | {'tool_calls': calls.values()}]", "two-calls (token)"),
-    (8, "[message, *replies]", "[message | {'tool_calls': calls}, *replies]", "two-calls (token)"),
-    (8, "[message, *replies]", "replies", "two-calls (token)"),
-]
+KEEPING_ALL = """
+    def finish(self):
+        yield self.calls.partition("<tool_call>")[0]
+        yield from super().finish()
+"""
+KEEPING_CALLS = "\n    kept = ()\n    def finish(self):\n        return self.kept\ncourse"
+UNLESS_BROKEN = """
+    replies = []
+    if not all(call["function"]["arguments"].endswith("}") for call in calls.values()):
+        return []
+"""
+AS_AN_OBJECT = """
+        call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+        replies.append"""
+HOLD = "next(at for at in range(len(before) + 1) if MARKER.startswith(before[at:]))"
+DECODE = "call, end = json.JSONDecoder().raw_decode(rest)"
+FINISHED = r'return re.findall(r"<function=(.*?)>(.*?)</function>\n</tool_call>", self.text, re.DOTALL)'
+# The lesson, a change to its solution, and the first case that must then fail. A change is pairs of old and new text.
+WRONG_ANSWERS = [
+    (1, ["yield before", "yield before[:0] if marker else before"], "text-with-call"),
+    (1, ["yield before", "yield before.strip()"], "text-with-call"),
+    (1, ['partition("<tool_call>")', 'partition("<")'], "angle-in-text"),
+    (1, ["= marker + after", "= marker"], "text-with-call"),
+    (1, ["if self.calls:", "if True:", "\n\n\n", KEEPING_ALL], "text-with-call"),
+    (2, ["yield self.held", "pass"], "answer-ends-in-angle"),
+    (2, ["MARKER.startswith(before[at:])", "True"], "text-with-call"),
+    (2, ["MARKER.startswith(before[at:])", "before[at:] in ('<', '')"], "text-with-call"),
+    (2, [HOLD, "len(before.partition('<')[0])"], "false-alarm"),
+    (2, [HOLD, "before.rfind('<') if '<' in before else cut"], "false-alarm"),
+    (2, [HOLD, "max(len(before) - len(MARKER), 0)"], "text-with-call"),
+    (2, ["MARKER.startswith(before[at:])", "before[at:] in ('', '<') or before[at:].startswith('<｜')"], "longer-false-alarm"),
+    (3, ["rest = rest[end:]", "rest = ''"], "two-calls"),
+    (3, ["rest = rest[end:]", "pass"], "call-markers-in-value"),
+    (3, [DECODE, "end = rest.index('}}') + 2; call = json.loads(rest[:end])"], "unbalanced-braces"),
+    (3, [DECODE, "end = re.search(r'}\\s*</tool_call>', rest).start() + 1; call = json.loads(rest[:end])"], "marker-after-braces"),
+    (3, ["rest = self.calls", "rest = self.calls.replace('</tool_call>', '')"], "call-markers-in-value"),
+    (4, ['removeprefix("\\n").removesuffix("\\n")', 'strip("\\n")'], "trailing-newline"),
+    (4, ['.removeprefix("\\n").removesuffix("\\n")', ""], "indented-code"),
+    (4, ['removesuffix("\\n")', "rstrip()"], "trailing-newline"),
+    (4, ['removeprefix("\\n")', 'lstrip("\\n")'], "blank-lines-around"),
+    (4, ['removesuffix("\\n")', 'removesuffix("\\n").replace("\\r\\n", "\\n")'], "crlf"),
+    (5, [' and "null" in types', ""], "null-as-string"),
+    (5, ['text if "string" in types else json.loads(text)', "text"], "numbers-and-booleans"),
+    (5, ['"string" in types', 'schema.get("type") == "string"'], "any-of-types"),
+    (5, ['"null" in types', '"null" in schema.get("type", ())'], "null-in-any-of"),
+    (5, ["json.loads(text)", "json.loads(text, parse_int=lambda digits: int(float(digits)))"], "big-integer"),
+    (5, ["return text if", "return text.strip('\"') if"], "quoted-string"),
+    (6, ["\\n</tool_call>", ""], "cut-before-end"),
+    (6, ["return ", "return [] if not self.text.endswith('</tool_call>') else "], "cut-in-second-call"),
+    (6, ["return ", "assert '</tool_call>' in self.text or '<' not in self.text; return "], "cut-in-value"),
+    (6, [FINISHED, "return super().calls()[: None if self.text.endswith('</tool_call>') else -1]"], "cut-before-second-name"),
+    (6, [FINISHED, "return []"], "one-call"),
+    (7, ["self.decoder.decode(chunk)", "chunk.decode(errors='ignore')"], "split-characters-in-answer"),
+    (7, ["while self.buffer", "for _ in range(2)"], "two-calls"),
+    (7, ["while self.buffer", "for _ in range(9)"], "eight-calls"),
+    (7, ["yield json.loads(body)", "self.kept += (json.loads(body),)", "\n\n\ncourse", KEEPING_CALLS], "one-call"),
+    (7, ["yield text", "self.kept += (text,)", "\n\n\ncourse", KEEPING_CALLS], "split-characters-in-answer"),
+    (8, ['== "length"', '== "never"'], "cut-in-value"),
+    (8, ['== "length"', '== "never"', "    replies = []\n", UNLESS_BROKEN], "cut-with-valid-json"),
+    (8, ["in calls.values():", "in calls.values() if choice['finish_reason'] == 'tool_calls' else ():"], "calls-that-end-in-stop"),
+    (8, ['("content", "reasoning_content")', '("content",)'], "reasoning-text-and-calls"),
+    (8, ['("content", "reasoning_content")', '("reasoning_content",)'], "reasoning-text-and-calls"),
+    (8, ['.get("tool_calls", [])', '.get("tool_calls", [])[:1]'], "two-calls-in-one-chunk"),
+    (8, ['part["index"]', "0"], "two-calls"),
+    (8, ['part["index"]', 'len(calls) - ("id" not in part)'], "interleaved-calls"),
+    (8, ['"role": "tool"', '"role": "user"'], "two-calls"),
+    (8, ['"content": result', '"content": "done"'], "two-calls"),
+    (8, ['"type": "function", ', ""], "two-calls"),
+    (8, ["result = run_tool", "result = max"], "two-calls"),
+    (8, ['json.loads(call["function"]["arguments"])', 'call["function"]["arguments"]'], "two-calls"),
+    (8, ["        replies.append", AS_AN_OBJECT], "two-calls"),
+    (8, ["[message, *replies]", "[message, *replies, *replies]"], "two-calls"),
+    (8, ["[message, *replies]", "[]"], "two-calls"),
+    (8, ["[message, *replies]", "message"], "two-calls"),
+    (8, ["[message, *replies]", "[message | {'tool_calls': calls.values()}]"], "two-calls"),
+    (8, ["[message, *replies]", "[message | {'tool_calls': calls}, *replies]"], "two-calls"),
+    (8, ["[message, *replies]", "replies"], "two-calls"),
+    (9, ["return function", "return super().tool(function)"], "the-example"),
+    (9, ["return function", "return function if 'uniqueItems' not in str(function) else super().tool(function)"], "other-keywords"),
+    (9, ["return function", "return json.loads(json.dumps(function), object_hook=lambda o: {k: v for k, v in o.items() if v})"], "zero-and-false"),
+    (9, ["json.loads(text)", "json.loads(text, parse_int=str)"], "the-example"),
+    (9, ["json.loads(text)", "json.loads(text, parse_float=lambda digits: int(float(digits)))"], "decimals"),
+    (9, ["super().texts(message)", "[text.strip() for text in super().texts(message)]"], "an-indented-result"),
+    (9, ["<think>{thought}</think>", "{thought}"], "the-example"),
+    (9, ["MyRenderer())", "json.dumps)"], "the-example"),
+    (9, ["MyRenderer())", "lambda body: course.template(request))"], "other-keywords"),
+    (9, ["MyRenderer())", "lambda body: None)"], "the-example"),
+]  # fmt: skip
 
 
-@pytest.mark.parametrize(("number", "right", "wrong", "first_failure"), NEAR_MISSES)
-def test_a_solution_with_one_mistake_fails(number, right, wrong, first_failure):
-    assert right in solution(number)
-    verdict = run_cell(solution(number).replace(right, wrong), dict(taken(number)[0]))
+@pytest.mark.parametrize(("number", "change", "first_failure"), WRONG_ANSWERS)
+def test_a_solution_with_one_mistake_fails(number, change, first_failure):
+    answer = solution(number)
+    for right, wrong in zip(change[::2], change[1::2], strict=True):
+        assert right in answer
+        answer = answer.replace(right, wrong)
+    verdict = run_cell(answer, dict(taken(number)[0]))
     assert verdict.failures[0].name == first_failure
     verdict._ipython_display_()
 
@@ -170,8 +234,8 @@ def test_knowing_the_answers_to_the_examples_does_not_pass(number):
     verdict = course.grade(number, ByHeart)
     outputs = [attempt.evidence.fixture.raw for attempt in verdict.attempts]
     assert len(set(outputs)) == len(outputs)  # each edit still finds its text
-    assert verdict.attempts[0].problem is None
-    assert {attempt.name for attempt in verdict.failures} - {"answer"}  # which fails only for being late
+    assert verdict.attempts[0].evidence.status == "pass"
+    assert any(attempt.evidence.status == "fail" for attempt in verdict.failures)  # and not only for being late
 
 
 def test_stopping_at_the_last_marker_mends_the_example_and_breaks_two_calls():
@@ -182,7 +246,7 @@ def test_stopping_at_the_last_marker_mends_the_example_and_breaks_two_calls():
 def test_mistaken_calls_get_a_message():
     parser = taken(1)[0]["Parser"]
     for mistake, message in [
-        (lambda: course.grade(9, parser), "no lesson 9"),
+        (lambda: course.grade(10, parser), "no lesson 10"),
         (lambda: course.grade(1, parser()), "Give the class itself"),
         (lambda: course.recorded("vllm", "glm/glm47--answer"), "Use one of .*vllm-0.36.0"),
         (lambda: course.stream("vllm-0.36.0", "glm/glm47--answer", "each"), "no trace 'each'"),
@@ -215,12 +279,12 @@ def test_what_lesson_2_says(recorded):
 
 
 def test_what_lesson_3_says():
-    ours, qwen, glm = steppers(3, "`json.loads` raises", "they have the same id", "Ollama 0.24.0 also stops")
+    ours, qwen, glm = steppers(3, "`json.loads` raises", "they have the same id", "transformers 5.27.1 also stops")
     assert "Unterminated string" in ours.parse.exception
     first, second = (token.id for token in ours.case.tokenization.tokens if token.text == "</tool_call>")
     assert first == second
-    assert qwen.case.engine == glm.case.engine == "ollama-0.24.0"
-    assert "unexpected end of JSON" in qwen.parse.exception
+    assert (qwen.case.engine, glm.case.engine) == ("transformers-5.27.1", "ollama-0.24.0")
+    assert "Unterminated string" in qwen.parse.exception
     assert ours.parse.tool_calls == qwen.parse.tool_calls == ()
     assert glm.faults[0] == ("dropped-text", " </tool_call> later on.") and len(glm.parse.tool_calls) == 1
 

@@ -1,10 +1,12 @@
 """`prompt`: what it finds in an engine that is wrong on purpose, and that it accuses no engine that is not."""
 
 import copy
+import gzip
 import json
 import re
 
 import pytest
+from helpers import workbench
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -17,7 +19,8 @@ from workbench.prompts import findings
 from workbench.prompts.compare import compare_prompt
 from workbench.prompts.official import official_prompt
 from workbench.prompts.sample import sample_request
-from workbench.views.prompts import Prompts, blocks_of, terminal_lines
+from workbench.runs.store import traces_path
+from workbench.views.prompts import Prompts, blocks_of, prompt_section, terminal_lines
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import read_request
 from workbench.wire.translate import body_for
@@ -224,3 +227,47 @@ def test_mistaken_calls_get_a_message(tmp_path):
     for request, message in [(tmp_path / "response.json", "not a request"), ({"messages": []}, "Give --model")]:
         with pytest.raises(InputError, match=message):
             wb.prompt(request, "ollama")
+
+
+@pytest.fixture(scope="module")
+def ollama():
+    with wb.engine("ollama") as live:
+        yield live
+
+
+def test_ollamas_dropped_keywords_and_rounded_integer_are_found(ollama):
+    rows = wb.prompt(sample(), ollama).to_json()["findings"]
+    dropped = {row["path"].rpartition(".")[2] for row in rows if row["kind"] == "prompt-dropped"}
+    assert dropped == {"minimum", "default", "pattern", "const", "$ref", "reasoning_content"}
+    [changed] = [row for row in rows if row["kind"] == "prompt-changed"]
+    assert changed["path"] == BOOKING and "12345678901234567000" in changed["message"]
+
+
+def test_ollama_is_not_accused_of_a_request_that_it_renders_whole(ollama):
+    body = sample()
+    schema = body["tools"][0]["function"]["parameters"]
+    schema["properties"] = {"deck": {"description": "Upper <or> lower, é.", "enum": ["a"], "type": "string"}}
+    body["messages"][2]["reasoning"] = body["messages"][2].pop("reasoning_content")
+    body["messages"][2]["tool_calls"][0]["function"]["arguments"] = '{"deck":"a","seats":3}'
+    [prompt] = wb.prompt(body, ollama).by_engine.values()
+    assert prompt.text != prompt.official
+    assert (prompt.check.findings, prompt.check.unchecked) == ((), None)
+
+
+def test_a_saved_run_shows_its_findings_with_no_engine_and_holds_no_template(ollama, tmp_path):
+    saved = wb.save_fixture(ollama.replay("glm/glm47--one-call"), "mine", tmp_path / "fixtures")
+    run = wb.run(ollama, saved.path, out=tmp_path / "runs", jobs=1)
+    assert "seats.minimum" in prompt_section(wb.load_runs(run.path)).body
+    words = "You may call one or more functions"
+    assert words in find_template(GLM).text
+    assert words.encode() not in run.path.read_bytes() + gzip.decompress(traces_path(run.path).read_bytes())
+
+
+def test_the_command_prints_json_with_each_engine_as_it_was_named(tmp_path):
+    body = sample()
+    body["messages"][2]["tool_calls"][0]["function"]["arguments"] = '{"booking": 7}'
+    (tmp_path / "request.json").write_text(json.dumps(body))
+    done = workbench("prompt", "--request", "request.json", "--engine", "llamacpp", "--json", cwd=tmp_path)
+    document = json.loads(done.stdout)
+    assert (done.returncode, document["prompts"], document["findings"]) == (0, {"llamacpp": document["official"]}, [])
+    assert "My aunt is coming too.<|assistant|>" in document["official"]

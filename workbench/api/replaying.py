@@ -105,7 +105,7 @@ def run(
             check_writable(Path(out))
         for choice, live in zip(choices, lives, strict=True):
             notify(f"Replaying {len(selected)} fixtures on {live.name}")
-            done.append(finish(live.run(selected, strategies, jobs, label, rescue=finish)))
+            done.append(finish(live.run(selected, strategies, jobs, label, rescue=finish, with_prompts=not id)))
             if choice is not live:
                 live.close()
     return Runs(done)

@@ -4,4 +4,15 @@ from workbench.course.examples import example, recorded, recorded_prompt, replay
 from workbench.course.grading import grade
 from workbench.course.renderers import prompt, request, template
 
-__all__ = ["example", "grade", "prompt", "recorded", "recorded_prompt", "replay", "request", "stream", "template", "tokens"]
+__all__ = [
+    "example",
+    "grade",
+    "prompt",
+    "recorded",
+    "recorded_prompt",
+    "replay",
+    "request",
+    "stream",
+    "template",
+    "tokens",
+]

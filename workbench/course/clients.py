@@ -93,7 +93,7 @@ def _message_problems(sent: Parse, messages: list[Json]) -> Iterator[str]:
     for number, (call, wanted) in enumerate(zip(calls, sent.tool_calls, strict=True)):
         name, arguments = call["function"].get("name"), call["function"].get("arguments")
         if not isinstance(arguments, str):
-            yield "In the history, a call's arguments are JSON text, as they were in the stream. Yours are not a string."
+            yield "In the history, a call's arguments are JSON text, as in the stream. Yours are not a string."
         if (call.get("id"), name) != (wanted.id, wanted.name):
             yield f"Call {number} is {wanted.name} with the id {wanted.id}. You have {name} with {call.get('id')}."
         if _value_of(arguments) != _value_of(wanted.arguments or ""):

@@ -91,7 +91,9 @@ def _requests() -> Iterator[tuple[str, Json]]:
     calls = [call | {"id": id, "function": call["function"] | {"arguments": json_text({"deck": id})}} for id in "ab"]
     again = {"role": "assistant", "content": "Two more.", "reasoning_content": "Both decks.", "tool_calls": calls}
     body["messages"] += [again, *(result | {"tool_call_id": id, "content": f"Deck {id}."} for id in "ab")]
-    body["tools"].append({"type": "function", "function": {"name": "cancel", "description": "Give up.", "parameters": {}}})
+    body["tools"].append(
+        {"type": "function", "function": {"name": "cancel", "description": "Give up.", "parameters": {}}}
+    )
     yield "two-turns-and-two-tools", body
 
 

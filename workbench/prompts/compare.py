@@ -71,7 +71,7 @@ def compare_renderers(
     inquiry = Inquiry(request, render, official, whose)
     findings = inquiry.findings()
     if inquiry.texts != (text, wanted):  # they were made with the arguments spaced anew
-        findings = [msgspec.structs.replace(found, official_spans=(), engine_spans=()) for found in findings]
+        findings = [found.without_spans() for found in findings]
     if not inquiry.is_complete:
         unchecked = f"{MOST_EXPERIMENTS} experiments did not cover the request. Try it with fewer tools or messages."
     return Prompt(text, wanted, PromptCheck(model.repo, tuple(findings), unchecked=unchecked))

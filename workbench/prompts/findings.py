@@ -35,6 +35,9 @@ class PromptFinding(msgspec.Struct, frozen=True, omit_defaults=True):
     official_spans: tuple[Span, ...] = ()  # where the two prompts have it
     engine_spans: tuple[Span, ...] = ()
 
+    def without_spans(self) -> "PromptFinding":
+        return PromptFinding(self.kind, self.path, self.message)
+
 
 class _OutOfExperiments(Exception):
     pass
@@ -273,11 +276,11 @@ def refusal(request: Request, engine: Render, words: str) -> PromptFinding:
     with suppress(_OutOfExperiments):
         # A field beside the tools and the messages is the likelier cause, so those come first.
         inner: Sequence[Place] = [(name,) for name in request.beyond_tools if name not in ("messages", "input")]
-        inner = [*inner, *dict.fromkeys(each[:2] for each in reversed(places))]
+        inner = [*inner, *dict.fromkeys(each[:2] for each in places)]
         while cause := next((each for each in inner if renderer.with_changes({each: REMOVED})), None):
             place, depth = cause, len(cause)
             inner = list(dict.fromkeys(each[: depth + 1] for each in places if each[:depth] == place != each))
-    message = f"The engine refuses the request: {words.rstrip('.')}."
+    message = " ".join(words.split()).rstrip(".") + "."
     if place:
         message += " It takes the request without this part."
     return PromptFinding("prompt-refused", path_of(place), message)

@@ -121,11 +121,12 @@ class LiveEngine:
         jobs: int | None = None,
         label: str | None = None,
         rescue: Callable[[Run], object] | None = None,
+        with_prompts: bool = False,
     ) -> Run:
         """Replay many fixtures and save nothing. `wb.run` is the call for users, and documents the arguments."""
         strategies, jobs = strategies_named(strategies), min(jobs or cores(), len(fixtures))
         self._instances += [create_engine(self._spec, self._settings) for _ in range(jobs - len(self._instances))]
-        return run_fixtures(self._instances[:jobs], fixtures, strategies, label, rescue)
+        return run_fixtures(self._instances[:jobs], fixtures, strategies, label, rescue, with_prompts)
 
 
 def _request(request: Request | Json | None, tools: list[Json] | None, thinking: bool | None) -> Request:

@@ -3,6 +3,7 @@
 import os
 import platform
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,11 +18,14 @@ from workbench.corpus.strategies import DEFAULT_STRATEGIES, is_realistic
 from workbench.corpus.tokens import Tokenization, tokenize
 from workbench.engines.base import Build, Engine, Replay
 from workbench.errors import Blocked, Refused, ReplayError, Unsupported
+from workbench.formats.models import Model
 from workbench.judge.case import Case, Mode
 from workbench.judge.checks import run_checks, status_of
 from workbench.judge.compare import NORMALIZATION
 from workbench.judge.harm import harm_of
 from workbench.judge.unjudged import has_no_right_answer
+from workbench.prompts.compare import PromptCheck
+from workbench.prompts.survey import makes_prompts, survey
 from workbench.runs.progress import progress_bar
 from workbench.runs.run import OUR_TOOL, Run, RunInfo
 from workbench.runs.sharing import Task, share
@@ -144,10 +148,12 @@ def run_fixtures(
     strategies: Sequence[str] = DEFAULT_STRATEGIES,
     label: str | None = None,
     rescue: Callable[[Run], object] | None = None,
+    with_prompts: bool = False,
 ) -> Run:
     """Share the fixtures among instances of one engine, which stay warm unless the run is cut short.
 
     If it is, by Ctrl-C or an error, `rescue` gets the cases that were finished, as a partial run.
+    `with_prompts` also checks each model's prompt.
     """
     started, build = _now(), describe(engines[0], label)
     wholes: dict[str, Task] = {}
@@ -158,6 +164,9 @@ def run_fixtures(
         wholes |= {task.fixture.id: task for task in batches[-1]}
     outcomes: dict[str, list[_Outcome]] = {}
     cases: dict[str, Case] = {}
+    prompts: list[PromptCheck] = []
+    replayed: dict[str, list[bool]] = {}
+    sizes = Counter(map(_model_name, fixtures))
     lock = threading.Lock()
 
     def do(engine: Engine, task: Task) -> None:
@@ -169,12 +178,23 @@ def run_fixtures(
         case = _judged(engine, wholes[id], _joined(outcomes.pop(id)))
         cases[id] = replace(with_smallest_delta(engine, case), engine=build.run_name)
         advance()
+        if with_prompts and makes_prompts(engine):
+            after_case(engine, task.fixture.model, bool(case.parses))
+
+    def after_case(engine: Engine, model: Model, was_replayed: bool) -> None:
+        """A model's prompt is checked after its last case, while an instance still has it loaded."""
+        with lock:
+            replayed.setdefault(model.repo, []).append(was_replayed)
+            is_due = len(replayed[model.repo]) == sizes[model.repo] and any(replayed[model.repo])
+        if is_due:
+            prompts.append(survey(engine, model))
 
     def so_far() -> Run:
         done = [fixture for fixture in fixtures if fixture.id in cases]
         info = _info(started, done, strategies, engines[0].multi_token)
         tool = f"{OUR_TOOL} {version(OUR_TOOL)}"
-        return Run(build, info, tuple(cases[fixture.id] for fixture in done), tool, digest_matches=True)
+        checks = tuple(sorted(prompts, key=lambda check: check.model))
+        return Run(build, info, tuple(cases[fixture.id] for fixture in done), tool, digest_matches=True, prompts=checks)
 
     def on_stop() -> None:
         if rescue and cases:

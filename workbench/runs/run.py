@@ -16,6 +16,7 @@ from workbench.judge.case import Case
 from workbench.judge.checks import without_ids
 from workbench.judge.compare import STATUSES
 from workbench.judge.harm import HARMS, Harm
+from workbench.prompts.compare import PromptCheck
 
 OUR_TOOL = "toolcall-workbench"
 
@@ -44,6 +45,7 @@ class Run:
     path: Path | None = None
     digest_matches: bool | None = None  # whether the fixtures at hand are those that ran; None with none at hand
     alias: str | None = None  # its name among other runs of the same build
+    prompts: tuple[PromptCheck, ...] = ()  # what each model's prompt lacked, where that was checked
 
     def __repr__(self) -> str:
         return f"Run({self.name}: {summary(self.cases)})"

@@ -20,7 +20,16 @@ from workbench.errors import InputError
 from workbench.files import notify, read_bytes, write_atomically, writing
 from workbench.runs.results_file import run_from_json, run_to_json
 from workbench.runs.run import Run, numbered, renamed
-from workbench.runs.traces_file import FORMAT, Header, case_to_line, case_with_line, damaged, encode, read_line
+from workbench.runs.traces_file import (
+    FORMAT,
+    Header,
+    SavedPrompts,
+    case_to_line,
+    case_with_line,
+    damaged,
+    encode,
+    read_line,
+)
 
 
 class _Traces(NamedTuple):
@@ -69,7 +78,7 @@ def _named_by_file(run: Run) -> Run:
 def write_run(run: Run, path: Path) -> Run:
     """Two files cannot change as one, so the new traces wait under another name until the results are in place."""
     results = (json.dumps(run_to_json(run), ensure_ascii=False, indent=1) + "\n").encode(errors="backslashreplace")
-    header = Header(FORMAT, hashlib.sha256(results).hexdigest(), run.info)
+    header = Header(FORMAT, hashlib.sha256(results).hexdigest(), run.info, SavedPrompts(checks=run.prompts))
     lines = [encode(header), *map(case_to_line, run.cases)]
     write_atomically(_pending_path(path), b"\n".join(lines) + b"\n")
     write_atomically(path, results)
@@ -137,7 +146,7 @@ def _with_traces(run: Run, traces: _Traces) -> Run:
         cases = tuple(case_with_line(case, by_id[case.fixture_id], traces.path) for case in run.cases)
     except (KeyError, TypeError, ValueError) as error:
         raise damaged(traces.path, error) from None
-    return replace(run, cases=cases)
+    return replace(run, cases=cases, prompts=traces.header.prompts.checks)
 
 
 def _fixtures_of(run: Run) -> list[Fixture]:

@@ -19,10 +19,18 @@ from workbench.corpus.tokens import Tokenization, token_from_json, token_to_json
 from workbench.errors import InputError
 from workbench.formats.models import model_to_json
 from workbench.judge.case import Case
+from workbench.prompts.compare import PromptCheck
 from workbench.runs.run import RunInfo
 from workbench.trace import CallDelta, Delta, Json, Step, Trace
 
 FORMAT = 1
+
+
+class SavedPrompts(msgspec.Struct):
+    """What the run found in each model's prompt. The prompts are not kept, as they would quote the templates."""
+
+    format: int = 1
+    checks: tuple[PromptCheck, ...] = ()
 
 
 class Header(msgspec.Struct):
@@ -31,6 +39,7 @@ class Header(msgspec.Struct):
     format: int
     results_sha256: str
     run: RunInfo
+    prompts: SavedPrompts = msgspec.field(default_factory=SavedPrompts)
 
 
 class _Delta(msgspec.Struct, omit_defaults=True):
