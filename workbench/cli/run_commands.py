@@ -212,6 +212,8 @@ def list_engines() -> None:
     for listing in wb.list_engines():
         tested, installed = ", ".join(listing.tested), ", ".join(listing.installed) or "none"
         say(f"{listing.name:13} tested: {tested:18} installed: {installed}")
+        if listing.system:
+            say(f"{'':13} on PATH: {listing.system}, which {listing.name}@system runs")
 
 
 @engines.command()

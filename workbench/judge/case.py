@@ -10,6 +10,7 @@ from itertools import pairwise
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.strategies import chunk_ends, units
 from workbench.corpus.tokens import APPROXIMATE, Tokenization
+from workbench.engines.base import Engine
 from workbench.judge import unjudged
 from workbench.judge.agreement import disagreement, merged
 from workbench.judge.ambiguity import ambiguity
@@ -17,7 +18,7 @@ from workbench.judge.checks import AGREEMENT_CHECKS, Check, counts, without_ids
 from workbench.judge.compare import Status
 from workbench.judge.decimals import may_be_rounded
 from workbench.judge.findings import Finding
-from workbench.judge.harm import Harm, harm_of, worst_harm
+from workbench.judge.harm import Harm, harm_of, harm_of_indices, worst_harm
 from workbench.judge.inspection import Inspection
 from workbench.judge.response import Response, envelope_faults
 from workbench.judge.truth import Truth
@@ -53,6 +54,7 @@ class Case:
     refused_token: int | None = None  # where the engine's grammar blocked the script
     refused: bool = False  # the engine turned the request down, in the words of `reason`
     finest_strategy: str | None = None  # of those that show a multi-token fault, the one with the smallest deltas
+    replayer: Engine | None = None  # what replayed it in this process, so that a view can ask it again; never saved
 
     def __repr__(self) -> str:
         return f"Case({self.fixture_id!r} on {self.engine}: {self.verdict})"
@@ -110,7 +112,16 @@ class Case:
             harms[strategy] = harm or "harmless"
         if may_be_rounded(self.fixture.raw):  # which the spec cannot see, as it compares numbers as floats
             harms |= dict.fromkeys(filter(self._runs_a_changed_value, harms), "wrong-call")
+        # Reading every stream of every passing case would be most of the cost of a report, so one stands for all.
+        if failed or self._harm_of_indices("token") or "token" not in harms:
+            harms = {name: worst_harm([harm, self._harm_of_indices(name)]) for name, harm in harms.items()}
         return harms
+
+    def _harm_of_indices(self, strategy: str) -> Harm | None:
+        is_a_chat_stream = self.api == "chat" and strategy != NONSTREAM and strategy in self.traces
+        if is_a_chat_stream and self.parses[strategy].tool_calls and self.parses[strategy].exception is None:
+            return harm_of_indices(self.traces[strategy])
+        return None
 
     def _runs_a_changed_value(self, strategy: str) -> bool:
         is_changed = any(finding.kind == "changed-type" for finding in self.responses[strategy].findings)

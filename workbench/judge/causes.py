@@ -14,6 +14,7 @@ _EFFECTS: dict[Kind, str] = {
     "missing-call": "a call is lost",
     "invalid-json": "the arguments are not valid JSON",
     "parser-error": "the parser raises",
+    "index-missing": "the calls' indices do not count up from 0",
     "changed-type": "a value changes its type or precision",
     "dropped-whitespace": "whitespace is dropped from {}",
     "dropped-text": "text is dropped from {}",
@@ -102,15 +103,15 @@ def main_finding(case: Case) -> Finding | None:
 
 
 def _explains(finding: Finding, harm: Harm) -> bool:
-    is_in_a_call = finding.field.startswith("tool_calls")
+    is_in_a_call = finding.field.startswith("tool_calls[")
     loses_a_call = finding.kind in ("missing-call", "invalid-json")
     match harm:
         case "wrong-call" | "cut-call":
             return is_in_a_call and not loses_a_call
         case "lost-call":
-            return loses_a_call
+            return loses_a_call or finding.kind == "index-missing"
         case "client-error":
-            return finding.kind in ("parser-error", "phantom-call")
+            return finding.kind in ("parser-error", "phantom-call", "index-missing")
         case "damaged-text":
             return finding.field in ("content", "reasoning_content")
         case "harmless":

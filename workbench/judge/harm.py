@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from workbench.corpus.fixture import Fixture
 from workbench.judge.checks import graceful_failure, no_leakage, not_an_object
 from workbench.judge.compare import compare_text, same_call
-from workbench.trace import Call, Parse
+from workbench.trace import Call, Parse, Trace
 
 Harm = Literal["wrong-call", "lost-call", "client-error", "cut-call", "damaged-text", "harmless"]
 HARMS: tuple[Harm, ...] = get_args(Harm)  # the worst first
@@ -55,6 +55,19 @@ def harm_of(fixture: Fixture, parse: Parse, finish_reason: str | None) -> Harm |
         return "cut-call"
     if _has_damaged_text(fixture, parse):
         return "damaged-text"
+    return None
+
+
+def harm_of_indices(trace: Trace) -> Harm | None:
+    """The official clients keep a stream's calls in a list, and take each fragment's index as a place in it."""
+    indices: set[int] = set()
+    for delta in trace.deltas:
+        for fragment in delta.calls:
+            if fragment.index is None or fragment.index > len(indices):
+                return "client-error"
+            indices.add(fragment.index)
+    if len(indices) > 1 and min(indices) < 0:
+        return "lost-call"  # it counts from the end, so two calls land in one place
     return None
 
 

@@ -10,7 +10,7 @@ from workbench.judge.findings import Finding
 from workbench.judge.truth import Truth
 from workbench.trace import Parse
 
-_ABOUT_A_WHOLE_CALL = ("missing-call", "invalid-json", "parser-error")
+_ABOUT_A_WHOLE_CALL = ("missing-call", "invalid-json", "parser-error", "index-missing")
 _FEW_CHARACTERS = 8
 # The rarest first, as ordinary text often holds the last ones and is none the worse for it.
 _CHARACTERS = {

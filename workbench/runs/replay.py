@@ -59,7 +59,8 @@ def _attempt(engine: Engine, task: Task) -> _Outcome:
 def _judged(engine: Engine, task: Task, outcome: _Outcome) -> Case:
     fixture, tokens = task.fixture, task.tokenization
     config = _config(engine, fixture, tokens)
-    case = Case(describe(engine).run_name, fixture.id, "error", config=config, fixture=fixture, tokenization=tokens)
+    name = describe(engine).run_name
+    case = Case(name, fixture.id, "error", config=config, fixture=fixture, tokenization=tokens, replayer=engine)
     if isinstance(outcome, ReplayError):
         return replace(case, reason=str(outcome))
     if isinstance(outcome, Unsupported):
