@@ -1,0 +1,257 @@
+"""Ranking an engine's parsers for a model, by replaying the scenarios through them.
+
+There are thousands of pairs of a tool parser and a reasoning parser. So each kind is shortlisted on a few scenarios,
+and only the promising pairs get them all.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher, get_close_matches
+
+from workbench.corpus.fixture import Fixture
+from workbench.corpus.generate import fixtures_for
+from workbench.corpus.script import Script
+from workbench.corpus.tokens import tokenize
+from workbench.engines.base import Build, Engine, Replay
+from workbench.engines.python.engine import PythonEngine
+from workbench.engines.python.parsers import NoParser, Parsers
+from workbench.errors import InputError
+from workbench.files import notify
+from workbench.formats.models import Model
+from workbench.judge.case import Case
+from workbench.judge.harm import HARMS
+from workbench.runs.replay import describe, replay_case
+from workbench.wire.request import Request, plain_request
+
+STRATEGIES = ("token", "every:3")  # as a server streams without and with speculative decoding
+_TRUNCATIONS = ("cut-in-value", "cut-in-reasoning")
+_ALSO_BY_DEFAULT = ("one-call", "answer", "reasoned-call", "reasoned-answer")
+_REASONING_FINALISTS = 3
+_best: dict[tuple[str, Model, str | None], Parsers | None] = {}
+_best_lock = threading.Lock()  # the jobs of one run meet a model at the same time
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Some scenarios, as one choice of parsers serves them."""
+
+    parsers: Parsers
+    cases: tuple[Case, ...]
+
+    @property
+    def judged(self) -> list[Case]:
+        """A replay that went wrong says nothing of the parser. A grammar that forbids the model's output does."""
+        return [case for case in self.cases if case.parses or case.blocked]
+
+    @property
+    def broken(self) -> list[Case]:
+        return list(filter(_is_broken, self.cases))
+
+    @property
+    def passed(self) -> int:
+        return len(self.judged) - len(self.broken)
+
+    @property
+    def returns_the_call(self) -> bool:
+        return _returns_the_call(self.cases[0])
+
+    @property
+    def badness(self) -> tuple[int, ...]:
+        """Lower is better: first by the scenarios that come through, then by how bad the others are."""
+        harms = Counter(case.harm for case in self.cases)
+        return -self.passed, *(harms[harm] for harm in HARMS)
+
+
+@dataclass
+class Ranking:
+    favourite: Parsers | None = None  # the choice that stood before
+    trials: list[Trial] = field(default_factory=list)  # the best first
+    tried: int = 0  # tool parsers
+    not_started: dict[str, str] = field(default_factory=dict)  # tool parsers that gave no response, and why
+
+
+def scenarios_of(model: Model, engine: Engine) -> list[Fixture]:
+    """The model's scenarios that tell parsers apart, the plainest call first."""
+    fixtures = []
+    for fixture in fixtures_for(model, hub=engine.settings.hub).fixtures:
+        # A long argument would take most of the time, and many truncations would outvote the wrong calls.
+        if "long-arguments" in fixture.tags or (fixture.truncated and _scenario(fixture) not in _TRUNCATIONS):
+            continue
+        fixtures.append(fixture)
+        if _scenario(fixture) in _ALSO_BY_DEFAULT and fixture.thinking == model.thinks:
+            # Most requests say nothing of thinking, and another model's parser may assume the opposite.
+            fixtures.append(replace(fixture, id=f"{fixture.id}-by-default", request=plain_request(fixture.tools)))
+    return sorted(fixtures, key=lambda fixture: _scenario(fixture) != "one-call")
+
+
+def _scenario(fixture: Fixture) -> str:
+    return fixture.id.partition("--")[2]
+
+
+def rank_parsers(engine: PythonEngine, fixtures: Sequence[Fixture], favourite: Parsers | None = None) -> Ranking:
+    """Every pair in the result returns the first fixture's call. Of equals, the `favourite` comes first."""
+    return _Contest(engine, fixtures, favourite).run()
+
+
+def best_fit(engine: PythonEngine, model: Model) -> Parsers:
+    """The parsers for a model for which nobody has chosen any."""
+    key = repr(describe(engine)), model, engine.settings.reasoning_parser
+    with _best_lock:
+        if key not in _best:
+            notify(f"No flags of {engine.name} are known for {model.repo}, so its parsers are tried")
+            try:
+                trials = rank_parsers(engine, scenarios_of(model, engine)).trials
+            except InputError as error:
+                raise NoParser(f"no {engine.name} tool parser is known, and none can be fitted: {error}") from None
+            _best[key] = trials[0].parsers if trials else None
+    parsers = _best[key]
+    if parsers is None:
+        raise NoParser(f"none of the tool parsers of {engine.name} reads a plain call of {model.repo}")
+    return parsers
+
+
+class _Contest:
+    def __init__(self, engine: PythonEngine, fixtures: Sequence[Fixture], favourite: Parsers | None) -> None:
+        self._engine, self._fixtures = engine, fixtures
+        self._breaks = Counter[Fixture]()
+        self._tokens = {fixture: tokenize(fixture, engine.settings.hub) for fixture in fixtures}
+        self._cases: dict[tuple[Parsers, Fixture], Case] = {}
+        tool, reasoning = engine.settings.tool_parser, engine.settings.reasoning_parser
+        self._tools = [tool] if tool else engine.parser_names("tool")
+        self._reasonings: list[str | None] = [reasoning or None]
+        if reasoning is None:
+            self._reasonings += engine.parser_names("reasoning")
+        self._favourite = None
+        if favourite and favourite.tool in self._tools and favourite.reasoning in self._reasonings:
+            self._favourite = replace(favourite, choice="best fit")
+        self._ranking = Ranking(favourite, tried=len(self._tools))
+
+    def run(self) -> Ranking:
+        shortlist = sorted(filter(None, map(self._reading_a_call, self._tools)), key=self._preference)
+        pairs = []
+        if self._favourite:
+            pairs.append(self._favourite)
+        if shortlist:
+            finalists = self._reasoning_finalists(shortlist[0])
+            for pair in shortlist:
+                pairs += [replace(pair, reasoning=name) for name in self._partners(pair, finalists)]
+            for best in self._ranked(pairs, self._fixtures)[:1]:
+                pairs += [replace(best.parsers, reasoning=name) for name in finalists]
+        self._ranking.trials = self._ranked(pairs, self._fixtures)
+        return self._ranking
+
+    def _namesake(self, tool: str | None) -> str | None:
+        """The reasoning parser that was written to go with a tool parser, as far as names tell."""
+        if self._favourite and tool == self._favourite.tool:
+            return self._favourite.reasoning
+        names = get_close_matches(tool or "", list(filter(None, self._reasonings)), n=1)
+        return names[0] if names else self._reasonings[0]
+
+    def _reading_a_call(self, tool: str) -> Parsers | None:
+        """Some tool parsers work only behind their own reasoning parser, and some only without it."""
+        cases = []
+        for reasoning in dict.fromkeys([self._reasonings[0], self._namesake(tool)]):
+            parsers = Parsers(tool, reasoning, "best fit")
+            cases.append(self._replay(parsers, self._fixtures[0], strategies=()))
+            if _returns_the_call(cases[-1]):
+                return parsers
+        if not any(case.parses for case in cases):
+            self._ranking.not_started[tool] = str(cases[0].reason)
+        return None
+
+    def _reasoning_finalists(self, leader: Parsers) -> list[str | None]:
+        telling = [self._fixtures[0], *filter(_tells_reasoning_parsers_apart, self._fixtures[1:])]
+        reasoned = [fixture for fixture in telling if "reasoning" in fixture.tags and not fixture.truncated]
+        if not reasoned and not _is_broken(self._replay(leader, telling[0], strategies=())):
+            return [leader.reasoning]
+        pairs = [leader]
+        for name in self._reasonings:
+            pair = replace(leader, reasoning=name)
+            case = self._replay(pair, (reasoned or telling)[0], strategies=())
+            if case.parses and not _is_broken(case):
+                pairs.append(pair)
+        trials = self._ranked(sorted(pairs, key=self._preference), telling)
+        return [trial.parsers.reasoning for trial in trials[:_REASONING_FINALISTS]] or [leader.reasoning]
+
+    def _partners(self, pair: Parsers, finalists: list[str | None]) -> list[str | None]:
+        """A tool parser's namesake may do better with it than the best of the others does."""
+        if finalists[0] is None:
+            return [pair.reasoning]
+        return [self._namesake(pair.tool), finalists[0]]
+
+    def _ranked(self, pairs: Iterable[Parsers], fixtures: Sequence[Fixture]) -> list[Trial]:
+        """The favourite, and each pair that was not behind the best so far."""
+        trials: list[Trial] = []
+        for pair in dict.fromkeys(pairs):
+            allowed = min((len(trial.broken) for trial in trials), default=len(fixtures))
+            trial = self._trial(pair, fixtures, len(fixtures) if pair == self._favourite else allowed)
+            if trial:
+                trials.append(trial)
+        return sorted(trials, key=lambda trial: (trial.badness, self._preference(trial.parsers)))
+
+    def _preference(self, pair: Parsers) -> tuple[float, ...]:
+        """Among equals: the favourite, then names like the model's, and no reasoning parser where none is needed."""
+        name = self._fixtures[0].model.label
+        return (
+            pair != self._favourite,
+            pair.tool != getattr(self._favourite, "tool", None),
+            -_likeness(pair.tool or "", name),
+            pair.reasoning is not None,
+            -_likeness(pair.reasoning or "", f"{pair.tool} {name}"),
+        )
+
+    def _trial(self, parsers: Parsers, fixtures: Sequence[Fixture], allowed: int) -> Trial | None:
+        """None as soon as it loses the plain call, or breaks more scenarios than are allowed."""
+        plain, broken = fixtures[0], 0
+        # What has broken other pairs is likeliest to end this trial early.
+        for fixture in [plain, *sorted(fixtures[1:], key=lambda fixture: -self._breaks[fixture])]:
+            if (parsers, fixture) not in self._cases:
+                self._cases[parsers, fixture] = self._replay(parsers, fixture, STRATEGIES)
+            if _is_broken(self._cases[parsers, fixture]):
+                self._breaks[fixture] += 1
+                broken += 1
+            if broken > allowed or not _returns_the_call(self._cases[parsers, plain]):
+                return None
+        return Trial(parsers, tuple(self._cases[parsers, fixture] for fixture in fixtures))
+
+    def _replay(self, parsers: Parsers, fixture: Fixture, strategies: Sequence[str]) -> Case:
+        return replay_case(_Serving(self._engine, parsers), fixture, strategies, self._tokens[fixture])
+
+
+def _is_broken(case: Case) -> bool:
+    return case.blocked or case.harm not in (None, "harmless")
+
+
+def _returns_the_call(case: Case) -> bool:
+    """In some mode. The text around it may be wrong for want of a reasoning parser."""
+    return any(harm in (None, "harmless", "damaged-text") for harm in case.harms.values())
+
+
+def _tells_reasoning_parsers_apart(fixture: Fixture) -> bool:
+    return any(word in _scenario(fixture) for word in ("reason", "think", "answer", "by-default"))
+
+
+def _likeness(parser: str, name: str) -> float:
+    """The longest run of letters and digits that they share. Of two parsers with the same, the shorter wins."""
+    first, second = ("".join(filter(str.isalnum, text.lower())) for text in (parser, name))
+    shared = SequenceMatcher(None, first, second).find_longest_match().size
+    return shared - len(first) / 100 if shared > 2 else 0
+
+
+class _Serving(Engine):
+    """The warm engine with other parsers."""
+
+    def __init__(self, engine: PythonEngine, parsers: Parsers) -> None:
+        self.name, self.settings = engine.name, engine.settings
+        self._engine, self._parsers = engine, parsers
+
+    def build(self) -> Build:
+        return self._engine.build()
+
+    def ignores(self, request: Request) -> list[str]:
+        return self._engine.ignores(request)
+
+    def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
+        return self._engine.replay_with(script, strategies, self._parsers)

@@ -1,0 +1,134 @@
+"""Which parsers to serve a model with, and which known formats read an output."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from workbench.corpus.fixture import Fixture
+from workbench.corpus.script import script_for
+from workbench.corpus.tokens import tokenize
+from workbench.engines.base import Engine
+from workbench.engines.python.engine import PythonEngine
+from workbench.engines.python.parsers import Parsers
+from workbench.errors import ReplayError, Unsupported
+from workbench.formats.models import Model, models
+from workbench.formats.read import read, without_stop
+from workbench.runs.ranking import STRATEGIES, Ranking, Trial, rank_parsers, scenarios_of
+from workbench.runs.replay import describe, prepare, replay_case
+from workbench.trace import Json, Parse
+
+_WEIGHTS = "MODEL"  # stands for them where the source does not say where they are
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What one engine can do for a model."""
+
+    engine: str  # its name
+    build: str  # with its version
+    model: Model
+    source: str  # the model as the user named it
+    ranking: Ranking
+    has_flags: bool  # false where the engine takes its parser from the model's files
+
+    def command(self, trial: Trial) -> str | None:
+        """The command that serves the model with the trial's parsers."""
+        parsers, weights, template = trial.parsers, self._weights, self._template
+        flags = []
+        if self.has_flags:
+            flags += ["--tool-call-parser", str(parsers.tool)]
+            if parsers.reasoning:
+                flags += ["--reasoning-parser", parsers.reasoning]
+        if template:
+            flags += ["--chat-template-file" if self.engine == "llamacpp" else "--chat-template", template]
+        match self.engine:
+            case "vllm":
+                if self.model.tokenizer_mode == "mistral":
+                    flags += ["--tokenizer-mode", "mistral"]
+                return shlex.join(["vllm", "serve", weights, "--enable-auto-tool-choice", *flags])
+            case "sglang":
+                return shlex.join(["python", "-m", "sglang.launch_server", "--model-path", weights, *flags])
+            case "llamacpp":
+                gguf = weights if weights.endswith(".gguf") else f"{_WEIGHTS}.gguf"
+                return shlex.join(["llama-server", "--model", gguf, "--jinja", *flags])
+            case "transformers" if not template:
+                return shlex.join(["transformers", "serve", weights])
+            case "ollama" if self.source.startswith("ollama:"):
+                return shlex.join(["ollama", "run", self.source.removeprefix("ollama:")])
+        return None
+
+    @property
+    def _template(self) -> str | None:
+        path = Path(self.source).expanduser()
+        return str(path) if path.is_file() and path.suffix not in (".gguf", ".json") else None
+
+    @property
+    def _weights(self) -> str:
+        path = Path(self.source).expanduser()
+        if self._template or self.source.startswith("ollama:"):
+            return _WEIGHTS
+        if path.exists():
+            return str(path.parent if path.suffix == ".json" else path)
+        return _WEIGHTS if self.model.repo.startswith("local/") else self.model.repo
+
+
+def fit(engine: Engine, model: Model, source: str) -> Fit:
+    fixtures = scenarios_of(model, engine)
+    has_flags = isinstance(engine, PythonEngine) and engine.name in ("vllm", "sglang")
+    if isinstance(engine, PythonEngine) and has_flags:
+        ranking = rank_parsers(engine, fixtures, _chosen_so_far(engine, fixtures[0]))
+    else:
+        ranking = _own_choice(engine, fixtures)
+    return Fit(engine.name, describe(engine).run_name, model, source, ranking, has_flags)
+
+
+def _chosen_so_far(engine: PythonEngine, fixture: Fixture) -> Parsers | None:
+    """The flags that we know for the model, or else those that the engine would choose."""
+    with suppress(Unsupported, ReplayError):
+        return engine.parsers_for(script_for(fixture, tokenize(fixture, engine.settings.hub)))
+    return None
+
+
+def _own_choice(engine: Engine, fixtures: Sequence[Fixture]) -> Ranking:
+    samples = [(fixture, tokenize(fixture, engine.settings.hub)) for fixture in fixtures]
+    prepare(engine, samples)
+    first = replay_case(engine, fixtures[0], STRATEGIES)
+    if not first.parses and not first.blocked:
+        return Ranking(tried=1, not_started={"its own": str(first.reason)})
+    others = [replay_case(engine, fixture, STRATEGIES, tokens) for fixture, tokens in samples[1:]]
+    trial = Trial(Parsers(first.config.get("parser"), None, "the engine's own"), (first, *others))
+    return Ranking([trial] if trial.returns_the_call else [], tried=1)
+
+
+@dataclass(frozen=True)
+class Match:
+    """A known format that reads an output."""
+
+    models: tuple[Model, ...]  # all that write it
+    parse: Parse
+    unfinished: bool
+
+
+def formats_reading(raw: str, tools: list[Json]) -> list[Match]:
+    """The formats in which the output holds a call and nothing off format. Those that leave least over come first."""
+    alike: dict[tuple[str, str], list[tuple[Model, Parse, bool]]] = {}
+    for model in models():
+        readings = []
+        for prompt in dict.fromkeys([model.generation_prompt(False), model.generation_prompt(True)]):
+            reading = read(without_stop(raw, model), model, tools, prompt)
+            if not reading.problem and any(span.role == "name" for span in reading.spans):
+                readings.append(reading)
+        if readings:
+            best = min(readings, key=lambda reading: _left_over(reading.parse, reading.unfinished))
+            alike.setdefault((model.family, model.variant), []).append((model, best.parse, best.unfinished))
+    matches = []
+    for group in alike.values():
+        _, parse, unfinished = min(group, key=lambda entry: _left_over(entry[1], entry[2]))
+        matches.append(Match(tuple(model for model, own, _ in group if own == parse), parse, unfinished))
+    return sorted(matches, key=lambda match: _left_over(match.parse, match.unfinished))
+
+
+def _left_over(parse: Parse, unfinished: bool) -> tuple[bool, int, int]:
+    return unfinished, -len(parse.tool_calls), len(parse.content or "") + len(parse.reasoning_content or "")
