@@ -3,10 +3,11 @@
 import json
 import socket
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from workbench.engines.process import Process
+from workbench.engines.python.worker.protocol import Hello, Job
 from workbench.errors import ReplayError
 from workbench.trace import Json
 
@@ -28,13 +29,25 @@ class Connection:
             command = [python, "-c", _BOOT, Path(__file__).parent, str(theirs.fileno())]
             self.process.start(list(map(str, command)), {**_ENV, **env}, [theirs.fileno()])
 
-    def send(self, message: Json) -> None:
+    def answers(self, message: Hello | Job, patience: float) -> Iterator[Json]:
+        """Send the message. The last answer is a `Done`, and `patience` is the seconds to wait for each."""
+        try:
+            self._send(message)
+            while "done" not in (answer := self._receive(patience)):
+                if answer:  # an empty one is a sign of life
+                    yield answer
+        except BaseException:  # an interrupt too, after which the answers would be out of step
+            self.close()
+            raise
+        yield answer
+
+    def _send(self, message: Hello | Job) -> None:
         try:
             self._socket.sendall(json.dumps(message).encode() + b"\n")
         except OSError:
             raise self._crashed() from None
 
-    def receive(self, seconds: float) -> Json:
+    def _receive(self, seconds: float) -> Json:
         self._socket.settimeout(seconds)
         try:
             message: Json = json.loads(self._lines.readline())

@@ -1,266 +1,336 @@
 """vLLM, SGLang and transformers, as the rest of the workbench sees them."""
 
-import copy
 import difflib
-import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, pairwise
-from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, cast
 
 from workbench.corpus.script import Script
 from workbench.corpus.strategies import chunk_ends, is_realistic
 from workbench.corpus.templates import find_template
-from workbench.engines.base import Build, Engine, Replay, Settings, chat_request
-from workbench.engines.python.connection import Connection
-from workbench.engines.python.install import (
-    HARMONY,
-    install,
-    latest_version,
-    package_in,
-    source_commit,
-    source_hash,
-)
-from workbench.engines.python.miniature import Miniature, Spelling, Tekken, model_config, stand_in_template
+from workbench.engines.base import RawResponse, Replay, Settings
+from workbench.engines.python.bodies import PLAIN_REQUEST, UNANSWERABLE, exchange_body, replay_body, thinking_switch
+from workbench.engines.python.hosting import HostedEngine
+from workbench.engines.python.miniature import Miniature, Spelling, Tekken
 from workbench.engines.python.parsers import NoParser, Parsers
-from workbench.errors import InputError, ReplayError, Unsupported, WorkbenchError
-from workbench.files import cache_dir
+from workbench.engines.python.recorded import read_trace, refusal_words
+from workbench.engines.python.staging import STAND_IN_MARK, Stage, config_files, markers_of, stand_in_template
+from workbench.engines.python.worker.protocol import Ask, Job, Recorded, Serving
+from workbench.errors import Blocked, InputError, Refused, ReplayError, Unsupported
 from workbench.formats.models import Model, model_named
-from workbench.trace import NONSTREAM, Delta, Json, Step, Token, Trace
-from workbench.wire.chat import read_chunk, sse_chunks
-from workbench.wire.request import plain_request
+from workbench.trace import NONSTREAM, Json, Token
+from workbench.wire.protocols import PATHS
+from workbench.wire.request import Request, plain_request
+from workbench.wire.translate import body_for, unsayable
 
-_START_SECONDS = 300  # a first import with real torch compiles thousands of files
-
-
-@dataclass(frozen=True)
-class _Setup:
-    """One model, ready for a worker to serve."""
-
-    miniature: Miniature
-    files: dict[str, Json]
-    template: Json
+Kind = Literal["tool", "reasoning"]
+_ANY_PARSER = Parsers("pythonic")  # a server takes tools only with some parser, and this one needs no marker
 
 
-class PythonEngine(Engine):
-    accepts: ClassVar[tuple[str, ...]] = ("version", "python", "source", "tool_parser", "reasoning_parser", "inside")
-    indirect: ClassVar[tuple[str, ...]] = ("jinja2",)
-    patience = 60.0  # seconds for one step
+class PythonEngine(HostedEngine):
+    accepts: ClassVar[tuple[str, ...]] = (
+        *("version", "python", "source", "inside", "api"),
+        *("tool_parser", "reasoning_parser", "engine_args"),
+    )
+    apis: ClassVar[tuple[str, ...]] = ("chat", "messages", "responses")
+    chooses: ClassVar[bool] = False  # whether it can pick its own parsers
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        if settings.python and settings.version:
-            raise InputError(f"--python runs the {self.name} that is installed there. Leave out @{settings.version}.")
-        self._source = settings.source and package_in(settings.source, self.name)
-        self._connection: Connection | None = None
-        self._found: Json = {}  # what the worker says of the engine that it imported
-        self._setups: dict[object, _Setup] = {}
+        if settings.api and settings.api not in self.apis:
+            raise InputError(f"{self.name} has no {settings.api} endpoint for tools. Use {' or '.join(self.apis)}.")
+        self._stages: dict[object, Stage] = {}
         self._adopted: dict[Model, Parsers] = {}
-        self._served: tuple[Connection, Json, Json] | None = None
-
-    @cached_property
-    def _version(self) -> str:
-        wanted = self.settings.version or self.tested[-1]
-        return latest_version(self.name) if wanted == "latest" else wanted
-
-    def build(self) -> Build:
-        return self._build
-
-    @cached_property
-    def _build(self) -> Build:
-        own = self.settings.python or self._source
-        if not own and self._version in self.tested:
-            self._python()
-            return Build(self._version, {"torch": "stand-in"})
-        self._prove()
-        details, package = {"torch": self._found["torch"]}, Path(self._found["package"])
-        if not own:
-            return Build(self._version, details)
-        return Build(self._found["version"], details | {"source_sha256": source_hash(package)}, source_commit(package))
-
-    def _python(self) -> Path:
-        return self.settings.python or install(self.name, self._version, self.indirect)
+        self._own_choices: dict[Model, Json] = {}
 
     def _prove(self) -> None:
-        """Plain words must come through an unknown build, or its results would be about our driver."""
-        model, words = model_named("Qwen/Qwen3-4B-Instruct-2507"), (Token(b"Good"), Token(b" day"))
+        model = model_named("Qwen/Qwen3-4B-Instruct-2507")
         model = replace(model, template=stand_in_template(model.prompt))  # so that nothing is downloaded
-        script = Script(model, plain_request([]), words, "", model.token(model.stops[0]), model.prompt)
+        script = replace(_silent(model, plain_request([])), tokens=(Token(b"Good"), Token(b" day")))
         try:
-            parses = [trace.parse for trace in self._replay(script, ["token"], Parsers(None)).traces.values()]
+            traces = self.replay_with(script, ["token"], _ANY_PARSER).traces.values()
         except (ReplayError, Unsupported) as error:
             raise self._undriveable(error) from None
-        if wrong := next((parse for parse in parses if parse.content != "Good day" or parse.exception), None):
-            raise self._undriveable(wrong.exception or f"'Good day' came out as {wrong.content!r}")
+        for trace in traces:
+            if trace.parse.exception or trace.parse.content != "Good day":
+                raise self._undriveable(trace.parse.exception or f"'Good day' came out as {trace.parse.content!r}")
 
-    def _undriveable(self, cause: object) -> WorkbenchError:
-        own = self.settings.source or self.settings.python
-        what, step = (f"in {own}", "Mend it, or use") if own else (self._version, "Use")
-        return WorkbenchError(
-            f"Cannot drive {self.name} {what}: {cause}. {step} a tested version: {', '.join(self.tested)}."
-        )
+    # Parsers
 
-    def _connect(self) -> Connection:
-        if self._connection and self._connection.process.alive:
-            return self._connection
-        # Bytecode of the user's files goes into our cache, and their folders stay as they are.
-        env = {"PYTHONPYCACHEPREFIX": str(cache_dir() / "bytecode")} if self.settings.python or self._source else {}
-        env["TIKTOKEN_ENCODINGS_BASE"] = str(cache_dir() / HARMONY)
-        self._connection = connection = Connection(self._python(), env)
-        try:
-            connection.send({"engine": self.name, "source": self._source and str(self._source)})
-            self._found = _checked(connection.receive(_START_SECONDS))
-        except BaseException as error:
-            self.close()
-            raise self._undriveable(error) if isinstance(error, ReplayError) else error from None
-        return connection
+    def parser_names(self, kind: Kind) -> list[str]:
+        """Every parser of that kind that this build has."""
+        return list(self.found["parsers"][kind])
 
-    def close(self) -> None:
-        if connection := self._connection:
-            connection.close()
-
-    def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
-        return self.replay_with(script, strategies, self.parsers_for(script))
-
-    def replay_with(self, script: Script, strategies: Sequence[str], parsers: Parsers) -> Replay:
-        """Replay with these parsers, whatever the settings say. The worker and the model stay loaded."""
-        if not script.tokens and not script.stop:
-            raise Unsupported("no server cuts an output short before its first token")
-        return self._replay(script, strategies, parsers)
-
-    @property
-    def _overrides(self) -> dict[str, str | None]:
-        return {"tool": self.settings.tool_parser, "reasoning": self.settings.reasoning_parser}
+    def _given(self) -> dict[Kind, str | None]:
+        """None where the user said nothing, and empty where they want no parser."""
+        tool, reasoning = self.settings.tool_parser, self.settings.reasoning_parser
+        return {
+            "tool": self._flags.tool_parser if tool is None else tool,
+            "reasoning": self._flags.reasoning_parser if reasoning is None else reasoning,
+        }
 
     def check_settings(self) -> None:
-        for kind, override in self._overrides.items():
-            if not override:
-                continue
+        if self._flags.others:
             self._connect()
-            known = self._found["parsers"][kind]
-            if override not in known:
-                close = difflib.get_close_matches(override, known, cutoff=0)
-                raise InputError(f"{self.name} has no {kind} parser {override!r}. The closest are {', '.join(close)}.")
-
-    def parser_names(self, kind: Literal["tool", "reasoning"]) -> list[str]:
-        """Every parser of that kind that this build has."""
-        self._connect()
-        return list(self._found["parsers"][kind])
+        for kind, name in self._given().items():
+            if name == "auto" and self.chooses:
+                continue
+            if name and name not in self.parser_names(kind):
+                close = ", ".join(difflib.get_close_matches(name, self.parser_names(kind), cutoff=0))
+                raise InputError(f"{self.name} has no {kind} parser {name!r}. The closest are {close}.")
 
     def adopt(self, model: Model, parsers: Parsers) -> None:
         """Serve the model with these parsers from now on."""
         self._adopted[model] = parsers
 
     def parsers_for(self, script: Script) -> Parsers:
-        """Raises `NoParser` if nobody has chosen one."""
-        if script.model in self._adopted:
-            return self._adopted[script.model]
-        self._connect()
-        self.check_settings()
-        chosen = {}
-        for kind, override in self._overrides.items():
-            known, ours = self._found["parsers"][kind], script.model.engines.get(self.name, {}).get(kind)
-            name = ours if override is None else override
-            chosen[kind] = name or None
-            if name and name not in known:
-                raise Unsupported(f"this version of {self.name} has no {kind} parser {name!r}")
-        if not chosen["tool"]:
-            raise NoParser(f"the workbench knows no {self.name} tool parser for {script.model.repo}")
-        return Parsers(chosen["tool"], chosen["reasoning"], "given" if self.settings.tool_parser else "known flags")
-
-    def _replay(self, script: Script, strategies: Sequence[str], chosen: Parsers) -> Replay:
-        parsers = {"tool": chosen.tool, "reasoning": chosen.reasoning}
-        setup, connection = self._setup(script), self._connect()
-        spelling = self.spell(setup.miniature, [*script.tokens, *([script.stop] if script.stop else [])])
-        count = len(script.tokens)
-        ends = {NONSTREAM: [len(spelling.ids)]} | {name: self.ends(name, script) for name in strategies}
-        chunks = [[list(chain(*spelling.ids[a:b])) for a, b in pairwise([0, *cuts])] for cuts in ends.values()]
-        request = copy.deepcopy(chat_request(script, "Hello"))
-        for tool in script.tools and request["tools"]:  # gpt-oss's template fails without a description
-            tool["function"].setdefault("description", "")
-        if isinstance(setup.miniature, Tekken):  # which has no template, so vLLM refuses arguments for one
-            request.pop("chat_template_kwargs", None)
-        message: Json = {"request": request, "vocabulary": spelling.vocabulary, "chunks": chunks}
-        message |= {"stops": script.stop is not None, "inside": self.settings.inside}
-        if self._served != (connection, setup.files, parsers):
-            message["load"] = self._load(connection, setup, parsers)
-        self._served = None
-        try:
-            connection.send(message)
-            answers = []
-            while not (answer := connection.receive(self.patience)).get("done"):
-                answers += [answer] if answer else []  # an empty one is a sign of life
-        except BaseException:  # an interrupt too, after which the answers would be out of step
-            self.close()
-            raise
-        _checked(answer)
-        self._served = connection, setup.files, parsers
-        traces = {name: _trace(name, ends[name], count, found) for name, found in zip(ends, answers, strict=True)}
-        return Replay(traces, chosen.describe() | {"template": setup.template} | answer["config"])
-
-    def _load(self, connection: Connection, setup: _Setup, parsers: Json) -> Json:
-        files = {name: json.dumps(content) for name, content in setup.files.items()}
-        folder = connection.process.scratch / hashlib.sha256("".join(files.values()).encode()).hexdigest()[:16]
-        folder.mkdir(exist_ok=True)
-        for name, text in files.items():
-            (folder / name).write_text(text)
-        return {"folder": str(folder), "model_type": setup.miniature.model.model_type, "parsers": parsers}
-
-    def _setup(self, script: Script) -> _Setup:
+        """The user's choice, or else our flags for the model, or else the engine's own. Raises `NoParser`."""
         model = script.model
-        said = (token for token in (*script.tokens, script.stop) if token and token.kind != "text")
-        markers = {token.text: token for token in (*model.tokens, *said)}
-        key = model, script.thinking, script.generation_prompt, frozenset(markers.values())
-        if key not in self._setups:
-            miniature = self.miniature(script, sorted(markers.values(), key=lambda token: token.data))
-            native = isinstance(miniature, Tekken)
-            # The model's own template would not end in a prompt that the fixture has changed.
-            usual = script.generation_prompt == model.generation_prompt(script.thinking)
-            found = find_template(model, self.settings.hub) if usual and not native else None
-            template = found or stand_in_template(script.generation_prompt)
-            about = {"source": "mistral-common", "stand_in": False} if native else template.describe()
-            files = self.files(script, miniature.files(template)) | {"config.json": model_config(model)}
-            self._setups[key] = _Setup(miniature, files, about)
-        return self._setups[key]
+        if model in self._adopted:
+            return self._adopted[model]
+        self.check_settings()
+        given, known = self._given(), model.engines.get(self.name, {})
+        usual = known if known.get("tool") else self._own_choice(script)
+        names = {}
+        for kind, name in given.items():
+            if name == "auto":
+                name = self._own_choice(script).get(kind)
+            elif name is None:
+                name = usual.get(kind)
+            if name and name not in self.parser_names(kind):
+                raise Unsupported(f"this version of {self.name} has no {kind} parser {name!r}")
+            names[kind] = name or None
+        if not names["tool"]:
+            raise NoParser(f"the workbench knows no {self.name} tool parser for {model.repo}")
+        parsers = Parsers(names["tool"], names["reasoning"], "given")
+        if given["tool"] == "auto" or (given["tool"] is None and usual is not known):
+            return replace(parsers, choice="the engine's own")
+        if given["tool"] is None and given["reasoning"] is None:
+            return replace(parsers, choice="known flags")
+        return parsers
+
+    def _own_choice(self, script: Script) -> Json:
+        if not self.chooses:
+            return {}
+        if script.model not in self._own_choices:
+            silent = _silent(script.model, plain_request([]))
+            _, self._own_choices[script.model] = self._run(self._job("choose", silent, Parsers(None)), silent)
+        return self._own_choices[script.model]
+
+    # The whole turn
+
+    def _api_for(self, request: Request) -> str:
+        """A request in a protocol that this engine lacks goes as Chat Completions."""
+        api = self.settings.api_for(request)
+        return api if api in self.apis else "chat"
+
+    def ignores(self, request: Request) -> list[str]:
+        if not request.beyond_tools:
+            return []
+        api = self._api_for(request)
+        try:
+            unread = body_for(request, api).keys() - self.found["fields"][api]
+        except Unsupported:
+            return []  # the replay will say why
+        ignored = {*unread, *UNANSWERABLE, *unsayable(request, api)}
+        return [name for name in request.beyond_tools if name in ignored]
+
+    def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
+        return self.replay_with(script, strategies, self.parsers_for(script))
+
+    def replay_with(self, script: Script, strategies: Sequence[str], parsers: Parsers) -> Replay:
+        """Replay with these parsers, whatever the settings say. The worker and the model stay loaded."""
+        _check_sayable(script)
+        strategies, body = [NONSTREAM, *strategies], self._body(script)
+        responses, config = self._ask("replay", script, parsers, body, strategies)
+        if _thinks_otherwise(responses[0]["prompt"], script) and self._takes_template_arguments(script):
+            # The output answers a prompt with thinking set as the request says, so the replay needs that prompt.
+            body["chat_template_kwargs"] = body.get("chat_template_kwargs", {}) | thinking_switch(script.thinking)
+            responses, config = self._ask("replay", script, parsers, body, strategies)
+            config["thinking"] = "set by template arguments, as the request's own switch has no effect"
+        if _thinks_otherwise(responses[0]["prompt"], script):
+            wanted = "on" if script.thinking else "off"
+            raise Unsupported(f"this endpoint of {self.name} does not turn thinking {wanted}, which the output assumes")
+        traces, api = {}, self._api_for(script.request)
+        for strategy, recorded in zip(strategies, responses, strict=True):
+            ends = [min(end, len(script.tokens)) for end in self.ends(strategy, script)]
+            traces[strategy] = read_trace(recorded, api, strategy, ends)
+        return Replay(traces, parsers.describe() | self._stage(script).config | config)
+
+    def prompt(self, model: Model, request: Request) -> str:
+        script = _silent(model, request)
+        responses, _ = self._ask("prompt", script, self._some_parsers(script), self._body(script), [NONSTREAM])
+        if STAND_IN_MARK.strip() in responses[0]["prompt"]:
+            raise Unsupported(f"the chat template of {model.repo} is not at hand, and {self.name} needs it")
+        return responses[0]["prompt"]
+
+    def _some_parsers(self, script: Script) -> Parsers:
+        try:
+            return self.parsers_for(script)
+        except NoParser:
+            return _ANY_PARSER
+
+    def exchange(self, script: Script, path: str, body: bytes, strategy: str) -> RawResponse:
+        _check_sayable(script)
+        sent = exchange_body(body)
+        streams = bool(script.request.body.get("stream"))
+        asks = [(path, sent, strategy if streams else NONSTREAM)]
+        answers = self._answers(self._job("exchange", script, self.parsers_for(script), asks))
+        first = next(answers)
+        if "done" in first:
+            self._check(first, script)
+            raise ReplayError(f"{self.name} sent no response")
+        chunks = self._chunks(first, answers, script)
+        next(chunks)  # or closing it unread would leave the worker's answers for the next caller
+        return RawResponse(first["status"], first["content_type"], chunks)
+
+    def _chunks(self, first: Json, answers: Iterator[Json], script: Script) -> Iterator[bytes]:
+        try:
+            yield b""
+            for answer in chain([first], answers):
+                if "done" in answer:
+                    self._check(answer, script)
+                else:
+                    yield answer["data"].encode("latin-1")
+        finally:
+            for _ in answers:  # the client hung up
+                pass
+
+    # Jobs for the worker
+
+    def _body(self, script: Script) -> Json:
+        return replay_body(script.request, self._api_for(script.request), self._takes_template_arguments(script))
+
+    def _takes_template_arguments(self, script: Script) -> bool:
+        if isinstance(self._stage(script).miniature, Tekken):  # which has no template
+            return False
+        return "chat_template_kwargs" in self.found["fields"][self._api_for(script.request)]
+
+    def _ask(
+        self, kind: Literal["replay", "prompt"], script: Script, parsers: Parsers, body: Json, strategies: list[str]
+    ) -> tuple[list[Recorded], Json]:
+        """A response for each strategy, and how the server was set up. Raises if the engine turns the request down."""
+        path = PATHS[self._api_for(script.request)]
+        whole, streamed = (json.dumps(body | {"stream": stream}) for stream in (False, True))
+        asks = [(path, whole if strategy == NONSTREAM else streamed, strategy) for strategy in strategies]
+        responses, config = self._run(self._job(kind, script, parsers, asks), script)
+        if responses[-1]["steps"]:
+            return responses, config
+        words = refusal_words(responses[-1])
+        plain = replay_body(PLAIN_REQUEST, self._api_for(script.request), takes_template_arguments=True)
+        silent = replace(script, tokens=(), stop=_silent(script.model, PLAIN_REQUEST).stop)
+        (control,), _ = self._run(self._job("prompt", silent, parsers, [(path, json.dumps(plain), NONSTREAM)]), silent)
+        if control["steps"]:
+            raise Refused(f"{self.name} refuses the request: {words}")
+        raise Unsupported(f"{self.name} serves no request with tools for this model as it was set up: {words}")
+
+    def _job(
+        self,
+        kind: Literal["replay", "exchange", "prompt", "choose"],
+        script: Script,
+        parsers: Parsers,
+        asks: Sequence[tuple[str, str, str]] = (),
+    ) -> Job:
+        """Each ask is a path, a body and a strategy."""
+        stage = self._stage(script)
+        spelling = self.spell(stage.miniature, _said(script), self._api_for(script.request))
+        serving = Serving(
+            folder=str(stage.write(self._connect().process.scratch)),
+            model_type=script.model.model_type,
+            tool_parser=parsers.tool,
+            reasoning_parser=parsers.reasoning,
+        )
+        return Job(
+            kind=kind,
+            serving=serving,
+            vocabulary=spelling.vocabulary,
+            asks=[Ask(path=path, body=body, chunks=self._cut(spelling, name, script)) for path, body, name in asks],
+            stops=script.stop is not None,
+            spellings=[] if kind == "prompt" else stage.spellings(script),
+            inside=self.settings.inside and kind == "replay",
+        )
+
+    def _cut(self, spelling: Spelling, strategy: str, script: Script) -> list[list[int]]:
+        return [list(chain(*spelling.ids[start:end])) for start, end in pairwise([0, *self.ends(strategy, script)])]
+
+    def _run(self, job: Job, script: Script) -> tuple[list[Recorded], Json]:
+        *responses, done = self._answers(job)
+        self._check(done, script)
+        return cast(list[Recorded], responses), done["config"]
+
+    def _check(self, done: Json, script: Script) -> None:
+        if "blocked" in done:
+            place = done["blocked"]
+            token = _said(script)[place].text
+            raise Blocked(f"{self.name}'s grammar forbids this output (token {place}, {token!r})", place)
+        if "unsupported" in done:
+            raise Unsupported(done["unsupported"])
+        if "fault" in done:
+            raise ReplayError(done["fault"])
+
+    def _stage(self, script: Script) -> Stage:
+        markers = markers_of(script)
+        key = script.model, script.thinking, script.generation_prompt, script.stop, tuple(markers)
+        if key not in self._stages:
+            self._stages[key] = self.stage(script, self.miniature(script, markers))
+        return self._stages[key]
+
+    # What an engine may do in its own way
+
+    def stage(self, script: Script, miniature: Miniature) -> Stage:
+        model, template = script.model, None
+        # The model's own template would not end in a prompt that the fixture has changed.
+        is_usual = script.generation_prompt == model.generation_prompt(script.thinking)
+        if is_usual and not isinstance(miniature, Tekken):
+            template = find_template(model, self.settings.hub)
+        template = template or stand_in_template(script.generation_prompt)
+        if isinstance(miniature, Tekken):
+            about: Json = {"source": "mistral-common", "stand_in": False}
+        elif self._flags.chat_template:
+            about = {"source": "--chat-template", "stand_in": False}
+        else:
+            about = template.describe()
+        return Stage(miniature, miniature.files(template) | config_files(miniature, script.stop), {"template": about})
 
     def ends(self, strategy: str, script: Script) -> list[int]:
         """Where deltas hold many tokens, the stop token comes with the last of them. The length limit adds none."""
-        ends = chunk_ends(strategy, script.tokens)
-        alone = is_realistic(strategy, multi_token=False)
-        return [*(ends if alone else ends[:-1]), len(script.tokens) + 1] if script.stop else ends
+        if strategy == NONSTREAM:
+            return [len(_said(script))]
+        ends = list(chunk_ends(strategy, script.tokens))
+        if script.stop is None:
+            return ends
+        if not is_realistic(strategy, multi_token=False):
+            ends = ends[:-1]
+        return [*ends, len(script.tokens) + 1]
 
     def miniature(self, script: Script, markers: Sequence[Token]) -> Miniature:
-        return (Tekken if script.model.tokenizer_mode == "mistral" else Miniature)(script.model, markers)
+        kind = Tekken if script.model.tokenizer_mode == "mistral" else Miniature
+        return kind(script.model, markers)
 
-    def files(self, script: Script, files: dict[str, Json]) -> dict[str, Json]:
-        return files
-
-    def spell(self, miniature: Miniature, tokens: Sequence[Token]) -> Spelling:
+    def spell(self, miniature: Miniature, tokens: Sequence[Token], api: str) -> Spelling:
         return miniature.spell(tokens)
 
 
-def _checked(answer: Json) -> Json:
-    if "unsupported" in answer:
-        raise Unsupported(answer["unsupported"])
-    if "fault" in answer:
-        raise ReplayError(answer["fault"])
-    return answer
+def _said(script: Script) -> list[Token]:
+    return [*script.tokens, script.stop] if script.stop else list(script.tokens)
 
 
-def _trace(strategy: str, ends: list[int], count: int, answer: Json) -> Trace:
-    steps: list[Step] = []
-    for end, (events, seconds, inside) in zip(ends, answer["steps"], strict=False):  # a response may end early
-        deltas = [delta for chunk in sse_chunks("".join(events).split("\n")) if (delta := read_chunk(chunk))]
-        if answer["raised"] and len(steps) + 1 == len(answer["steps"]):
-            deltas.append(Delta(error=answer["raised"]))
-        steps.append(Step(min(end, count), tuple(deltas), seconds, inside))
-    last, fed_before = steps[-1], steps[-2].fed if len(steps) > 1 else 0
-    if strategy != NONSTREAM and last.fed > fed_before and (reason := last.deltas and last.deltas[-1].finish_reason):
-        # It finished on a chunk that fed tokens. The end of a stream is still a step of its own.
-        rest = (*last.deltas[:-1], replace(last.deltas[-1], finish_reason=None))
-        steps[-1] = replace(last, deltas=tuple(delta for delta in rest if delta != Delta()))
-        steps.append(Step(last.fed, (Delta(finish_reason=reason),)))
-    return Trace(strategy, tuple(steps), answer["traceback"])
+def _silent(model: Model, request: Request) -> Script:
+    """A script in which the model only ends its turn."""
+    return Script(model, request, (), "", model.token(model.stops[0]), model.generation_prompt(request.thinking))
+
+
+def _check_sayable(script: Script) -> None:
+    if not _said(script):
+        raise Unsupported("no server cuts an output short before its first token")
+
+
+def _thinks_otherwise(prompt: str, script: Script) -> bool:
+    """Whether the prompt ends as it does with thinking set the other way."""
+    if script.thinking is None:
+        return False
+    wanted, other = script.generation_prompt, script.model.generation_prompt(not script.thinking)
+    endings = [ending for ending in (wanted, other) if ending and prompt.endswith(ending)]
+    return max(endings, key=len, default=wanted) != wanted  # one may be the end of the other

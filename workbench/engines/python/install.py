@@ -10,6 +10,9 @@ from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from workbench.corpus.downloads import check_version, run_uv, unpacked_wheel
 from workbench.errors import InputError, ReplayError, WorkbenchError
 from workbench.files import cached, notify
@@ -23,6 +26,7 @@ _LIGHT = """
 """
 _ALONE = "xgrammar apache-tvm-ffi"  # needed, but their own requirements would bring torch
 _IF_OFFERED = "sgl-deepseek-recipe"  # serves one family, and is not on every index
+_SERVING = ("fastapi>=0.115,<1", "openai>=2,<4", "uvicorn>=0.30,<1")
 _WHEELS = ("--only-binary", ":all:")  # so that installing runs nobody's code
 HARMONY = "harmony"  # a folder of the cache
 _WRITE_HARMONY = """
@@ -65,9 +69,29 @@ def install(name: str, version: str, indirect: tuple[str, ...]) -> Path:
     return cached(f"engines/{name}/{version}", build) / "bin/python"
 
 
+def serving_packages(python: Path) -> Path:
+    """A folder with what `transformers serve` imports beyond transformers. The environment itself stays as it is."""
+    ask = [str(python), "-I", "-S", "-c", "import sys; print(sys.implementation.cache_tag)"]
+    try:
+        tag = subprocess.run(ask, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        raise InputError(f"--python {python} does not run. Give the Python of an environment.") from None
+
+    def build(folder: Path) -> None:
+        doing = "install the packages of transformers serve"
+        run_uv("pip", "install", "--python", python, "--target", folder, *_WHEELS, *_SERVING, doing=doing)
+
+    return cached(f"serving/{tag}", build)
+
+
 def _among(requirements: list[str], names: str) -> list[str]:
-    parts = (re.fullmatch(r"([\w.-]+)(?:\[.*?\])?(.*)", line) for line in requirements if "extra ==" not in line)
-    return [part[1] + part[2] for part in parts if part and part[1].lower().replace("_", "-") in names.split()]
+    """The requirements on those packages, without the extras that would bring others."""
+    found = []
+    for requirement in map(Requirement, requirements):
+        requirement.name, requirement.extras = canonicalize_name(requirement.name), set()
+        if requirement.name in names.split() and "extra ==" not in str(requirement.marker):
+            found.append(str(requirement))
+    return found
 
 
 def provide_harmony_vocabulary(python: Path) -> None:

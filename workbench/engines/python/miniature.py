@@ -4,9 +4,9 @@ The worker swaps each script's tokens in. So new tokens cost no reload, and no r
 """
 
 import base64
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from workbench.corpus.vocabulary import byte_level
 from workbench.formats.models import Model, Template
@@ -31,8 +31,21 @@ class Miniature:
         self.model, self.markers = model, markers
         self._base = {self._byte(byte): _SPARE + byte for byte in range(256)}
         for marker in markers:
-            free = marker.id is not None and marker.id not in self._base.values()
-            self._base[marker.text] = marker.id if marker.id is not None and free else _SPARE + len(self._base)
+            if marker.id is None or marker.id in self._base.values():
+                self._base[marker.text] = _SPARE + len(self._base)
+            else:
+                self._base[marker.text] = marker.id
+
+    @property
+    def size(self) -> int:
+        """One more than the highest id before any swap."""
+        return _SPARE + len(self._base)
+
+    def unswapped(self, token: Token) -> list[int]:
+        """The token in ids that need no swap. A grammar reads bytes, so text may go byte by byte."""
+        if token.kind != "text" and token.text in self._base:
+            return [self._base[token.text]]
+        return [self._base[self._byte(byte)] for byte in token.data]
 
     def _byte(self, byte: int) -> str:
         return byte_level(bytes([byte])) if self.model.byte_level else f"<0x{byte:02X}>"
@@ -50,13 +63,10 @@ class Miniature:
         vocabulary, taken = dict(self._base), set(self._base.values())
         pieces = {token: self._pieces(token) for token in tokens}
         for token, (piece, *others) in pieces.items():
-            if (
-                token.id is not None
-                and token.id not in taken
-                and not others
-                and vocabulary.get(piece, _SPARE) >= _SPARE
-            ):
-                vocabulary[piece] = token.id if token.kind == "text" else vocabulary[piece]
+            is_one_piece = token.kind == "text" and not others
+            lacks_real_id = vocabulary.get(piece, _SPARE) >= _SPARE
+            if is_one_piece and lacks_real_id and token.id is not None and token.id not in taken:
+                vocabulary[piece] = token.id
                 taken.add(token.id)
             vocabulary.setdefault(piece, _SPARE + len(vocabulary))
         return Spelling([[vocabulary[piece] for piece in pieces[token]] for token in tokens], vocabulary)
@@ -85,8 +95,21 @@ class Miniature:
 class Tekken(Miniature):
     """The same in the format of Mistral's own library, whose text tokens must be numbered without gaps."""
 
+    @cached_property
+    def _controls(self) -> list[str]:
+        return self.controls(_TEKKEN_CONTROLS)
+
+    @property
+    def size(self) -> int:
+        return len(self._controls) + 256
+
+    def unswapped(self, token: Token) -> list[int]:
+        if token.kind != "text" and token.text in self._controls:
+            return [self._controls.index(token.text)]
+        return [len(self._controls) + byte for byte in token.data]
+
     def spell(self, tokens: Sequence[Token]) -> Spelling:
-        controls = self.controls(_TEKKEN_CONTROLS)
+        controls = self._controls
         ids = {token: controls.index(token.text) for token in tokens if token.kind != "text" and token.text in controls}
         texts = [bytes([byte]) for byte in range(256)] + [token.data for token in tokens if token not in ids]
         ranks = {data: len(controls) + rank for rank, data in enumerate(dict.fromkeys(texts))}
@@ -114,17 +137,3 @@ class Tekken(Miniature):
 
     def files(self, template: Template) -> dict[str, Json]:
         return {"tekken.json": self.spell([]).vocabulary or {}}
-
-
-def model_config(model: Model) -> Json:
-    # A neutral model type loads in every version of an engine. The worker then puts the real one in its place.
-    config = {"architectures": [model.architecture], "model_type": "llama", "puppet_model_type": model.model_type}
-    return config | {"max_position_embeddings": 1 << 22}
-
-
-def stand_in_template(prompt: str) -> Template:
-    """The least that serves: the user's words, then the generation prompt."""
-    ending = json.dumps(prompt, ensure_ascii=False)
-    return Template(
-        "{% for message in messages %}{{ message.content }}{% endfor %}{{ " + ending + " }}", "stand-in", False
-    )

@@ -1,9 +1,12 @@
 """Which of an engine's parsers serve a model, and who chose them."""
 
+import argparse
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
-from workbench.errors import Unsupported
+from workbench.errors import InputError, Unsupported
 from workbench.trace import Json
 
 Choice = Literal["given", "known flags", "the engine's own", "best fit"]
@@ -23,3 +26,35 @@ class Parsers:
 
 class NoParser(Unsupported):
     """Neither the user, the workbench nor the engine has chosen a tool parser for this model."""
+
+
+@dataclass(frozen=True)
+class Flags:
+    """A server's own flags, with those set apart that the host must know of."""
+
+    tool_parser: str | None
+    reasoning_parser: str | None
+    chat_template: str | None
+    others: list[str]
+
+
+def read_flags(words: Sequence[str]) -> Flags:
+    reader = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    for name in ("tool-call-parser", "reasoning-parser", "chat-template"):
+        reader.add_argument(f"--{name}", f"--{name.replace('-', '_')}")
+    reader.add_argument("--api-key", "--api_key", nargs="+")  # left out, as our own requests carry no key
+    try:
+        known, others = reader.parse_known_args([_absolute(word) for word in words])
+    except argparse.ArgumentError as error:
+        raise InputError(f"--engine-arg: {error}.") from None
+    if known.chat_template:
+        others += ["--chat-template", known.chat_template]
+    return Flags(known.tool_call_parser, known.reasoning_parser, known.chat_template, others)
+
+
+def _absolute(word: str) -> str:
+    """A worker runs in a folder of its own, where a file's relative name would mean nothing."""
+    name, equals, value = word.rpartition("=")
+    if value.endswith((".py", ".jinja", ".json", ".yaml", ".yml")):
+        return name + equals + str(Path(value).expanduser().absolute())
+    return word

@@ -1,51 +1,116 @@
-"""SGLang's chat serving, template manager and detokenizer, over a scripted scheduler."""
+"""SGLang's argument parser, HTTP application, template manager and detokenizer, over a scripted scheduler."""
 
 import importlib.util
 import json
 from array import array
 from collections.abc import AsyncIterator, Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .recording import Json, Recording, Refusal, note_exception
+from .driver import field_names, noting_exceptions, parser_flags, reading_flags, watch_handlers
+from .faults import CannotServe
+from .protocol import Json, Serving
+from .recording import Recording
 from .standins import Stub, share_vocabularies, stand_in, stand_in_if_absent, swap_vocabulary
+
+# The processes around the HTTP server, and its endpoints that have nothing to do with chat.
+_UNUSED = """
+    managers.tokenizer_manager managers.scheduler managers.multi_tokenizer_mixin entrypoints.engine entrypoints.warmup
+    entrypoints.sidecar entrypoints.api_contract entrypoints.systemone.serving entrypoints.cohere.serving_embedding
+    entrypoints.openai.realtime entrypoints.openai.serving_transcription entrypoints.openai.serving_classify
+    entrypoints.openai.serving_embedding entrypoints.openai.serving_rerank entrypoints.openai.serving_score
+    entrypoints.openai.serving_decisions
+"""
 
 if not importlib.util.find_spec("torchvision"):
     # SGLang registers image processors as it loads, and transformers refuses that without torchvision.
     for name in ("transformers.models.auto.image_processing_auto", "transformers"):
         vars(importlib.import_module(name))["AutoImageProcessor"] = Stub(register=lambda *_, **__: None)
-stand_in_if_absent("torch", "torchvision", "triton", "IPython", "gguf", "compressed_tensors")
-stand_in("sglang.srt.managers.tokenizer_manager")  # `Server` takes its place
+stand_in_if_absent("torch", "torchvision", "triton", "IPython", "gguf", "compressed_tensors", "python_multipart")
+stand_in(*(f"sglang.srt.{name}" for name in _UNUSED.split()))
 share_vocabularies()
 
 from sglang.srt import runtime_context
-from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest
+from sglang.srt.entrypoints import http_server
+from sglang.srt.entrypoints.anthropic.protocol import AnthropicMessagesRequest
+from sglang.srt.entrypoints.anthropic.serving import AnthropicServing
+from sglang.srt.entrypoints.harmony_utils import get_encoding
+from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest, ResponsesRequest
+from sglang.srt.entrypoints.openai.serving_base import OpenAIServingBase
 from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat
+from sglang.srt.entrypoints.openai.serving_responses import OpenAIServingResponses
 from sglang.srt.function_call.function_call_parser import FunctionCallParser
-from sglang.srt.managers import detokenizer_manager
+from sglang.srt.managers.detokenizer_manager import DetokenizerManager
 from sglang.srt.parser.reasoning_parser import ReasoningParser
+from sglang.srt.parser.template_detection import resolve_auto_parsers, resolving_view
 from sglang.srt.parser.template_manager import TemplateManager
-from sglang.srt.server_args import ServerArgs
+from sglang.srt.sampling.sampling_params import SamplingParams
+from sglang.srt.server_args import prepare_server_args
+
+from .grammar_sglang import Grammars
 
 PARSER_FILES = r"sglang/srt/(function_call|parser)/"
 _TAIL = 5  # tokens of the prompt that the scheduler gives the detokenizer
 _DECODING = {"skip_special_tokens": True, "spaces_between_special_tokens": True, "no_stop_trim": False}
+_CONSTRAINTS = ("json_schema", "regex", "ebnf", "structural_tag")
+
+watch_handlers(http_server.app)
+for serving_class in (OpenAIServingBase, OpenAIServingResponses):
+    for name in ("create_error_response", "create_streaming_error_response"):
+        setattr(serving_class, name, noting_exceptions(getattr(serving_class, name)))
 
 
-def parser_names() -> Json:
+def _arguments(flags: list[str], model: str = "dummy") -> Any:
+    # For the model "dummy" SGLang looks for no GPU, but neither does it fill in its default grammar backend.
+    with reading_flags():
+        return prepare_server_args(["--grammar-backend", "xgrammar", *flags, "--model-path", model])
+
+
+def accept_flags(flags: list[str]) -> None:
+    if flags:
+        _arguments(flags)
+
+
+def parser_names() -> dict[str, list[str]]:
     return {"tool": list(FunctionCallParser.ToolCallParserEnum), "reasoning": list(ReasoningParser.DetectorMap)}
 
 
-class _Chat(OpenAIServingChat):  # type: ignore[misc]
-    """SGLang turns some exceptions into an error response without logging them."""
+def request_fields() -> dict[str, list[str]]:
+    requests = {"chat": ChatCompletionRequest, "messages": AnthropicMessagesRequest, "responses": ResponsesRequest}
+    return {api: field_names(request) for api, request in requests.items()}
 
-    def create_error_response(self, *arguments: Any, **options: Any) -> Any:
-        note_exception()
-        return super().create_error_response(*arguments, **options)
 
-    def create_streaming_error_response(self, *arguments: Any, **options: Any) -> Any:
-        note_exception()
-        return super().create_streaming_error_response(*arguments, **options)
+def own_choice(serving: Serving, flags: list[str]) -> Json:
+    """What `--tool-call-parser auto --reasoning-parser auto` come to."""
+    folder = serving["folder"]
+    auto = ["--tokenizer-path", folder, "--tool-call-parser", "auto", "--reasoning-parser", "auto"]
+    arguments = _arguments([*flags, *auto], folder)
+    resolve_auto_parsers(arguments)
+    chosen = resolving_view(arguments)
+    return {"tool": chosen.tool_call_parser, "reasoning": chosen.reasoning_parser}
+
+
+class _Endpoints(Stub):
+    """The state of SGLang's application. An endpoint is set up when it is first asked."""
+
+    def __init__(self, manager: "Server", templates: Any) -> None:
+        self._parts = manager, templates
+        try:
+            self.openai_serving_chat = OpenAIServingChat(*self._parts)
+        except ImportError as error:
+            if getattr(error.__cause__, "name", None) != "deepseek_recipe":
+                raise
+            reason = "sglang parses this model with sgl-deepseek-recipe, which could not be installed"
+            raise CannotServe(f"{reason} (our gap, not the engine's)") from None
+
+    @cached_property
+    def anthropic_serving(self) -> Any:
+        return AnthropicServing(self.openai_serving_chat)
+
+    @cached_property
+    def openai_serving_responses(self) -> Any:
+        return OpenAIServingResponses(*self._parts, enable_prompt_tokens_details=True)
 
 
 class Server(Stub):
@@ -54,49 +119,55 @@ class Server(Stub):
     processor = mm_processor = None
     served_model_name = "puppet"
     request_logger = Stub(log_requests=False)
+    num_reserved_tokens = 0
+    cannot_parse = ""
+    recording: Recording
 
-    def __init__(self, folder: str, model_type: str, parsers: Json) -> None:
-        self.model_path = folder
+    def __init__(self, serving: Serving, flags: list[str]) -> None:
+        self.model_path = folder = serving["folder"]
         self.config: Json = {}
-        names = {"tool_call_parser": parsers.get("tool"), "reasoning_parser": parsers.get("reasoning")}
-        self.server_args = ServerArgs(model_path="dummy", tokenizer_path=folder, **names)
+        ours = ["--tokenizer-path", folder, "--served-model-name", "puppet", *parser_flags(serving)]
+        self.server_args = _arguments([*flags, *ours])
         runtime_context.publish(self.server_args, role="tokenizer")
-        self._detokenizer = detokenizer = object.__new__(detokenizer_manager.DetokenizerManager)  # without sockets
-        detokenizer.init_tokenizer(self.server_args)
-        detokenizer.init_running_status(self.server_args)
-        detokenizer.vocab_size = None  # a miniature has ids beyond its size
-        self.tokenizer = detokenizer.tokenizer
-        config = json.loads(Path(folder, "config.json").read_text()) | {"model_type": model_type}
+        self._detokenizer = self._new_detokenizer()
+        self.tokenizer = self._detokenizer.tokenizer
+        config = json.loads(Path(folder, "config.json").read_text()) | {"model_type": serving["model_type"]}
         self.model_config = Stub(
             hf_config=Stub(**config, to_dict=config.copy),
+            hf_eos_token_id=set(config["eos_token_id"]),
             is_multimodal=False,
-            vocab_size=1 << 20,
+            vocab_size=config["vocab_size"],
             get_default_sampling_params=dict,
             context_len=config["max_position_embeddings"],
         )
         self._templates = TemplateManager()
-        self._templates.load_chat_template(self, None, "puppet")
-        try:
-            self._chat = _Chat(self, self._templates)
-        except ImportError as error:
-            if getattr(error.__cause__, "name", None) != "deepseek_recipe":
-                raise
-            reason = "sglang parses this model with sgl-deepseek-recipe, which could not be installed"
-            raise Refusal(f"{reason} (our gap, not the engine's)") from None
+        self._templates.load_chat_template(self, self.server_args.chat_template, "puppet")
+        self.app = http_server.app
+        self.app.state = _Endpoints(self, self._templates)
+        http_server.set_global_state(Stub(tokenizer_manager=self, template_manager=self._templates))
+
+    def _new_detokenizer(self) -> Any:
+        detokenizer = object.__new__(DetokenizerManager)  # without sockets
+        detokenizer.init_tokenizer(self.server_args)
+        detokenizer.init_running_status(self.server_args)
+        detokenizer.vocab_size = None  # a miniature has ids beyond its size
+        return detokenizer
+
+    @cached_property
+    def _grammars(self) -> Grammars:
+        model, tokenizer = self.model_config, self._new_detokenizer().tokenizer
+        return Grammars(self.server_args, tokenizer, model.vocab_size, model.hf_eos_token_id)
 
     def swap(self, vocabulary: Json) -> None:
         swap_vocabulary(self.tokenizer, vocabulary)
-        if hasattr(getattr(self._chat, "_encoding_adapter", None), "deepseek_recipe"):  # which copies the tokenizer
-            self._chat = _Chat(self, self._templates)
+        adapter = getattr(self.app.state.openai_serving_chat, "_encoding_adapter", None)
+        if hasattr(adapter, "deepseek_recipe"):  # which copies the tokenizer
+            self.app.state = _Endpoints(self, self._templates)
 
-    async def respond(self, body: Json, recording: Recording) -> AsyncIterator[str]:
-        self._recording = recording
-        response = await self._chat.handle_request(ChatCompletionRequest(**body), None)
-        if hasattr(response, "body_iterator"):
-            async for event in response.body_iterator:
-                yield event if isinstance(event, str) else event.decode()
-        else:
-            yield f"data: {response.body.decode() if hasattr(response, 'body') else response.model_dump_json()}\n"
+    def decode(self, ids: list[int]) -> str:
+        if self.recording.path.endswith("/responses") and self.app.state.openai_serving_responses.use_harmony:
+            return str(get_encoding().decode(ids))
+        return str(self.tokenizer.decode(ids, skip_special_tokens=False))
 
     def config_value(self, name: str) -> Any:
         return getattr(self.server_args, name)
@@ -105,28 +176,51 @@ class Server(Stub):
         pass
 
     async def generate_request(self, request: Any, *_: object, **__: object) -> AsyncIterator[Json]:
-        recording, prompt = self._recording, request.input_ids or self.tokenizer.encode(request.text)
-        decode = self._decoder(list(prompt[-_TAIL:]), request.sampling_params)
-        text, said, sent, stops = "", [], 0, request.sampling_params.get("stop") or ()
+        recording = self.recording
+        recording.prompt_ids = prompt = list(request.input_ids or self.tokenizer.encode(request.text))
+        if recording.checks_grammar:
+            self._obey_grammar(request)
+        decode = self._decoder(prompt[-_TAIL:], request.sampling_params)
+        stops = request.sampling_params.get("stop") or []
+        stops = [stops] if isinstance(stops, str) else stops
+        said: list[int] = []
+        text, sent = "", 0
         for chunk, last in recording.feed():
-            finish, hold = None, False
-            for id in chunk:
-                said.append(id)
-                # As the scheduler does: end at a stop string, and send nothing while one may be beginning.
-                tail = self.tokenizer.decode(said[-max(map(len, stops)) :]) if stops else ""
-                if matched := next((stop for stop in stops if stop in tail), None):
-                    finish = {"type": "stop", "matched": matched}
-                    break
-                hold = any(tail.endswith(stop[:size]) for stop in stops for size in range(1, len(stop)))
-            if last and not finish:
-                finish = {"type": "stop", "matched": id} if recording.stops else {"type": "length", "length": len(said)}
-            if finish or not hold:
-                text += decode(said[sent:], sent := len(said), finish)
-                about = {"id": "puppet", "finish_reason": finish, "weight_version": "default", "cached_tokens": 0}
-                about |= {"prompt_tokens": len(prompt), "completion_tokens": sent}
-                yield {"text": text, "output_ids": said, "index": 0, "meta_info": about}
+            finish, holds = self._say(chunk, said, stops)
+            if last and not finish and recording.stops:
+                finish = {"type": "stop", "matched": said[-1]}
+            elif last and not finish:
+                finish = {"type": "length", "length": len(said)}
+            if holds and not finish:
+                continue
+            text += decode(said[sent:], len(said), finish)
+            sent = len(said)
+            about = {"id": "puppet", "finish_reason": finish, "weight_version": "default", "cached_tokens": 0}
+            about |= {"prompt_tokens": len(prompt), "completion_tokens": sent}
+            yield {"text": text, "output_ids": said, "index": 0, "meta_info": about}
             if finish:
                 return
+
+    def _obey_grammar(self, request: Any) -> None:
+        if any(request.sampling_params.get(name) for name in _CONSTRAINTS):
+            sampling = SamplingParams(**request.sampling_params)
+            prompt = self.decode(self.recording.prompt_ids)
+            self.recording.obey(self._grammars.compile(sampling, prompt, request.require_reasoning))
+
+    def _say(self, chunk: list[int], said: list[int], stops: list[str]) -> tuple[Json | None, bool]:
+        """Add the chunk as the scheduler does: end at a stop string, and hold the text while one may be beginning."""
+        if not stops:
+            said += chunk
+            return None, False
+        tail, longest = "", max(len(stop.encode()) for stop in stops)
+        for id in chunk:
+            said.append(id)
+            tail = self.tokenizer.decode(said[-longest:])
+            for stop in stops:
+                if stop in tail:
+                    return {"type": "stop", "matched": stop}, False
+        beginnings = tuple(stop[:size] for stop in stops for size in range(1, len(stop)))
+        return None, tail.endswith(beginnings)
 
     def _decoder(self, tail: list[int], sampling: Json) -> Callable[[list[int], int, Json | None], Any]:
         """Gives the detokenizer the batches that the scheduler would, in the form that this version expects."""

@@ -1,77 +1,157 @@
-"""The response parser of transformers, fed and read by the helpers of `transformers serve`."""
+"""The HTTP application, handlers and streamer of `transformers serve`, over a scripted model."""
 
-import json
-from collections.abc import AsyncIterator, Iterator
+import asyncio
+import inspect
+from collections.abc import Iterator
 from typing import Any
 
-from transformers import AutoTokenizer
-from transformers.cli.serving import utils as serving
+from .faults import note_exception
+from .protocol import Json, Serving
+from .recording import Recording
+from .standins import Stub, fitted, stand_in, swap_vocabulary
 
-from .recording import Json, Recording, Refusal
-from .standins import Stub, fitted, swap_vocabulary
+stand_in("transformers.cli.serving.model_manager")  # `Server` takes its place
+
+from transformers import AutoTokenizer, GenerationConfig
+from transformers.cli.serving import utils
+from transformers.cli.serving.chat_completion import ChatCompletionHandler
+from transformers.cli.serving.response import ResponseHandler
+from transformers.cli.serving.server import build_server
+
+from .driver import watch_handlers
 
 PARSER_FILES = r"transformers/utils/chat_parsing/"
+_HANDLERS = {"chat": ChatCompletionHandler, "responses": ResponseHandler}
 
 
-def parser_names() -> Json:
-    return {}
+def accept_flags(flags: list[str]) -> None:
+    pass  # the host passes none
 
 
-class Server:
-    def __init__(self, folder: str, model_type: str, parsers: Json) -> None:
-        self.tokenizer = AutoTokenizer.from_pretrained(folder)
-        # Older versions ask for the model, and newer ones for its config.
-        self._model = Stub(model_type=model_type, config=Stub(model_type=model_type))
-        if serving.get_response_template(self.tokenizer, self._model) is None:
-            reason = f"transformers has no response template for {model_type} models"
-            raise Refusal(f"{reason}, and none was found in the model's files")
-        own = getattr(self.tokenizer, "response_template", None)
-        self.config = {"response_template": "the model's" if own else "built in"}
+def parser_names() -> dict[str, list[str]]:
+    return {"tool": [], "reasoning": []}
+
+
+def request_fields() -> dict[str, list[str]]:
+    return {
+        api: sorted(handler._valid_params_class.__mutable_keys__ - handler._unused_fields)
+        for api, handler in _HANDLERS.items()
+    }
+
+
+def own_choice(serving: Serving, flags: list[str]) -> Json:
+    return {}  # it has one parser, which a response template steers
+
+
+class _Queue(asyncio.Queue[Any]):
+    """Has the model say more whenever the handler would wait."""
+
+    steps: Iterator[None]
+
+    async def get(self) -> Any:
+        while self.empty():
+            next(self.steps)
+        return self.get_nowait()
+
+
+class Server(Stub):
+    """Takes the place of the model manager, the generation state and the model.
+
+    Newer versions ask an engine client where older ones ask a model and its manager, so this answers to both.
+    """
+
+    recording: Recording
+    model_id, force_model, modality = "puppet", None, utils.Modality.LLM
+    use_cb = True  # with continuous batching, prompts are lists and not tensors
+    _compile = False
+
+    def __init__(self, serving: Serving, flags: list[str]) -> None:
+        self.processor = AutoTokenizer.from_pretrained(serving["folder"])
+        self.generation_config = GenerationConfig()
+        self.model_config = Stub(model_type=serving["model_type"])
+        self._model = Stub(**vars(self.model_config), config=self.model_config, generation_config=GenerationConfig())
+        own = getattr(self.processor, "response_template", None)
+        self.config: Json = {"response_template": "the model's" if own else "built in"}
+        self.cannot_parse = ""
+        if utils.get_response_template(self.processor, self._model) is None:
+            lack = f"transformers has no response template for {serving['model_type']} models"
+            self.cannot_parse = f"{lack}, and none was found in the model's files"
+        parts = dict.fromkeys(inspect.signature(build_server).parameters)
+        parts |= {"chat_handler": ChatCompletionHandler(self, self), "response_handler": ResponseHandler(self, self)}
+        self.app = fitted(build_server, **parts | {"model_manager": self, "generation_state": self})
+        watch_handlers(self.app)
 
     def swap(self, vocabulary: Json) -> None:
-        swap_vocabulary(self.tokenizer, vocabulary)
+        swap_vocabulary(self.processor, vocabulary)
 
-    async def respond(self, body: Json, recording: Recording) -> AsyncIterator[str]:
-        options = {"tools": body.get("tools"), "add_generation_prompt": True} | body.get("chat_template_kwargs", {})
-        prompt = self.tokenizer.apply_chat_template(body["messages"], return_dict=False, **options)
-        calls = 0
-        for item in (self._stream if body["stream"] else self._whole)(prompt, body.get("tools"), recording):
-            if isinstance(item, serving.ToolCall):
-                call = {"index": calls, "id": f"puppet_tool_call_{calls}", "function": vars(item)}
-                yield _event({"delta": {"tool_calls": [call]}})
-                calls += 1
-            elif item:
-                yield _event({"delta": {"reasoning" if isinstance(item, serving.ReasoningText) else "content": item}})
-        yield _event({"finish_reason": "tool_calls" if calls else "stop" if recording.stops else "length"})
+    def decode(self, ids: list[int]) -> str:
+        return str(self.processor.decode(ids, skip_special_tokens=False))
 
-    def _whole(self, prompt: list[int], tools: Any, recording: Recording) -> Iterator[Any]:
-        ((ids, _),) = recording.feed()
-        content, reasoning, calls = fitted(
-            serving.parse_assistant_message, self.tokenizer, self._model, ids, prompt, tools=tools
-        )
-        yield from (serving.ReasoningText(reasoning or ""), content, *(calls or ()))
+    def _itself(self, *_: object, **__: object) -> "Server":
+        return self
 
-    def _stream(self, prompt: list[int], tools: Any, recording: Recording) -> Iterator[Any]:
-        parser = fitted(serving.build_response_parser, self.tokenizer, self._model, prompt, tools=tools)
-        items: list[Any] = []
-        core, queue = self.tokenizer.backend_tokenizer, Stub(put_nowait=items.append)
-        if hasattr(serving, "Detokenizer"):
-            streamer = serving.Detokenizer(core, queue, parser)
-            put = streamer.put_token
+    def _nothing(self, *_: object, **__: object) -> None:
+        pass
+
+    get_engine = get_manager = _itself
+    context_length = init_cb = _nothing
+
+    def process_model_name(self, name: str) -> str:
+        return name
+
+    def load_model_and_processor(self, *_: object, **__: object) -> tuple[Stub, Any]:
+        return self._model, self.processor
+
+    def get_model_modality(self, *_: object, **__: object) -> Any:
+        return self.modality
+
+    def use_continuous_batching(self, *_: object) -> bool:
+        return self.use_cb
+
+    async def generate_non_streaming(self, *arguments: Any, **_: object) -> tuple[str, int, list[int]]:
+        said = [id for ids, _ in self._generate(*arguments[-2:]) for id in ids]
+        return self.processor.decode(said, skip_special_tokens=True), len(self.recording.prompt_ids), said
+
+    def generate_streaming(self, *arguments: Any, response_parser: Any, **_: object) -> tuple[_Queue, Any]:
+        queue, core = _Queue(), self.processor.backend_tokenizer
+        if hasattr(utils, "Detokenizer"):
+            streamer = utils.Detokenizer(core, queue, response_parser)
         else:
-            streamer = serving.DirectStreamer(
-                core, Stub(call_soon_threadsafe=lambda send, item: send(item)), queue, parser
-            )
+            at_once = Stub(call_soon_threadsafe=lambda send, item: send(item))
+            streamer = utils.DirectStreamer(core, at_once, queue, response_parser)
             streamer.put(None)  # it skips the prompt
-            put = lambda id: streamer.put(Stub(tolist=lambda: [id]))  # noqa: E731
-        for ids, last in recording.feed():
-            for id in ids:
-                put(id)
-            if last:
-                streamer.end()
-            yield from items
-            items.clear()
+            streamer.put_token = lambda id: streamer.put(Stub(tolist=lambda: [id]))
+        queue.steps = self._stream(self._generate(*arguments[-2:]), streamer, queue)
+        return queue, streamer
 
+    def _stream(self, chunks: Iterator[tuple[list[int], bool]], streamer: Any, queue: _Queue) -> Iterator[None]:
+        for ids, last in chunks:
+            try:
+                for id in ids:
+                    streamer.put_token(id)
+                if last:
+                    streamer.end()
+            except Exception as error:
+                note_exception()
+                self.recording.raised = error
+                queue.put_nowait(utils._StreamError(str(error)))
+            yield
 
-def _event(choice: Json) -> str:
-    return f"data: {json.dumps({'choices': [choice]})}\n"
+    def _generate(self, inputs: Json, generation: Any) -> Iterator[tuple[list[int], bool]]:
+        """As `generate` does, end after the token that completes a stop string."""
+        recording = self.recording
+        recording.prompt_ids = list(inputs["input_ids"])
+        settings = generation if isinstance(generation, dict) else vars(generation)
+        settings["max_new_tokens"] = None  # by which the handler tells the finish reason
+        stops = settings.get("stop_strings") or []
+        stops = [stops] if isinstance(stops, str) else stops
+        said: list[int] = []
+        for chunk, last in recording.feed():
+            for count, id in enumerate(chunk, 1):
+                said.append(id)
+                if any(stop in self.decode(said[-len(stop.encode()) :]) for stop in stops):
+                    yield chunk[:count], True
+                    return
+            if last and not recording.stops:
+                settings["max_new_tokens"] = len(said)
+            yield chunk, last

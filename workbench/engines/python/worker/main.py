@@ -1,7 +1,4 @@
-"""The worker's end of the protocol.
-
-The first message names the engine. Each later one is a script, answered by a message for each trace and one more.
-"""
+"""A worker's life: import the engine, then do one job after another."""
 
 import asyncio
 import gc
@@ -11,12 +8,14 @@ import importlib.util
 import json
 import socket
 import sys
-import time
-from collections.abc import Callable
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import cast
 
-from .recording import Json, NeverAsked, Recording, Refusal, explain, watch_engine
+from .driver import Driver
+from .faults import BadFlags, explain, watch_engine
+from .jobs import Jobs
+from .protocol import Done, Found, Hello, Json
 from .standins import InlineLoop, is_stand_in, pin_randomness
 
 
@@ -25,49 +24,57 @@ def main(descriptor: int) -> None:
     channel.set_inheritable(False)
     lines = channel.makefile("rb")
 
-    def send(message: Json) -> None:
+    def send(message: Mapping[str, object]) -> None:
         channel.sendall(json.dumps(message).encode() + b"\n")
 
-    hello = json.loads(lines.readline())
-    asyncio.set_event_loop(loop := InlineLoop())
+    hello: Hello = json.loads(lines.readline())
     try:
-        driver, found = _import_engine(hello["engine"], hello["source"])
+        driver, found = _import_engine(hello)
+    except BadFlags as error:
+        send(Done(done=True, bad_flags=str(error)))
+        return
     except Exception as error:
-        return send({"fault": explain(error)})
+        send(Done(done=True, fault=explain(error)))
+        return
+    asyncio.set_event_loop(InlineLoop())  # only now, as importing SGLang sets another
     send(found)
-    server: Any = None
-    for script in map(json.loads, lines):
-        try:
-            if "load" in script:
-                server = driver.Server(**script["load"])
-            loop.run_until_complete(_replay(server, script, driver.PARSER_FILES, send))
-            send({"done": True, "config": server.config})
-        except Refusal as refusal:
-            send({"done": True, "unsupported": str(refusal)})
-        except Exception as error:
-            send({"done": True, "fault": explain(error)})
-    return None
+    send(Done(done=True))
+    jobs = Jobs(driver, hello["flags"], send)
+    for line in lines:
+        send({"done": True, **jobs.do(json.loads(line))})
 
 
-def _import_engine(name: str, source: str | None) -> tuple[Any, Json]:
+def _import_engine(hello: Hello) -> tuple[Driver, Found]:
+    name = hello["engine"]
     gc.disable()  # importing makes millions of objects and hardly any garbage
     if sys.pycache_prefix:
         # Python trusts bytecode if the size and the second match, and so would miss a quick edit.
         importlib.machinery.SourceFileLoader.path_stats = _exact_stats  # type: ignore[method-assign]
-    if not (installed := importlib.util.find_spec(name)) or not installed.origin:
+    installed = importlib.util.find_spec(name)
+    if not installed or not installed.origin:
         raise ModuleNotFoundError(f"{name} is not installed there")
-    package = Path(source) if source else Path(installed.origin).parent
-    if source:
-        sys.meta_path.insert(0, _InFront(name, package, Path(installed.origin).parent))
+    package = Path(installed.origin).parent
+    if hello["source"]:
+        sys.meta_path.insert(0, _InFront(name, Path(hello["source"]), package))
+        package = Path(hello["source"])
+    if hello["extras"]:
+        sys.path.append(hello["extras"])
     watch_engine(package)
     pin_randomness()
-    driver = importlib.import_module(f".drive_{name}", __package__)
-    found = {"version": importlib.metadata.version(name), "package": str(package), "parsers": driver.parser_names()}
+    driver = cast(Driver, importlib.import_module(f".drive_{name}", __package__))
+    driver.accept_flags(hello["flags"])
     torch = sys.modules.get("torch")
+    found = Found(
+        version=importlib.metadata.version(name),
+        package=str(package),
+        torch="stand-in" if torch is None or is_stand_in(torch) else str(torch.__version__),
+        parsers=driver.parser_names(),
+        fields=driver.request_fields(),
+    )
     gc.freeze()
     gc.set_threshold(50_000)
     gc.enable()
-    return driver, found | {"torch": "stand-in" if torch is None or is_stand_in(torch) else str(torch.__version__)}
+    return driver, found
 
 
 def _exact_stats(self: object, path: str) -> Json:
@@ -86,28 +93,3 @@ class _InFront:
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
         return self._spec if self._spec and name == self._spec.name else None
-
-
-async def _replay(server: Any, script: Json, parser_files: str, send: Callable[[Json], None]) -> None:
-    heard = time.monotonic()
-
-    def beat() -> None:
-        """Tells the host that steps are passing, so that a slow response is not taken for a hang."""
-        nonlocal heard
-        if time.monotonic() > heard + 1:
-            heard = time.monotonic()
-            send({})
-
-    if script["vocabulary"]:
-        server.swap(script["vocabulary"])
-    for place, chunks in enumerate(script["chunks"]):
-        recording = Recording(chunks, script["stops"], parser_files if script["inside"] else None, beat)
-        request = json.loads(json.dumps(script["request"])) | {"stream": place > 0}  # a copy, as engines edit tools
-        try:
-            send(await recording.record(server.respond(request, recording)))
-        except NeverAsked as error:
-            # If it serves the same request without the tools, it is the tools that it refuses.
-            bare = {key: value for key, value in request.items() if key != "tools"}
-            recording = Recording(chunks, script["stops"], None, beat)
-            await recording.record(server.respond(bare, recording))
-            raise Refusal(f"the engine refuses these tools: {str(error).partition(': ')[2]}") from None

@@ -1,144 +1,152 @@
 """One response: the scripted tokens go in, and what the engine sends is filed under the step that caused it."""
 
+import asyncio
 import json
-import logging
 import re
-import sys
 import time
-import traceback
-from collections.abc import AsyncIterator, Callable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from . import standins
-from .inside import Probe, describe, format_traceback
+from .faults import DriverFault, Forbidden, caught, engines_traceback, explain, is_ours, relative, without_paths
+from .inside import Probe, describe
+from .protocol import Ask, Json, Recorded, RecordedStep
 
-Json = dict[str, Any]
-_HERE = str(Path(__file__).parent)
-_ERROR = re.compile(r'data: \{("object": ?)?"error"')
-_roots: list[str] = []  # folders that are cut from the front of paths
-_caught: list[BaseException] = []  # exceptions that the engine logged or turned into an error response
-
-
-class Refusal(Exception):
-    """The engine cannot be asked about this script."""
-
-
-class DriverFault(Exception):
-    """What went wrong is our doing, so it must not pass for the parser's outcome."""
-
-
-class NeverAsked(DriverFault):
-    """The engine's own code turned the request down. Until more is known, that is our doing too."""
-
-
-def watch_engine(package: Path) -> None:
-    _roots.extend(
-        sorted(
-            {str(package.parent), str(Path(_HERE).parent), str(Path.cwd()), *filter(None, sys.path)},
-            key=len,
-            reverse=True,
-        )
-    )
-    logging.disable(logging.INFO)
-    logging.Logger.handle = lambda *_: note_exception()  # type: ignore[method-assign]
-
-
-def note_exception() -> None:
-    if error := sys.exc_info()[1]:
-        _caught.append(error)
-
-
-def without_paths(text: str) -> str:
-    for root in _roots:
-        text = text.replace(root + "/", "")
-    return text
-
-
-_relative = cache(without_paths)
-
-
-def explain(error: BaseException) -> str:
-    """The first cause and where it arose. vLLM's "has not been registered" can hide a failed import."""
-    if isinstance(error, DriverFault):
-        return str(error)
-    while error.__cause__:
-        error = error.__cause__
-    frames = traceback.extract_tb(error.__traceback__)
-    place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames and not isinstance(error, SyntaxError) else ""
-    return without_paths(" ".join(describe(error).split())[:400] + place)
-
-
-def _is_ours(error: BaseException) -> bool:
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return isinstance(error, ModuleNotFoundError) or frames[-1].f_code.co_filename.startswith(_HERE)
-
-
-def _engine_file(frame: FrameType) -> str | None:
-    return None if frame.f_code.co_filename.startswith(_HERE) else _relative(frame.f_code.co_filename)
+# Takes the ids of each token in turn, and gives the place of the first token that a new grammar refuses.
+Grammar = Callable[[list[list[int]]], int | None]
+_ERROR = re.compile(r'"error"|"detail"')
 
 
 class Recording:
     def __init__(
-        self, chunks: list[list[int]], stops: bool, parser_files: str | None, beat: Callable[[], None]
+        self,
+        ask: Ask,
+        stops: bool,
+        progress: Callable[["Recording"], None],
+        spellings: Sequence[list[list[int]]] = (),
+        parser_files: str | None = None,
     ) -> None:
         self.stops = stops  # with a stop token, and not by length
-        self._chunks, self._parser_files, self._beat = chunks, parser_files, beat
+        self.path = ask["path"]
+        self.prompt_ids: list[int] = []
+        self.status, self.content_type = 0, ""
+        self.sent: list[bytes] = []  # since the last step ended
+        self.constrained = False
+        self.raised: Exception | None = None  # what ended the response
+        self._ask, self._progress, self._spellings, self._parser_files = ask, progress, spellings, parser_files
         self._probe = Probe(self._parser_file) if parser_files else None
-        self._steps: list[list[Any]] = []
-        self._events: list[str] = []
+        self._steps: list[RecordedStep] = []
         self._since: float | None = None
+        self._forbidden: Forbidden | None = None
 
-    def _parser_file(self, frame: FrameType) -> str | None:
-        file = _relative(frame.f_code.co_filename)
-        return file if re.match(self._parser_files or "", file) else None
+    @property
+    def checks_grammar(self) -> bool:
+        """A grammar's verdict does not depend on the chunking, so one response of a replay asks for it."""
+        return bool(self._spellings)
+
+    def obey(self, grammar: Grammar) -> None:
+        """End the response if the grammar refuses a token in each of its spellings."""
+        self.constrained = True
+        chosen = [0] * len(self._spellings)
+        while True:
+            place = grammar([ways[way] for ways, way in zip(self._spellings, chosen, strict=True)])
+            if place is None:
+                return
+            chosen[place] += 1
+            if chosen[place] == len(self._spellings[place]):
+                self._forbidden = Forbidden(place)
+                raise self._forbidden
 
     def feed(self) -> Iterator[tuple[list[int], bool]]:
         """Each chunk's ids, and whether it is the last. Serving asks for more only when it has sent all it can."""
         standins.rewind_randomness()
         standins.used.clear()
-        _caught.clear()
-        for place, ids in enumerate(self._chunks, 1):
+        caught.clear()
+        chunks = self._ask["chunks"]
+        for place, ids in enumerate(chunks, 1):
             self._end_step()
-            self._beat()
             if self._probe:
                 self._probe.__enter__()
             self._since = time.perf_counter()
-            yield ids, place == len(self._chunks)
+            yield ids, place == len(chunks)
+
+    def _parser_file(self, frame: FrameType) -> str | None:
+        file = relative(frame.f_code.co_filename)
+        return file if re.match(self._parser_files or "", file) else None
 
     def _end_step(self) -> None:
-        if self._since is not None:
-            seconds = time.perf_counter() - self._since
-            if self._probe:
-                self._probe.__exit__()
-            inside = self._probe and json.loads(json.dumps(self._probe.take()).replace(f"{Path.cwd()}/", ""))
-            self._steps.append([self._events, seconds, inside])
-            self._events = []
+        if self._since is None:
+            return
+        seconds = time.perf_counter() - self._since
+        inside = None
+        if self._probe:
+            self._probe.__exit__()
+            inside = json.loads(json.dumps(self._probe.take()).replace(f"{Path.cwd()}/", ""))
+        self._progress(self)
+        self._steps.append({"sent": self._take_text(), "seconds": seconds, "inside": inside})
 
-    async def record(self, events: AsyncIterator[str]) -> Json:
-        _caught.clear()
-        raised = None
+    def _take_text(self) -> str:
+        text = b"".join(self.sent).decode(errors="replace")
+        self.sent = []
+        return without_paths(text) if caught and _ERROR.search(text) else text
+
+    async def record(self, app: Any) -> Recorded:
+        """Send the request to the engine's own ASGI application."""
+        caught.clear()
+        standins.rewind_randomness()
         try:
-            async for event in events:
-                self._events.append(without_paths(event) if _caught and _ERROR.match(event) else event)
+            await self._call(app)
         except Exception as error:
-            _caught.append(raised := error)
+            self.raised = error
+            caught.append(error)
+        if self._forbidden:
+            raise self._forbidden
         self._end_step()
-        if not self._steps:
-            raise self._never_asked()
-        if fault := next(filter(_is_ours, _caught), None):
+        if fault := next(filter(is_ours, caught), None):
             raise DriverFault(f"the workbench's driver does not fit this engine: {explain(fault)}")
-        if standins.used:
+        if self._steps and standins.used:
             raise DriverFault(f"the engine called {min(standins.used)}, which is a stand-in; use --python")
+        if not self._steps:
+            self._progress(self)
         return {
+            "status": self.status,
+            "content_type": self.content_type,
             "steps": self._steps,
-            "raised": raised and without_paths(describe(raised)),
-            "traceback": without_paths(format_traceback(_caught[-1], _engine_file)) if _caught else None,
+            "refusal": self._take_text(),
+            "prompt": "",
+            "raised": without_paths(describe(self.raised)) if self.raised else None,
+            "traceback": engines_traceback(caught[-1]) if caught else None,
         }
 
-    def _never_asked(self) -> Exception:
-        cause = explain(_caught[-1]) if _caught else without_paths("".join(self._events).strip())[:400]
-        kind = DriverFault if any(map(_is_ours, _caught)) else NeverAsked
-        return kind(f"the engine failed before it asked for a token: {cause}")
+    async def _call(self, app: Any) -> None:
+        body = self._ask["body"].encode("latin-1")
+        waiting = [{"type": "http.request", "body": body, "more_body": False}]
+
+        async def receive() -> Json:
+            if not waiting:
+                await asyncio.Event().wait()  # our client never hangs up
+            return waiting.pop()
+
+        async def send(message: Json) -> None:
+            if message["type"] == "http.response.start":
+                self.status = message["status"]
+                self.content_type = dict(message["headers"]).get(b"content-type", b"").decode()
+            elif message.get("body"):
+                self.sent.append(bytes(message["body"]))
+
+        await app(_scope(self.path, len(body)), receive, send)
+
+
+def _scope(path: str, size: int) -> Json:
+    return {
+        "type": "http",
+        "asgi": {"version": "3.0", "spec_version": "2.4"},
+        "http_version": "1.1",
+        "method": "POST",
+        "scheme": "http",
+        "path": path,
+        "query_string": b"",
+        "headers": [(b"host", b"localhost"), (b"content-type", b"application/json"), (b"content-length", b"%d" % size)],
+    }

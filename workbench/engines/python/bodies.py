@@ -1,0 +1,60 @@
+"""A request's body as a worker sends it: the user's own, but for the little that a script cannot answer."""
+
+import copy
+import json
+
+from workbench.errors import Unsupported
+from workbench.trace import Json
+from workbench.wire.request import Request, plain_request
+from workbench.wire.translate import body_for
+
+# A script is one answer, with no probabilities, in a vocabulary of its own.
+UNANSWERABLE = ("n", "logprobs", "top_logprobs", "logit_bias", "prompt_logprobs")
+_MEDIA = {"image", "image_url", "input_image", "input_audio", "audio_url", "video_url", "input_file", "document"}
+_PLAIN_TOOL = {"name": "tide", "description": "Tides.", "parameters": {"type": "object", "properties": {}}}
+# An engine that turns this down has trouble with the model or its parsers, and not with the user's request.
+PLAIN_REQUEST = plain_request([{"type": "function", "function": _PLAIN_TOOL}])
+
+
+def replay_body(request: Request, api: str, takes_template_arguments: bool) -> Json:
+    body = copy.deepcopy(body_for(request, api))
+    if not request.messages:
+        # Such a request only lists the tools. The gpt-oss template fails on one without a description.
+        for tool in body.get("tools") or ():
+            tool.get("function", tool).setdefault("description", "")
+    if not takes_template_arguments and body.get("chat_template_kwargs") == thinking_switch(request.thinking):
+        del body["chat_template_kwargs"]  # only our way to set thinking, and no cause to be refused
+    body.pop("stream_options", None)  # which engines refuse where nothing is streamed
+    return _answerable(body)
+
+
+def thinking_switch(thinking: bool | None) -> Json:
+    """The template arguments that turn thinking on or off."""
+    switch: Json = plain_request([], bool(thinking)).body["chat_template_kwargs"]
+    return switch
+
+
+def exchange_body(sent: bytes) -> str:
+    """What is no JSON object goes as it is, for the engine to refuse."""
+    try:
+        body = json.loads(sent)
+    except (ValueError, RecursionError):
+        body = None
+    return json.dumps(_answerable(body)) if isinstance(body, dict) else sent.decode("latin-1")
+
+
+def _answerable(body: Json) -> Json:
+    if _has_media(body.get("messages")) or _has_media(body.get("input")):
+        raise Unsupported("the request holds more than text, and the scripted model reads only text (our gap)")
+    return {name: value for name, value in body.items() if name not in UNANSWERABLE} | {"model": "puppet"}
+
+
+def _has_media(parts: object) -> bool:
+    if not isinstance(parts, list):
+        return False
+    for part in parts:
+        if not isinstance(part, dict):
+            continue
+        if str(part.get("type")) in _MEDIA or _has_media(part.get("content")) or _has_media(part.get("output")):
+            return True
+    return False

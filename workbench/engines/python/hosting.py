@@ -1,0 +1,124 @@
+"""The part of a Python engine that installs it, keeps its worker running and says which build it is."""
+
+import sys
+from abc import abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, cast
+
+from workbench.engines.base import Build, Engine, Settings
+from workbench.engines.python.connection import Connection
+from workbench.engines.python.install import HARMONY, install, latest_version, package_in, source_commit, source_hash
+from workbench.engines.python.parsers import read_flags
+from workbench.engines.python.worker.protocol import Found, Hello, Job
+from workbench.errors import InputError, ReplayError, WorkbenchError
+from workbench.files import cache_dir
+from workbench.trace import Json
+
+_START_SECONDS = 300  # a first import with real torch compiles thousands of files
+
+
+class HostedEngine(Engine):
+    indirect: ClassVar[tuple[str, ...]] = ("jinja2",)  # what it imports, and gets only by way of heavy packages
+    needs_linux: ClassVar[bool] = True
+    patience = 60.0  # seconds for one step
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        if settings.python and settings.version:
+            raise InputError(f"--python runs the {self.name} that is installed there. Leave out @{settings.version}.")
+        self._source = package_in(settings.source, self.name) if settings.source else None
+        self._own = settings.source or settings.python  # where the user's own build is
+        self._flags = read_flags(settings.flags)
+        self._connection: Connection | None = None
+        self._found: Found | None = None
+
+    @cached_property
+    def _version(self) -> str:
+        wanted = self.settings.version or self.tested[-1]
+        return latest_version(self.name) if wanted == "latest" else wanted
+
+    def build(self) -> Build:
+        return self._build
+
+    @cached_property
+    def _build(self) -> Build:
+        self._python()
+        if not self._own and self._version in self.tested:
+            return Build(self._version, {"torch": "stand-in"})
+        self._prove()
+        details = {"torch": self.found["torch"]}
+        if not self._own:
+            return Build(self._version, details)
+        details["source_sha256"] = source_hash(self.package)
+        return Build(self.found["version"], details, source_commit(self.package))
+
+    @abstractmethod
+    def _prove(self) -> None:
+        """Plain words must come through an unknown build, or its results would be about our driver."""
+
+    def _python(self) -> Path:
+        if self.settings.python:
+            return self.settings.python
+        if self.needs_linux and sys.platform != "linux":
+            raise WorkbenchError(
+                f"{self.name} needs Linux, as it is published for no other system. Run the workbench in a Linux "
+                "container, or use ollama, llamacpp or transformers."
+            )
+        return install(self.name, self._version, self.indirect)
+
+    def _extras(self) -> Path | None:
+        """A folder of packages that the driver needs and the engine's environment may lack."""
+        return None
+
+    @property
+    def found(self) -> Found:
+        """What the worker says of the engine that it imported."""
+        if self._found is None:
+            self._connect()
+        return cast(Found, self._found)
+
+    @property
+    def package(self) -> Path:
+        """The folder of the engine's source on this machine."""
+        return Path(self.found["package"])
+
+    def _undriveable(self, cause: object) -> WorkbenchError:
+        what = f"in {self._own}" if self._own else self._version
+        step = "Mend it, or use" if self._own else "Use"
+        tested = ", ".join(self.tested)
+        return WorkbenchError(f"Cannot drive {self.name} {what}: {cause}. {step} a tested version: {tested}.")
+
+    def _connect(self) -> Connection:
+        if self._connection and self._connection.process.alive:
+            return self._connection
+        env = {"TIKTOKEN_ENCODINGS_BASE": str(cache_dir() / HARMONY)}
+        if self._own:  # bytecode of the user's files goes into our cache, and their folders stay as they are
+            env["PYTHONPYCACHEPREFIX"] = str(cache_dir() / "bytecode")
+        python, extras = self._python(), self._extras()
+        hello = Hello(
+            engine=self.name,
+            source=str(self._source) if self._source else None,
+            extras=str(extras) if extras else None,
+            flags=self._flags.others,
+        )
+        self._connection = connection = Connection(python, env)
+        try:
+            *answers, done = connection.answers(hello, _START_SECONDS)
+        except ReplayError as error:
+            raise self._undriveable(error) from None
+        if not answers:
+            self.close()
+            if "bad_flags" in done:
+                raise InputError(f"{self.name} turns the --engine-arg down: {done['bad_flags']}")
+            raise self._undriveable(done["fault"])
+        self._found = cast(Found, answers[0])
+        return connection
+
+    def _answers(self, job: Job) -> Iterator[Json]:
+        return self._connect().answers(job, self.patience)
+
+    def close(self) -> None:
+        if connection := self._connection:
+            connection.close()

@@ -1,0 +1,84 @@
+"""A model as a worker loads it: a folder with a miniature tokenizer, a chat template and a config."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from workbench.corpus.script import Script
+from workbench.engines.python.miniature import Miniature
+from workbench.formats.models import Template
+from workbench.trace import Json, Token
+
+STAND_IN_MARK = "(stand-in prompt) "  # by which a prompt shows that the engine used the stand-in template
+
+
+@dataclass(frozen=True)
+class Stage:
+    miniature: Miniature
+    files: dict[str, Json]  # by name
+    config: Json  # what a result says of them
+
+    @cached_property
+    def _digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.files).encode()).hexdigest()[:16]
+
+    def write(self, parent: Path) -> Path:
+        """Models with the same files share a folder, which spares the worker a reload."""
+        folder = parent / self._digest
+        if not folder.exists():
+            folder.mkdir()
+            for name, content in self.files.items():
+                (folder / name).write_text(json.dumps(content))
+        return folder
+
+    def spellings(self, script: Script) -> list[list[list[int]]]:
+        """For each token, the ways in which a grammar may take it. Our own guesses must never block a script."""
+        ways = [[self.miniature.unswapped(token) for token in _alike(token)] for token in script.tokens]
+        if script.stop:
+            # Any stop token would do to end the turn. A grammar may also spell this one out as its last words.
+            stops = [script.stop, *map(script.model.token, script.model.stops), Token(script.stop.data)]
+            ways.append([self.miniature.unswapped(token) for token in stops])
+        return ways
+
+
+def _alike(token: Token) -> Sequence[Token]:
+    """A marker without an id may be plain text in the model's real tokenizer."""
+    if token.kind != "text" and token.id is None:
+        return token, Token(token.data)
+    return (token,)
+
+
+def markers_of(script: Script) -> list[Token]:
+    model = script.model
+    stops = [model.token(stop) for stop in model.stops]
+    said = [token for token in (*script.tokens, script.stop) if token and token.kind != "text"]
+    by_text = {token.text: token for token in (*stops, *model.tokens, *said)}
+    return sorted(by_text.values(), key=lambda token: token.data)
+
+
+def config_files(miniature: Miniature, stop: Token | None) -> dict[str, Json]:
+    model = miniature.model
+    stops = [model.token(text) for text in model.stops]
+    if stop:
+        stops.append(stop)
+    spelled = [miniature.unswapped(token) for token in stops]
+    stop_ids = {"eos_token_id": sorted({ids[0] for ids in spelled if len(ids) == 1})}
+    config = {
+        "architectures": [model.architecture],
+        # A neutral model type loads in every version of an engine. The worker then puts the real one in its place.
+        "model_type": "llama",
+        "puppet_model_type": model.model_type,
+        "max_position_embeddings": 1 << 22,
+        "vocab_size": miniature.size,
+    }
+    return {"config.json": config | stop_ids, "generation_config.json": stop_ids}
+
+
+def stand_in_template(prompt: str) -> Template:
+    """The least that serves: the messages' words, then the generation prompt."""
+    ending = json.dumps(prompt, ensure_ascii=False)
+    text = STAND_IN_MARK + "{% for message in messages %}{{ message.content }}{% endfor %}{{ " + ending + " }}"
+    return Template(text, "stand-in", official=False)

@@ -1,0 +1,86 @@
+"""What a `drive_NAME` module offers, and the helpers that the drivers share."""
+
+import contextlib
+import functools
+import inspect
+import io
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+from .faults import BadFlags, note_exception
+from .protocol import Json, Serving
+from .recording import Recording
+
+
+class Server(Protocol):
+    """The engine's serving code for one model, with a script in place of its GPU."""
+
+    app: Any  # its ASGI application
+    config: Json  # what a result says of how it was set up
+    cannot_parse: str  # why a replay would say nothing of the engine, or empty
+    recording: Recording  # of the request that is being served
+
+    def swap(self, vocabulary: Json) -> None: ...
+
+    def decode(self, ids: list[int]) -> str: ...
+
+
+class Driver(Protocol):
+    PARSER_FILES: str  # a pattern for the files that `inside` watches
+    Server: Callable[[Serving, list[str]], Server]
+
+    def accept_flags(self, flags: list[str]) -> None: ...
+
+    def parser_names(self) -> dict[str, list[str]]: ...
+
+    def request_fields(self) -> dict[str, list[str]]: ...
+
+    def own_choice(self, serving: Serving, flags: list[str]) -> Json: ...
+
+
+def parser_flags(serving: Serving) -> list[str]:
+    flags = []
+    if serving["tool_parser"]:
+        flags += ["--tool-call-parser", serving["tool_parser"]]
+    if serving["reasoning_parser"]:
+        flags += ["--reasoning-parser", serving["reasoning_parser"]]
+    return flags
+
+
+@contextlib.contextmanager
+def reading_flags() -> Iterator[None]:
+    """An argument parser prints its complaint and exits, and the checks after it raise."""
+    printed = io.StringIO()
+    try:
+        with contextlib.redirect_stderr(printed):
+            yield
+    except SystemExit:
+        raise BadFlags(printed.getvalue().rpartition("error: ")[2].strip()[:400] or "they start no server") from None
+    except (ValueError, TypeError, OSError, AssertionError) as error:
+        raise BadFlags(" ".join(str(error).split())[:400]) from None
+
+
+def field_names(request: Any) -> list[str]:
+    """The fields of a pydantic model, by each name that a client may use."""
+    aliases = [field.alias for field in request.model_fields.values() if field.alias]
+    return [*request.model_fields, *aliases]
+
+
+def noting_exceptions(handler: Any) -> Any:
+    """Engines turn some exceptions into an error response without logging them."""
+
+    @functools.wraps(handler)
+    def noting(*arguments: Any, **options: Any) -> Any:
+        note_exception()
+        return handler(*arguments, **options)
+
+    @functools.wraps(handler)
+    async def noting_async(*arguments: Any, **options: Any) -> Any:
+        return await noting(*arguments, **options)
+
+    return noting_async if inspect.iscoroutinefunction(handler) else noting
+
+
+def watch_handlers(app: Any) -> None:
+    for kind, handler in app.exception_handlers.items():
+        app.exception_handlers[kind] = noting_exceptions(handler)

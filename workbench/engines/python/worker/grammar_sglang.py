@@ -1,0 +1,79 @@
+"""The script, put before SGLang's own grammar manager as its scheduler would put it."""
+
+from concurrent.futures import Future
+from typing import Any
+
+from sglang.srt.constrained import grammar_manager
+from sglang.srt.constrained.base_grammar_backend import InvalidGrammarObject, create_grammar_backend
+from sglang.srt.parser.reasoning_parser import ReasoningParser
+
+from .faults import EnginesVerdict
+from .recording import Grammar
+from .standins import Stub
+
+# A request waits in a queue while its grammar compiles. Ours waits on the spot.
+grammar_manager.move = lambda *_: None
+
+
+class Grammars:
+    def __init__(self, server_args: Any, tokenizer: Any, vocab_size: int, stop_ids: set[int]) -> None:
+        """`tokenizer` is a copy into which no script's tokens are swapped, so that compiled grammars last."""
+        self._tokenizer = tokenizer
+        think_end, selectable = None, []
+        if server_args.reasoning_parser:
+            parser = ReasoningParser(server_args.reasoning_parser, stream_reasoning=False, tokenizer=tokenizer)
+            detector = parser.detector
+            think_end = self._think_end(detector)
+            selectable = [self._encode(text) for text in getattr(detector, "request_selectable_think_end_tokens", ())]
+        self._backend = create_grammar_backend(server_args, tokenizer, vocab_size, stop_ids, think_end_ids=think_end)
+        self._manager = object.__new__(grammar_manager.GrammarManager)  # without the other GPUs
+        vars(self._manager).update(
+            grammar_backend=self._backend,
+            scheduler=Stub(model_config=Stub(request_selectable_think_end_id_sequences=selectable or None)),
+            _enable_strict_thinking=False,
+        )
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False))
+
+    def _think_end(self, detector: Any) -> Any:
+        if hasattr(detector, "get_think_end_token_ids"):
+            return detector.get_think_end_token_ids(self._tokenizer)
+        return self._encode(detector.think_end_token)
+
+    def compile(self, sampling: Any, prompt: str, require_reasoning: bool) -> Grammar:
+        prompt_ids = self._encode(prompt)
+
+        def first_refused(tokens: list[list[int]]) -> int | None:
+            grammar = self._new_grammar(sampling, prompt_ids, require_reasoning)
+            for place, ids in enumerate(tokens):
+                try:
+                    for id in ids:
+                        grammar.accept_token(id)
+                except ValueError:
+                    return place
+            return None
+
+        return first_refused
+
+    def _new_grammar(self, sampling: Any, prompt_ids: list[int], require_reasoning: bool) -> Any:
+        request = Stub(
+            sampling_params=sampling,
+            origin_input_ids=prompt_ids,
+            require_reasoning=require_reasoning,
+            set_finish_with_abort=_abort,
+        )
+        self._manager.grammar_queue = []
+        self._manager.process_req_with_grammar(request)
+        if isinstance(request.grammar, Future):
+            compiled = request.grammar.result()
+            if isinstance(compiled, InvalidGrammarObject):
+                _abort(f"Failed to compile {request.grammar_key[0]} grammar: {compiled.error_message}")
+            self._backend.set_cache(request.grammar_key, compiled.copy())
+            vars(request)["grammar"] = compiled
+            self._manager._apply_request_reasoning_config(request)
+        return request.grammar
+
+
+def _abort(message: str) -> None:
+    raise EnginesVerdict(message)

@@ -1,0 +1,88 @@
+"""The work that a host asks of a worker."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+
+from .driver import Driver, Server
+from .faults import CannotServe, Forbidden, explain, is_ours
+from .protocol import Chunk, Done, Job, Json, Recorded, Serving
+from .recording import Recording
+
+_PROMPT_END = 400  # tokens, which are mostly single bytes
+
+
+class Jobs:
+    def __init__(self, driver: Driver, flags: list[str], send: Callable[[Mapping[str, object]], None]) -> None:
+        self._driver, self._flags, self._send = driver, flags, send
+        self._started: tuple[Serving, Server] | None = None
+        self._heard = time.monotonic()
+
+    def do(self, job: Job) -> Done:
+        try:
+            return {"config": self._do(job)}
+        except Forbidden as forbidden:
+            return {"blocked": forbidden.place}
+        except CannotServe as reason:
+            return {"unsupported": str(reason)}
+        except Exception as error:
+            return {"fault": explain(error)}
+
+    def _do(self, job: Job) -> Json:
+        if job["kind"] == "choose":
+            return self._driver.own_choice(job["serving"], self._flags)
+        server = self._server(job["serving"])
+        if job["kind"] == "replay" and server.cannot_parse:
+            raise CannotServe(server.cannot_parse)
+        if job["vocabulary"]:
+            server.swap(job["vocabulary"])
+        if job["kind"] == "exchange":
+            self._record(server, Recording(job["asks"][0], job["stops"], self._pass_on, job["spellings"]))
+            return {}
+        return server.config | self._replay(server, job)
+
+    def _server(self, serving: Serving) -> Server:
+        if self._started is None or self._started[0] != serving:
+            self._started = None
+            try:
+                self._started = serving, self._driver.Server(serving, self._flags)
+            except CannotServe:
+                raise
+            except Exception as error:
+                if is_ours(error):
+                    raise
+                raise CannotServe(f"the engine does not start as it was set up here: {explain(error)}") from None
+        return self._started[1]
+
+    def _replay(self, server: Server, job: Job) -> Json:
+        config = {}
+        parser_files = self._driver.PARSER_FILES if job["inside"] else None
+        for place, ask in enumerate(job["asks"]):
+            spellings = job["spellings"] if place == 0 else ()
+            recording = Recording(ask, job["stops"], self._beat, spellings, parser_files)
+            recorded = self._record(server, recording)
+            if place == 0 and recorded["steps"]:
+                ids = recording.prompt_ids
+                recorded["prompt"] = server.decode(ids if job["kind"] == "prompt" else ids[-_PROMPT_END:])
+            if recording.constrained:
+                config["grammar"] = True
+            self._send(recorded)
+            if not recorded["steps"]:
+                break
+        return config
+
+    def _record(self, server: Server, recording: Recording) -> Recorded:
+        server.recording = recording
+        return asyncio.get_event_loop().run_until_complete(recording.record(server.app))
+
+    def _beat(self, recording: Recording) -> None:
+        """Tell the host that steps are passing, so that a slow response is not taken for a hang."""
+        if time.monotonic() > self._heard + 1:
+            self._heard = time.monotonic()
+            self._send({})
+
+    def _pass_on(self, recording: Recording) -> None:
+        if not recording.sent:
+            self._beat(recording)
+        for data in recording.sent:
+            self._send(Chunk(status=recording.status, content_type=recording.content_type, data=data.decode("latin-1")))
