@@ -15,7 +15,7 @@ from .protocol import Json, Serving
 from .recording import Recording
 from .standins import Stub, fitted, share_vocabularies, stand_in, stand_in_if_absent, swap_vocabulary
 
-stand_in_if_absent("torch", "uvicorn", "watchfiles")
+stand_in_if_absent("torch", "uvicorn", "watchfiles", "lmformatenforcer")
 stand_in("vllm.v1.executor", "vllm.ir")  # GPU code, which the defaults of its arguments import
 share_vocabularies()
 

@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable, Mapping
 
 from .driver import Driver, Server
-from .faults import CannotServe, Forbidden, explain, is_ours
+from .faults import CannotServe, Forbidden, caught, explain, is_ours, without_paths
 from .protocol import Chunk, Done, Job, Json, Recorded, Serving
 from .recording import Recording
+from .standins import rewind_randomness
 
 _PROMPT_END = 400  # tokens, which are mostly single bytes
 
@@ -60,6 +61,7 @@ class Jobs:
         for place, ask in enumerate(job["asks"]):
             spellings = job["spellings"] if place == 0 else ()
             recording = Recording(ask, job["stops"], self._beat, spellings, parser_files)
+            rewind_randomness()  # not in an exchange, where a client would meet the same call id in every turn
             recorded = self._record(server, recording)
             if place == 0 and recorded["steps"]:
                 ids = recording.prompt_ids
@@ -85,4 +87,5 @@ class Jobs:
         if not recording.sent:
             self._beat(recording)
         for data in recording.sent:
-            self._send(Chunk(status=recording.status, content_type=recording.content_type, data=data.decode("latin-1")))
+            text = without_paths(data.decode("latin-1")) if caught else data.decode("latin-1")
+            self._send(Chunk(status=recording.status, content_type=recording.content_type, data=text))

@@ -61,7 +61,6 @@ class Recording:
 
     def feed(self) -> Iterator[tuple[list[int], bool]]:
         """Each chunk's ids, and whether it is the last. Serving asks for more only when it has sent all it can."""
-        standins.rewind_randomness()
         standins.used.clear()
         caught.clear()
         chunks = self._ask["chunks"]
@@ -95,7 +94,6 @@ class Recording:
     async def record(self, app: Any) -> Recorded:
         """Send the request to the engine's own ASGI application."""
         caught.clear()
-        standins.rewind_randomness()
         try:
             await self._call(app)
         except Exception as error:
