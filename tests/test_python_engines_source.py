@@ -56,7 +56,7 @@ def test_a_broken_line_shows_as_a_regression_until_it_is_undone(tmp_path, public
         (file, text.strip()) for step in broken.cases[0].traces["token"].steps for file, _, text in step.inside["lines"]
     }
     assert ("vllm/parser/glm47_moe.py", wrong) in ran
-    assert broken.engine["details"]["source_sha256"] != mended.engine["details"]["source_sha256"]
+    assert broken.engine.details["source_sha256"] != mended.engine.details["source_sha256"]
     assert not list(tmp_path.rglob("__pycache__"))
 
 

@@ -49,6 +49,8 @@ class _Queue(asyncio.Queue[Any]):
     steps: Iterator[None]
 
     async def get(self) -> Any:
+        for _ in range(3):  # an older server passes what was sent through a task of its own
+            await asyncio.sleep(0)
         while self.empty():
             next(self.steps)
         return self.get_nowait()

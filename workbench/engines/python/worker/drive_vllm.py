@@ -21,7 +21,7 @@ share_vocabularies()
 
 import torch
 import vllm.config.model
-from fastapi import FastAPI
+from fastapi import FastAPI  # type: ignore[import-not-found,unused-ignore]
 from vllm.entrypoints.anthropic import api_router as messages
 from vllm.entrypoints.anthropic.protocol import AnthropicMessagesRequest
 from vllm.entrypoints.launchers.api_server.app_state import init_app_state
