@@ -8,7 +8,12 @@ from types import SimpleNamespace
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOL = {"type": "function", "function": {"name": "weather", "description": "The weather.", "parameters": SCHEMA}}
-ASK = {"model": "m", "stream": True, "tools": [TOOL], "messages": [{"role": "user", "content": "Weather in Uig?"}]}
+ASK = {
+    "model": "glm-4.7",
+    "stream": True,
+    "tools": [TOOL],
+    "messages": [{"role": "user", "content": "Weather in Uig?"}],
+}
 
 
 def event(finish=None, **delta):

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Unpack
 
 from workbench.api.arguments import EngineChoice, several, started
-from workbench.corpus.identify import ModelSource
+from workbench.corpus.downloads import hub_folder
+from workbench.corpus.identify import ModelSource, load_model
 from workbench.diagnosis.serve.answers import Answerer
 from workbench.diagnosis.serve.scripted import Say, Scripted
 from workbench.diagnosis.serve.server import Server
@@ -34,7 +35,7 @@ def serve(
 
     Args:
         engine: The engine that answers, as a name or a warm engine.
-        model: Whose format the script is in. The default is the first fixture's model, or else each request's.
+        model: The model that answers. The default is the first fixture's model, or else each request's.
         say: What the model says in each turn: files of raw output, fixtures or their ids, or `wb.Said(text)`.
         strategy: How the engine's stream is cut into deltas.
         upstream: In place of an engine, the base URL of a provider that gets each request unchanged.
@@ -47,16 +48,18 @@ def serve(
     says: list[Say] = several(say)
     if options.get("api"):
         raise InputError("The client chooses the endpoint of `serve`. Leave out --api.")
+    stated = load_model(model, hub_folder(options.get("hub"))) if model else None
     with ExitStack() as resources:
         answerer: Answerer
         if engine and not upstream:
             live = resources.enter_context(started(engine, options))
             live.engine.check_settings()
-            answerer = Scripted(live, model, says, strategy, show)
+            answerer = Scripted(live, stated, says, strategy, show)
+            stated = answerer.model
         elif upstream and not engine:
-            if says or model or strategy != "token" or any(options.values()):
+            if says or strategy != "token" or any(value for name, value in options.items() if name != "hub"):
                 raise InputError("An upstream gets the client's requests unchanged. Leave out the engine's options.")
             answerer = Upstream(upstream, timeout)
         else:
             raise InputError("Give either --engine with --say, or --upstream.")
-        return Server(answerer, port, Path(out), show, resources)
+        return Server(answerer, stated, port, Path(out), show, resources)

@@ -8,6 +8,7 @@ from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.doctor import Diagnosis, diagnose
 from workbench.diagnosis.exchange import Exchange
 from workbench.errors import printable
+from workbench.formats.models import Model
 from workbench.judge.compare import brief
 from workbench.wire.keys import mask
 from workbench.wire.request import Request
@@ -26,11 +27,15 @@ class _Turn:
 
 
 class Commentary:
-    def __init__(self) -> None:
+    def __init__(self, model: Model | None) -> None:
+        """`model` overrides the name in the requests."""
+        self._model = model
         self._turns: deque[_Turn] = deque(maxlen=_MOST_TURNS)
 
     def on(self, exchange: Exchange, path: Path) -> list[str]:
         capture, keys = exchange.capture(str(path)), exchange.all_keys()
+        if self._model:
+            capture = replace(capture, model=self._model.repo, stated_model=self._model)
         before = self._continued_by(capture.request) if capture.request else None
         if before:
             keys += before.keys

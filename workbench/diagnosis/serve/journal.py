@@ -20,6 +20,16 @@ import msgspec
 from workbench.diagnosis.paste.sources import MAX_CAPTURE_BYTES
 from workbench.diagnosis.serve.answers import Asked
 from workbench.errors import WorkbenchError
+from workbench.formats.models import Model, model_to_json
+from workbench.trace import Json
+
+
+class Setup(msgspec.Struct):
+    """The scribe's first line of input."""
+
+    spool: str
+    out: str
+    model: str | Json | None  # that answers, if the user said: a known name, or a model as it is saved
 
 
 class Entry(msgspec.Struct):
@@ -103,23 +113,24 @@ class _KeptPage(Page):
 class Journal:
     """Saves into `out`, and calls `show` with each line of the diagnosis."""
 
-    def __init__(self, out: Path, show: Callable[[str], None]) -> None:
+    def __init__(self, out: Path, model: Model | None, show: Callable[[str], None]) -> None:
         self.paths: list[Path] = []
         self._show = show
         self._numbers = count(1)
         self._unreported = 0
         self._changed = threading.Condition()
-        self._spool = Path(
-            tempfile.mkdtemp(prefix="workbench-serve-")
-        )  # only the user can read it; the scribe removes it
+        # Only the user can read this folder, and the scribe removes it.
+        self._spool = Path(tempfile.mkdtemp(prefix="workbench-serve-"))
         self._scribe = subprocess.Popen(
-            [sys.executable, "-P", "-m", "workbench.diagnosis.serve.scribe", str(self._spool), str(out)],
+            [sys.executable, "-P", "-m", "workbench.diagnosis.serve.scribe"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,  # Ctrl+C must not end it before it has saved; the end of its input does
         )
         assert self._scribe.stdin and self._scribe.stdout
         self._to_scribe, self._from_scribe = self._scribe.stdin, self._scribe.stdout
+        stated = (model_to_json(model) or model.original.repo) if model else None
+        self._write(msgspec.json.encode(Setup(str(self._spool), str(out), stated)) + b"\n")
         if not self._from_scribe.readline():
             raise WorkbenchError("The process that saves captures did not start. Reinstall the workbench.")
         self._sender = ThreadPoolExecutor(1, "journal")  # a busy scribe lets the pipe fill, which must stop no stream

@@ -18,7 +18,7 @@ from workbench.wire.keys import mask
 _REDIRECTS = (301, 302, 303, 307, 308)
 
 
-@stream_request_body  # so that a caller is checked before its body is read, and no body is taken for a form
+@stream_request_body  # so that a refused body is not kept, and no body is taken for a form
 class Relay(RequestHandler):
     def initialize(
         self, answerer: Answerer, journal: Journal, running: set[asyncio.Task[None]], warn: Callable[[str], None]
@@ -26,6 +26,7 @@ class Relay(RequestHandler):
         self._answerer, self._journal, self._running, self._warn = answerer, journal, running, warn
         self._body = bytearray()
         self._task: asyncio.Task[None] | None = None
+        self._refusal: Stop | None = None
         self._hung_up = False
         self._started = False  # the status has gone out
         self._last = b"\n\n"  # the end of what has gone out
@@ -35,11 +36,11 @@ class Relay(RequestHandler):
         try:
             check_caller(self.request.headers, self.request.uri or "")
         except Stop as stop:
-            self._warn(f"A request was refused. {stop}")
-            self._end(stop, None)
+            self._refusal = stop  # sent once the body has come, as a client that is still writing would miss it
 
     def data_received(self, chunk: bytes) -> None:
-        self._body += chunk
+        if not self._refusal:
+            self._body += chunk
 
     def compute_etag(self) -> None:
         """The answer is passed on as it is."""
@@ -55,6 +56,10 @@ class Relay(RequestHandler):
             self._task.cancel()
 
     async def post(self) -> None:
+        if self._refusal:
+            self._warn(f"A request was refused. {self._refusal}")
+            self._end(self._refusal, None)
+            return
         request = self.request
         # Anthropic's and Ollama's clients add their own prefix to a base URL that already ends in ours.
         path = request.path.removeprefix("/v1") if request.path.startswith(("/v1/v1/", "/v1/api/")) else request.path
@@ -81,7 +86,7 @@ class Relay(RequestHandler):
         except StreamClosedError:
             page.stop("the client hung up")
         except Stop as stop:
-            page.stop(str(stop))
+            page.stop(f"`serve` ended it with {stop.status}: {str(stop).rstrip('.')}")
             self._end(stop, asked.api)
         except httpx.TimeoutException as error:
             page.fail(error, "the upstream went silent")

@@ -16,9 +16,10 @@ from filelock import FileLock
 from workbench.diagnosis.exchange import Exchange
 from workbench.diagnosis.paste.pieces import is_too_deep
 from workbench.diagnosis.serve.commentary import Commentary
-from workbench.diagnosis.serve.journal import Entry, Report, spool_of
+from workbench.diagnosis.serve.journal import Entry, Report, Setup, spool_of
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import writing
+from workbench.formats.models import Model, find_model, model_from_json
 from workbench.trace import Json
 from workbench.wire.keys import mask
 
@@ -28,10 +29,10 @@ _WINDOW, _OVERLAP = 1 << 20, 128 << 10  # the overlap holds a key that is spelle
 
 
 class Scribe:
-    def __init__(self, spool: Path, out: Path) -> None:
+    def __init__(self, spool: Path, out: Path, model: Model | None) -> None:
         self._spool, self._out = spool, out
         self._number = max((int(path.stem) for path in out.glob("*.txt") if path.stem.isdecimal()), default=0)
-        self._commentary = Commentary()
+        self._commentary = Commentary(model)
 
     def keep(self, entry: Entry) -> Report:
         request, answer = spool_of(self._spool, entry.number)
@@ -63,7 +64,7 @@ class Scribe:
             try:
                 with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
                     file.writelines(parts)
-                with FileLock(self._spool.parent / f"workbench-serve-{os.getuid()}.lock"):
+                with FileLock(self._out / ".lock"):
                     while (path := self._out / f"{self._number:04}.txt").exists() or not self._number:
                         self._number += 1
                     return partial.rename(path)
@@ -105,9 +106,12 @@ def _in_windows(exchange: Exchange, answer: Path) -> Iterator[str]:
     yield exchange.tail()
 
 
-def main(spool: Path, out: Path) -> None:
+def main() -> None:
     os.nice(5)  # the streams come first
-    scribe, under_way = Scribe(spool, out), {}
+    setup = msgspec.json.decode(sys.stdin.buffer.readline(), type=Setup)
+    model = model_from_json(setup.model) if isinstance(setup.model, dict) else find_model(setup.model or "")
+    spool = Path(setup.spool)
+    scribe, under_way = Scribe(spool, Path(setup.out), model), {}
     try:
         _tell(b"ready")
         for line in sys.stdin.buffer:
@@ -128,4 +132,4 @@ def _tell(line: bytes) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    main()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import load_fixtures
-from workbench.corpus.identify import ModelSource, identify, load_model
+from workbench.corpus.identify import identify
 from workbench.corpus.pasted import pasted_fixture
 from workbench.corpus.script import Script, script_for
 from workbench.corpus.strategies import strategies_named
@@ -21,6 +21,7 @@ from workbench.diagnosis.serve.answers import Answer, Asked, Stop
 from workbench.engines.base import RawResponse
 from workbench.errors import Blocked, InputError, Refused, Unsupported, WorkbenchError
 from workbench.files import read_text
+from workbench.formats.models import Model
 from workbench.runs.live import LiveEngine
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request, plain_request, read_request
@@ -46,7 +47,7 @@ class Scripted:
     def __init__(
         self,
         live: LiveEngine,
-        model: ModelSource | None,
+        model: Model | None,
         says: Sequence[Say],
         strategy: str,
         warn: Callable[[str], None],
@@ -55,11 +56,10 @@ class Scripted:
             raise InputError("The model has nothing to say. Give --say with a file of raw output or a fixture's id.")
         self._live, self._hub, self._warn = live, live.engine.settings.hub, warn
         self._lines = [_line(say) for say in says]
-        self._model = load_model(model, self._hub) if model else None
         [self._strategy] = strategies_named([strategy])
         if not live.engine.can_stream(self._strategy):
             raise InputError(f"{live.engine.name} never streams like --strategy {strategy}. Choose `token`.")
-        self._model = self._model or next((line.model for line in self._lines if isinstance(line, Fixture)), None)
+        self.model = model or next((line.model for line in self._lines if isinstance(line, Fixture)), None)
         self._said = 0
         self._thread = ThreadPoolExecutor(1, "engine")  # an engine serves one thread
         self._name = live.name  # which installs it now, and not while a client waits
@@ -103,7 +103,7 @@ class Scripted:
         """Many clients ask for the models first. No parser has a part in that, so the answer is ours."""
         if (asked.method, asked.path) != ("GET", "/v1/models"):
             raise Stop(404, "unknown_path", f"Only these are served: POST {', '.join(PATHS.values())}.")
-        names = [self._model.repo] if self._model else []
+        names = [self.model.repo] if self.model else []
         models = [{"id": name, "object": "model", "created": 0, "owned_by": self._name} for name in names]
 
         async def chunks() -> AsyncGenerator[bytes, None]:
@@ -134,9 +134,9 @@ class Scripted:
             raise Stop(424, "replay_failed", f"The workbench failed to drive {self._name}: {error}") from None
 
     def _script(self, line: Fixture | Said, request: Request) -> Script:
-        if not self._model and not request.model:
+        if not self.model and not request.model:
             raise InputError("The request names no model. Give --model.")
-        model = self._model or identify(str(request.model), self._hub)
+        model = self.model or identify(str(request.model), self._hub)
         # The tools are the engine's to accept or refuse, and the script needs none.
         bare = plain_request([], request.thinking)
         if isinstance(line, Fixture) and line.model.repo == model.repo:

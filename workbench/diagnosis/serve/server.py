@@ -19,6 +19,7 @@ from workbench.diagnosis.serve.journal import Journal
 from workbench.diagnosis.serve.relay import Relay
 from workbench.errors import InputError
 from workbench.files import check_writable
+from workbench.formats.models import Model
 
 MAX_REQUEST_BYTES = 64 << 20
 
@@ -32,7 +33,13 @@ class Server:
     """
 
     def __init__(
-        self, answerer: Answerer, port: int, out: Path, show: Callable[[str], None], resources: ExitStack
+        self,
+        answerer: Answerer,
+        model: Model | None,
+        port: int,
+        out: Path,
+        show: Callable[[str], None],
+        resources: ExitStack,
     ) -> None:
         """`resources` are closed with the server."""
         try:
@@ -43,8 +50,8 @@ class Server:
         resources.callback(sockets[0].close)
         check_writable(out)
         self.url = f"http://127.0.0.1:{sockets[0].getsockname()[1]}/v1"
-        self.out = out
-        self._journal = Journal(out, show)
+        self.out, self._model = out, model
+        self._journal = Journal(out, model, show)
         resources.callback(self._journal.close)
         started: Future[Callable[[], object]] = Future()
         thread = threading.Thread(
@@ -78,7 +85,7 @@ class Server:
         """What `doctor` says of the captures."""
         if not (captures := self.captures):
             raise InputError(f"No client has asked for a turn. Give it the base URL {self.url}.")
-        return doctor(*captures)
+        return doctor(*captures, model=self._model)
 
     async def _listen(
         self,
