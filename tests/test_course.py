@@ -94,7 +94,7 @@ def test_papermill_runs_the_lesson_and_its_starter_fails_and_its_solution_passes
 
     outputs = [output for cell in cells for output in cell.get("outputs", ())]
     assert [output for output in outputs if output.get("name") == "stderr"] == []
-    (verdict, evidence), (solved,) = (cell.outputs for cell in cells if "exercise" in cell.metadata.tags)
+    (verdict, evidence, *_), (solved,) = (cell.outputs for cell in cells if "exercise" in cell.metadata.tags)
     assert "Not yet" in verdict.data["text/html"]
     if number == 9:
         assert "The model never sees" in evidence.data["text/html"]

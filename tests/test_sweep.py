@@ -46,7 +46,7 @@ def test_the_strips_open_the_stepper():
     assert swept.stepper.strategy == "cuts:6"
     swept.show("truncate", 5)
     assert swept.stepper.data["title"].endswith("first-5")
-    assert {"text/html", "application/vnd.jupyter.widget-view+json"} <= swept._repr_mimebundle_().keys()
+    assert {"text/html", "application/vnd.jupyter.widget-view+json"} <= swept.stepper._repr_mimebundle_()[0].keys()
     with pytest.raises(InputError, match="no cut at 99"):
         swept.show("cut", 99)
 

@@ -6,15 +6,14 @@ from pathlib import Path
 
 import pytest
 from canitoolcall.cli import main as canitoolcall
-from helpers import WRITE, call, case_of, glm_call, saying
+from helpers import call, case_of, glm_call, saying
 
 import workbench as wb
 from workbench.corpus.record import to_record
-from workbench.errors import InputError
 from workbench.files import bundled
-from workbench.views import sections
 from workbench.views.frames import COLUMNS
 from workbench.views.runs import Runs
+from workbench.views.score import check_table
 from workbench.views.text import visible
 
 IDS = ["glm/glm47--answer", "glm/glm47--two-calls"]
@@ -58,10 +57,7 @@ def test_steps_put_a_split_character_in_the_step_that_completes_it(recorded):
 
 
 def test_the_table_of_checks_counts_each_fixture_once(runs):
-    table = {
-        row["check"]: (row["counts"]["pass"], row["counts"]["fail"], row["rate"])
-        for row in sections.check_table(runs.all_cases)
-    }
+    table = {row.check: (row.counts["pass"], row.counts["fail"], row.rate) for row in check_table(runs.all_cases)}
     assert (table["expected_match"], table["parallel_order"], table["no_leakage"]) == (
         (0, 2, "0%"),
         (0, 1, "0%"),
@@ -70,50 +66,8 @@ def test_the_table_of_checks_counts_each_fixture_once(runs):
 
 
 def test_charts_draw_model_output_as_text():
-    svg = wb.token_chart(case_of(glm_call("<b>$x$\x00\n"), call("<b>")))._repr_html_()
+    svg = wb.token_chart(case_of(glm_call("<b>$x$\x00\n"), call("<b>"))).svg
     assert ("<svg" in svg, "&lt;tool_call&gt;" in svg, "<b>" in svg, "\x00" in svg) == (True, True, False, False)
-
-
-def test_the_stepper_opens_on_the_first_fault_and_takes_a_second_trace(recorded):
-    fixture_id = "glm/glm47--trailing-newline"
-    stepper = wb.stepper(recorded, fixture_id, engine="ollama")
-    assert (stepper.engine, stepper.step) == ("ollama-0.24.0", recorded.case(fixture_id, "ollama").findings[0].step)
-    assert wb.stepper(recorded, fixture_id, "ollama", beside="vllm").beside == "vllm-0.36.0 token"
-    assert wb.stepper(recorded, fixture_id, "vllm@0.30.0", beside="one").beside == "vllm-0.30.0 one"
-    with pytest.raises(InputError, match="no trace 'one'"):
-        wb.stepper(recorded, fixture_id, "ollama", "one")
-
-
-def test_the_explorer_filters_and_opens(recorded):
-    explorer = wb.explorer(recorded, engine="ollama", family="glm", kind="dropped-whitespace")
-    assert (explorer.case.engine, explorer.stepper.data["title"]) == ("ollama-0.24.0", explorer.case.fixture_id)
-    explorer.filters["status"].value = "unsupported"
-    assert (explorer.case, explorer.stepper.data) == (None, {})
-
-
-def test_the_playground_replays_your_cuts_and_saves_them(tmp_path):
-    playground = wb.playground("Hm.</think>" + glm_call("a"), tools=[WRITE], engine=saying("x"), folder=tmp_path)
-    playground.replay()
-    playground.stepper.cuts = [2, 5]
-    assert [step.fed for step in playground.case.traces[playground.stepper.strategy].steps][:2] == [2, 5]
-    playground.expected.value, playground.name.value = '{"content": "x"}', "mine"
-    playground.save()
-    [saved] = wb.load_fixtures(tmp_path)
-    assert (saved.strategies, saved.expected.content) == (("cuts:2,5",), "x")
-
-
-def test_the_matrix_filters(recorded):
-    def flags(fixture_id):
-        return set(re.search(rf'<tr class="([^"]*)"><td><code>{fixture_id}<', page)[1].split())
-
-    page, names = wb.matrix(recorded).body, list(dict.fromkeys(run.engine.name for run in recorded.members))
-    cases = recorded.cases.query(
-        "engine not in ('ollama-0.17.7', 'vllm-0.30.0') and status in ('pass', 'soft_pass', 'fail')"
-    )
-    failing = cases.query("status == 'fail'").groupby("fixture_id").engine.agg(list)
-    lone = [id for id, engines in failing.items() if engines == ["ollama-0.24.0"] and sum(cases.fixture_id == id) > 1]
-    assert {"disagree", f"only{names.index('ollama')}"} <= flags(lone[0])
-    assert {"stream", "multi"} <= flags(cases.query("mode == 'only with multi-token deltas'").fixture_id.iloc[0])
 
 
 def test_a_capture_steps_chunk_by_chunk_and_its_raw_output_replays():

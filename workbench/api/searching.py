@@ -116,8 +116,8 @@ def shrink(
     sample = _sample(subject, fixtures, options)
     with started(engine, options) as live:
         if isinstance(subject, Case) and subject.tokenization and not several(strategy):
-            return shrink_case(live, subject, None, seconds)
-        return shrink_sample(live, sample, several(strategy), seconds)
+            return shrink_case(live.engine, subject, None, seconds)
+        return shrink_sample(live.engine, sample, several(strategy), seconds)
 
 
 def bug_report(

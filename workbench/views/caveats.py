@@ -7,6 +7,12 @@ from workbench.judge.case import Case
 
 def caveats(case: Case) -> Iterator[str]:
     model = case.fixture.model if case.fixture else None
+    if case.model_fault:
+        yield "The output leaves the model's own format. That is the model's fault, not the engine's."
+    if case.refused:
+        yield "The engine turned the request down, so its parser never saw the output."
+    if case.harm_note:
+        yield case.harm_note
     if model and model.basis == "guess":
         yield (
             f"The format is a guess from the model's name: that of {model.original.repo}. "
@@ -16,3 +22,23 @@ def caveats(case: Case) -> Iterator[str]:
         yield "The chat template was a stand-in. With the model's own, the result may differ."
     if case.ignored:
         yield f"The replay ignored these fields of the request: {', '.join(case.ignored)}."
+
+
+def footing(case: Case) -> Iterator[str]:
+    """The caveats, and the lesser facts that a view has room for."""
+    yield from caveats(case)
+    if case.approximate and case.parses:
+        yield "These tokens are approximate: no tokenizer was at hand."
+    if case.config.get("steps"):
+        yield "This endpoint does not say which token a delta follows, so the steps are inferred."
+    if case.smallest_delta:
+        yield f"A delta of {case.smallest_delta} tokens is enough to show the harm."
+
+
+def parser_line(case: Case) -> str | None:
+    """Which parsers ran, and how they were chosen."""
+    kinds = [kind for kind in ("tool", "reasoning") if case.config.get(f"{kind}_parser")]
+    parts = [f"{case.config[f'{kind}_parser']} ({kind})" for kind in kinds]
+    if choice := case.config.get("parser_choice"):
+        parts.append(f"choice: {choice}")
+    return f"Parser: {', '.join(parts)}" if parts else None

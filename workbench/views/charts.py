@@ -1,54 +1,67 @@
-"""Altair charts, shown as SVG so that they need neither a network nor a script."""
+"""Altair charts, shown as SVG images so that they need no network, no script and no trust."""
 
+import base64
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import altair as alt
 import vl_convert
+from markupsafe import escape
 
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.causes import place_of
-from workbench.runs.run import Run
 from workbench.trace import Json
+from workbench.views.payload import telling_strategy
 from workbench.views.runs import Runs
 from workbench.views.text import visible
 
 # Mid-tones, which read on a light page and on a dark one.
 INK = "#7d8794"
-OUTCOMES = {
-    "pass": "#3a9d5d",
-    "soft_pass": "#d9a521",
-    "fail": "#dc4b52",
-    "error": "#9b59b6",
-    "blocked": "#5b8fd6",
-    "unsupported": "#aab2bd",
-}
-_DESTINATIONS = {
-    "reasoning": "#4aa3a2",
-    "content": "#3a9d5d",
-    "call": "#4c7fd9",
-    "markup": "#aab2bd",
-    "lost": "#dc4b52",
-}
-_MAX_BARS = 200
+_RED = "#dc4b52"
+_DESTINATIONS = {"reasoning": "#b07cd8", "content": "#3a9d5d", "call": "#4c7fd9", "markup": "#aab2bd", "lost": _RED}
+_MOST_BARS = 40  # what fits a notebook's width
+_LABEL_LENGTH = 16
+# Labels are measured here and drawn in the reader's browser, whose font may be wider.
+_FONT = "Liberation Sans, Arial, Helvetica, sans-serif"
+_MARGIN = {"left": 36, "right": 36, "top": 6, "bottom": 14}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Figure:
     chart: Any  # the Altair chart, to change or save
 
-    def _repr_html_(self) -> str:
-        text = {"labelColor": INK, "titleColor": INK}
+    def __repr__(self) -> str:
+        return f"Figure({self._title!r})"
+
+    @property
+    def _title(self) -> str:
+        return self.chart.title if isinstance(self.chart.title, str) else "A chart"
+
+    @cached_property
+    def svg(self) -> str:
+        text = {"labelColor": INK, "titleColor": INK, "labelFontSize": 11}
         lines = {"gridColor": INK, "gridOpacity": 0.2, "domainColor": INK, "tickColor": INK}
-        config = {"axis": text | lines, "legend": text, "header": text, "title": {"color": INK, "anchor": "start"}}
-        spec = self.chart.to_dict(validate=False) | {
-            "background": "transparent",
-            "config": config | {"view": {"stroke": None}},
+        config = {
+            "font": _FONT,
+            "axis": text | lines,
+            "legend": text,
+            "header": text,
+            "title": {"color": INK, "anchor": "start"},
+            "view": {"stroke": None},
         }
-        svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
-        return f'<div class="wb wb-figure mathjax_ignore tex2jax_ignore" style="overflow-x:auto">{svg}</div>'
+        spec = self.chart.to_dict(validate=False) | {"background": "transparent", "padding": _MARGIN, "config": config}
+        return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+
+    def _repr_svg_(self) -> str:
+        return self.svg
+
+    def _repr_html_(self) -> str:
+        # In a notebook that is not trusted, JupyterLab shows an SVG only as the source of an image.
+        source = "data:image/svg+xml;base64," + base64.b64encode(self.svg.encode()).decode()
+        return f'<img class="wb-figure" alt="{escape(self._title)}" src="{source}">'
 
 
 def chart_of(rows: list[Json], title: str) -> Any:
@@ -59,69 +72,84 @@ def colours(field: str, palette: dict[str, str], title: str | None = None) -> An
     return alt.Color(f"{field}:N", scale=alt.Scale(domain=list(palette), range=list(palette.values())), title=title)
 
 
-def outcome_chart(run: Run) -> Figure:
-    counts = Counter((case.family, case.shown_status) for case in run.cases)
-    rows = [
-        {"family": f, "outcome": o, "fixtures": n, "order": list(OUTCOMES).index(o)} for (f, o), n in counts.items()
-    ]
-    present = {name: colour for name, colour in OUTCOMES.items() if any(row["outcome"] == name for row in rows)}
-    bars = chart_of(rows, "Outcomes by family").mark_bar()
-    bars = bars.encode(
-        x="fixtures:Q", y=alt.Y("family:N", title=None), color=colours("outcome", present), order="order:Q"
-    )
-    return Figure(bars.properties(width=380))
-
-
 def fault_chart(runs: Runs) -> Figure:
-    """Where leaks, drops and other damage to text occur, counted in fixtures."""
-    faults = {
-        (case.engine, case.fixture_id, finding.kind, place)
-        for case in runs.all_cases
-        for finding in (case.findings if case.status == "fail" else ())
-        if not finding.soft and (place := place_of(finding))
-    }
-    counts = Counter((engine, f"{kind}: {place}") for engine, _, kind, place in faults)
+    """Where leaks, drops and other damage to text occur, counted in fixtures. `.chart` is the Altair chart.
+
+    Args:
+        runs: The runs to count. Each gets a column.
+    """
+    counts: Counter[tuple[str, str]] = Counter()
+    for case in runs.all_cases:
+        counts.update((case.engine, fault) for fault in _text_faults(case))
     rows = [{"engine": engine, "fault": fault, "fixtures": count} for (engine, fault), count in counts.items()]
-    engines = alt.Axis(labelAngle=0, orient="top", labels=len({row["engine"] for row in rows}) > 1, ticks=False)
-    base = chart_of(rows, "Fixtures with leaks and drops, by place").encode(
-        x=alt.X("engine:N", title=None, axis=engines), y=alt.Y("fault:N", title=None, axis=alt.Axis(labelLimit=250))
-    )
+    faults = Counter[str]()
+    for (_, fault), count in counts.items():
+        faults[fault] += count
+    commonest_first = [fault for fault, _ in faults.most_common()]
+    title = "Fixtures with leaks and drops, by place"
+    base = chart_of(rows, title).encode(y=alt.Y("fault:N", title=None, sort=commonest_first).axis(labelLimit=250))
+    if len(runs) == 1:
+        bars = base.encode(x=alt.X("fixtures:Q").axis(None))
+        numbers = bars.mark_text(color=INK, align="left", dx=4).encode(text="fixtures:Q")
+        return Figure((bars.mark_bar(color=_RED, opacity=0.7) + numbers).properties(width=260, title=title))
+
+    # A run's name is too wide for its column, so each part of it gets a line.
+    names = alt.Axis(labelAngle=0, orient="bottom", ticks=False, labelExpr="split(datum.label, '-')", labelLimit=70)
+    base = base.encode(x=alt.X("engine:N", title=None, axis=names, sort=[run.name for run in runs.members]))
     shade = alt.Opacity("fixtures:Q", scale=alt.Scale(range=[0.06, 0.35]), legend=None)
-    cells = base.mark_rect(color=OUTCOMES["fail"]).encode(opacity=shade)
-    numbers = base.mark_text(color=OUTCOMES["fail"], fontWeight="bold").encode(text="fixtures:Q")
-    return Figure((cells + numbers).properties(width=alt.Step(105), height=alt.Step(20)))
+    cells = base.mark_rect(color=_RED).encode(opacity=shade)
+    numbers = base.mark_text(color=_RED, fontWeight="bold").encode(text="fixtures:Q")
+    return Figure((cells + numbers).properties(width=alt.Step(76), height=alt.Step(20), title=title))
+
+
+def _text_faults(case: Case) -> set[str]:
+    findings = case.findings if case.status == "fail" else ()
+    return {f"{found.kind}: {place_of(found)}" for found in findings if place_of(found) and not found.soft}
 
 
 def token_chart(case: Case, strategy: str | None = None) -> Figure:
-    """Where each token went, and for how many steps the parser held it. Of a long output, the longest held."""
-    strategy = strategy or next(iter(case.responses), "")
+    """Where each token went, and for how many steps the parser held it. `.chart` is the Altair chart.
+
+    Of a long output it shows the tokens that were lost, and those that were held longest.
+
+    Args:
+        case: One case, such as `runs.case(fixture_id, "ollama")`.
+        strategy: The chunking. The default is the one that the stepper opens on.
+    """
+    strategy = strategy or telling_strategy(case)
     if strategy not in case.traces:
         raise InputError(f"{case!r} has no such trace. Its traces: {', '.join(case.traces) or 'none'}.")
-    response, rows = case.responses[strategy], []
+    response = case.responses[strategy]
+    rows: list[Json] = []
     for number, (token, fate) in enumerate(zip(response.truth.tokens, response.fates, strict=True)):
-        went = "call" if ":" in fate.to else fate.to.removesuffix("_content")
-        held = 0 if fate.out is None else fate.out - fate.fed
         rows.append(
-            {"token": f"{number} {visible(token.text)[:16]}", "number": number, "went to": went, "steps held": held}
+            {
+                "token": f"{number} {visible(token.text)[:_LABEL_LENGTH]}",
+                "number": number,
+                "went to": "call" if ":" in fate.to else fate.to.removesuffix("_content"),
+                "steps held": 0 if fate.out is None else fate.out - fate.fed,
+            }
         )
-    rows = sorted(rows, key=lambda row: (row["went to"] != "lost", -int(str(row["steps held"]))))[:_MAX_BARS]
-    base = chart_of(rows, f"{case.engine}, {strategy}: where each token went").encode(
-        x=alt.X(
-            "token:N", sort=alt.SortField("number"), title=None, axis=alt.Axis(labelAngle=-60, labelFont="monospace")
-        ),
-        y=alt.Y("steps held:Q", axis=alt.Axis(tickMinStep=1)),
-        color=colours("went to", _DESTINATIONS, "went to"),
+    title = f"{case.engine}, {strategy}: where each token went"
+    if len(rows) > _MOST_BARS:
+        title += f" ({_MOST_BARS} of {len(rows)}: the lost, and the longest held)"
+        notable = sorted(rows, key=lambda row: (row["went to"] != "lost", -row["steps held"]))
+        rows = sorted(notable[:_MOST_BARS], key=lambda row: row["number"])
+    present = {name: colour for name, colour in _DESTINATIONS.items() if any(row["went to"] == name for row in rows)}
+    # Layers drop a sort by field, and would fall back to the labels' own order: 0, 1, 10, 11.
+    in_order = alt.Scale(domain=[row["token"] for row in rows])
+    base = chart_of(rows, title).encode(
+        x=alt.X("token:N", scale=in_order, title=None).axis(labelAngle=-55, labelOverlap=False),
+        y=alt.Y("steps held:Q").axis(tickMinStep=1, format="d"),
+        color=colours("went to", present, "went to"),
     )
-    points = base.mark_point(filled=True, size=70, opacity=1).encode(
-        shape=alt.Shape("went to:N", scale=alt.Scale(domain=list(_DESTINATIONS)))
-    )
-    return Figure((base.mark_bar(size=3) + points).properties(width=alt.Step(19), height=140))
+    shapes = alt.Shape("went to:N", scale=alt.Scale(domain=list(present)))
+    points = base.mark_point(filled=True, size=70, opacity=1).encode(shape=shapes)
+    step = 26 if len(rows) < 26 else 17
+    return Figure((base.mark_bar(size=3) + points).properties(width=alt.Step(step), height=140, title=title))
 
 
 def overview(runs: Runs) -> Figure | None:
-    """The charts of a report, where they read faster than its tables."""
-    run = runs.only
-    shown = [outcome_chart(run).chart] if len({case.family for case in run.cases}) > 1 else []
-    faults = fault_chart(runs).chart
-    shown += [faults] if len(faults.data["values"]) > 4 else []
-    return Figure(alt.hconcat(*shown, spacing=40)) if shown else None
+    """The chart of a report, where it reads faster than the causes."""
+    kinds = set().union(*map(_text_faults, runs.all_cases))
+    return fault_chart(runs) if len(kinds) > 4 else None

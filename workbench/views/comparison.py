@@ -2,7 +2,7 @@
 
 from collections import Counter
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 from markupsafe import Markup
 
@@ -11,9 +11,12 @@ from workbench.judge.case import Case
 from workbench.judge.compare import compare as compare_parses
 from workbench.runs.changes import Change, changes
 from workbench.runs.loading import renamed
-from workbench.views.html import render
+from workbench.views.case_details import fitted
+from workbench.views.html import fragment, render
 from workbench.views.payload import stepper_payload
 from workbench.views.runs import Runs
+from workbench.views.score import score, severity
+from workbench.views.sections import age
 
 if TYPE_CHECKING:
     from workbench.views.frames import Frame
@@ -21,27 +24,23 @@ if TYPE_CHECKING:
 
 
 class Comparison:
-    """What was fixed, what regressed and what changed from one run to another.
-
-    Args:
-        before: One run.
-        after: A later run of the same fixtures.
-    """
+    """Two runs. `found` lists what changed, regressions first, and `changes` is the same as a frame."""
 
     def __init__(self, before: Runs, after: Runs) -> None:
         self.before, self.after = before.only, after.only
         if (name := self.before.name) == self.after.name:
             self.before, self.after = renamed(self.before, f"{name}-before"), renamed(self.after, f"{name}-after")
         self.found = changes(self.before.cases, self.after.cases)
-        ids = [{case.fixture_id for case in run.cases} for run in (self.before, self.after)]
-        self._shared, self._unshared = len(ids[0] & ids[1]), len(ids[0] ^ ids[1])
+        earlier = {case.fixture_id: case for case in self.before.cases}
+        self._shared = [(earlier[case.fixture_id], case) for case in self.after.cases if case.fixture_id in earlier]
+        self._unshared = len(self.before.cases) + len(self.after.cases) - 2 * len(self._shared)
         if not self._shared:
             raise InputError(f"{self.before.name} and {self.after.name} share no fixture. Run both on one corpus.")
 
     def __repr__(self) -> str:
         counts = Counter(change.change for change in self.found)
         summary = ", ".join(f"{count} {name}" for name, count in counts.items()) or "no change"
-        return f"{self.before.name} -> {self.after.name}: {summary} in {self._shared} fixtures"
+        return f"{self.before.name} -> {self.after.name}: {summary} in {len(self._shared)} fixtures"
 
     @cached_property
     def changes(self) -> "Frame":
@@ -50,35 +49,64 @@ class Comparison:
         return frame("changes", change_rows(self.found))
 
     def stepper(self, fixture_id: str | None = None) -> "Stepper":
-        """Both traces on one cursor: of this fixture, or of the first change."""
+        """Both traces on one cursor.
+
+        Args:
+            fixture_id: The fixture to step through. The default is the first that changed.
+        """
         from workbench.views.stepper import stepper
 
+        if fixture_id is None:
+            fixture_id = (self.found[0].after if self.found else self._shared[0][1]).fixture_id
         both = Runs([self.before, self.after])
-        fixture_id = fixture_id or (self.found[0].after if self.found else self.after.cases[0]).fixture_id
-        strategy = _telling_strategy(*(both.case(fixture_id, run.name) for run in (self.before, self.after)))
-        return stepper(both, fixture_id, self.before.name, strategy, beside=self.after.name)
+        before, after = both.case(fixture_id, self.before.name), both.case(fixture_id, self.after.name)
+        return stepper([before, after], **_start(before, after))
 
     def _repr_html_(self) -> str:
-        values = {"changes": self.found, "shared": self._shared, "unshared": self._unshared, "stepper": _both_traces}
-        return render("changes", before=self.before, after=self.after, **values)._repr_html_()
+        details = fitted({change.after.fixture_id: _both_traces(change) for change in self.found})
+        return render(
+            "changes",
+            runs=[self.before, self.after],
+            scores=[score([pair[side] for pair in self._shared]) for side in (0, 1)],
+            ages=[age(self.before.engine), age(self.after.engine)],
+            changes=self.found,
+            counts=Counter(change.change.value for change in self.found),
+            shared=len(self._shared),
+            unshared=self._unshared,
+            details=details,
+        )._repr_html_()
 
 
-def _telling_strategy(before: Case, after: Case) -> str | None:
-    shared = [strategy for strategy in after.responses if strategy in before.parses]
-    return min(
-        shared, key=lambda name: compare_parses(before.parses[name], after.parses[name], "")[0] == "pass", default=None
-    )
+class _Start(TypedDict, total=False):
+    engine: str
+    strategy: str
+    beside: str
+
+
+def _start(before: Case, after: Case) -> _Start:
+    """A chunking that both ran, and in which they differ if there is one. Failing that, the worse side."""
+
+    def is_alike(strategy: str) -> bool:
+        return compare_parses(before.parses[strategy], after.parses[strategy], "")[0] == "pass"
+
+    shared = [strategy for strategy in after.responses if strategy in before.responses]
+    if not shared:
+        return {"engine": min(before, after, key=severity).engine}
+    strategy = min(shared, key=is_alike)
+    return {"engine": before.engine, "strategy": strategy, "beside": f"{after.engine} {strategy}"}
 
 
 def _both_traces(change: Change) -> Markup:
-    cases, strategy = [change.before, change.after], _telling_strategy(change.before, change.after)
-    shown = max(cases, key=lambda case: (bool(case.parses), case.status != "pass"))
-    start = (
-        {"engine": cases[0].engine, "strategy": strategy, "beside": f"{cases[1].engine} {strategy}"}
-        if strategy
-        else {"engine": shown.engine}
-    )
-    return Markup(render("case", case=shown, payload=stepper_payload(cases) | {"start": start}).body)
+    cases = [change.before, change.after]
+    state = {"data": stepper_payload(cases), **_start(*cases)}
+    return fragment("case", case=min(cases, key=severity), state=state)
 
 
-compare = Comparison
+def compare(before: Runs, after: Runs) -> Comparison:
+    """What was fixed, what regressed and what changed from one run to another.
+
+    Args:
+        before: One run, such as `runs["ollama@0.17.7"]`.
+        after: A later run of the same fixtures.
+    """
+    return Comparison(before, after)

@@ -9,7 +9,7 @@ from workbench.diagnosis.probe.conclusions import Probe
 from workbench.judge.case import Case
 from workbench.views.html import render
 from workbench.views.runs import Runs
-from workbench.views.sections import score
+from workbench.views.score import score
 
 
 def runs(shown: Runs) -> Any:

@@ -1,93 +1,146 @@
-"""The explorer: filter cases, and click one to step through it."""
+"""The explorer: filter and sort cases, and click one to step through it. `assets/explorer.js` draws its table."""
 
 from collections.abc import Callable, Iterable
 
-import ipywidgets as widgets
+import traitlets
+from IPython.display import display
+from markupsafe import Markup
 
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.findings import KINDS
+from workbench.judge.harm import HARMS
+from workbench.trace import Json
+from workbench.views.html import fragment
 from workbench.views.runs import Runs
+from workbench.views.score import one_line, severity
 from workbench.views.stepper import Stepper
+from workbench.views.widget import Widget, sendable
 
 ANY = "any"
-_FACETS: dict[str, Callable[[Case], Iterable[str]]] = {
+_LONGEST_FINDING = 200
+# The cheap ones come first, since only the cases that they leave need their findings.
+_FACETS: dict[str, Callable[[Case], Iterable[str | None]]] = {
     "engine": lambda case: [case.engine],
     "family": lambda case: [case.family],
     "status": lambda case: [case.shown_status],
     "tag": lambda case: case.fixture.tags if case.fixture else [],
+    "harm": lambda case: [case.harm],
     "kind": lambda case: [finding.kind for finding in case.findings],
 }
 
 
-class Explorer(widgets.VBox):  # type: ignore[misc]
-    """`filters` holds the dropdowns by name, `case` is the chosen case, and `stepper` shows it."""
+class Explorer(Widget):
+    """A table of cases, over a stepper.
 
-    def __init__(self, runs: Runs, **chosen: str) -> None:
-        self._runs = runs
-        cases = self._runs.all_cases
-        # Kinds come from a fixed list: finding them in every case would make the first view slow.
-        options = {
-            name: KINDS if name == "kind" else sorted({v for case in cases for v in facet(case)})
-            for name, facet in _FACETS.items()
-        }
-        chosen = ({"status": "fail"} if "fail" in options["status"] else {}) | chosen
-        if "engine" in chosen:
-            chosen["engine"] = self._runs[chosen["engine"]].name
-        for name, value in chosen.items():
-            if value not in (ANY, *options.get(name, ())):
-                raise InputError(
-                    f"No case has {name} {value!r}. Filter by {', '.join(_FACETS)}, with a value that occurs."
-                )
-        layout, style = (
-            {"width": "auto", "flex": "1 1 170px", "margin": "2px 12px 2px 2px"},
-            {"description_width": "initial"},
-        )
-        self.filters = {
-            name: widgets.Dropdown(
-                options=[ANY, *values], value=chosen.get(name, ANY), description=name, layout=layout, style=style
-            )
-            for name, values in options.items()
-        }
-        self._list, self._count = widgets.Select(rows=7, layout={"width": "auto"}), widgets.Label()
+    Attributes:
+        filters: Each filter's value, by name. Assign another dict to change them.
+        case: The chosen case.
+        stepper: The stepper that shows it.
+    """
+
+    options = traitlets.Dict().tag(sync=True)
+    filters = traitlets.Dict().tag(sync=True)
+    rows = traitlets.List().tag(sync=True)
+    chosen = traitlets.Int(-1).tag(sync=True)  # a place in `runs.all_cases`
+
+    def __init__(self, runs: Runs, filters: dict[str, str]) -> None:
+        self._runs, self._cases = runs, runs.all_cases
         self.stepper = Stepper()
-        super().__init__(
-            [
-                widgets.HBox(list(self.filters.values()), layout={"flex_flow": "row wrap"}),
-                self._list,
-                self._count,
-                self.stepper,
-            ]
-        )
-        for dropdown in self.filters.values():
-            dropdown.observe(self._filter, "value")
-        self._list.observe(self._open, "value")
-        self._filter()
+        super().__init__("explorer")
+        self.options = {name: [ANY, *_values(name, self._cases)] for name in _FACETS}
+        self.filters = filters
 
     def __repr__(self) -> str:
-        return f"Explorer({self._count.value})"
+        return f"Explorer({len(self.rows)} cases)"
 
     @property
     def case(self) -> Case | None:
-        chosen: Case | None = self._list.value
-        return chosen
+        return self._cases[self.chosen] if self.chosen >= 0 else None
 
-    def _filter(self, change: object = None) -> None:
-        cases = self._runs.all_cases
-        for name, dropdown in self.filters.items():
-            cases = (
-                cases if dropdown.value == ANY else [case for case in cases if dropdown.value in _FACETS[name](case)]
-            )
-        self._list.options = [(f"{case.fixture_id}  ·  {case.engine}  ·  {case.shown_status}", case) for case in cases]
-        self._list.index = 0 if cases else None
-        self._count.value = f"{len(cases)} cases"
-        self._open()
+    def still(self) -> Markup:
+        return fragment("still_explorer", rows=self.rows)
 
-    def _open(self, change: object = None) -> None:
+    @traitlets.validate("filters")
+    def _complete(self, proposal: traitlets.Bunch) -> dict[str, str]:
+        filters = dict.fromkeys(_FACETS, ANY) | proposal.value
+        if filters["engine"] != ANY:
+            filters["engine"] = self._runs[filters["engine"]].name
+        for name, value in filters.items():
+            if name not in _FACETS:
+                raise InputError(f"There is no filter {name!r}. Use one of {', '.join(_FACETS)}.")
+            if value not in self.options[name]:
+                raise InputError(f"No case has the {name} {value!r}. Use one of {', '.join(self.options[name])}.")
+        return filters
+
+    @traitlets.observe("filters")
+    def _filter(self, change: object) -> None:
+        numbers = list(range(len(self._cases)))
+        for name, facet in _FACETS.items():
+            if self.filters[name] != ANY:
+                numbers = [number for number in numbers if self.filters[name] in facet(self._cases[number])]
+        numbers.sort(key=lambda number: severity(self._cases[number]))
+        with self.hold_sync():
+            self.rows = sendable([_row(number, self._cases[number]) for number in numbers])
+            if self.chosen not in numbers:
+                self.chosen = numbers[0] if numbers else -1
+
+    @traitlets.observe("chosen")
+    def _open(self, change: object) -> None:
         if case := self.case:
             self.stepper.show(self._runs.by_fixture[case.fixture_id], case)
         else:
-            self.stepper.load({})
+            self.stepper.clear()
+
+    def _ipython_display_(self) -> None:
+        super()._ipython_display_()
+        display(self.stepper)  # type: ignore[no-untyped-call]
 
 
-explorer = Explorer
+def _values(name: str, cases: list[Case]) -> list[str]:
+    if name in ("harm", "kind"):
+        return list(HARMS if name == "harm" else KINDS)
+    values: set[str | None] = set()
+    for case in cases:
+        values.update(_FACETS[name](case))
+    return sorted(filter(None, values))
+
+
+def _row(number: int, case: Case) -> Json:
+    return {
+        "number": number,
+        "rank": severity(case),
+        "verdict": case.verdict,
+        "fixture": case.fixture_id,
+        "engine": case.engine,
+        "status": case.shown_status,
+        "finding": one_line(case)[:_LONGEST_FINDING],
+    }
+
+
+def explorer(
+    runs: Runs,
+    *,
+    harm: str = ANY,
+    engine: str = ANY,
+    family: str = ANY,
+    status: str | None = None,
+    kind: str = ANY,
+    tag: str = ANY,
+) -> Explorer:
+    """A sortable table of cases, the most harmful first. A click on one opens it in a stepper.
+
+    Args:
+        runs: The runs whose cases to list. The other arguments are the filters' first values.
+        harm: Such as `wrong-call`.
+        engine: A run's name, or an engine's for its newest run.
+        family: A model family, such as `glm`.
+        status: The spec's verdict, `blocked` or `any`. The default is `fail`, unless a harm is given or nothing fails.
+        kind: A kind of finding, such as `dropped-whitespace`.
+        tag: A tag of the fixture, such as `truncated`.
+    """
+    if status is None:
+        has_failures = any(case.shown_status == "fail" for case in runs.all_cases)
+        status = "fail" if has_failures and harm == ANY else ANY
+    filters = {"harm": harm, "engine": engine, "family": family, "status": status, "kind": kind, "tag": tag}
+    return Explorer(runs, filters)

@@ -16,11 +16,16 @@ from markupsafe import Markup
 
 from workbench.judge.case import Case
 from workbench.judge.compare import parse_to_json
-from workbench.trace import Json
+from workbench.judge.harm import HARM_MEANINGS, HARM_TITLES
+from workbench.views.caveats import caveats
 from workbench.views.text import visible
 
 _HERE = Path(__file__).parent
 _CONTEXT = 240  # characters of raw output kept on each side of a fault, where the output is long
+_MOST_MARKS = 50
+_IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.+)";\n', re.MULTILINE)
+_EXPORT = re.compile(r"^export (?!default)", re.MULTILINE)
+_OWN_ASSETS = re.compile(r"<(style|script) data-workbench>.*?</\1>", re.DOTALL)
 
 
 @cache
@@ -29,47 +34,82 @@ def asset(name: str) -> str:
 
 
 def styles() -> str:
-    return asset("workbench.css") + asset("pages.css")
+    sheets = "".join(asset(f"{name}.css") for name in ("workbench", "widgets", "stepper", "pages"))
+    return re.sub(r"\n\s*", " ", sheets)  # each of a notebook's outputs carries them
+
+
+@cache
+def bundle(entry: str) -> str:
+    """A script with the modules that it imports joined in front, so that no build step is needed.
+
+    They come to share one scope, so their top-level names must differ.
+    """
+    texts: dict[str, str] = {}
+
+    def add(name: str) -> None:
+        if name not in texts:
+            for imported in _IMPORT.findall(asset(name)):
+                add(imported)
+            texts[name] = _EXPORT.sub("", _IMPORT.sub("", asset(name)))
+
+    add(entry)
+    return "\n".join(texts.values())
 
 
 @dataclass(frozen=True, repr=False)
 class Html:
-    """Shows in a notebook. In an exported report the page has the styles once, and drops these."""
+    """Shows in a notebook, where its steppers need no kernel. A page has the styles and the script once."""
 
     body: str
 
     def _repr_html_(self) -> str:
-        return f"<style data-workbench>{styles()}</style>{self.body}"
+        html = f"<style data-workbench>{styles()}</style>{self.body}"
+        if "data-view=" in self.body:
+            html += f"<script data-workbench>(() => {{\n{bundle('output.js')}}})()</script>"
+        return html
 
 
-def without_styles(html: str) -> str:
-    return re.sub(r"^<style data-workbench>.*?</style>", "", html, count=1, flags=re.DOTALL)
+def without_assets(html: str) -> str:
+    return _OWN_ASSETS.sub("", html)
 
 
 def render(template: str, **values: Any) -> Html:
-    body = _environment().get_template(f"{template}.html").render(values)
     # Half a surrogate pair, which an engine may send, cannot be saved in a notebook.
-    return Html(
-        f'<div class="wb mathjax_ignore tex2jax_ignore">{body.encode(errors="backslashreplace").decode()}</div>'
-    )
+    body = fragment(template, **values).encode(errors="backslashreplace").decode()
+    return Html(f'<div class="wb mathjax_ignore tex2jax_ignore">{body}</div>')
+
+
+def fragment(template: str, **values: Any) -> Markup:
+    return Markup(_environment().get_template(f"{template}.html").render(values))
 
 
 def page(title: str, body: str) -> str:
     """A whole page. Its policy lets it run our one script and load nothing."""
-    script = asset("stepper.js") + asset("page.js")
+    script = bundle("page.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    values = {"body": Markup(body), "styles": Markup(styles()), "script": Markup(script), "digest": digest}
-    return _environment().get_template("page.html").render(title=title, **values)
+    parts = {"body": Markup(without_assets(body)), "styles": Markup(styles()), "script": Markup(script)}
+    return str(fragment("page", title=title, digest=digest, **parts))
 
 
 @cache
 def _environment() -> jinja2.Environment:
-    loader = jinja2.FileSystemLoader(_HERE / "templates")
     environment = jinja2.Environment(
-        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.FileSystemLoader(_HERE / "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        auto_reload=False,
     )
-    environment.filters |= {"visible": visible, "marked_raw": marked_raw, "packed": packed, "pretty": pretty}
-    environment.filters["parse_to_json"] = parse_to_json
+    environment.filters |= {
+        "visible": visible,
+        "marked_raw": marked_raw,
+        "packed": packed,
+        "pretty": pretty,
+        "parse_to_json": parse_to_json,
+        "caveats": caveats,
+    }
+    environment.globals |= {"HARM_TITLES": HARM_TITLES, "HARM_MEANINGS": HARM_MEANINGS}
     return environment
 
 
@@ -77,30 +117,38 @@ def pretty(value: Any, sort_keys: bool = False) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False, sort_keys=sort_keys)
 
 
-def packed(payload: Json) -> str:
+def packed(value: object) -> str:
     """Traces of one fixture are much alike, so they shrink about tenfold."""
-    return base64.b64encode(gzip.compress(json.dumps(payload, separators=(",", ":")).encode(), mtime=0)).decode()
+    text = json.dumps(value, separators=(",", ":"))
+    return base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
 
 
 def marked_raw(case: Case) -> Markup:
     """The raw output with its faults marked, for where no script runs."""
-    if not (truth := case.truth):
+    truth = case.truth
+    if truth is None:
         return Markup()
     faults = [finding for finding in case.findings if finding.kind != "modes-disagree" and finding.start < finding.end]
-    places = [(truth.character(fault.start), truth.character(fault.end), fault.kind) for fault in faults[:50]]
+    kinds = {(truth.character(fault.start), truth.character(fault.end)): fault.kind for fault in faults[:_MOST_MARKS]}
+    edges = {0, len(truth.raw)}.union(*kinds)
     parts = []
-    for start, end in pairwise(sorted({0, len(truth.raw), *(edge for place in places for edge in place[:2])})):
-        text = truth.raw[start:end]
-        text = (
-            visible(text, True)
-            if len(text) < 3 * _CONTEXT
-            else f"{visible(text[:_CONTEXT], True)} ⋯ {visible(text[-_CONTEXT:], True)}"
-        )
-        if over := [place for place in places if place[0] <= start < place[1]]:
-            kind = min(over, key=lambda place: place[1] - place[0])[2]
-            style = (
-                "lost" if kind.startswith(("dropped", "missing")) else "leaked" if kind == "leaked-marker" else "wrong"
-            )
-            text = Markup('<mark class="{}" title="{}">{}</mark>').format(style, kind, text)
+    for start, end in pairwise(sorted(edges)):
+        text = _shortened(truth.raw[start:end])
+        covering = [(first, last) for first, last in kinds if first <= start < last]
+        if covering:
+            kind = kinds[min(covering, key=lambda span: span[1] - span[0])]
+            text = Markup('<mark class="{}" title="{}">{}</mark>').format(_mark_class(kind), kind, text)
         parts.append(text)
     return Markup().join(parts)
+
+
+def _shortened(text: str) -> str:
+    if len(text) < 3 * _CONTEXT:
+        return visible(text, breaks=True)
+    return f"{visible(text[:_CONTEXT], breaks=True)} ⋯ {visible(text[-_CONTEXT:], breaks=True)}"
+
+
+def _mark_class(kind: str) -> str:
+    if kind.startswith(("dropped", "missing")):
+        return "lost"
+    return "leaked" if kind == "leaked-marker" else "wrong"

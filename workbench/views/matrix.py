@@ -1,74 +1,155 @@
 """The matrix: families against engines, and under it each fixture that fails somewhere."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from workbench.judge.case import Case, Mode
 from workbench.judge.causes import signature
+from workbench.runs.changes import ChangeKind, changes
 from workbench.runs.run import Run
-from workbench.trace import Json
 from workbench.views.html import Html, render
 from workbench.views.runs import Runs
-from workbench.views.sections import score
+from workbench.views.score import HARMFUL, Score, score, severity
+from workbench.views.sections import age
 
 _LABELS = {"soft_pass": "soft", "unsupported": "–"}
-_MODE_LABELS: dict[Mode | None, str] = {
-    Mode.STREAMING: "fail (stream)",
-    Mode.MULTI_TOKEN: "fail (multi-token)",
-    Mode.NONSTREAM: "fail (no stream)",
-}
+_MODE_LABELS = {Mode.STREAMING: "stream", Mode.MULTI_TOKEN: "multi-token", Mode.NONSTREAM: "no stream"}
+_VARIANTS = ("label", "api", "engine_args")
+
+
+@dataclass(frozen=True)
+class Cell:
+    verdict: str
+    label: str
+    mode: str | None
+    cause: str | None
+    has_regressed: bool
+
+
+@dataclass(frozen=True)
+class Row:
+    fixture_id: str
+    flags: set[str]  # the filters that keep it
+    cells: list[Cell | None]
 
 
 def matrix(runs: Runs, links: bool = False, notes: Sequence[str] = ()) -> Html:
-    """With `links`, cells lead to the reports that `workbench report` writes beside it."""
-    columns = runs.members
-    names = list(dict.fromkeys(run.engine.name for run in columns))
-    families = {
-        family: [score([case for case in run.cases if case.family == family]) for run in columns]
-        for family in sorted({case.family for case in runs.all_cases})
-    }
-    filters = {
-        "any": "All",
+    """Model families against engines, with each engine's newest build first, and every fixture that fails somewhere.
+
+    Args:
+        runs: The runs to compare.
+        links: Have cells lead to the pages that `wb.report` writes beside the matrix.
+        notes: Sentences to show at the top.
+    """
+    builds = _builds(runs)
+    leading = [group[0] for group in builds.values()]
+    others = [run for run in runs.members if run not in leading]
+    columns = [*leading, *others]
+    regressed = _regressed(builds)
+    failing = [cases for cases in runs.by_fixture.values() if any(map(_fails, cases))]
+    failing.sort(key=lambda cases: (min(map(severity, cases)), cases[0].fixture_id))
+    rows = [_row(cases, columns, leading, regressed) for cases in failing]
+    counts = Counter(flag for row in rows for flag in row.flags)
+    return render(
+        "matrix",
+        leading=leading,
+        others=others,
+        totals={run.name: score(run.cases) for run in columns},
+        ages={run.name: age(run.engine) for run in columns},
+        families=sorted({case.family for case in runs.all_cases}),
+        scores={run.name: _by_family(run) for run in columns},
+        filters=[(name, label, counts[name]) for name, label in _filters(builds).items()],
+        rows=rows,
+        links=links,
+        notes=notes,
+    )
+
+
+def _is_plain(run: Run) -> bool:
+    return not any(run.engine.details.get(name) for name in _VARIANTS)
+
+
+def _builds(runs: Runs) -> dict[str, list[Run]]:
+    """Each engine's runs. The first stands for it: its newest build, unless that ran only a part or as a variant."""
+    builds: dict[str, list[Run]] = {}
+    for run in runs.members:
+        builds.setdefault(run.engine.name, []).append(run)
+    for group in builds.values():
+        group.sort(key=lambda run: (not _is_plain(run), bool(run.partial)))
+    return builds
+
+
+def _regressed(builds: dict[str, list[Run]]) -> set[Case]:
+    """The cases of each engine's newest build that are worse than in the build before."""
+    found = set()
+    for newest, *rest in builds.values():
+        earlier = [run for run in rest if _is_plain(run) and not run.partial]
+        for change in changes(earlier[0].cases, newest.cases) if earlier else ():
+            if change.change == ChangeKind.REGRESSED:
+                found.add(change.after)
+    return found
+
+
+def _by_family(run: Run) -> dict[str, Score]:
+    groups: dict[str, list[Case]] = {}
+    for case in run.cases:
+        groups.setdefault(case.family, []).append(case)
+    return {family: score(cases) for family, cases in groups.items()}
+
+
+def _filters(builds: dict[str, list[Run]]) -> dict[str, str]:
+    filters = {"any": "All", **{harm: harm for harm in HARMFUL}, "regressed": "Regressed"}
+    filters |= {
         "disagree": "Engines disagree",
         "stream": "Only when streaming",
         "multi": "Only with multi-token deltas",
     }
-    filters |= {f"only{number}": f"Only {name} fails" for number, name in enumerate(names) if len(names) > 1}
-    failing = {
-        id: cases for id, cases in sorted(runs.by_fixture.items()) if any(case.status == "fail" for case in cases)
-    }
-    rows = [_row(id, cases, columns, names) for id, cases in failing.items()]
-    return render("matrix", runs=columns, families=families, filters=filters, rows=rows, links=links, notes=notes)
+    if len(builds) > 1:
+        filters |= {_only(name): f"Only {name} fails" for name in builds}
+    return filters
 
 
-def _row(fixture_id: str, cases: list[Case], runs: list[Run], names: list[str]) -> Json:
+def _only(engine: str) -> str:
+    """A filter's name goes into an address and a style sheet, and an engine's may come from a stranger's file."""
+    return "only-" + re.sub(r"[^A-Za-z0-9]", "_", engine)
+
+
+def _fails(case: Case) -> bool:
+    return case.shown_status == "fail" or case.harm is not None or case.blocked
+
+
+def _row(cases: list[Case], columns: list[Run], leading: list[Run], regressed: set[Case]) -> Row:
     by_run = {case.engine: case for case in cases}
-    # Engines are compared by their newest runs, which come first. One that could not judge has no say.
-    newest = {run.engine.name: by_run[run.name] for run in reversed(runs) if run.name in by_run}
-    fails = {
-        name: case.status == "fail" for name, case in newest.items() if case.status in ("pass", "soft_pass", "fail")
-    }
-    disagree, modes = len(set(fails.values())) > 1, {case.mode for case in cases}
-    flags = {
-        "any": True,
-        "disagree": disagree,
-        "stream": bool(modes & {Mode.STREAMING, Mode.MULTI_TOKEN}),
-        "multi": Mode.MULTI_TOKEN in modes,
-    }
-    flags |= {
-        f"only{at}": disagree and fails.get(name, False) and sum(fails.values()) == 1 for at, name in enumerate(names)
-    }
-    return {
-        "id": fixture_id,
-        "flags": flags,
-        "cells": [_cell(by_run[run.name]) if run.name in by_run else None for run in runs],
-    }
+    # Engines are compared by their leading runs. One that could not judge has no say.
+    fails = {}
+    for run in leading:
+        case = by_run.get(run.name)
+        if case and case.shown_status in ("pass", "soft_pass", "fail"):
+            fails[run.engine.name] = _fails(case)
+    failing = [name for name, failed in fails.items() if failed]
+    modes = {case.mode for case in cases}
+
+    flags = {"any", *(case.harm for case in cases if case.harm)}
+    if 0 < len(failing) < len(fails):
+        flags.add("disagree")
+        if len(failing) == 1:
+            flags.add(_only(failing[0]))
+    if modes & {Mode.STREAMING, Mode.MULTI_TOKEN}:
+        flags.add("stream")
+    if Mode.MULTI_TOKEN in modes:
+        flags.add("multi")
+    if regressed.intersection(cases):
+        flags.add("regressed")
+    cells = [_cell(by_run[run.name], regressed) if run.name in by_run else None for run in columns]
+    return Row(cases[0].fixture_id, flags, cells)
 
 
-def _cell(case: Case) -> Json:
-    label = _MODE_LABELS.get(case.mode) or _LABELS.get(case.shown_status, case.shown_status)
+def _cell(case: Case, regressed: set[Case]) -> Cell:
+    label = _LABELS.get(case.verdict, case.verdict)
+    if case.approximate and case.checks:
+        label += " ≈"
     cause = signature(case)
-    return {
-        "outcome": case.shown_status,
-        "label": label + " ≈" * (case.approximate and bool(case.checks)),
-        "cause": cause and cause.sentence,
-    }
+    mode = _MODE_LABELS.get(case.mode) if case.mode else None
+    return Cell(case.verdict, label, mode, cause.sentence if cause else None, case in regressed)

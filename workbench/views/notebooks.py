@@ -4,15 +4,25 @@ import copy
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from workbench.errors import WorkbenchError
 from workbench.files import bundled, write_atomically
 from workbench.trace import Json
-from workbench.views.html import page, without_styles
+from workbench.views.html import page
+
+if TYPE_CHECKING:
+    from jupyter_client.manager import KernelManager
 
 _QUICK_START = "import sys; sys.modules['rfc3987_syntax'] = None"  # as the command line does, and for its reason
+_KERNEL_OPTIONS = [
+    f"--IPKernelApp.exec_lines={_QUICK_START}",
+    "--HistoryManager.enabled=False",
+    "--InteractiveShell.cache_size=0",
+]
 
 
 def copy_notebooks(folder: Path) -> Path:
@@ -36,39 +46,63 @@ def open_lab(arguments: list[str]) -> NoReturn:
     os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", "--ip=127.0.0.1", start, *arguments])
 
 
-def execute(name: str, parameters: Json, folder: Path) -> Any:
-    """One of our notebooks, run by papermill in `folder` with this Python, whatever kernels the user has."""
-    import papermill
-    from jupyter_client.kernelspec import KernelSpecManager
-    from jupyter_client.manager import AsyncKernelManager
+class Kernels:
+    """Kernels of this Python in one folder, whatever kernels the user has. Each serves notebook after notebook.
 
-    class OwnKernel(AsyncKernelManager):
-        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-            self.kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
-            options["extra_arguments"] = [
-                *options.get("extra_arguments", ()),
-                f"--IPKernelApp.exec_lines={_QUICK_START}",
-            ]
-            await super().start_kernel(**options | {"cwd": str(folder), "stderr": subprocess.DEVNULL})
+    Starting one, and importing the workbench in it, costs more than most reports do.
+    """
 
-    try:
-        notebook = papermill.execute_notebook(
-            str(bundled("notebooks") / name),
-            None,
-            parameters,
-            kernel_name="python3",
-            progress_bar=False,
-            kernel_manager_class=OwnKernel,
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._started: list[KernelManager] = []
+        self._idle: SimpleQueue[KernelManager] = SimpleQueue()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for kernel in self._started:
+            kernel.shutdown_kernel(now=True)
+
+    def execute(self, name: str, parameters: Json) -> Any:
+        """One of our notebooks, run by papermill. Several threads may call this at once."""
+        import papermill
+
+        kernel = self._take()
+        try:
+            path = str(bundled("notebooks") / name)
+            notebook = papermill.execute_notebook(
+                path, None, parameters, kernel_name="python3", progress_bar=False, km=kernel
+            )
+        except (papermill.PapermillExecutionError, RuntimeError) as error:
+            cause = f"{error.ename}: {error.evalue}" if isinstance(error, papermill.PapermillExecutionError) else error
+            raise WorkbenchError(
+                f"The notebook {name} failed with {cause}. Open it with `workbench lab` to see where."
+            ) from None
+        self._idle.put(kernel)
+        # Saved widget state would make a viewer load scripts from a CDN, and the input path is the user's own business.
+        notebook.metadata.pop("widgets", None)
+        notebook.metadata.papermill.input_path = name
+        return notebook
+
+    def _take(self) -> "KernelManager":
+        with suppress(Empty):
+            return self._idle.get_nowait()
+        from jupyter_client.kernelspec import KernelSpecManager
+        from jupyter_client.manager import KernelManager
+
+        kernel = KernelManager(
+            kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
+            client_class="jupyter_client.asynchronous.AsyncKernelClient",
         )
-    except (papermill.PapermillExecutionError, RuntimeError) as error:
-        cause = f"{error.ename}: {error.evalue}" if isinstance(error, papermill.PapermillExecutionError) else error
-        raise WorkbenchError(
-            f"The notebook {name} failed with {cause}. Open it with `workbench lab` to see where."
-        ) from None
-    # Saved widget state would make a viewer load scripts from a CDN, and the input path is the user's own business.
-    notebook.metadata.pop("widgets", None)
-    notebook.metadata.papermill.input_path = name
-    return notebook
+        kernel.start_kernel(cwd=str(self._folder), stderr=subprocess.DEVNULL, extra_arguments=_KERNEL_OPTIONS)
+        self._started.append(kernel)
+        return kernel
+
+
+def execute(name: str, parameters: Json, folder: Path) -> Any:
+    with Kernels(folder) as kernels:
+        return kernels.execute(name, parameters)
 
 
 def export(notebook: Any, title: str, stem: Path) -> Path:
@@ -77,11 +111,8 @@ def export(notebook: Any, title: str, stem: Path) -> Path:
     from nbconvert import HTMLExporter
 
     write_atomically(stem.with_name(f"{stem.name}.ipynb"), nbformat.writes(notebook))  # type: ignore[no-untyped-call]
-    shown = copy.deepcopy(notebook)
+    shown = copy.copy(notebook)
     shown.cells = [cell for cell in shown.cells if "notebook-only" not in cell.metadata.get("tags", ())]
-    for output in (output for cell in shown.cells for output in cell.get("outputs", ())):
-        if "text/html" in output.get("data", {}):
-            output.data = {"text/html": without_styles(output.data["text/html"])}
     template = (Path(__file__).parent / "templates/notebook.html").read_text(encoding="utf-8")
     exporter = HTMLExporter(template_name="basic", raw_template=template, exclude_input=True)  # type: ignore[no-untyped-call]
     body, _ = exporter.from_notebook_node(shown)

@@ -1,55 +1,172 @@
-"""All that the stepper shows, worked out beforehand, so that a step needs no kernel."""
+"""All that the stepper shows, worked out beforehand, so that a step needs no kernel. `assets/track.js` reads it."""
 
+from bisect import bisect_right
 from itertools import pairwise
+from typing import NamedTuple, NotRequired, TypedDict
 
 from workbench.corpus.strategies import units
-from workbench.corpus.tokens import APPROXIMATE
 from workbench.engines.proof import character_ends
 from workbench.judge.case import Case
+from workbench.judge.compare import worst
 from workbench.judge.findings import Finding
+from workbench.judge.harm import HARM_MEANINGS
 from workbench.judge.response import Response, emissions
 from workbench.judge.truth import Truth
 from workbench.trace import Json, Parse, Token, Trace, offsets
+from workbench.views.caveats import footing, parser_line
+
+_FINDING_FIELDS = ("kind", "message", "start", "end", "token", "soft", "got", "wanted")
 
 
-def case_view(case: Case) -> Json:
-    view: Json = {"engine": case.engine, "status": case.status, "note": case.reason, "chips": [], "traces": []}
-    if not (truth := case.truth):
-        return view | {"note": case.reason or "Its fixture is not at hand; load the run with `fixtures=`."}
-    traces: dict[str, Json] = {}
-    # One token a delta tells most, unless the fault hides in it.
-    harm = {
-        name: min((f.soft + 2 * (f.kind == "wrong-finish-reason") for f in r.findings), default=3)
-        for name, r in case.responses.items()
-    }
-    for strategy in sorted(harm, key=lambda name: (not case.counts(name), harm[name])):
-        trace = _trace_view(case.responses[strategy])
-        traces[strategy] = trace | {"strategy": strategy, "counts": case.counts(strategy)}
-    if not traces:
-        faults = [_finding_view(finding, 0) for finding in case.findings]
-        traces[""] = {"strategy": "", "counts": True, "steps": [], "findings": faults, "out": []}
-    fixture = truth.fixture
-    return view | {
-        "chips": _chips(truth),
-        "approximate": not case.tokenization or case.tokenization.source == APPROXIMATE,
-        "wanted": _channels(fixture.expected) if fixture.expected else None,
-        "accepted": fixture.expected_error.reason if fixture.expected_error else None,
-        "disagreement": next((f.message for f in case.findings if f.kind == "modes-disagree" and not f.soft), None),
-        "traces": list(traces.values()),
-    }
+class Chip(NamedTuple):
+    """A run of tokens that spells whole characters."""
+
+    text: str
+    role: str
+    ids: list[int | None]
+    sizes: list[int]  # in bytes
 
 
-def _chips(truth: Truth) -> list[list[object]]:
-    """`[text, role, ids, sizes]` for each run of tokens that spells whole characters."""
+class StepView(NamedTuple):
+    fed: int  # bytes so far
+    sent: list[tuple[str, str]]  # a channel and its text
+    inside: Json | None = None
+
+
+class TraceView(TypedDict):
+    strategy: str
+    counts: bool
+    verdict: str
+    steps: list[StepView]
+    findings: list[Json]
+    out: list[int | None]  # for each token, the step in which it came out
+    traceback: NotRequired[str | None]
+    untraced: NotRequired[bool]
+
+
+class CaseView(TypedDict):
+    engine: str
+    verdict: str
+    meaning: str
+    status: str
+    reason: str | None
+    notes: list[str]
+    parser: str | None
+    chips: list[Chip]
+    traces: list[TraceView]
+    opens: str  # the strategy to show first
+    wanted: dict[str, str] | None
+    accepted: str | None  # why no parse is right, where none is
+    disagreement: str | None
+
+
+def stepper_payload(cases: list[Case]) -> Json:
+    """One fixture, on one engine or several."""
+    return {"title": cases[0].fixture_id, "views": [case_view(case) for case in cases]}
+
+
+def case_view(case: Case) -> CaseView:
+    fixture = case.fixture
+    disagreements = [found.message for found in case.findings if found.kind == "modes-disagree" and not found.soft]
+    notes = list(footing(case))
+    if case.reason and case.blocked:
+        notes.insert(0, case.reason)
+    if fixture is None:
+        notes.append("Its fixture is not at hand. Load the run with `fixtures=`.")
+    return CaseView(
+        engine=case.engine,
+        verdict=case.verdict,
+        meaning=HARM_MEANINGS[case.harm] if case.harm else "",
+        status=case.shown_status,
+        reason=case.reason,
+        notes=notes,
+        parser=parser_line(case),
+        chips=_chips(case.truth) if case.truth else [],
+        traces=_trace_views(case),
+        opens=telling_strategy(case),
+        wanted=_channels(fixture.expected) if fixture and fixture.expected else None,
+        accepted=fixture.expected_error.reason if fixture and fixture.expected_error else None,
+        disagreement=disagreements[0] if disagreements else None,
+    )
+
+
+def telling_strategy(case: Case) -> str:
+    """One token a delta tells most, unless the harm hides in it."""
+
+    def mildness(strategy: str) -> tuple[bool, bool, bool, bool, bool]:
+        findings = case.responses[strategy].findings if case.checks else []
+        damage = [finding for finding in findings if finding.kind != "wrong-finish-reason"]
+        is_soft = all(finding.soft for finding in damage)
+        return not case.counts(strategy), strategy not in case.harmed_strategies, is_soft, not damage, not findings
+
+    return min(case.responses, key=mildness, default="")
+
+
+def _trace_views(case: Case) -> list[TraceView]:
+    if case.responses:
+        return [_trace_view(case, response) for response in case.responses.values()]
+    findings = [_finding_view(finding) for finding in case.findings]
+    return [TraceView(strategy="", counts=True, verdict=case.verdict, steps=[], findings=findings, out=[])]
+
+
+def _trace_view(case: Case, response: Response) -> TraceView:
+    strategy, trace = response.strategy, response.trace
+    view = TraceView(
+        strategy=strategy,
+        counts=case.counts(strategy),
+        verdict=_verdict(case, strategy),
+        steps=[],
+        findings=_response_findings(case, response),
+        out=[],
+    )
+    if trace:
+        view["steps"] = step_views(trace, response.fed_bytes)
+        view["out"] = [fate.out for fate in response.fates]
+        view["traceback"] = trace.traceback
+        return view
+    # Another tool's result has only the final parse.
+    sent = list(_channels(response.parse).items())
+    if response.parse.exception:
+        sent.append(("error", response.parse.exception))
+    view["steps"] = [StepView(len(response.truth.raw.encode()), sent)]
+    view["untraced"] = True
+    return view
+
+
+def _verdict(case: Case, strategy: str) -> str:
+    """Of one response against the expected parse, whatever the other responses say."""
+    if case.shown_status != case.status:
+        return case.shown_status
+    rows = [row for row in case.checks if row.strategy == strategy and row.check != "stream_equals_nonstream"]
+    return case.harms.get(strategy) or worst(row.status for row in rows)
+
+
+def _response_findings(case: Case, response: Response) -> list[Json]:
+    if case.checks:
+        return [_finding_view(finding) for finding in response.findings]
+    # Nothing says what is right, so the engine is accused of nothing. What is found is in the output itself.
+    return [_finding_view(found) | {"step": _step_feeding(response, found.start)} for found in case.findings]
+
+
+def _step_feeding(response: Response, byte: int) -> int:
+    return bisect_right(response.fed_bytes[:-1], byte)
+
+
+def _finding_view(finding: Finding) -> Json:
+    return {name: getattr(finding, name) for name in _FINDING_FIELDS} | {"step": finding.step or 0}
+
+
+def _chips(truth: Truth) -> list[Chip]:
     tokens = truth.tokens or units("char:0", [Token(truth.raw.encode())])
     starts = offsets(tokens)
-    chips: list[list[object]] = []
+    chips = []
     for first, last in pairwise([0, *character_ends(tokens)]):
         start, end = truth.character(starts[first]), truth.character(starts[last])
-        roles = [span.role for span in truth.spans(start, end)]
-        role = "marker" if tokens[first].kind != "text" else next((r for r in roles if r != "markup"), "markup")
+        role = "marker"
+        if tokens[first].kind == "text":
+            role = next((span.role for span in truth.spans(start, end) if span.role != "markup"), "markup")
         group = tokens[first:last]
-        chips.append([truth.raw[start:end], role, [token.id for token in group], [len(token.data) for token in group]])
+        chips.append(Chip(truth.raw[start:end], role, [token.id for token in group], [len(it.data) for it in group]))
     return chips
 
 
@@ -60,44 +177,14 @@ def _channels(parse: Parse) -> dict[str, str]:
     return {channel: text for channel, text in found.items() if text}
 
 
-def step_views(trace: Trace, fed: list[int]) -> list[list[object]]:
-    """`[bytes fed so far, [[channel, text], ...], inside]` for each step."""
-    sent: list[list[list[str]]] = [[] for _ in trace.steps]
+def step_views(trace: Trace, fed: list[int]) -> list[StepView]:
+    views = [StepView(count, [], step.inside) for count, step in zip(fed, trace.steps, strict=True)]
     for number, channel, text in emissions(trace):
-        sent[number].append([channel, text])
-    for out, step in zip(sent, trace.steps, strict=True):
-        ends = (
-            pair for delta in step.deltas for pair in (["finish_reason", delta.finish_reason], ["error", delta.error])
-        )
-        out += [[channel or "", text] for channel, text in ends if text]
-    return [
-        [count, out, *([step.inside] if step.inside else [])]
-        for count, out, step in zip(fed, sent, trace.steps, strict=True)
-    ]
-
-
-def _trace_view(response: Response) -> Json:
-    findings = [_finding_view(finding, finding.step or 0) for finding in response.findings]
-    if trace := response.trace:
-        out = [fate.out for fate in response.fates]
-        return {
-            "steps": step_views(trace, response.fed_bytes),
-            "findings": findings,
-            "out": out,
-            "traceback": trace.traceback,
-        }
-    # Another tool's result has only the final parse.
-    parse = response.parse
-    sent = [*map(list, _channels(parse).items()), *([["error", parse.exception]] if parse.exception else [])]
-    steps = [[response.truth.byte(len(response.truth.raw)), sent]]
-    return {"steps": steps, "findings": findings, "out": [], "untraced": True}
-
-
-def _finding_view(finding: Finding, step: int) -> Json:
-    fields = ("kind", "message", "start", "end", "token", "soft", "got", "wanted")
-    return {name: getattr(finding, name) for name in fields} | {"step": step}
-
-
-def stepper_payload(cases: list[Case]) -> Json:
-    """One fixture, on one engine or several."""
-    return {"title": cases[0].fixture_id, "views": [case_view(case) for case in cases]}
+        views[number].sent.append((channel, text))
+    for view, step in zip(views, trace.steps, strict=True):
+        for delta in step.deltas:
+            if delta.finish_reason:
+                view.sent.append(("finish_reason", delta.finish_reason))
+            if delta.error:
+                view.sent.append(("error", delta.error))
+    return views

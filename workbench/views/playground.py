@@ -1,169 +1,304 @@
 """The playground: edit raw output, replay it on a warm engine, and keep the case as a fixture."""
 
-import json
+import hashlib
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import ipywidgets as widgets
+import msgspec
+import traitlets
+from IPython.display import display
+from markupsafe import Markup
 
+from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.pasted import pasted_fixture
-from workbench.corpus.saving import save_fixture
+from workbench.corpus.identify import ModelSource, load_model
+from workbench.corpus.tokens import Tokenization, tokenize
+from workbench.engines.base import Engine
 from workbench.engines.registry import list_engines
 from workbench.errors import InputError, WorkbenchError
-from workbench.formats.models import model_named, models
+from workbench.files import cache_dir, write_atomically
+from workbench.formats.models import Model, models
 from workbench.judge.case import Case
 from workbench.runs.live import LiveEngine
 from workbench.runs.replay import replay_case
 from workbench.trace import Json
-from workbench.views.html import render
+from workbench.views import warm
+from workbench.views.actions import engine_seen_on, save_as_seen
+from workbench.views.form import Form, fixture_of, form_of
+from workbench.views.html import fragment, pretty
 from workbench.views.stepper import Stepper
-from workbench.wire.request import plain_request
+from workbench.views.widget import Widget
+from workbench.wire.keys import mask
 
-_WIDE, _SNUG = (
-    {"width": "auto"},
-    {"layout": {"width": "auto", "margin": "2px 14px 2px 2px"}, "style": {"description_width": "initial"}},
-)
+_CUTS = "cuts:"
 
 
-class Playground(widgets.VBox):  # type: ignore[misc]
-    """Starts from a case or from raw output. `case` is the latest replay, and `close()` stops the engines."""
+class _Draft(msgspec.Struct, frozen=True):
+    """All that the reader has entered."""
+
+    form: Form
+    engine: str
+    name: str
+    strategies: tuple[str, ...]
+
+
+class Playground(Widget):
+    """A form over a stepper. Each box is an attribute that can be read and set.
+
+    Attributes:
+        raw: The model's output.
+        model: A model's name, or any other source that `wb.model` takes.
+        tools: JSON text of a list of tools, or of a whole request.
+        thinking: `default`, `on` or `off`.
+        truncated: Whether `max_tokens` ended the output.
+        expected: JSON text of the right parse, or "" for what the format's reader reads.
+        engine: The engine's name.
+        name: The name under which `save` keeps the fixture.
+        case: The latest replay.
+        stepper: The stepper that shows it. Its `cuts` are where the stream is cut.
+    """
+
+    raw = traitlets.Unicode().tag(sync=True)
+    model = traitlets.Unicode().tag(sync=True)
+    tools = traitlets.Unicode().tag(sync=True)
+    thinking = traitlets.Enum(["default", "on", "off"], "default").tag(sync=True)
+    truncated = traitlets.Bool().tag(sync=True)
+    expected = traitlets.Unicode().tag(sync=True)
+    engine = traitlets.Unicode().tag(sync=True)
+    name = traitlets.Unicode().tag(sync=True)
+    models = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    engines = traitlets.List(traitlets.Unicode()).tag(sync=True)
 
     def __init__(
         self,
-        start: Case | Fixture | str = "",
-        *,
-        model: str = "zai-org/GLM-4.7",
-        tools: list[Json] | None = None,
-        engine: str | type | LiveEngine = "ollama",
-        folder: str | Path = "my-fixtures",
-        hub: str | Path | None = None,
+        start: Case | Fixture | Form,
+        model: Model,
+        engine: tuple[str, Callable[[], Engine]],
+        folder: Path,
+        hub: Path | None,
     ) -> None:
-        fixture = start.fixture if isinstance(start, Case) else None if isinstance(start, str) else start
-        self._folder, self._hub = Path(folder), hub
-        self._start = start if isinstance(start, Case) else None
-        self._own: dict[object, LiveEngine] = {}
+        """`engine` is the first choice's label, and what gives that engine."""
+        self._folder, self._hub, self._model, self._own_engine = folder, hub, model, engine
+        self._first_case = start if isinstance(start, Case) else None
+        opened = start.fixture if isinstance(start, Case) else start
+        assert opened
+        self._fixture = opened if isinstance(opened, Fixture) else None
+        form = form_of(opened) if isinstance(opened, Fixture) else opened
+        self._first = _Draft(form, engine[0], "", self._fixture.strategies if self._fixture else ())
+        # Chunkings count tokens, so they hold only for the text and the model that they were made for.
+        self._strategies: dict[tuple[str, str], tuple[str, ...]] = {}
+        self._replayed: tuple[Form, str] | None = None
+        self._is_showing_cuts = False
         self.case: Case | None = None
-        choices = {listing.name: listing.name for listing in list_engines()}
-        engines = choices | {engine if isinstance(engine, str) else getattr(engine, "__name__", repr(engine)): engine}
-        self.engine = widgets.Dropdown(options=list(engines.items()), value=engine, description="engine", **_SNUG)
-        repo = (fixture.model if fixture else model_named(model)).original.repo
-        self.model = widgets.Dropdown(
-            options=[known.repo for known in models()], value=repo, description="model", **_SNUG
-        )
-        flags = [("default", "default"), ("on", True), ("off", False)]
-        thinking = "default" if not fixture or fixture.thinking is None else fixture.thinking
-        self.thinking = widgets.Dropdown(options=flags, value=thinking, description="thinking", **_SNUG)
-        self.truncated = widgets.Checkbox(
-            bool(fixture and fixture.truncated), description="cut by max_tokens", indent=False, layout=_WIDE
-        )
-        self.raw = _code_box(fixture.raw if fixture else str(start), "Raw output, markers included", rows=6)
-        self.tools = _code_box(
-            json.dumps(fixture.tools if fixture else tools or [], indent=2), "The request's tools, as JSON"
-        )
-        self.expected = _code_box(
-            "", 'Empty: what the format reader reads. Or {"content": …, "tool_calls": [{"name": …, "arguments": {…}}]}'
-        )
-        self.name = widgets.Text(placeholder="a-name-for-the-fixture")
-        self.stepper, self._message = Stepper(), widgets.HTML()
-        self.stepper.observe(lambda _: self._attempt(self._replay_with_cuts), "cuts")
-        super().__init__(
-            [
-                widgets.HBox(
-                    [self.model, self.thinking, self.engine, self.truncated],
-                    layout={"flex_flow": "row wrap"},
-                ),
-                self.raw,
-                widgets.Accordion([self.tools, self.expected], titles=["Tools", "Expected parse"]),
-                widgets.HBox(
-                    [
-                        self._button("Replay", self.replay, "primary"),
-                        self.name,
-                        self._button("Save as fixture", self.save),
-                    ]
-                ),
-                self._message,
-                self.stepper,
-            ]
-        )
+        self.stepper = Stepper(folder)
+        super().__init__("playground")
+        self.models = list(dict.fromkeys([model.repo, *(known.repo for known in models())]))
+        self.engines = list(dict.fromkeys([engine[0], *(listing.name for listing in list_engines())]))
+        self.start_over()
+        self.stepper.observe(self._cut, "cuts")
 
     def __repr__(self) -> str:
         return f"Playground({self.case!r})"
 
-    def _button(self, label: str, action: Callable[[], object], style: str = "") -> Any:
-        button = widgets.Button(description=label, button_style=style)
-        button.on_click(lambda _: self._attempt(action))
-        return button
-
-    def _attempt(self, action: Callable[[], object]) -> None:
-        try:
-            action()
-        except WorkbenchError as error:
-            self._say(str(error), "fail")
-
-    def _say(self, text: str, tone: str = "note") -> None:
-        self._message.value = render("message", text=text, tone=tone).body
-
-    def _live(self) -> LiveEngine:
-        if isinstance(choice := self.engine.value, LiveEngine):
-            return choice
-        if choice not in self._own:
-            self._own[choice] = LiveEngine(choice, hub=self._hub)
-        return self._own[choice]
-
     def replay(self) -> Case:
-        self.stepper.cuts = (
-            [] if self.case and self.case.fixture and self.case.fixture.raw != self.raw.value else self.stepper.cuts
-        )
-        return self._replay_with_cuts()
-
-    def _replay_with_cuts(self) -> Case:
-        thinking = None if self.thinking.value == "default" else self.thinking.value
-        expected = _json(self.expected, "The expected parse") if self.expected.value.strip() else None
-        tools = _json(self.tools, "The tool list")
-        fixture = pasted_fixture(
-            self.raw.value,
-            model_named(self.model.value),
-            plain_request(tools, thinking),
-            expected,
-            self.truncated.value or None,
-        )
-        live, cuts = self._live(), self.stepper.cuts
-        own = f"cuts:{','.join(map(str, cuts))}" if cuts and live.engine.multi_token else None
-        self._say(f"Replaying. The first time, {live.engine.name} is installed and started.")
-        fixture, start = replace(fixture, strategies=(own,) if own else ()), self._start
-        # Until the text is edited its real tokens still hold, though no tokenizer may be at hand.
-        unedited = start and start.fixture and (start.fixture.raw, start.fixture.model) == (fixture.raw, fixture.model)
-        self.case = case = replay_case(live.engine, fixture, tokens=start.tokenization if start and unedited else None)
-        self.stepper.show([case], case, own if own in case.parses else None, cuttable=live.engine.multi_token)
-        self._say("Click between two tokens to cut the stream there." if live.engine.multi_token else "")
+        """Replay what is in the boxes."""
+        fixture, tokens = self._entered()
+        engine = self._engine()
+        self.say(f"Replaying on {self.engine}. If it is not yet installed, that comes first.", "busy")
+        case = replay_case(engine, fixture, tokens=tokens)
+        self._show(case, engine.multi_token)
+        if engine.multi_token and case.parses:
+            self.say("Click between two tokens to cut the stream there.")
+        elif not engine.multi_token and fixture.strategies:
+            self.say(f"{self.engine} streams one token a delta, so it cannot replay your cuts. They are kept.")
+        else:
+            self.news = {}
         return case
 
     def save(self) -> Fixture:
-        """Saves what is in the boxes now, with the cuts that were set."""
-        case = self.replay()
-        assert case.fixture
-        saved = save_fixture(case.fixture, case.tokenization, self.name.value.strip(), self._folder)
-        self._say(f"Saved {saved.id} in {saved.path}. To replay it: --fixtures {self._folder}", "pass")
+        """Keep what is in the boxes as a fixture, with its tokens and cuts, whichever engine is chosen."""
+        fixture, tokens = self._entered()
+        saved, message = save_as_seen(fixture, tokens, self.name, self._folder, self.engine)
+        self.say(message, "done")
         return saved
 
+    def start_over(self) -> None:
+        """Drop every edit."""
+        self._enter(self._first)
+        self.news = {}
+        case = self._first_case
+        if case and self.engine in (case.engine, warm.spec_of(case)):
+            self._show(case, cuttable=not case.skipped)
+
     def close(self) -> None:
-        for live in getattr(self, "_own", {}).values():
-            live.close()
+        """Stop the engines that widgets have started. They start again when next needed."""
+        warm.close_all()
         super().close()
 
+    def __del__(self) -> None:
+        Widget.close(self)  # the engines are shared, so they outlive a playground that is merely dropped
 
-def _code_box(text: str, hint: str, rows: int = 10) -> Any:
-    return widgets.Textarea(text, placeholder=hint, rows=rows, layout=_WIDE).add_class("wb-code")
+    def requests(self) -> dict[str, Callable[..., object]]:
+        return {"replay": self.replay, "save": self.save, "start_over": self.start_over}
+
+    def still(self) -> Markup:
+        return fragment("still_playground", form=self._draft.form, engine=self.engine)
+
+    def saved_state(self) -> Json:
+        return super().saved_state() | {"tools": self._draft.form.tools}
+
+    def keep(self) -> None:
+        """The notebook's output goes when its cell runs again, so edits are also kept in the cache."""
+        super().keep()
+        with suppress(WorkbenchError, OSError):
+            if self._draft == self._first:
+                self._draft_path.unlink(missing_ok=True)
+            else:
+                write_atomically(self._draft_path, msgspec.json.encode(self._draft))
+
+    def greet(self) -> None:
+        if self._draft != self._first:
+            return
+        with suppress(OSError, msgspec.DecodeError):
+            self._enter(msgspec.json.decode(self._draft_path.read_bytes(), type=_Draft))
+            self.say("Your last edit is back. Start over drops it.")
+
+    @property
+    def _form(self) -> Form:
+        return Form(self.raw, self.model, self.tools, self.thinking, self.truncated, self.expected)
+
+    @property
+    def _chunkings(self) -> tuple[str, ...]:
+        return self._strategies.get((self.raw, self.model), ())
+
+    @property
+    def _draft(self) -> _Draft:
+        form = self._form
+        if form.tools != self._first.form.tools:
+            form = msgspec.structs.replace(form, tools=mask(form.tools))
+        return _Draft(form, self.engine, self.name, self._chunkings)
+
+    @property
+    def _draft_path(self) -> Path:
+        """One for each notebook, and in it for each thing that a playground starts from."""
+        identity = msgspec.json.encode([str(Path.cwd()), os.environ.get("JPY_SESSION_NAME"), self._first.form])
+        return cache_dir() / "drafts" / f"{hashlib.sha256(identity).hexdigest()[:32]}.json"
+
+    def _enter(self, draft: _Draft) -> None:
+        self._strategies = {(draft.form.raw, draft.form.model): draft.strategies}
+        with self.hold_sync():
+            for field, value in msgspec.structs.asdict(draft.form).items():
+                setattr(self, field, value)
+            self.name = draft.name
+            self.engine = draft.engine if draft.engine in self.engines else self._first.engine
+        self.case = self._replayed = None
+        self.stepper.clear()
+
+    def _entered(self) -> tuple[Fixture, Tokenization]:
+        """The fixture that it opened on stays whole until it is edited, and keeps its tokens while its text stands."""
+        form, first, opened = self._form, self._first.form, self._fixture
+        model = self._model if form.model == first.model else load_model(form.model.strip(), self._hub)
+        request = opened.request if opened else None
+        fixture = opened if opened and form == first else fixture_of(form, model, request)
+        fixture = replace(fixture, strategies=self._chunkings)
+        if opened is None or (fixture.raw, form.model) != (opened.raw, first.model):
+            return fixture, tokenize(fixture, self._hub)
+        fixture = replace(fixture, tokenizer=opened.tokenizer, token_ids=opened.token_ids)
+        recorded = self._first_case.tokenization if self._first_case else None
+        return fixture, recorded or tokenize(opened, self._hub)
+
+    def _engine(self) -> Engine:
+        label, own = self._own_engine
+        return own() if self.engine == label else warm.warm(self.engine, hub=self._hub)
+
+    def _show(self, case: Case, cuttable: bool) -> None:
+        own = next((name for name in self._chunkings if name.startswith(_CUTS)), None)
+        self.case, self._replayed = case, (self._form, self.engine)
+        with self.stepper.hold_sync():
+            self._is_showing_cuts = True
+            self.stepper.cuts = [int(cut) for cut in own.removeprefix(_CUTS).split(",")] if own else []
+            self._is_showing_cuts = False
+            self.stepper.show([case], case, own if own in case.parses else None, cuttable=cuttable)
+
+    def _cut(self, change: traitlets.Bunch) -> None:
+        """The clicked cuts take the place of the first chunking by cuts. They are of the text that was replayed."""
+        if self._is_showing_cuts or self._replayed is None:
+            return
+        form, _ = self._replayed
+        strategies = list(self._strategies.get((form.raw, form.model), ()))
+        if old := next((name for name in strategies if name.startswith(_CUTS)), None):
+            strategies.remove(old)
+        if change.new:
+            strategies.insert(0, _CUTS + ",".join(map(str, sorted(change.new))))
+        self._strategies[form.raw, form.model] = tuple(dict.fromkeys(strategies))
+        with self.reporting():
+            self.replay()
+
+    @traitlets.observe(*Form.__struct_fields__, "engine")
+    def _edited(self, change: object) -> None:
+        self.stepper.stale = self._replayed not in (None, (self._form, self.engine))
+
+    def failed(self, message: str) -> None:
+        """An earlier result must not stand under the error as if it were this text's."""
+        super().failed(message)
+        if self.stepper.stale:
+            self.case = self._replayed = None
+            self.stepper.clear()
+
+    def _ipython_display_(self) -> None:
+        super()._ipython_display_()
+        display(self.stepper)  # type: ignore[no-untyped-call]
 
 
-def _json(box: Any, what: str) -> Any:
-    try:
-        return json.loads(box.value)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{what} is not JSON: {error}. Mend it and replay.") from None
+def playground(
+    start: Case | Fixture | str = "",
+    *,
+    model: ModelSource = "zai-org/GLM-4.7",
+    tools: list[Json] | Json | None = None,
+    engine: str | type | LiveEngine | None = None,
+    folder: str | Path = "my-fixtures",
+    hub: str | Path | None = None,
+) -> Playground:
+    """Edit a model's output, replay it, cut its stream where you click, and save it as a fixture.
+
+    Args:
+        start: A case, a fixture, or raw output.
+        model: For raw output, whose it is: a `Model`, or any source that `wb.model` takes.
+        tools: For raw output, the tools on offer or the whole request.
+        engine: A name, a parser class or a warm engine. The default is the one that showed the case, or else Ollama.
+        folder: Where fixtures are saved.
+        hub: A folder of tokenizers and templates.
+    """
+    hub = hub_folder(hub)
+    if isinstance(start, str):
+        model = load_model(model, hub)
+        choice = _first_engine(engine or "ollama", hub)
+        return Playground(Form(start, model.repo, pretty(tools or [])), model, choice, Path(folder), hub)
+    fixture = start.fixture if isinstance(start, Case) else start
+    if fixture is None:
+        raise InputError(f"The fixture of {start!r} is not at hand. Load its run with `fixtures=`.")
+    if engine is None and isinstance(start, Case) and (start.replayer or warm.spec_of(start)):
+        choice = _engine_of(start, hub)
+    else:
+        choice = _first_engine(engine or engine_seen_on(fixture) or "ollama", hub)
+    return Playground(start, fixture.model, choice, Path(folder), hub)
 
 
-playground = Playground
+def _first_engine(engine: str | type | LiveEngine, hub: Path | None) -> tuple[str, Callable[[], Engine]]:
+    if isinstance(engine, LiveEngine):
+        return f"{engine.engine.name} (yours)", lambda: engine.engine
+    started = warm.warm(engine, hub=hub)
+    return engine if isinstance(engine, str) else engine.__name__, lambda: started
+
+
+def _engine_of(case: Case, hub: Path | None) -> tuple[str, Callable[[], Engine]]:
+    def start() -> Engine:
+        engine = warm.engine_of(case, hub)
+        assert engine
+        return engine
+
+    label = None if case.replayer else warm.spec_of(case)
+    return label or case.engine, start

@@ -14,7 +14,7 @@ from workbench.runs.run import Run, numbered, summary
 from workbench.views.comparison import Comparison
 from workbench.views.html import page
 from workbench.views.matrix import matrix
-from workbench.views.notebooks import execute, export
+from workbench.views.notebooks import Kernels, export
 from workbench.views.report_folder import report_folder
 from workbench.views.runs import Runs
 
@@ -36,12 +36,12 @@ def write_reports(
             "fixtures": sources,
             "hub": seen_from_out(hub) if hub else None,
         }
-        notebook = execute("report.ipynb", parameters, out)
+        notebook = kernels.execute("report.ipynb", parameters)
         with TemporaryDirectory() as scratch:
             export(notebook, f"Tool calls on {run.name}", Path(scratch, run.name))
             return {file.name: file.read_bytes() for file in Path(scratch).iterdir()}
 
-    with report_folder(out) as folder:
+    with report_folder(out) as folder, Kernels(out) as kernels:
         added: dict[str, Run] = {}
         for run in runs.members:
             kept = folder.add(run, sources)

@@ -15,6 +15,7 @@ from workbench.corpus.strategies import DEFAULT_STRATEGIES
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, pieces_file
 from workbench.engines.base import Build
 from workbench.engines.registry import BUILT_IN
+from workbench.formats.models import model_to_json
 from workbench.judge.case import Case
 from workbench.trace import NONSTREAM, Json
 from workbench.views.caveats import caveats
@@ -137,7 +138,9 @@ def _files(fixture: Fixture, tokens: Tokenization | None) -> dict[str, Json]:
     tokenizer = fixture.tokenizer or fixture.model.tokenizer
     family = family_file(fixture.model, tokenizer, None, ())
     files = {"family.json": family | {"name": fixture.family_name, "markers": list(fixture.markers)}}
-    if tokens and tokens.source != APPROXIMATE:
+    if model := model_to_json(fixture.model):
+        files["models.json"] = {"format": 1, "models": {fixture.model.repo: model}}
+    if tokens and tokens.source != APPROXIMATE and tokenizer.revision:
         fixture = replace(fixture, tokenizer=tokenizer, token_ids=tokens.ids)
         files["pieces.json"] = pieces_file([(tokenizer, tokens.tokens)])
     if fixture.strategies:

@@ -1,110 +1,227 @@
-"""The stepper widget."""
+"""The stepper widget. `assets/stepper.js` draws it."""
 
-import json
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import anywidget
 import traitlets
+from markupsafe import Markup
 
-from workbench.diagnosis.doctor import Diagnosis
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.trace import Json
-from workbench.views.diagnosis.captures import captures_payload
-from workbench.views.html import Html, asset, render
+from workbench.views.actions import Actions
+from workbench.views.html import fragment
 from workbench.views.payload import stepper_payload
 from workbench.views.runs import Runs, is_named
+from workbench.views.widget import Widget, sendable
+
+if TYPE_CHECKING:
+    from workbench.diagnosis.doctor import Diagnosis
+
+_FIRST_FAULT = -1  # as a step, it has the page find the first fault of the traces on show
 
 
-class Stepper(anywidget.AnyWidget):
-    """Read or set `step`, `engine`, `strategy` and `beside` ("ENGINE STRATEGY" of a second trace, or "")."""
+class Stepper(Widget):
+    """Steps through a response. A name that fits no trace raises an error, which lists those that do.
 
-    _esm = asset("stepper.js") + asset("widget.js")
-    _css = asset("workbench.css")
+    Attributes:
+        step: The step on show, counted from 0. It can be set, as can the next three.
+        engine: The run on show. `vllm` and `vllm@0.30.0` name one too.
+        strategy: The chunking on show.
+        beside: A second trace: an engine, a chunking, both with a space between, or "" for none.
+        case: The case on show. After a sweep or a shrink, it is the one that they led to.
+    """
 
     data = traitlets.Dict().tag(sync=True)
-    step = traitlets.Int(-1).tag(sync=True)  # -1 has the page go to the first fault
+    step = traitlets.Int(_FIRST_FAULT).tag(sync=True)
     engine = traitlets.Unicode().tag(sync=True)
     strategy = traitlets.Unicode().tag(sync=True)
     beside = traitlets.Unicode().tag(sync=True)
-    cuts = traitlets.List(traitlets.Int()).tag(sync=True)  # set by clicks between tokens, in the playground
+    tab = traitlets.Unicode("step").tag(sync=True)
+    # For the playground: the places of clicks between tokens, and whether the text has changed since.
+    cuts = traitlets.List(traitlets.Int()).tag(sync=True)
+    stale = traitlets.Bool().tag(sync=True)
+    # For `Actions`: the buttons on offer, a sweep's HTML and its chosen point, and a bug report.
+    actions = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    sweep = traitlets.Unicode().tag(sync=True)
+    point = traitlets.Int(-1).tag(sync=True)
+    report = traitlets.Unicode().tag(sync=True)
 
-    still: Html | None = None  # what shows where widgets do not
-
-    def show(
-        self, cases: list[Case], first: Case, strategy: str | None = None, beside: str = "", cuttable: bool = False
-    ) -> None:
-        """Load one fixture's cases, and open `first` on its first fault."""
-        payload: Json = stepper_payload(cases) | {"cuttable": cuttable}
-        traces = payload["views"][cases.index(first)]["traces"] or [{"strategy": "", "findings": [], "steps": []}]
-        trace = next((trace for trace in traces if strategy in (None, trace["strategy"])), None)
-        if trace is None:
-            raise InputError(f"{first!r} has no trace {strategy!r}. Use one of {', '.join(first.parses)}.")
-        start = {
-            "engine": first.engine,
-            "strategy": trace["strategy"],
-            "beside": _beside(beside, cases, first, trace["strategy"]),
-        }
-        self.still = render("case", case=first, payload=payload | {"start": start, "cuttable": False})
-        self.load(payload, step=-1 if beside else first_fault(trace), **start)
-
-    def load(self, payload: Json, **position: Any) -> None:
-        with self.hold_sync():
-            # Half a surrogate pair, which an engine may send, would break the message to the page.
-            self.data = json.loads(json.dumps(payload, ensure_ascii=False).encode(errors="replace"))
-            for name, value in position.items():
-                setattr(self, name, value)
-
-    def _repr_mimebundle_(self, **options: Any) -> Any:
-        bundle, metadata = super()._repr_mimebundle_(**options) or ({}, {})
-        return bundle | ({"text/html": self.still._repr_html_()} if self.still else {}), metadata
+    def __init__(self, folder: str | Path = "my-fixtures") -> None:
+        self.cases: Sequence[Case] = ()
+        self.buttons = Actions(self, Path(folder))
+        self._is_placing = False
+        super().__init__("stepper")
 
     def __repr__(self) -> str:
-        return (
-            f"Stepper({self.data.get('title')!r}, engine={self.engine!r}, strategy={self.strategy!r}, step={self.step})"
-        )
+        position = f"engine={self.engine!r}, strategy={self.strategy!r}, step={self.step}"
+        return f"Stepper({self.data.get('title')!r}, {position})"
+
+    @property
+    def case(self) -> Case | None:
+        return next((case for case in self.cases if case.engine == self.engine), None)
+
+    def show(
+        self, cases: list[Case], first: Case, strategy: str | None = None, beside: str = "", **extras: object
+    ) -> None:
+        """Begin anew with one fixture's cases, and open `first` on its first fault. `extras` join the payload."""
+        with self.hold_sync():
+            self.buttons.forget()
+            self.turn_to(cases, first, strategy, beside, **extras)
+
+    def turn_to(
+        self, cases: Sequence[Case], first: Case, strategy: str | None = None, beside: str = "", **extras: object
+    ) -> None:
+        """As `show`, but a sweep and the way back are kept."""
+        self.cases = cases
+        self.load(stepper_payload(list(cases)) | extras, first.engine, strategy, beside)
+
+    def load(self, payload: Json, engine: str = "", strategy: str | None = None, beside: str = "") -> None:
+        with self.hold_sync(), self._placing():
+            self.data, self.stale = sendable(payload), False
+            if self._views:
+                self.engine = self._engine_named(engine) if engine else self._views[0]["engine"]
+                self.strategy = self._opening_strategy() if strategy is None else self._strategy_named(strategy)
+                self.beside = self._trace_named(beside)
+                self.step = self._first_fault()
+            self.actions = self.buttons.on_offer()
+
+    def clear(self) -> None:
+        self.cases = ()
+        self.buttons.forget()
+        self.load({})
+
+    def requests(self) -> dict[str, Callable[..., object]]:
+        return self.buttons.by_name()
+
+    def still(self) -> Markup:
+        if not self._views:
+            return Markup()
+        shown = {"view": self._view, "trace": self._trace, "case": self.case, "sweep": self.sweep}
+        return fragment("still_stepper", title=self.data["title"], problem=self.data.get("problem"), **shown)
+
+    @property
+    def _views(self) -> list[Json]:
+        return list(self.data.get("views", ()))
+
+    @property
+    def _view(self) -> Json:
+        return next((view for view in self._views if view["engine"] == self.engine), self._views[0])
+
+    @property
+    def _trace(self) -> Json:
+        traces: list[Json] = self._view["traces"]
+        return next((trace for trace in traces if trace["strategy"] == self.strategy), traces[0])
+
+    @contextmanager
+    def _placing(self) -> Iterator[None]:
+        """While all of a position is set, so that its parts are not checked against those that they replace."""
+        self._is_placing = True
+        try:
+            yield
+        finally:
+            self._is_placing = False
+
+    @property
+    def _is_user_setting(self) -> bool:
+        return bool(self._views) and not self._is_placing and not self._is_page_setting
+
+    @traitlets.validate("engine", "strategy", "beside")
+    def _resolve(self, proposal: traitlets.Bunch) -> str:
+        resolvers = {"engine": self._engine_named, "strategy": self._strategy_named, "beside": self._trace_named}
+        name: str = proposal.value
+        return resolvers[proposal.trait.name](name) if self._is_user_setting else name
+
+    @traitlets.observe("engine", "strategy", "beside")
+    def _follow(self, change: traitlets.Bunch) -> None:
+        """Another trace has other steps, so the cursor goes to its first fault."""
+        if self._is_user_setting:
+            with self.hold_sync(), self._placing():
+                if change.name == "engine":
+                    self.strategy = self._opening_strategy()
+                if self.beside == f"{self.engine} {self.strategy}":
+                    self.beside = ""
+                self.step = self._first_fault()
+
+    def _engine_named(self, name: str) -> str:
+        engines = [view["engine"] for view in self._views]
+        for engine in sorted(engines, key=lambda engine: engine != name):
+            if is_named(engine, name):
+                return str(engine)
+        raise InputError(f"{name!r} did not run {self.data['title']}. Use one of {', '.join(engines)}.")
+
+    def _opening_strategy(self) -> str:
+        return str(self._view.get("opens", ""))
+
+    def _strategy_named(self, name: str) -> str:
+        strategies = _strategies(self._view)
+        if name not in strategies and name != self._opening_strategy():
+            known = ", ".join(strategies) or "none"
+            raise InputError(f"{self.data['title']} on {self.engine} has no trace {name!r}. Its traces: {known}.")
+        return name
+
+    def _trace_named(self, name: str) -> str:
+        """The page's key of a second trace: "ENGINE STRATEGY"."""
+        if not name:
+            return ""
+        if name in _strategies(self._view):
+            name = f"{self.engine} {name}"
+        engine, _, strategy = name.partition(" ")
+        for view in sorted(self._views, key=lambda view: view["engine"] != engine):
+            for choice in [strategy] if strategy else [self.strategy, *_strategies(view)]:
+                is_other = (view["engine"], choice) != (self.engine, self.strategy)
+                if is_other and is_named(view["engine"], engine) and choice in _strategies(view):
+                    return f"{view['engine']} {choice}"
+        engines = ", ".join(view["engine"] for view in self._views if _strategies(view))
+        raise InputError(f"There is no other trace {name!r} to put beside it. Name a chunking, or one of {engines}.")
+
+    def _first_fault(self) -> int:
+        if self.beside:
+            return _FIRST_FAULT
+        faults = sorted((finding["soft"], finding["step"]) for finding in self._trace["findings"])
+        return int(faults[0][1]) if faults else max(len(self._trace["steps"]) - 1, 0)
 
 
-def first_fault(trace: Json) -> int:
-    faults = sorted((finding["soft"], finding["step"]) for finding in trace["findings"])
-    return int(faults[0][1]) if faults else max(len(trace["steps"]) - 1, 0)
-
-
-def _beside(wanted: str, cases: list[Case], first: Case, strategy: str) -> str:
-    """The key of a second trace, from an engine, a strategy, or both with a space between."""
-    if not wanted:
-        return ""
-    engine, _, other = wanted.partition(" ")
-    if wanted in first.parses:
-        return f"{first.engine} {wanted}"
-    for case in sorted(cases, key=lambda case: (case.engine != engine, case is first)):
-        if is_named(case.engine, engine) and (
-            choices := [s for s in ([other] if other else [strategy, *case.responses]) if s in case.parses]
-        ):
-            return f"{case.engine} {choices[0]}"
-    raise InputError(f"There is no trace {wanted!r} to put beside it. Name another engine or chunking that ran.")
+def _strategies(view: Json) -> list[str]:
+    return [trace["strategy"] for trace in view["traces"] if trace["steps"]]
 
 
 def stepper(
-    source: Runs | Case | list[Case] | Diagnosis,
+    source: "Runs | Case | list[Case] | Diagnosis",
     fixture_id: str = "",
     engine: str | None = None,
     strategy: str | None = None,
     beside: str = "",
+    *,
+    problem: str | None = None,
+    folder: str | Path = "my-fixtures",
 ) -> Stepper:
-    """Step through a fixture of some runs, cases at hand, or captures. `beside` names a second engine or chunking."""
-    widget = Stepper()
-    if isinstance(source, Diagnosis):
-        payload = captures_payload(source)
-        if views := payload["views"]:
-            widget.still = render("capture", payload=payload)
-            widget.load(payload, engine=views[0]["engine"], step=first_fault(views[0]["traces"][0]))
-        return widget
-    if isinstance(source, Case | list):
-        cases = source if isinstance(source, list) else [source]
-        first = next((case for case in cases if engine and is_named(case.engine, engine)), cases[0])
-    else:
+    """Step through a response token by token. It opens on the first fault.
+
+    Args:
+        source: Runs, a case, one fixture's cases, or a diagnosis with its captures.
+        fixture_id: Which fixture of the runs.
+        engine: The run to open on. The default is the first that fails.
+        strategy: The chunking to open on. The default is one that shows the harm.
+        beside: A second engine or chunking, to step with the same cursor.
+        problem: What is wrong though the response is right. It is shown in place of "pass".
+        folder: Where the Save button keeps fixtures.
+    """
+    widget = Stepper(folder)
+    if isinstance(source, Runs):
         first = source.case(fixture_id, engine)
-        cases = source.by_fixture[fixture_id]
-    widget.show(cases, first, strategy, beside)
+        widget.show(source.by_fixture[fixture_id], first, strategy, beside, problem=problem)
+    elif isinstance(source, Case | list):
+        widget.cases = cases = source if isinstance(source, list) else [source]
+        if not cases:
+            raise InputError("There is no case to step through. Give at least one.")
+        widget.load(stepper_payload(cases) | {"problem": problem}, engine or "", strategy, beside)
+    else:
+        from workbench.views.diagnosis.captures import captures_payload
+
+        if problem is None and source.errors:
+            problem = source.verdict
+        widget.load(captures_payload(source) | {"problem": problem}, engine or "")
     return widget

@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 
 from workbench.corpus.strategies import strategies_named
+from workbench.engines.base import Engine
 from workbench.judge.case import Case
-from workbench.runs.live import LiveEngine
 from workbench.runs.replay import replay_case
 from workbench.searches.shrink import sample_of, shrink
 from workbench.searches.sweep import sweep
@@ -15,22 +15,22 @@ from workbench.views.searches.shrunk import ShrinkView
 from workbench.views.searches.strips import SweepView
 
 
-def sweep_case(live: LiveEngine, case: Case) -> SweepView:
-    return SweepView(sweep(live.engine, sample_of(case)))
+def sweep_case(engine: Engine, case: Case) -> SweepView:
+    return SweepView(sweep(engine, sample_of(case)))
 
 
-def shrink_case(live: LiveEngine, case: Case, strategy: str | None, seconds: float = 60) -> ShrinkView:
+def shrink_case(engine: Engine, case: Case, strategy: str | None, seconds: float = 60) -> ShrinkView:
     """Keeps the fault that the strategy shows. If it shows none, the case's most harmful one."""
     streams = [name for name in case.parses if name != NONSTREAM]
     if strategy and any(strategy in finding.strategies for finding in case.findings):
         streams = [strategy]
-    return shrink_sample(live, sample_of(case), streams, seconds)
+    return shrink_sample(engine, sample_of(case), streams, seconds)
 
 
-def shrink_sample(live: LiveEngine, sample: Sample, strategies: Sequence[str], seconds: float) -> ShrinkView:
+def shrink_sample(engine: Engine, sample: Sample, strategies: Sequence[str], seconds: float) -> ShrinkView:
     """Keeps the most harmful fault that one of the strategies shows. The default is the usual set."""
     streams = [name for name in strategies if name != NONSTREAM]
     # One token a delta tells whether the fault needs several.
-    case = replay_case(live.engine, sample.fixture, ["token", *strategies_named(streams)], sample.tokenization)
+    case = replay_case(engine, sample.fixture, ["token", *strategies_named(streams)], sample.tokenization)
     end = time.monotonic() + seconds
-    return ShrinkView(shrink(live.engine, case, lambda: end, strategies))
+    return ShrinkView(shrink(engine, case, lambda: end, strategies))

@@ -3,11 +3,7 @@
 import shlex
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-import anywidget
-import ipywidgets as widgets
-import traitlets
 from rich.cells import cell_len
 
 from workbench.errors import InputError
@@ -15,7 +11,7 @@ from workbench.judge.harm import worst_harm
 from workbench.searches.shrink import sample_of
 from workbench.searches.sweep import Point
 from workbench.trace import Json
-from workbench.views.html import asset, render
+from workbench.views.html import render
 from workbench.views.runs import is_named
 from workbench.views.searches.rows import Rows
 from workbench.views.stepper import Stepper
@@ -37,12 +33,6 @@ class Cell:
     look: str  # a key of the legend
     number: int  # of its point
     title: str
-
-
-class _Strips(anywidget.AnyWidget):
-    _esm = asset("strips.js")
-    html = traitlets.Unicode().tag(sync=True)
-    chosen = traitlets.Int(-1).tag(sync=True)
 
 
 class SweepView(Rows):
@@ -145,27 +135,20 @@ class SweepView(Rows):
 
     @cached_property
     def stepper(self) -> Stepper:
-        return Stepper()
-
-    @cached_property
-    def widget(self) -> Any:
-        strips = _Strips(html=self._repr_html_())
-        strips.observe(lambda change: self._open(self.points[change["new"]]), "chosen")
-        strips.chosen = self.points.index(self.worst)
-        return widgets.VBox([strips, self.stepper])
+        """It holds the strips, under the tokens of the chosen point."""
+        stepper = Stepper()
+        stepper.buttons.show_sweep(self)
+        return stepper
 
     def show(self, axis: str, at: int, engine: str = "") -> None:
         for number, point in enumerate(self.points):
             if (point.axis, point.at) == (axis, at) and (not engine or is_named(point.case.engine, engine)):
-                self.widget.children[0].chosen = number
+                self.stepper.buttons.open_point(number)
                 return
         raise InputError(f"The sweep has no {axis} at {at}. Its `frame` lists every point.")
 
-    def _open(self, point: Point) -> None:
-        self.stepper.show([point.case], point.case, point.strategy if point.case.parses else None)
-
-    def _repr_mimebundle_(self, **options: Any) -> Any:
-        return self.widget._repr_mimebundle_(**options) | {"text/html": self._repr_html_(), "text/plain": repr(self)}
+    def _ipython_display_(self) -> None:
+        self.stepper._ipython_display_()
 
 
 def _look(point: Point) -> str:

@@ -1,0 +1,200 @@
+"""The stepper, the explorer and the playground, as Python sees them."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from helpers import WRITE, call, fixture_of, glm_call, saying
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import workbench as wb
+from workbench.corpus.identify import load_model
+from workbench.corpus.tokens import tokenize
+from workbench.errors import InputError
+from workbench.views import warm
+from workbench.views.form import fixture_of as from_form
+from workbench.views.form import form_of
+
+NEWLINE = "glm/glm47--trailing-newline"
+OLLAMA = "ollama-0.24.0"
+
+
+class FirstOfEachDelta:
+    """Sends one character of each delta as content, so that its findings depend on every token and cut."""
+
+    def feed(self, text):
+        yield text[:1]
+
+    def finish(self):
+        return None
+
+
+def click(widget, action, *argument):
+    """What the page sends when a button is pressed."""
+    message = {"action": action, "state": {}} | dict(zip(["argument"], argument, strict=False))
+    widget._handle_custom_msg(message, [])
+    return widget.news
+
+
+def test_the_stepper_opens_on_the_first_fault_and_takes_a_second_trace(recorded):
+    stepper = wb.stepper(recorded, NEWLINE, engine="ollama@0.24.0")
+    assert (stepper.engine, stepper.step) == (OLLAMA, recorded.case(NEWLINE, OLLAMA).findings[0].step)
+    assert wb.stepper(recorded, NEWLINE, OLLAMA, beside="vllm").beside == "vllm-0.36.0 token"
+    assert wb.stepper(recorded, NEWLINE, "vllm@0.30.0", beside="one").beside == "vllm-0.30.0 one"
+    with pytest.raises(InputError, match="no trace 'one'"):
+        wb.stepper(recorded, NEWLINE, OLLAMA, "one")
+
+
+def test_setting_a_name_shows_that_trace_or_says_why_not(recorded):
+    stepper = wb.stepper(recorded, NEWLINE, OLLAMA)
+    stepper.engine = "sglang"
+    assert (stepper.engine, stepper.case) == (recorded["sglang"].name, recorded.case(NEWLINE, "sglang"))
+    stepper.beside = "vllm"
+    assert stepper.beside == f"vllm-0.36.0 {stepper.strategy}"
+    for name in ("engine", "strategy", "beside"):
+        with pytest.raises(InputError, match="'tgi'"):
+            setattr(stepper, name, "tgi")
+    assert stepper.case.engine.startswith("sglang")
+
+
+def test_a_blocked_case_is_badged_as_blocked(recorded):
+    case = next(case for case in recorded.all_cases if case.blocked)
+    [view] = wb.stepper(case).data["views"]
+    assert (view["verdict"], view["status"]) == ("blocked", "blocked")
+
+
+def test_off_format_output_accuses_the_model_and_not_the_engine():
+    raw = "write<arg_key>text</arg_key><arg_value>a</arg_value></tool_call>"
+    [view] = wb.stepper(wb.engine(saying(call("b"))).replay(fixture_of(raw))).data["views"]
+    assert {finding["kind"] for trace in view["traces"] for finding in trace["findings"]} == {"off-format"}
+    assert (view["verdict"], "model's fault" in view["notes"][0]) == ("off-format", True)
+
+
+def test_the_explorer_leads_with_harm_and_filters(recorded):
+    explorer = wb.explorer(recorded, engine=OLLAMA, family="glm")
+    ranks = [row["rank"] for row in explorer.rows]
+    assert (explorer.rows[0]["verdict"], ranks, explorer.stepper.case) == ("wrong-call", sorted(ranks), explorer.case)
+    explorer.filters = explorer.filters | {"kind": "dropped-whitespace"}
+    assert NEWLINE in [row["fixture"] for row in explorer.rows]
+    explorer.filters = explorer.filters | {"status": "unsupported"}
+    assert (explorer.case, explorer.stepper.data) == (None, {})
+    with pytest.raises(InputError, match="No case has the family 'gml'"):
+        wb.explorer(recorded, family="gml")
+
+
+@pytest.fixture(scope="module")
+def corpus():
+    return [fixture for fixture in wb.load_fixtures() if len(fixture.raw) < 600]
+
+
+def seen(case):
+    findings = [
+        (found.kind, found.start, found.end, found.token, found.step, found.strategies) for found in case.findings
+    ]
+    cuts = {strategy: [step.fed for step in trace.steps] for strategy, trace in case.traces.items()}
+    return case.tokenization.tokens, cuts, findings, case.verdict
+
+
+@settings(max_examples=40)
+@given(st.data())
+def test_any_fixture_saved_from_the_playground_loads_whole(corpus, tmp_path_factory, data):
+    fixture, folder = data.draw(st.sampled_from(corpus)), tmp_path_factory.mktemp("saved")
+    playground = wb.playground(fixture, engine=FirstOfEachDelta, folder=folder)
+    playground.raw = data.draw(st.sampled_from(["", "", "é\r\n ", "␍\r"])) + playground.raw
+    playground.expected = data.draw(st.sampled_from([playground.expected, '{"content": "mine"}']))
+    count = len(playground.replay().tokenization.tokens)
+    playground.stepper.cuts = sorted(data.draw(st.sets(st.integers(1, max(count - 1, 1)), max_size=4)))
+    before = playground.replay()
+    playground.engine, playground.name = data.draw(st.sampled_from([playground.engine, "ollama"])), "mine"
+    playground.save()
+
+    [saved] = wb.load_fixtures(folder)
+    again = wb.playground(saved, engine=FirstOfEachDelta)
+    assert seen(again.replay()) == seen(before)
+    assert (again.raw, again.stepper.cuts) == (playground.raw, playground.stepper.cuts)
+
+
+def test_the_boxes_say_all_that_a_fixture_expects(corpus):
+    for fixture in corpus[::7]:
+        again = from_form(form_of(fixture), fixture.model, fixture.request)
+        assert (again.raw, again.expected, again.truncated) == (fixture.raw, fixture.expected, fixture.truncated)
+
+
+def test_cuts_go_with_their_text_and_an_edit_keeps_the_real_tokens_of_the_same_text(recorded):
+    case = recorded.case(NEWLINE, OLLAMA)
+    playground = wb.playground(case.fixture, engine=FirstOfEachDelta)
+    playground.replay()
+    playground.stepper.cuts = [2, 5]
+    assert [step.fed for step in playground.case.traces[playground.stepper.strategy].steps][:2] == [2, 5]
+    playground.expected = '{"content": "x"}'
+    assert playground.replay().tokenization.tokens == tokenize(case.fixture).tokens
+    playground.raw = glm_call("other")
+    assert playground.stepper.stale
+    assert (playground.replay().fixture.strategies, playground.stepper.cuts) == ((), [])
+
+
+def test_the_playground_opens_on_the_engine_of_its_case_or_of_its_saved_fixture(recorded, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    playground = wb.playground(recorded.case(NEWLINE, "vllm@0.30.0"))
+    assert (playground.engine, playground.stepper.engine) == ("vllm@0.30.0", "vllm-0.30.0")
+    playground.name = "mine"
+    assert click(playground, "save")["text"].endswith(f"--fixtures {tmp_path.resolve()}/my-fixtures")
+    assert wb.playground(wb.load_fixtures("my-fixtures")[0]).engine == "vllm"
+
+
+def test_a_schema_typo_is_named_and_takes_the_last_pass_off_the_screen():
+    playground = wb.playground("</think>" + glm_call("hi"), tools=[WRITE], engine=saying(call()))
+    assert playground.replay().status == "pass"
+    playground.tools = playground.tools.replace('"string"', '"str"')
+    news = click(playground, "replay")
+    assert (news["tone"], "'write' are not a JSON Schema" in news["text"]) == ("error", True)
+    assert (playground.case, playground.stepper.data) == (None, {})
+
+
+def test_playgrounds_share_one_engine(recorded):
+    engines = [wb.playground(start)._engine() for start in ("a", "b", recorded.case(NEWLINE, OLLAMA))]
+    assert engines[0] is engines[1] is engines[2] is warm.warm("ollama")
+
+
+def test_a_whole_request_survives_an_edit_and_its_key_is_not_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path))
+    request = {"messages": [{"role": "user", "content": "Hi"}], "tools": [WRITE], "tool_choice": "required"}
+    playground = wb.playground(glm_call("a"), engine=FirstOfEachDelta, folder=tmp_path / "mine")
+    playground.tools, playground.name = json.dumps(request | {"api_key": "sk-" + "x1" * 20}), "whole"
+    playground.keep()
+    [draft] = tmp_path.glob("drafts/*")
+    assert "x1x1" not in draft.read_text() + str(playground.saved_state())
+    playground.save()
+    again = wb.playground(wb.load_fixtures(tmp_path / "mine")[0], engine=FirstOfEachDelta)
+    again.raw = glm_call("b")
+    assert again.replay().fixture.request.body["tool_choice"] == "required"
+
+
+def test_the_playground_takes_a_model_of_any_source(tmp_path):
+    (template := tmp_path / "mine.jinja").write_text(
+        "{% for m in messages %}<{{ m.role }}>{{ m.content or '' }}{% for c in m.tool_calls or [] %}"
+        "<call>{{ {'name': c.function.name, 'arguments': c.function.arguments} | tojson }}</call>"
+        "{% endfor %}<end>{% endfor %}{% if add_generation_prompt %}<assistant>{% endif %}"
+    )
+    raw = '<call>{"name": "write", "arguments": {"text": "hi"}}</call>'
+    playground = wb.playground(raw, model=load_model(template), tools=[WRITE], engine=saying(call()))
+    assert playground.replay().status == "pass"
+    typed = wb.playground(raw, tools=[WRITE], engine=saying(call()))
+    typed.model = str(template)
+    assert typed.replay().status == "pass"
+
+
+def test_a_steppers_buttons_use_the_parser_that_made_its_case(tmp_path):
+    case = wb.engine(FirstOfEachDelta).replay(fixture_of("Some words here"))
+    stepper = wb.stepper(case, folder=tmp_path)
+    click(stepper, "sweep")
+    click(stepper, "open_point", 1)
+    assert (stepper.strategy, stepper.engine, "data-point" in stepper.sweep) == ("cuts:2", case.engine, True)
+    click(stepper, "report")
+    assert (len(stepper.case.fixture.raw) < len(case.fixture.raw), stepper.report[:2]) == (True, "# ")
+    click(stepper, "save", "small")
+    assert [fixture.raw for fixture in wb.load_fixtures(tmp_path)] == [stepper.case.fixture.raw]
+    click(stepper, "back")
+    assert stepper.case is case
+    assert wb.stepper(replace(case, replayer=None)).actions == ["save"]

@@ -1,0 +1,170 @@
+"""The stepper's buttons, which lead from a case to a bug report: sweep, shrink, save and report."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from workbench.corpus.fixture import Fixture
+from workbench.corpus.saving import save_fixture
+from workbench.corpus.strategies import DEFAULT_STRATEGIES
+from workbench.corpus.tokens import Tokenization
+from workbench.engines.base import Engine
+from workbench.engines.registry import BUILT_IN
+from workbench.errors import InputError
+from workbench.judge.case import Case
+from workbench.runs.replay import describe
+from workbench.trace import NONSTREAM, Json
+from workbench.views.html import without_assets
+from workbench.views.warm import engine_of, spec_of
+from workbench.views.widget import sendable
+
+if TYPE_CHECKING:
+    from workbench.views.searches.shrunk import ShrinkView
+    from workbench.views.searches.strips import SweepView
+    from workbench.views.stepper import Stepper
+
+_ENGINE_TAG = "x-seen-on-"
+
+
+class _Origin(NamedTuple):
+    """Where a stepper was before a button led it to another case."""
+
+    cases: Sequence[Case]
+    payload: Json
+    engine: str
+    strategy: str
+
+
+class Actions:
+    def __init__(self, stepper: "Stepper", folder: Path) -> None:
+        self._stepper, self._folder = stepper, folder
+        self._origin: _Origin | None = None
+        self._swept: SweepView | None = None
+        self._shrunk: ShrinkView | None = None
+
+    def by_name(self) -> dict[str, Callable[..., object]]:
+        return {
+            "back": self.back,
+            "sweep": self.sweep,
+            "open_point": self.open_point,
+            "shrink": self.shrink,
+            "save": self.save,
+            "report": self.report,
+        }
+
+    def on_offer(self) -> list[str]:
+        cases = [case for case in self._stepper.cases if case.fixture]
+        if not cases:
+            return []
+        names = ["save"]
+        if any(case.replayer or spec_of(case) for case in cases):
+            names = ["sweep", "shrink", "save", "report"]
+        return ["back", *names] if self._origin else names
+
+    def forget(self) -> None:
+        self._origin = self._swept = self._shrunk = None
+        self._stepper.sweep = self._stepper.report = ""
+        self._stepper.news = {}
+
+    def back(self) -> None:
+        stepper, origin = self._stepper, self._origin
+        if origin:
+            self._origin, stepper.cases = None, origin.cases
+            stepper.load(origin.payload, origin.engine, origin.strategy)
+            stepper.tab, stepper.news = "step", {}
+
+    def sweep(self) -> None:
+        from workbench.views.searches.on_case import sweep_case
+
+        engine, remark = self._start("Sweeping")
+        swept = sweep_case(engine, self._case)
+        self._remember_origin()
+        self.show_sweep(swept)
+        self._stepper.say(f"Click a cell to step through it, and then Shrink or Bug report. {remark}".strip())
+
+    def show_sweep(self, swept: "SweepView") -> None:
+        self._swept = swept
+        with self._stepper.hold_sync():
+            self._stepper.sweep, self._stepper.tab = sendable(without_assets(swept._repr_html_())), "sweep"
+            self.open_point(swept.points.index(swept.worst))
+
+    def open_point(self, number: int) -> None:
+        assert self._swept
+        point = self._swept.points[number]
+        with self._stepper.hold_sync():
+            self._stepper.point = number
+            self._stepper.turn_to([point.case], point.case, point.strategy if point.case.parses else None)
+
+    def shrink(self) -> "ShrinkView":
+        from workbench.views.searches.on_case import shrink_case
+
+        if self._shrunk and self._shrunk.case is self._case:
+            return self._shrunk
+        engine, remark = self._start("Shrinking")
+        self._shrunk = shrunk = shrink_case(engine, self._case, self._stepper.strategy)
+        self._remember_origin()
+        with self._stepper.hold_sync():
+            self._stepper.turn_to([shrunk.case], shrunk.case, shrunk.chunking)
+            self._stepper.tab, self._stepper.report = "step", ""
+            self._stepper.say(f"Shrunk {shrunk.summary} {remark}".strip(), "done")
+        return shrunk
+
+    def report(self) -> None:
+        markdown = self.shrink().bug_report().markdown
+        with self._stepper.hold_sync():
+            self._stepper.report, self._stepper.tab = sendable(markdown), "report"
+
+    def save(self, name: str) -> Fixture:
+        case, strategy = self._case, self._stepper.strategy
+        assert case.fixture
+        fixture = case.fixture
+        if strategy not in ("", NONSTREAM, *DEFAULT_STRATEGIES, *fixture.strategies):
+            fixture = replace(fixture, strategies=(*fixture.strategies, strategy))
+        saved, message = save_as_seen(fixture, case.tokenization, name, self._folder, case.engine)
+        self._stepper.say(message, "done")
+        return saved
+
+    @property
+    def _case(self) -> Case:
+        case = self._stepper.case
+        if case is None or case.fixture is None:
+            raise InputError("This case's fixture is not at hand. Load its run with `fixtures=`.")
+        return case
+
+    def _start(self, doing: str) -> tuple[Engine, str]:
+        """The case's engine, and a remark if it is another build."""
+        case = self._case
+        engine = engine_of(case)
+        if engine is None:
+            raise InputError(f"{case.engine} cannot be started from here. Replay the case on it with `wb.explain`.")
+        self._stepper.say(f"{doing} on {engine.name}. If it is not yet installed, that comes first.", "busy")
+        running = describe(engine).run_name
+        if case.replayer or running == case.engine:
+            return engine, ""
+        return engine, f"This ran on {running}, as {case.engine} cannot be installed."
+
+    def _remember_origin(self) -> None:
+        stepper = self._stepper
+        if self._origin is None:
+            self._origin = _Origin(stepper.cases, stepper.data, stepper.engine, stepper.strategy)
+
+
+def save_as_seen(
+    fixture: Fixture, tokens: Tokenization | None, name: str, folder: Path, engine: str
+) -> tuple[Fixture, str]:
+    """Save a fixture, tagged with the engine that showed it. The message holds from any working directory."""
+    if not name.strip():
+        raise InputError("Give the fixture a name, such as lost-newline.")
+    engine = engine.replace("@", "-").partition("-")[0]
+    tags = [tag for tag in fixture.tags if not tag.startswith(_ENGINE_TAG)]
+    if engine in BUILT_IN:
+        tags.append(_ENGINE_TAG + engine)
+    saved = save_fixture(replace(fixture, tags=tuple(tags)), tokens, name.strip(), folder)
+    return saved, f"Saved {saved.id}. To replay it: --fixtures {shlex.quote(str(folder.resolve()))}"
+
+
+def engine_seen_on(fixture: Fixture) -> str | None:
+    names = (tag.removeprefix(_ENGINE_TAG) for tag in fixture.tags if tag.startswith(_ENGINE_TAG))
+    return next((name for name in names if name in BUILT_IN), None)

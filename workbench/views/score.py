@@ -1,0 +1,117 @@
+"""Cases counted as headlines count them: harm first, and the spec's pass rate beside it."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from workbench.judge.case import Case
+from workbench.judge.causes import main_finding
+from workbench.judge.checks import CHECKS
+from workbench.judge.compare import worst
+from workbench.judge.harm import HARMS
+
+# The worst first. A `fail` is one whose harm cannot be told, for want of its fixture.
+VERDICTS = (
+    *HARMS,
+    "fail",
+    "error",
+    "off-format",
+    "ambiguous",
+    "blocked",
+    "refused",
+    "soft_pass",
+    "pass",
+    "unsupported",
+)
+HARMFUL = tuple(harm for harm in HARMS if harm != "harmless")
+_JUDGED = ("pass", "soft_pass", "fail")
+
+
+def severity(case: Case) -> int:
+    """A sort key that puts the worst first."""
+    return VERDICTS.index(case.verdict)
+
+
+def one_line(case: Case) -> str:
+    """What there is to say of a case, if only one thing can be said."""
+    finding = main_finding(case) or next(iter(case.findings), None)
+    return finding.message if finding else case.reason or ""
+
+
+@dataclass(frozen=True)
+class Score:
+    verdicts: dict[str, int]  # those that occur, the worst first
+    statuses: Counter[str]  # the spec's, but for those that views tell apart, such as `blocked`
+    approximate: int
+    stand_in: int
+    synthetic_failures: int
+
+    @property
+    def total(self) -> int:
+        return self.statuses.total()
+
+    @property
+    def judged(self) -> int:
+        return sum(self.statuses[status] for status in _JUDGED)
+
+    @property
+    def harmed(self) -> int:
+        return sum(self.verdicts.get(harm, 0) for harm in HARMFUL)
+
+    @property
+    def untold(self) -> int:
+        """Failures of unknown harm."""
+        return self.verdicts.get("fail", 0)
+
+    @property
+    def rate(self) -> str:
+        return rate(self.statuses["pass"], self.judged)
+
+
+def score(cases: Sequence[Case]) -> Score:
+    verdicts = Counter(case.verdict for case in cases)
+    checked = [case for case in cases if case.checks]
+    return Score(
+        verdicts={verdict: verdicts[verdict] for verdict in VERDICTS if verdicts[verdict]},
+        statuses=Counter(case.shown_status for case in cases),
+        approximate=sum(case.approximate for case in checked),
+        stand_in=sum(case.stand_in_template for case in checked),
+        synthetic_failures=sum(map(_fails_uncounted, checked)),
+    )
+
+
+def _fails_uncounted(case: Case) -> bool:
+    return any(check.status == "fail" and not case.counts(check.strategy) for check in case.checks)
+
+
+def rate(passed: int, judged: int) -> str:
+    """Never rounded up to all or down to none."""
+    if not judged:
+        return "–"
+    percent = round(100 * passed / judged)
+    if 0 < passed < judged:
+        percent = min(max(percent, 1), 99)
+    return f"{percent}%"
+
+
+@dataclass(frozen=True)
+class CheckRow:
+    check: str
+    counts: Counter[str]
+
+    @property
+    def rate(self) -> str:
+        return rate(self.counts["pass"], self.counts.total())
+
+
+def check_table(cases: Iterable[Case]) -> list[CheckRow]:
+    """For each check, the fixtures by their worst result over the strategies that count."""
+    counts: dict[str, Counter[str]] = {name: Counter() for name in CHECKS}
+    for case in cases:
+        statuses: dict[str, set[str]] = {}
+        for row in case.checks:
+            if case.counts(row.strategy):
+                statuses.setdefault(row.check, set()).add(row.status)
+        for name, found in statuses.items():
+            counts.setdefault(name, Counter())[worst(found)] += 1  # type: ignore[arg-type]
+    return [CheckRow(name, found) for name, found in counts.items() if found]
