@@ -89,3 +89,12 @@ def holds_media(body: Json) -> bool:
                 return True
             waiting += [value.get("content"), value.get("output")]
     return False
+
+
+def has_strict_tool(body: Json) -> bool:
+    tools = body.get("tools")
+    for tool in tools if isinstance(tools, list) else ():
+        match tool:
+            case {"strict": True} | {"function": {"strict": True}}:
+                return True
+    return False

@@ -166,7 +166,9 @@ class Ollama(PuppetServer):
         if not self._runs_llama_server and any(token.data.endswith(b"\0") for token in script.tokens):
             raise Unsupported("the runner that serves the puppet trims NUL, and a real model's may not (our gap)")
         thinks = script.model.thinks if script.thinking is None else script.thinking
-        return body if thinks else _THINKING_OFF[api] | body
+        if thinks:
+            return body
+        return {name: value for name, value in body.items() if name != "reasoning"} | _THINKING_OFF[api]
 
     def _shows_prompt(self, api: str) -> bool:
         return api in ("chat", "ollama")
@@ -293,7 +295,8 @@ class Ollama(PuppetServer):
         said = follow(tokens, [piece for event in events for piece in _pieces(event.data)], gaps=True)
         if not said.on_script:
             raise ReplayError(f"the puppet left its script after token {said.reached}")
-        arrivals, heard = [], 0
+        arrivals: list[Arrival] = []
+        heard = 0
         for event in events:
             if event.delta and event.delta.error:
                 failing = next((end for end in character_ends(tokens) if end > said.reached), None)

@@ -90,6 +90,7 @@ class Puppet:
         self.context = 1 << (2 * self.delay + needs.room).bit_length()
         if self.context > LONGEST_CONTEXT:
             raise Unsupported("the request is past the puppet's limit of about 150 kB (our gap, not the engine's)")
+        self.token_counts: dict[str, int] = {}  # of texts that a server has split with this vocabulary
         alphabet = [Token(bytes([byte])) for byte in range(256)]
         # A BPE vocabulary must have a merge, though it need never apply.
         everything = [*alphabet, Token(b"\x01\x02"), *needs.tokens, *self.model.tokens, *self._endings()]
@@ -123,7 +124,7 @@ class Puppet:
 
     def _endings(self) -> list[Token]:
         """The tokens that the GGUF names, which a model from a bare template may not list."""
-        named = [self.model.bos, *self.model.stops]
+        named = [self.model.bos, self.model.call_stop, *self.model.stops]
         return [self.model.token(text) for text in named if text]
 
     def id(self, token: Token) -> int:
@@ -170,7 +171,8 @@ class Puppet:
         writer.add_add_bos_token(False)
         writer.add_bos_token_id(self._ids[model.bos or model.stops[0]])
         endings = (writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id)
-        for add, stop in zip(endings, model.stops, strict=False):
+        stops = dict.fromkeys([model.stops[0], model.call_stop or model.stops[0], *model.stops])
+        for add, stop in zip(endings, stops, strict=False):
             add(self._ids[stop])
 
     def _weights(self) -> dict[str, NDArray[np.float32]]:
