@@ -34,6 +34,7 @@ SECOND_TURN = [
     {"role": "assistant", "content": "", "tool_calls": [PAST_CALL]},
     {"role": "tool", "tool_call_id": "call_1", "content": "Written."},
 ]
+ANY_OBJECT = {"type": "json_schema", "json_schema": {"name": "answer", "schema": {"type": "object"}}}
 CALL = glm_call("a b")
 
 
@@ -92,9 +93,10 @@ def test_a_second_turn_replays_on_every_endpoint_and_its_deltas_keep_their_token
     placed = {}
     for api in server.engine.apis:
         case = server.replay(f"Once more.{CALL}", request=asking(api, SECOND_TURN))
-        assert (case.status, case.config["endpoint"]) == ("pass", PATHS[api])
+        streamed = case.traces["token"].parse
+        assert (streamed.content, len(streamed.tool_calls), case.config["endpoint"]) == ("Once more.", 1, PATHS[api])
         assert ("steps" in case.config) == (api in ("messages", "responses"))
-        placed[api] = ["".join(delta.content for delta in step.deltas) for step in case.trace.steps]
+        placed[api] = ["".join(delta.content for delta in step.deltas) for step in case.traces["token"].steps]
     assert all(texts == placed["chat"] for texts in placed.values())
 
 
@@ -133,7 +135,7 @@ def test_a_stop_string_ends_a_replay_without_blame_and_cuts_a_clients_answer(ser
 
 
 def test_a_format_allows_its_json_and_blocks_anything_else(server):
-    request = asking(tools=[], response_format={"type": "json_object"})
+    request = asking(model="Qwen/Qwen3-Coder-30B-A3B-Instruct", tools=[], response_format=ANY_OBJECT)
     assert server.replay('{"a": 1}', request=request, expected={"content": '{"a": 1}'}).status == "pass"
     assert server.replay("No JSON here", request=request).shown_status == "blocked"
 
