@@ -120,7 +120,7 @@ def test_a_puppet_off_script_is_caught_where_there_are_no_logprobs(server, api, 
 
 def test_a_refusal_is_a_result_in_the_engines_words(server):
     request = asking(messages=[{"role": "user", "content": 7}, QUESTION])
-    with pytest.raises(Refused, match="(?i)content"):
+    with pytest.raises(Refused, match="content"):
         server.engine.replay(script_of(CALL, request), [])
     response = exchange(server, CALL, request)
     assert (response.status, "content" in json.loads(b"".join(response.chunks))["error"]["message"]) == (400, True)
@@ -263,7 +263,7 @@ def test_builds_between_releases_stay_apart(tmp_path):
 
 def test_versions_come_after_build_numbers():
     ordered = ["8646", "9222", "0.24.0", "0.33.0-rc2+fb30760", "0.33.0", "1.0.0-dev+f5e6915", "1.0.0"]
-    assert sorted(reversed(ordered), key=version_order) == ordered
+    assert sorted(ordered[::-1], key=version_order) == ordered
 
 
 def test_the_cue_goes_after_the_last_text_that_the_model_did_not_write():
