@@ -6,6 +6,7 @@ Builds from source join in when WORKBENCH_TEST_OLLAMA and WORKBENCH_TEST_LLAMACP
 import json
 import os
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 from helpers import GLM, WRITE, glm_call, workbench
@@ -263,7 +264,7 @@ def test_builds_between_releases_stay_apart(tmp_path):
 
 def test_versions_come_after_build_numbers():
     ordered = ["8646", "9222", "0.24.0", "0.33.0-rc2+fb30760", "0.33.0", "1.0.0-dev+f5e6915", "1.0.0"]
-    assert sorted(ordered[::-1], key=version_order) == ordered
+    assert all(version_order(older) < version_order(newer) for older, newer in pairwise(ordered))
 
 
 def test_the_cue_goes_after_the_last_text_that_the_model_did_not_write():
