@@ -292,7 +292,8 @@ class Ollama(PuppetServer):
 
     def _stream_by_token(self, turn: Turn, whole_error: str | None) -> Trace:
         tokens, events = turn.script.tokens, self._stream_events(turn, whole_error)
-        said = follow(tokens, [piece for event in events for piece in _pieces(event.data)], gaps=True)
+        pieces = [piece for event in events for piece in _pieces(event.data)]
+        said = follow(spoken(turn.script), pieces, gaps=True)  # a parser may ask to be given the stop token too
         if not said.on_script:
             raise ReplayError(f"the puppet left its script after token {said.reached}")
         arrivals: list[Arrival] = []

@@ -24,8 +24,10 @@ from workbench.trace import Token
 # A server's cost is in the padding, so short scripts get a short delay.
 DELAYS = (96, 384, 1536, 6144, 24576)
 LONGEST_CONTEXT = 1 << 19
+_RENDERERS_TEXT = 3072
 # These split a prompt as the GGUF's pre-tokenizer does. Each that is a token makes the prompt shorter.
 _WORD = re.compile(r"[ _]?[A-Za-z]{2,}")
+_INDENTS = tuple(" " * width for width in range(2, 65))
 _JSON_PUNCTUATION = ('":', '",', ' "', ' {"', '"},', '"}', '"]', '"],', ' ["', "}},", "}}", '"}},')
 
 
@@ -71,11 +73,6 @@ class Needs:
     delay: int = 1  # at least
 
     @property
-    def room(self) -> int:
-        """A bound on the prompt's tokens without the cue. Templates may indent the tools, or write them twice."""
-        return len(self.template or "") + 3 * len(self.request.encode(errors="replace")) + 4096
-
-    @property
     def fitting_delay(self) -> int:
         for delay in DELAYS:
             if delay >= self.delay:
@@ -87,9 +84,6 @@ class Puppet:
     def __init__(self, needs: Needs, more_words: Iterable[str] = ()) -> None:
         self.model, self.template, self.verbatim = needs.model, needs.template, needs.verbatim
         self.delay = needs.fitting_delay
-        self.context = 1 << (2 * self.delay + needs.room).bit_length()
-        if self.context > LONGEST_CONTEXT:
-            raise Unsupported("the request is past the puppet's limit of about 150 kB (our gap, not the engine's)")
         self.token_counts: dict[str, int] = {}  # of texts that a server has split with this vocabulary
         alphabet = [Token(bytes([byte])) for byte in range(256)]
         # A BPE vocabulary must have a merge, though it need never apply.
@@ -97,9 +91,12 @@ class Puppet:
         by_spelling = {spelling(token): token for token in everything}
         self.tokens = list(by_spelling.values())
         self._ids = {text: id for id, text in enumerate(by_spelling)}
-        likely = [*_WORD.findall(f"{needs.template} {needs.request}"), *more_words]
-        words = dict.fromkeys(byte_level(word.encode()) for word in (*_JSON_PUNCTUATION, *likely))
+        self._known = dict.fromkeys([*_WORD.findall(f"{needs.template} {needs.request}"), *more_words])
+        words = (byte_level(word.encode()) for word in (*_JSON_PUNCTUATION, *_INDENTS, *self._known))
         self._words = [word for word in words if word not in self._ids]
+        self.context = 1 << self._bound(needs).bit_length()
+        if self.context > LONGEST_CONTEXT:
+            raise Unsupported("the request is too long for the puppet (our gap, not the engine's)")
 
     @classmethod
     def for_needs(cls, needs: Needs, coming: Sequence[Script], last: "Puppet | None") -> "Puppet":
@@ -119,8 +116,15 @@ class Puppet:
             return False
         if needs.tokens and not needs.fitting_delay <= self.delay <= max(needs.fitting_delay, DELAYS[1]):
             return False  # it cannot reach, or is far slower than need be
-        has_room = 2 * self.delay + needs.room <= self.context
+        has_room = self._bound(needs) <= self.context
         return has_room and all(spelling(token) in self._ids for token in needs.tokens)
+
+    def _bound(self, needs: Needs) -> int:
+        """More tokens than a prompt and its completion will have. Ollama would cut a longer prompt without a word."""
+        pieces = _WORD.sub(lambda word: "w" if word[0] in self._known else word[0], needs.request)
+        # Templates may indent the tools or write them twice, and a renderer has text of its own.
+        request = max(3 * len(pieces.encode(errors="replace")), len(needs.request.encode(errors="replace")))
+        return 2 * self.delay + request + len(needs.template or "") + _RENDERERS_TEXT
 
     def _endings(self) -> list[Token]:
         """The tokens that the GGUF names, which a model from a bare template may not list."""
