@@ -86,11 +86,12 @@ def test_a_run_is_named_by_its_file(tmp_path, corpus):
     assert wb.load_runs(tmp_path / f"runs/{whole.name}.3.json").case("glm/two", "Scripted").engine == f"{whole.name}.3"
 
 
-def test_of_a_folder_the_baseline_is_the_run_with_these_fixtures(cli, corpus):
+@pytest.mark.parametrize("selections", [[("--id", "glm/two"), ()], [(), ("--id", "glm/two")]])
+def test_of_a_folder_the_baseline_is_the_run_with_these_fixtures(cli, corpus, selections):
     run = ("run", "--engine", "ollama", "--fixtures", corpus())
     cli.use(saying(call("a")))
-    cli(*run, "--id", "glm/two")
-    cli(*run)
+    for selection in selections:
+        cli(*run, *selection)
     cli.use(Silent)
     done = cli(*run, "--baseline", "runs", "--out", "later")
     assert (done.exit_code, "regressed: glm/one (pass -> fail)" in done.stdout) == (1, True)

@@ -16,8 +16,9 @@ def junit_suite(run: Run, baseline: Run | None = None) -> Element:
     found = changes(earlier, run.cases)
     regressed = {change.after.fixture_id for change in found if change.change is ChangeKind.REGRESSED}
     suite = Element("testsuite", name=run.name, tests=str(len(run.cases)), timestamp=run.info.started_at.rstrip("Z"))
+    group = f"{run.engine.name}.{run.engine.details.get('api', 'chat')}"  # no version, so that a test keeps its history
     for case in run.cases:
-        test = SubElement(suite, "testcase", classname=f"{run.name}.{case.family}", name=case.fixture_id)
+        test = SubElement(suite, "testcase", classname=f"{group}.{case.family}", name=case.fixture_id)
         if case.fixture_id in regressed or (_fails(case) and case.fixture_id not in known):
             _add(test, "failure", case)
         elif _fails(case):
