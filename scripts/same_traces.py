@@ -8,7 +8,7 @@ from itertools import groupby
 from workbench.corpus.fixture_files import load_fixtures
 from workbench.engines.base import Engine
 from workbench.judge.case import Case
-from workbench.runs.replay import run_fixtures
+from workbench.runs.making import run_fixtures
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:

@@ -19,7 +19,7 @@ from workbench.cli import app
 from workbench.corpus.record import to_record
 from workbench.engines.base import Settings
 from workbench.engines.custom import CustomEngine
-from workbench.runs.replay import run_fixtures
+from workbench.runs.making import run_fixtures
 
 Silent = saying()
 

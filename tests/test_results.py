@@ -84,7 +84,7 @@ def test_a_save_that_dies_at_any_point_leaves_one_whole_run(tmp_path, monkeypatc
             raise KeyboardInterrupt
         done.append(replace(path, target))
 
-    monkeypatch.setattr("workbench.runs.replay._now", lambda: "2030-01-01T00:00:00Z")
+    monkeypatch.setattr("workbench.runs.making._now", lambda: "2030-01-01T00:00:00Z")
     monkeypatch.setattr(Path, "replace", dying)
     with pytest.raises(KeyboardInterrupt):
         run_into(tmp_path)

@@ -16,7 +16,8 @@ from workbench.engines.registry import create_engine
 from workbench.errors import InputError
 from workbench.formats.models import Model
 from workbench.judge.case import Case
-from workbench.runs.replay import cores, describe, replay_case, run_fixtures, with_smallest_delta
+from workbench.runs.making import run_fixtures
+from workbench.runs.replay import cores, describe, replay_case, with_smallest_delta
 from workbench.runs.run import Run
 from workbench.trace import Json
 from workbench.wire.request import Request, plain_request, read_request

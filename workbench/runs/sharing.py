@@ -24,6 +24,11 @@ class Task:
     strategies: tuple[str, ...]
     parts: int = 1  # how many tasks the fixture was split into
 
+    @classmethod
+    def of(cls, fixture: Fixture, tokenization: Tokenization, strategies: Sequence[str]) -> "Task":
+        """The whole of a fixture, which may add strategies of its own."""
+        return cls(fixture, tokenization, tuple(dict.fromkeys([*strategies, *fixture.strategies])))
+
     @property
     def cost(self) -> int:
         """At the worst: each step reads the whole output."""

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
 
 import pandas as pd
 
@@ -13,7 +12,7 @@ from workbench.judge.causes import causes, signature
 from workbench.judge.findings import PUBLIC_FIELDS
 from workbench.runs.changes import Change
 from workbench.runs.store import collector_paused
-from workbench.trace import Json
+from workbench.trace import Json, Step
 from workbench.views.text import visible
 
 _OF_CASE = {
@@ -42,23 +41,25 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
         "failed_checks": ("object", "A list of the checks that did not pass."),
         "mode": ("string", "Whether the harm shows in every mode or only in some."),
         "smallest_delta": ("Int64", "For a multi-token fault, the fewest tokens in a delta that show it."),
-        "cause": ("string", "For a failure, its cause."),
+        "cause": ("string", "The cause of the harm, in a sentence."),
         "harm_note": ("string", "Why the harm may not be the engine's fault."),
         "reason": ("string", "Why it is unsupported, or what the error was."),
         "blocked": ("boolean", "Unsupported because the engine's grammar forbids the output."),
+        "refused": ("boolean", "Unsupported because the engine turned the request down."),
+        "api": ("string", "The endpoint that the replay went through."),
         "approximate": ("boolean", "The tokens were split by rule, for want of a tokenizer."),
     },
     "checks": _OF_CASE
     | {
         "check": ("string", "One of the eight checks."),
-        "strategy": ("string", "A chunking, `nonstream`, or `*` for all streams."),
+        "strategy": ("string", "A strategy, `nonstream`, or `*` for all streams."),
         "status": ("string", "The row's result."),
         "counts": ("boolean", "The engine can stream like this, so the row decides the case."),
         "detail": ("string", "What differed."),
     },
     "steps": _OF_CASE
     | {
-        "strategy": ("string", "The trace's chunking."),
+        "strategy": ("string", "The trace's strategy."),
         "step": ("Int64", "Counts from 0. A stream's last step is the end of the output."),
         "tokens": ("Int64", "Tokens fed so far (characters for `char`)."),
         "fed": ("string", "The characters that this step completed."),
@@ -80,7 +81,7 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
         "step": ("Int64", "The step after which the response could no longer come out right."),
         "strategy": ("string", "The trace that `step` refers to."),
         "message": ("string", "The fault in a sentence."),
-        "strategies": ("object", "A list of all the chunkings that show it."),
+        "strategies": ("object", "A list of all the strategies that show it."),
         "soft": ("boolean", "Only whitespace around a text field."),
     },
     "causes": {
@@ -90,7 +91,7 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
         "cases": ("Int64", "Failing fixtures."),
         "families": ("object", "A list of their families."),
         "example": ("string", "The shortest of those fixtures."),
-        "kind": ("string", "The kind of the most harmful finding."),
+        "kind": ("string", "The kind of the finding that does the harm."),
         "place": ("string", "Where in the message it is."),
         "mode": ("string", "In which modes it shows."),
         "smallest_delta": ("Int64", "For a multi-token fault, the fewest tokens in a delta that show it."),
@@ -178,7 +179,9 @@ def case_rows(cases: Iterable[Case]) -> Iterator[Json]:
             "cause": cause.sentence if cause else None,
             "harm_note": case.harm_note,
             "reason": case.reason,
-            "blocked": case.refused_token is not None,
+            "blocked": case.blocked,
+            "refused": case.refused,
+            "api": case.api,
             "approximate": case.approximate,
         }
 
@@ -194,19 +197,22 @@ def step_rows(cases: Iterable[Case]) -> Iterator[Json]:
     for case in cases:
         for strategy, trace in case.traces.items():
             for number, (step, fed) in enumerate(zip(trace.steps, case.fed_texts(strategy), strict=True)):
-                calls: list[Any] = [asdict(call) for delta in step.deltas for call in delta.calls]
-                yield _of_case(case) | {
-                    "strategy": strategy,
-                    "step": number,
-                    "tokens": step.fed,
-                    "fed": fed,
-                    "reasoning": "".join(delta.reasoning for delta in step.deltas),
-                    "content": "".join(delta.content for delta in step.deltas),
-                    "calls": json.dumps(calls, ensure_ascii=False) if calls else "",
-                    "finish_reason": next((delta.finish_reason for delta in step.deltas if delta.finish_reason), None),
-                    "error": next((delta.error for delta in step.deltas if delta.error), None),
-                    "seconds": step.seconds,
-                }
+                yield _of_case(case) | {"strategy": strategy, "step": number, "fed": fed} | _of_step(step)
+
+
+def _of_step(step: Step) -> Json:
+    calls: list[Json] = []
+    for delta in step.deltas:
+        calls += map(asdict, delta.calls)
+    return {
+        "tokens": step.fed,
+        "reasoning": "".join(delta.reasoning for delta in step.deltas),
+        "content": "".join(delta.content for delta in step.deltas),
+        "calls": json.dumps(calls, ensure_ascii=False) if calls else "",
+        "finish_reason": next((delta.finish_reason for delta in step.deltas if delta.finish_reason), None),
+        "error": next((delta.error for delta in step.deltas if delta.error), None),
+        "seconds": step.seconds,
+    }
 
 
 def finding_rows(cases: Iterable[Case]) -> Iterator[Json]:
