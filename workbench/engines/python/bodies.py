@@ -22,16 +22,11 @@ def replay_body(request: Request, api: str, takes_template_arguments: bool) -> J
         # Such a request only lists the tools. The gpt-oss template fails on one without a description.
         for tool in body.get("tools") or ():
             tool.get("function", tool).setdefault("description", "")
-    if not takes_template_arguments and body.get("chat_template_kwargs") == thinking_switch(request.thinking):
+    switches = plain_request([], request.thinking).body.get("chat_template_kwargs")
+    if switches and body.get("chat_template_kwargs") == switches and not takes_template_arguments:
         del body["chat_template_kwargs"]  # only our way to set thinking, and no cause to be refused
     body.pop("stream_options", None)  # which engines refuse where nothing is streamed
     return _answerable(body)
-
-
-def thinking_switch(thinking: bool | None) -> Json:
-    """The template arguments that turn thinking on or off."""
-    switch: Json = plain_request([], bool(thinking)).body["chat_template_kwargs"]
-    return switch
 
 
 def exchange_body(sent: bytes) -> str:

@@ -7,8 +7,9 @@ from pathlib import Path
 from workbench.corpus.downloads import hub_download
 from workbench.corpus.script import Script
 from workbench.corpus.vocabulary import BYTE_ORDER
+from workbench.engines.python.connection import Connection
 from workbench.engines.python.engine import PythonEngine
-from workbench.engines.python.install import provide_harmony_vocabulary, serving_packages
+from workbench.engines.python.install import install_extras, provide_harmony_vocabulary
 from workbench.engines.python.miniature import Miniature, Spelling
 from workbench.engines.python.parsers import Parsers
 from workbench.engines.python.staging import Stage
@@ -23,6 +24,10 @@ class Vllm(PythonEngine):
     name = "vllm"
     tested = ("0.30.0", "0.36.0")
     indirect = ("jinja2", "uvloop")
+
+    def provide(self, parsers: Parsers) -> None:
+        if "cohere" in f"{parsers.tool} {parsers.reasoning}":
+            install_extras(self.name, self._python())
 
     def spell(self, miniature: Miniature, tokens: Sequence[Token], api: str) -> Spelling:
         if miniature.model.model_type == "gpt_oss":
@@ -63,8 +68,9 @@ class Transformers(PythonEngine):
     def miniature(self, script: Script, markers: Sequence[Token]) -> Miniature:
         return Miniature(script.model, markers)
 
-    def _extras(self) -> Path:
-        return serving_packages(self._python())
+    def _connect(self) -> Connection:
+        install_extras(self.name, self._python())
+        return super()._connect()
 
     def stage(self, script: Script, miniature: Miniature) -> Stage:
         """Add the response template of the model's own files, which wins over those of transformers."""

@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, pairwise
 from typing import ClassVar, Literal, cast
@@ -11,7 +11,7 @@ from workbench.corpus.script import Script
 from workbench.corpus.strategies import chunk_ends, is_realistic
 from workbench.corpus.templates import find_template
 from workbench.engines.base import RawResponse, Replay, Settings
-from workbench.engines.python.bodies import PLAIN_REQUEST, UNANSWERABLE, exchange_body, replay_body, thinking_switch
+from workbench.engines.python.bodies import PLAIN_REQUEST, UNANSWERABLE, exchange_body, replay_body
 from workbench.engines.python.hosting import HostedEngine
 from workbench.engines.python.miniature import Miniature, Spelling, Tekken
 from workbench.engines.python.parsers import NoParser, Parsers
@@ -42,7 +42,7 @@ class PythonEngine(HostedEngine):
         if settings.api and settings.api not in self.apis:
             raise InputError(f"{self.name} has no {settings.api} endpoint for tools. Use {' or '.join(self.apis)}.")
         self._stages: dict[object, Stage] = {}
-        self._adopted: dict[Model, Parsers] = {}
+        self.best_fit: Callable[[Model], Parsers] | None = None  # for a model that nobody has chosen parsers for
         self._own_choices: dict[Model, Json] = {}
 
     def _prove(self) -> None:
@@ -81,15 +81,9 @@ class PythonEngine(HostedEngine):
                 close = ", ".join(difflib.get_close_matches(name, self.parser_names(kind), cutoff=0))
                 raise InputError(f"{self.name} has no {kind} parser {name!r}. The closest are {close}.")
 
-    def adopt(self, model: Model, parsers: Parsers) -> None:
-        """Serve the model with these parsers from now on."""
-        self._adopted[model] = parsers
-
     def parsers_for(self, script: Script) -> Parsers:
-        """The user's choice, or else our flags for the model, or else the engine's own. Raises `NoParser`."""
+        """The user's choice, our flags for the model, the engine's own choice or the best fit. Raises `NoParser`."""
         model = script.model
-        if model in self._adopted:
-            return self._adopted[model]
         self.check_settings()
         given, known = self._given(), model.engines.get(self.name, {})
         usual = known if known.get("tool") else self._own_choice(script)
@@ -102,6 +96,8 @@ class PythonEngine(HostedEngine):
             if name and name not in self.parser_names(kind):
                 raise Unsupported(f"this version of {self.name} has no {kind} parser {name!r}")
             names[kind] = name or None
+        if not names["tool"] and self.best_fit and given["tool"] is None:
+            return self.best_fit(model)
         if not names["tool"]:
             raise NoParser(f"the workbench knows no {self.name} tool parser for {model.repo}")
         parsers = Parsers(names["tool"], names["reasoning"], "given")
@@ -147,7 +143,8 @@ class PythonEngine(HostedEngine):
         responses, config = self._ask("replay", script, parsers, body, strategies)
         if _thinks_otherwise(responses[0]["prompt"], script) and self._takes_template_arguments(script):
             # The output answers a prompt with thinking set as the request says, so the replay needs that prompt.
-            body["chat_template_kwargs"] = body.get("chat_template_kwargs", {}) | thinking_switch(script.thinking)
+            switches = script.model.history.switches(script.thinking)
+            body["chat_template_kwargs"] = (body.get("chat_template_kwargs") or {}) | switches
             responses, config = self._ask("replay", script, parsers, body, strategies)
             config["thinking"] = "set by template arguments, as the request's own switch has no effect"
         if _thinks_otherwise(responses[0]["prompt"], script):
@@ -234,6 +231,7 @@ class PythonEngine(HostedEngine):
         asks: Sequence[tuple[str, str, str]] = (),
     ) -> Job:
         """Each ask is a path, a body and a strategy."""
+        self.provide(parsers)
         stage = self._stage(script)
         spelling = self.spell(stage.miniature, _said(script), self._api_for(script.request))
         serving = Serving(
@@ -278,6 +276,9 @@ class PythonEngine(HostedEngine):
         return self._stages[key]
 
     # What an engine may do in its own way
+
+    def provide(self, parsers: Parsers) -> None:
+        """Install what only these parsers need."""
 
     def stage(self, script: Script, miniature: Miniature) -> Stage:
         model, template = script.model, None

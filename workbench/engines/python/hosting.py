@@ -9,7 +9,15 @@ from typing import ClassVar, cast
 
 from workbench.engines.base import Build, Engine, Settings
 from workbench.engines.python.connection import Connection
-from workbench.engines.python.install import HARMONY, install, latest_version, package_in, source_commit, source_hash
+from workbench.engines.python.install import (
+    HARMONY,
+    extras_folder,
+    install,
+    latest_version,
+    package_in,
+    source_commit,
+    source_hash,
+)
 from workbench.engines.python.parsers import read_flags
 from workbench.engines.python.worker.protocol import Found, Hello, Job
 from workbench.errors import InputError, ReplayError, WorkbenchError
@@ -68,10 +76,6 @@ class HostedEngine(Engine):
             )
         return install(self.name, self._version, self.indirect)
 
-    def _extras(self) -> Path | None:
-        """A folder of packages that the driver needs and the engine's environment may lack."""
-        return None
-
     @property
     def found(self) -> Found:
         """What the worker says of the engine that it imported."""
@@ -96,11 +100,11 @@ class HostedEngine(Engine):
         env = {"TIKTOKEN_ENCODINGS_BASE": str(cache_dir() / HARMONY)}
         if self._own:  # bytecode of the user's files goes into our cache, and their folders stay as they are
             env["PYTHONPYCACHEPREFIX"] = str(cache_dir() / "bytecode")
-        python, extras = self._python(), self._extras()
+        python = self._python()
         hello = Hello(
             engine=self.name,
             source=str(self._source) if self._source else None,
-            extras=str(extras) if extras else None,
+            extras=str(extras_folder(self.name, python)),
             flags=self._flags.others,
         )
         self._connection = connection = Connection(python, env)

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from workbench.corpus.downloads import check_version, run_uv, unpacked_wheel
 from workbench.errors import InputError, ReplayError, WorkbenchError
-from workbench.files import cached, notify
+from workbench.files import cache_dir, cached, notify
 
 # Those of an engine's requirements that are installed, each within the bounds that the engine's wheel gives.
 _LIGHT = """
@@ -26,7 +26,10 @@ _LIGHT = """
 """
 _ALONE = "xgrammar apache-tvm-ffi"  # needed, but their own requirements would bring torch
 _IF_OFFERED = "sgl-deepseek-recipe"  # serves one family, and is not on every index
-_SERVING = ("fastapi>=0.115,<1", "openai>=2,<4", "uvicorn>=0.30,<1")
+_EXTRAS = {
+    "transformers": ("fastapi>=0.115,<1", "openai>=2,<4", "uvicorn>=0.30,<1"),  # for `transformers serve`
+    "vllm": ("--no-deps", "cohere-melody>=0.11,<1"),  # for Cohere's parsers
+}
 _WHEELS = ("--only-binary", ":all:")  # so that installing runs nobody's code
 HARMONY = "harmony"  # a folder of the cache
 _WRITE_HARMONY = """
@@ -69,19 +72,28 @@ def install(name: str, version: str, indirect: tuple[str, ...]) -> Path:
     return cached(f"engines/{name}/{version}", build) / "bin/python"
 
 
-def serving_packages(python: Path) -> Path:
-    """A folder with what `transformers serve` imports beyond transformers. The environment itself stays as it is."""
-    ask = [str(python), "-I", "-S", "-c", "import sys; print(sys.implementation.cache_tag)"]
-    try:
-        tag = subprocess.run(ask, capture_output=True, text=True, check=True).stdout.strip()
-    except (OSError, subprocess.CalledProcessError):
-        raise InputError(f"--python {python} does not run. Give the Python of an environment.") from None
+def extras_folder(name: str, python: Path) -> Path:
+    """Where `install_extras` puts them, for this version of Python."""
+    return cache_dir() / "extras" / f"{name}-{_cache_tag(python)}"
+
+
+def install_extras(name: str, python: Path) -> None:
+    """Packages that an engine leaves optional go into a folder of their own, so a user's environment stays as it is."""
 
     def build(folder: Path) -> None:
-        doing = "install the packages of transformers serve"
-        run_uv("pip", "install", "--python", python, "--target", folder, *_WHEELS, *_SERVING, doing=doing)
+        doing = f"install the optional packages of {name}"
+        run_uv("pip", "install", "--python", python, "--target", folder, *_WHEELS, *_EXTRAS[name], doing=doing)
 
-    return cached(f"serving/{tag}", build)
+    cached(str(extras_folder(name, python).relative_to(cache_dir())), build)
+
+
+@cache
+def _cache_tag(python: Path) -> str:
+    ask = [str(python), "-I", "-S", "-c", "import sys; print(sys.implementation.cache_tag)"]
+    try:
+        return subprocess.run(ask, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        raise InputError(f"--python {python} does not run. Give the Python of an environment.") from None
 
 
 def _among(requirements: list[str], names: str) -> list[str]:

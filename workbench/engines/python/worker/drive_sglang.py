@@ -32,6 +32,7 @@ stand_in(*(f"sglang.srt.{name}" for name in _UNUSED.split()))
 share_vocabularies()
 
 from sglang.srt import runtime_context
+from sglang.srt.arg_groups import choices
 from sglang.srt.entrypoints import http_server
 from sglang.srt.entrypoints.anthropic.protocol import AnthropicMessagesRequest
 from sglang.srt.entrypoints.anthropic.serving import AnthropicServing
@@ -73,7 +74,10 @@ def accept_flags(flags: list[str]) -> None:
 
 
 def parser_names() -> dict[str, list[str]]:
-    return {"tool": list(FunctionCallParser.ToolCallParserEnum), "reasoning": list(ReasoningParser.DetectorMap)}
+    # It keeps some old names for its own use, and refuses them as flags.
+    removed = getattr(choices, "REMOVED_CHOICES", {}).get("tool_call_parser", ())
+    tool = [name for name in FunctionCallParser.ToolCallParserEnum if name not in removed]
+    return {"tool": tool, "reasoning": list(ReasoningParser.DetectorMap)}
 
 
 def request_fields() -> dict[str, list[str]]:

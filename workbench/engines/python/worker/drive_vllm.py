@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import importlib
 import importlib.util
+import json
 from argparse import Namespace
 from collections.abc import AsyncIterator
 from functools import cache, lru_cache, partialmethod
@@ -17,6 +18,7 @@ from .standins import Stub, fitted, share_vocabularies, stand_in, stand_in_if_ab
 
 stand_in_if_absent("torch", "uvicorn", "watchfiles", "lmformatenforcer")
 stand_in("vllm.v1.executor", "vllm.ir")  # GPU code, which the defaults of its arguments import
+stand_in("vllm.entrypoints.generate.structured_decisions", "vllm.entrypoints.scale_out.factories")  # not for chat
 share_vocabularies()
 
 import torch
@@ -44,6 +46,7 @@ from vllm.v1.engine.output_processor import OutputProcessor
 from .grammar_vllm import Grammars
 
 PARSER_FILES = r"vllm/(parser|tool_parsers|reasoning)/"
+_LLAMA = "LlamaForCausalLM"
 _CLI_HOMES = ("vllm.entrypoints.launchers.cli_args", "vllm.entrypoints.common.cli_args")  # it moved
 _cli = importlib.import_module(next(filter(importlib.util.find_spec, _CLI_HOMES)))
 
@@ -107,8 +110,9 @@ def _application() -> Any:
 
 
 @lru_cache(maxsize=1)  # so that trying one parser after another is quick
-def _load(folder: str, model_type: str, mode: str) -> tuple[Any, Any]:
-    config = vllm.config.ModelConfig(folder, tokenizer_mode=mode, served_model_name="puppet")
+def _load(folder: str, model_type: str, mode: str, architecture: str | None) -> tuple[Any, Any]:
+    overrides = {"architectures": [architecture]} if architecture else {}
+    config = vllm.config.ModelConfig(folder, tokenizer_mode=mode, served_model_name="puppet", hf_overrides=overrides)
     config.hf_config.model_type = model_type
     ranks = Stub(_api_process_rank=0, _api_process_count=1)
     unused = dict.fromkeys(("kv_transfer_config", "ec_transfer_config", "lora_config", "speculative_config"))
@@ -119,6 +123,14 @@ def _load(folder: str, model_type: str, mode: str) -> tuple[Any, Any]:
         kind: Any = type(renderer.tokenizer).__bases__[0]
         kind.apply_chat_template = partialmethod(kind.apply_chat_template)
     return vllm_config, renderer
+
+
+def _stand_in_architecture(serving: Serving) -> str | None:
+    """A model that came as a bare template has Llama's, and a new one may have one that this version lacks."""
+    (own,) = json.loads(Path(serving["folder"], "config.json").read_text())["architectures"]
+    if own == _LLAMA and str(serving["tool_parser"]).startswith("cohere"):
+        return "Cohere2MoeForCausalLM"  # Cohere's parsers serve only its own
+    return None if own in registry.ModelRegistry.get_supported_archs() else _LLAMA
 
 
 class Server(Stub):
@@ -136,10 +148,13 @@ class Server(Stub):
             arguments.structured_outputs_config, reasoning_parser=arguments.reasoning_parser
         )
         mode = "mistral" if Path(folder, "tekken.json").exists() else arguments.tokenizer_mode
-        self.vllm_config, self.renderer = _load(folder, serving["model_type"], mode)
+        architecture = _stand_in_architecture(serving)
+        self.vllm_config, self.renderer = _load(folder, serving["model_type"], mode, architecture)
         self.vllm_config.structured_outputs_config = arguments.structured_outputs_config
         self.model_config, self.tokenizer = self.vllm_config.model_config, self.renderer.tokenizer
         self.config: Json = {"tokenizer_mode": self.model_config.tokenizer_mode}
+        if architecture:
+            self.config["stand_in_architecture"] = architecture
         self._grammars = Grammars(self.vllm_config)
         self._stop_tokens = self.model_config.try_get_generation_config()
         self.app = _application()

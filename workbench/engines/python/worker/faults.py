@@ -60,7 +60,7 @@ relative = cache(without_paths)
 
 def explain(error: BaseException) -> str:
     """The first cause and where it arose. vLLM's "has not been registered" can hide a failed import."""
-    if isinstance(error, DriverFault):
+    if isinstance(error, DriverFault | BadFlags):
         return str(error)
     while error.__cause__:
         error = error.__cause__

@@ -1,11 +1,12 @@
 """The work that a host asks of a worker."""
 
 import asyncio
+import importlib
 import time
 from collections.abc import Callable, Mapping
 
 from .driver import Driver, Server
-from .faults import CannotServe, Forbidden, caught, explain, is_ours, without_paths
+from .faults import BadFlags, CannotServe, Forbidden, caught, explain, is_ours, without_paths
 from .protocol import Chunk, Done, Job, Json, Recorded, Serving
 from .recording import Recording
 from .standins import rewind_randomness
@@ -45,12 +46,13 @@ class Jobs:
     def _server(self, serving: Serving) -> Server:
         if self._started is None or self._started[0] != serving:
             self._started = None
+            importlib.invalidate_caches()  # the host may have installed extras by now
             try:
                 self._started = serving, self._driver.Server(serving, self._flags)
             except CannotServe:
                 raise
             except Exception as error:
-                if is_ours(error):
+                if is_ours(error) and not isinstance(error, BadFlags):
                     raise
                 raise CannotServe(f"the engine does not start as it was set up here: {explain(error)}") from None
         return self._started[1]

@@ -57,8 +57,7 @@ def _import_engine(hello: Hello) -> tuple[Driver, Found]:
     if hello["source"]:
         sys.meta_path.insert(0, _InFront(name, Path(hello["source"]), package))
         package = Path(hello["source"])
-    if hello["extras"]:
-        sys.path.append(hello["extras"])
+    sys.path.append(hello["extras"])
     watch_engine(package)
     pin_randomness()
     driver = cast(Driver, importlib.import_module(f".drive_{name}", __package__))

@@ -12,7 +12,7 @@ Json = dict[str, Any]
 class Hello(TypedDict):
     engine: str
     source: str | None  # a checkout's package, which goes in front of the installed one
-    extras: str | None  # a folder of packages that the environment may lack
+    extras: str  # a folder for packages that the environment may lack, which may be filled later
     flags: list[str]  # the server's own
 
 
