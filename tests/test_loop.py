@@ -159,3 +159,64 @@ def test_a_key_in_the_arguments_reaches_the_tool_and_no_message(functions, ran, 
     ):
         run_loop(Endpoint(server.url, "KEY"), request(), functions)
     assert ran == [path]
+
+
+@pytest.mark.parametrize("parallel", [True, False])
+def test_a_call_repeated_under_a_new_id_runs_once(functions, ran, parallel):
+    send = scripted(whole(call(), call('{"harbour":"Oban"}', "call_again")), DONE)
+    run_loop(send, request(parallel_tool_calls=parallel), functions)
+    assert (ran, send.bodies[1]["messages"][2:]) == (["Oban"], [reply(), reply("call_again")])
+
+
+def test_the_same_call_with_the_same_reply_stops_the_loop_but_polling_does_not(functions, ran):
+    with pytest.raises(LoopStopped, match="retry-loop"):
+        run_loop(scripted(whole(call())), request(), functions)
+    assert ran == ["Oban", "Oban"]
+    replies = iter("abcd")
+    send = scripted(*[whole(call())] * 4, DONE)
+    assert run_loop(send, request(), {"tides": lambda harbour: next(replies)}).content == "At 06:10."
+
+
+def holding(**properties):
+    return {"type": "object", "properties": properties}
+
+
+PATH = holding(path={"type": "string"})
+FORCED = {"path": "a", "force": True}
+
+
+@pytest.mark.parametrize(
+    ("schema", "arguments", "runs"),
+    [
+        (holding(job=PATH), {"job": FORCED}, False),
+        (holding(jobs={"items": PATH}), {"jobs": [FORCED]}, False),
+        (holding(job={"$ref": "#/$defs/job"}) | {"$defs": {"job": PATH}}, {"job": FORCED}, False),
+        (holding(job={"anyOf": [PATH, {"type": "null"}]}), {"job": FORCED}, False),
+        (PATH | {"anyOf": [{"required": ["path"]}]}, FORCED, False),
+        ({"anyOf": [PATH, holding(force={}) | {"required": ["other"]}]}, FORCED, False),
+        (holding(jobs={"additionalProperties": PATH}), {"jobs": {"first": FORCED}}, False),
+        ({"allOf": [PATH, holding(force={})]}, FORCED, True),
+        (PATH | {"additionalProperties": True}, FORCED, True),
+        (PATH | {"patternProperties": {"^f": {}}}, FORCED, True),
+        (holding(job={"type": "object"}), {"job": FORCED}, True),
+    ],
+    ids=range(11),
+)
+def test_an_unlisted_key_reaches_no_tool(ran, schema, arguments, runs):
+    send = scripted(whole(call(json.dumps(arguments))), DONE)
+    run_loop(send, request(tools=[tool(parameters=schema)]), {"tides": lambda **given: ran.append(given)})
+    assert ran == ([arguments] if runs else [])
+
+
+@pytest.mark.parametrize("value", ["1e999", "[-1e999]", '"\\ud83c"', '"T\\ufffdrshavn"'])
+def test_a_damaged_value_reaches_no_tool(functions, ran, value):
+    send = scripted(whole(call(f'{{"harbour": {value}}}')))
+    with pytest.raises(LoopStopped, match="repair turn failed"):
+        run_loop(send, request(tools=[tool(parameters=holding(harbour={}))]), functions)
+    assert ran == []
+
+
+def test_bytes_that_are_not_utf8_stop_the_loop(functions, ran):
+    with pytest.raises(LoopStopped, match="not UTF-8"):
+        run_loop(scripted(stream(*SOUND).encode().replace(b"Oban", b"Ob\xffn")), request(), functions)
+    assert ran == []

@@ -150,3 +150,29 @@ def test_bad_usage_is_refused_without_repeating_a_key():
             with pytest.raises(WorkbenchError, match=message) as refusal:
                 probe(*arguments)
             assert "secret" not in str(refusal.value)
+
+
+def test_a_route_whose_credit_runs_out_is_left():
+    def respond(handler, body):
+        handler.answer(SOUND) if len(handler.server.requests) == 1 else handler.answer('{"error": "No credit"}', 402)
+
+    with serving(respond) as server:
+        done = probe(server.url, request=request())
+    assert (len(server.requests), sum(row.failed for row in done.rows)) == (2, 0)
+    assert "was left when it answered 402" in done.conclusion
+
+
+@pytest.mark.parametrize(("header", "waits"), [("7", [7, 7]), ("3600", []), ("Fri, 01 Jan 2100 00:00:00 GMT", [])])
+def test_retry_after_is_waited_for_or_the_route_is_left(monkeypatch, header, waits):
+    slept = []
+    monkeypatch.setattr("workbench.diagnosis.probe.sending.sleep", slept.append)
+    with serving(lambda handler, body: handler.answer("", 429, Retry_After=header)) as server:
+        probe(server.url, request=request(), repeat=1)
+    assert (slept, len(server.requests)) == (waits, len(waits) + 1)
+
+
+def test_a_placeholder_key_does_not_change_the_request():
+    body = request(user="/home/u/.cache/lm-studio/x")
+    with failing(bool) as server:
+        probe(server.url, request=f"curl -H 'Authorization: Bearer lm-studio' -d '{json.dumps(body)}'", repeat=1)
+    assert server.requests[0] == body

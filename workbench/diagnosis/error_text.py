@@ -15,7 +15,8 @@ from workbench.diagnosis.symptoms import read_data
 _MOST = 200_000  # characters that are searched in one text
 _QUOTED = 300  # characters of a server's words
 _UNDO = [
-    (re.compile(r"\x1b\[[0-9;]*m|[│┃║]"), ""),  # a terminal's colours and boxes
+    (re.compile(r"\x1b\[[0-9;]*m|[─-╿]"), ""),  # a terminal's colours and boxes
+    (re.compile(r"^[\w.-]++ ++\| ", re.MULTILINE), ""),  # Docker Compose names the container on each line
     (re.compile(r"""["'`] \+[ \t]*+\n[ \t]*+["'`]"""), "\n"),  # Node.js prints a long string in pieces
     (re.compile(r"\\++[nrt]"), " "),
 ]
@@ -24,6 +25,8 @@ _ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4}))?")
 _FRAME = re.compile(
     r"""^[^\n]{0,80}?File "[^\n]*+(?:\n[ \t|]{4,}+[^\n]*+)?|^[ \t]++at [^\n]*[:)\d]\)?$""", re.MULTILINE
 )
+# A server's log may print its chat template, with the template's markers and the errors that it could raise.
+_TEMPLATE = re.compile(r"\{\{.{0,2000}?\}\}|\{%.{0,500}?%\}|example_format: '[^']{0,2000}+'", re.DOTALL)
 # No sentence about an error matches this, so it counts even beside a sound response.
 _ERROR_LINE = re.compile(
     r"""(?:Error|Exception)\b(?: ?[:(\]]|$| - | code)|\b(?:ERROR|FATAL|panic)\b|Traceback \(|curl: \(\d+\)"""
@@ -33,11 +36,11 @@ _ERROR_LINE = re.compile(
 )
 _TROUBLE = re.compile(
     r"error|exception|fail|invalid|malformed|unexpected|unable to|cannot|can't|could not|warn|\bbad\b|missing"
-    r"|not (?:found|supported|allowed|valid)|unsupported|\bmust\b|timed? ?out|\b[45]\d\d\b|错误|失败"
+    r"|not (?:found|supported|allowed|valid)|unsupported|\bmust\b|timed? ?out|^\W*[45]\d\d\b|错误|失败"
 )
 _STATUS = re.compile(
     r"""(?:error|status|code|http|failed|returned)["']?[:=]? ?["'(\[]?([45]\d\d)\b"""
-    r"""|(?:^|[\[(])([45]\d\d)\b(?=[ :]+[a-z{\[])|\b(4\d\d) (?:bad request|unauthorized|too many)""",
+    r"""|(?:^|[\[(])([45]\d\d)\b(?=[ :]+[a-z{\[])|\b(4\d\d)(?::? [{\[]| bad request| unauthorized| too many)""",
     re.MULTILINE,
 )
 _STATUS_BY_NAME = {
@@ -47,7 +50,7 @@ _STATUS_BY_NAME = {
     r"overloaded|internal_?server|server_error|service_?unavailable": 500,
 }
 _MESSAGE = re.compile(r"""(?i:message|msg|detail|error)["']? ?[:=] ?["'`](?=[^{\["'`])""")
-_MESSAGE_END = re.compile(r"""["'`]\s*+(?:,\s*+["']?\w+["']? ?[:=]|[})]|$)|\n\s*+\n|\n\s*+at """)
+_MESSAGE_END = re.compile(r"""["'`]\s*+(?:,\s*+["']?\w+["']? ?[:=]|\}|\)\s*+$|,?\s*+$)|\n\s*+\n|\n\s*+at """)
 
 
 class Wording(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -76,7 +79,9 @@ def wordings() -> dict[Wording, re.Pattern[str]]:
 
 class ErrorText:
     def __init__(self, text: str) -> None:
-        text = _FRAME.sub(lambda frame: "\n" * frame[0].count("\n"), _likely_part(text))
+        text = _likely_part(text)
+        for quoted_code in (_FRAME, _TEMPLATE) if "{%" in text else (_FRAME,):
+            text = quoted_code.sub(lambda code: "\n" * code[0].count("\n"), text)
         for pattern, replacement in _UNDO:
             text = pattern.sub(replacement, text)
         self.text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else "", text)
@@ -93,10 +98,10 @@ class ErrorText:
 
     @property
     def status(self) -> int | None:
-        """The HTTP status that it tells or implies. An aggregator's comes first, and the provider's last."""
+        """The HTTP status that it tells or implies. A gateway may pass a refusal on as a 5xx of its own."""
         told = [int(match[match.lastindex or 0]) for match in _STATUS.finditer(self.lowered)]
         if told:
-            return told[-1]
+            return min(told)
         return next((status for name, status in _STATUS_BY_NAME.items() if re.search(name, self.lowered)), None)
 
     def matches(self) -> Iterator[tuple[Wording, Quote]]:
@@ -117,7 +122,10 @@ class ErrorText:
         openings = list(_MESSAGE.finditer(self.text, earliest, place + 1))
         if openings and not _MESSAGE_END.search(self.text, openings[-1].end(), place + 1):
             return self._quote_from(openings[-1].end())
-        return self._quote_from(max(self.text.rfind("\n", 0, place) + 1, earliest), place)
+        start = self.text.rfind("\n", 0, place) + 1
+        if start < earliest:
+            start = max(self.text.find(" ", earliest, place), earliest)
+        return self._quote_from(start, place)
 
     def _quote_from(self, start: int, through: int = 0) -> Quote:
         end = _MESSAGE_END.search(self.text, max(start, through), start + 4 * _QUOTED)

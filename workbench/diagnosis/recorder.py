@@ -31,7 +31,7 @@ def kind_of(event: object) -> str | None:
         return "error"
     if "finish_reason" in event and event.keys() & {"delta", "message"}:
         return "choice"
-    if "tool_calls" in event or event.get("role") == "assistant":
+    if "tool_calls" in event or (event.get("role") == "assistant" and "content" in event):
         return "excerpt"
     return None
 

@@ -93,7 +93,7 @@ def _settler(symptom: Symptom) -> str:
 
 def _without_errors(captures: Sequence[Capture], symptoms: Sequence[Symptom], skipped: Sequence[str]) -> Verdict:
     codes = {symptom.code for symptom in symptoms}
-    if codes & {"paste-shortened", "paste-unreadable"}:
+    if codes & {"paste-shortened", "paste-unreadable"} and "answer-empty" not in codes:
         words = (
             "The paste is incomplete, so no layer can be blamed; the whole capture, saved to a file, would settle it."
         )
@@ -109,6 +109,8 @@ def _without_errors(captures: Sequence[Capture], symptoms: Sequence[Symptom], sk
     if suspects:
         start = f"No error shows, but suspect {_WORDS[suspects[0].layer]} ({suspects[0].code})"
         return Verdict(cast(Layer, suspects[0].layer), f"{start}; {_next_step(captures)}.")
+    if not any(capture.protocol or capture.request for capture in captures):
+        return Verdict("unknown", f"Nothing here could be checked; {_CAPTURE_IT} would settle it.")
     if skipped:
         return Verdict("unknown", "What was read is sound, but not everything was read.")
     return Verdict("none", f"No fault shows; {_next_step(captures)}.")

@@ -82,7 +82,7 @@ def note(chunk: Json, envelope: Envelope) -> None:
     if choice.get("finish_reason"):
         envelope.finish_detail = text_of(choice.get("error") or choice.get("native_finish_reason"))
     message = choice.get("delta") or choice.get("message") or {}
-    if "role" in message:
+    if message.get("role"):
         envelope.opened = True
     if not _OTHER_OUTPUT.isdisjoint(message):
         envelope.has_other_output |= any(message.get(name) for name in _OTHER_OUTPUT)

@@ -13,10 +13,11 @@ _ESCAPED = r"(?:\\{1,4}/|\\{1,4}u00(?:2[bdefBDEF]|3[0-9dD]|[46][1-9a-fA-F]|[57][
 _CHAR = rf"(?:[A-Za-z0-9_.~+/*-]|{_ESCAPED})"
 _HAS_DIGIT = rf"(?={_CHAR}{{0,80}}?[\d*])"
 _SPACE = r"(?:[ \t]|%20|\\{1,4}u0020)"
+_GAP = r"(?:\s|\\{1,4}[nrt]){0,40}"
 # What stands between a name and its value. In JSON only a quoted value is taken: a masked number is JSON no more.
 _IS = (
-    rf"(?:{_QUOTE},\s{{0,40}}{_QUOTE}value{_QUOTE}: ?{_QUOTE}"  # a HAR file
-    rf"|{_QUOTE}\]?\s{{0,40}}(?::|=>?|,(?=\s*b?{_QUOTE}[^\"']{{8}}))\s{{0,40}}(?:\[\s{{0,40}})?b?{_QUOTE}"
+    rf"(?:{_QUOTE},{_GAP}{_QUOTE}value{_QUOTE}: ?{_QUOTE}"  # a HAR file
+    rf"|{_QUOTE}\]?{_GAP}(?::|=>?|,(?=\s*b?{_QUOTE}[^\"']{{8}})){_GAP}(?:\[{_GAP})?b?{_QUOTE}"
     rf"|(?::|%3a| ?=>?){_SPACE}{{0,40}}\[?(?:{_QUOTE})?)"
 )
 _SCHEME = rf"(?:bearer|basic|token|api-?key|key|dpop)(?:{_SPACE}|\+)+"

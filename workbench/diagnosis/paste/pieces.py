@@ -25,7 +25,7 @@ _VALUE = rf"""(?:\[\s*+)?(?:\{{\s*+(?:["'“]\w|\w++:|\.\.\.|…)|{_CLASS})"""
 _START = re.compile(
     rf"""^(?:[ \t]*+|[^"'{{\n]{{1,200}}?(?<![a-z_])(?=data: ?[{{\[]))(?P<frame>data:[ \t]*+)"""
     rf"""|^(?:[^"'\n]{{0,80}}?[$%>] |[ \t]*+)(?P<curl>curl(?:\.exe)? )"""
-    rf"""|^(?:[ \t]*+|(?P<label>[\w\[<*][^"'{{\n]{{0,200}}?[ \t]))(?={_VALUE})""",
+    rf"""|^(?:[ \t]*+`*+|(?P<label>[\w\[<*][^"'{{\n]{{0,200}}?[ \t]))(?={_VALUE})""",
     re.MULTILINE,
 )
 _ADJACENT = re.compile(rf"[ \t,]*+(?:(?P<frame>data:[ \t]*+)|(?={_VALUE}))")
@@ -41,7 +41,7 @@ _AROUND = re.compile(
     rf"|^{STOPPED}(?P<stopped>.*)",
     re.MULTILINE,
 )
-_ONLY_FRAMING = re.compile(r"(?:\s++|(?:event:|id:|retry:|:|```)[^\n]*+|[,\[\]])*+")
+_ONLY_FRAMING = re.compile(r"(?:\s++|(?:event:|id:|retry:|:|```)[^\n]*+|[,\[\]`])*+")
 _PLAIN_FRAME = re.compile(r"(?:event: ?[\w.-]++\n)?data: ?(\{[^\n]*+|\[DONE\])\n\n++(?=data:|event:|\Z)")
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _DECODER = json.JSONDecoder()

@@ -71,8 +71,12 @@ def _mended(text: str) -> Any:
     parts: list[str] = []
     closers: list[str] = []
     for token in _TOKEN.finditer(text):
-        if token["broken"] or len(closers) > MAX_NESTING:
+        if len(closers) > MAX_NESTING:
             return None
+        if token["broken"]:  # the paste ends inside a string
+            if not "".join(parts).rstrip().endswith(","):
+                return None
+            break
         if token["dropped"]:
             continue
         if token["text"]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from email.utils import mktime_tz, parsedate_tz
 from itertools import chain
 from pathlib import Path
+from time import sleep
 
 import httpx
 
@@ -151,7 +152,7 @@ def _body(trial: Trial, route: _Route, given: Request | None) -> Json | None:
 def _exchange(route: _Route, body: Json, path: Path) -> Capture:
     if route.wait:
         notify(f"Waiting {route.wait:.0f} s, as {route.name} asks.")
-        time.sleep(route.wait)
+        sleep(route.wait)
     exchange = route.endpoint(body)
     exchange.save(path)
     route.keys.update(dict.fromkeys(exchange.all_keys()))

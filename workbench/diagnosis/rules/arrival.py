@@ -22,7 +22,8 @@ _ANNOUNCES = re.compile(
 def check_response(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Symptom]:
     errors = list(check_errors(capture, sent))
     yield from errors
-    yield from capture.symptoms
+    if capture.protocol or not errors or not capture.pasted:  # an error is read however its paste is cut
+        yield from capture.symptoms
     finish = capture.trace.finish_reason
     is_cut = capture.streamed and not finish and capture.protocol != "excerpt" and not capture.envelope.closed
     if not errors and not capture.shows("paste-shortened", "paste-unreadable", "stream-cut", "capture-stopped"):
@@ -143,7 +144,7 @@ def _check_output(capture: Capture) -> Iterator[Symptom]:
     if not content and is_short:
         rest = "only reasoning" if reasoning else "no text, no reasoning"
         yield Symptom("output-swallowed", step, f"The model wrote {written} tokens, and {rest} and no call came out")
-    elif not content and not capture.has_gaps:
+    elif not content:
         seen = (
             "The answer has reasoning, but no text and no call" if reasoning else "The answer has no text and no call"
         )

@@ -42,14 +42,13 @@ def has_failed(capture: Capture) -> bool:
 
 
 def remarks_show_fault(capture: Capture, on_their_own: bool) -> bool:
-    if not capture.remarks:
+    """Beside traffic, or in a damaged value, a mere hint of trouble does not count."""
+    symptom = next(check_errors(capture, ()), None)
+    if not symptom:
         return False
-    if on_their_own and not capture.symptoms and any(text.hints_at_trouble for _, text in capture.remark_texts):
+    if symptom.code != "error-unexplained" or (on_their_own and not capture.symptoms):
         return True
-    texts = [text for _, text in capture.remark_texts]
-    if any(text.has_error_line or next(text.matches(), None) or _quoted_arguments(text) for text in texts):
-        return True
-    return leak_in_remarks(capture) is not None
+    return any(text.has_error_line for _, text in capture.remark_texts)
 
 
 def check_errors(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Symptom]:

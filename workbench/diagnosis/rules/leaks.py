@@ -10,8 +10,9 @@ from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.raw_output import STRIPPED_HARMONY, reading_of
 from workbench.diagnosis.symptoms import Symptom
 from workbench.formats.models import Model, models
-from workbench.judge.compare import arguments_or_text, brief, strings_in
+from workbench.judge.compare import arguments_or_text, brief, same_arguments, strings_in
 from workbench.judge.fragments import SentCall
+from workbench.trace import Call
 from workbench.wire.request import Request
 
 _CODE = re.compile(r"```.*?```|`[^`\n]*+`", re.DOTALL)
@@ -32,6 +33,10 @@ _STRIPPED = re.compile(rf"{STRIPPED_HARMONY.pattern}|(?<![\w ])call:[\w.-]++\{{|
 _MODELS_FAULT = (
     "Check that the server uses the model's own chat template and that no prompt asks for another form. "
     "Then retry at a low temperature, with fewer tools, or with a stronger model."
+)
+_WHICH_MODEL = (
+    "Few models write calls so. If this one does, start the server with its tool parser; if not, use its own chat "
+    "template or a model that is trained for tools. Name the model with --model to have that checked."
 )
 _UNSETTLED = (
     "Check that the server runs this model's template and tool parser. "
@@ -104,10 +109,22 @@ def check_leaks(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Symptom]
     if parse.content and (found := _in_content(capture, parse.content, bool(sent), requested)):
         place, symptom = found
         yield replace(symptom, at=_step_of(capture, "content", place))
+    elif parse.content and sent:
+        yield from _check_doubled(capture, parse.content, sent)
     if not sent and not (parse.content or "").strip():
         yield from _in_reasoning(capture, parse.reasoning_content or "")
     for call in sent:
         yield from _in_call(call, _own_markers(capture.known_model), requested)
+
+
+def _check_doubled(capture: Capture, content: str, sent: Sequence[SentCall]) -> Iterator[Symptom]:
+    written = _called_names(content, (_JSON_CALL,))
+    for call in sent:
+        if call.name in written or same_arguments(call.call, Call(call.name, content)):
+            seen = f"The call of {brief(call.name)} was parsed, and its text came as content too: {brief(content)}"
+            advice = "Update the server, whose parser should hold a call's text back."
+            yield Symptom("call-in-content", _step_of(capture, "content", 0), seen, "warning", advice=advice)
+            return
 
 
 def leak_in_remarks(capture: Capture) -> Symptom | None:
@@ -188,11 +205,11 @@ def _weighed(symptom: Symptom, capture: Capture, content: str, markers: list[str
     if request and request.messages and (not request.functions or request.choice[0] == "none"):
         advice = "Servers parse calls only if the request allows some. Send the tools, with tool_choice auto."
         return replace(symptom, seen=f"{symptom.seen}, and the request allows no call", layer="request", advice=advice)
-    is_made_up = not markers and bool(_NO_FORMAT.search(content))
+    is_made_up = not markers and (bool(_NO_FORMAT.search(content)) or _is_broken_json(capture, content))
     if not model:
         if is_made_up:
             return replace(symptom, layer="model", advice=_MODELS_FAULT)
-        return symptom if markers else replace(symptom, layer="unknown", advice=_UNSETTLED)
+        return symptom if markers else replace(symptom, layer="unknown", advice=_WHICH_MODEL)
     reasoning = capture.trace.parse.reasoning_content or ""
     reading = reading_of(content, reasoning, model, request.tools if request else [])
     if reading.parse.tool_calls and not reading.problem:
@@ -206,6 +223,13 @@ def _weighed(symptom: Symptom, capture: Capture, content: str, markers: list[str
             seen += f": {reading.problem[1]}"
         return replace(symptom, seen=seen, layer="model", advice=_MODELS_FAULT)
     return replace(symptom, layer="unknown", advice=_UNSETTLED)
+
+
+def _is_broken_json(capture: Capture, content: str) -> bool:
+    """A whole answer that is one call in JSON, which its writer did not close."""
+    text = content.strip()
+    is_whole = bool(capture.protocol) and not capture.streamed and not capture.has_gaps
+    return is_whole and text.startswith('{"') and text.endswith("}") and text.count("{") > text.count("}")
 
 
 def _has_special_call_markers(model: Model) -> bool:

@@ -38,4 +38,6 @@ def _evidence(raw: RawOutput, sent: Parse) -> tuple[str, str] | None:
         return ("model", "The raw output shows that the model wrote it so") if is_delivered else None
     if raw.exact and reading.problem and not reading.ambiguous:  # a server's quotation may be only a part
         return "model", f"The raw output is off format: {reading.problem[1]}"
+    if raw.exact and reading.unfinished and not raw.truncated:
+        return "model", "The raw output ends inside a call"
     return None
