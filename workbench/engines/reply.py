@@ -11,6 +11,7 @@ from httpx_sse import EventSource
 from workbench.trace import Delta, Json
 from workbench.wire.chat import error_text
 from workbench.wire.protocols import PATHS, reader_for
+from workbench.wire.responses import Contradiction
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,11 @@ def ask(http: httpx.Client, api: str, body: Json) -> Reply:
     with http.stream("POST", PATHS[api], content=encoded(body)) as response:
         for data in _objects(response):
             seconds = time.perf_counter() - start
-            if data.get("type") == "message" and data.get("content") is None:
-                data["content"] = []  # as Ollama means it
-            if error := error_in(data, response.status_code):
-                events.append(Event(data, Delta(error=error), seconds))
-            else:
-                events.append(Event(data, read(data), seconds))
+            error = error_in(data, response.status_code)
+            try:
+                events.append(Event(data, Delta(error=error) if error else read(data), seconds))
+            except Contradiction as contradiction:  # the server's fault, which must not pass for ours
+                events.append(Event(data, Delta(error=f"Contradiction: {contradiction}"), seconds))
     return Reply(response.status_code, events)
 
 
