@@ -2,6 +2,7 @@
 
 import copy
 import gzip
+import itertools
 import json
 import re
 
@@ -118,6 +119,18 @@ def test_a_rounded_integer_is_changed_and_both_spellings_are_given():
     assert (finding.kind, finding.path) == ("prompt-changed", BOOKING)
     assert re.findall(r"\d{20}", finding.message) == ["12345678901234567000", "12345678901234567890"]
     assert prompt.text[slice(*finding.engine_spans[0])] == "12345678901234567000"
+
+
+def test_an_engine_that_shuffles_keys_each_time_hides_nothing():
+    orders = itertools.cycle([True, False, False])
+
+    def shuffle(body):
+        without("minimum").before(body)
+        if next(orders):
+            sort_keys(body)
+
+    engine = Tampering(shuffle, lambda text: text.replace("67890<", "67000<"))
+    assert found(engine) == [("dropped", f"{SCHEMA}.properties.seats.minimum"), ("changed", BOOKING)]
 
 
 def test_space_that_a_tools_result_loses_is_a_change_and_space_around_prose_is_not():

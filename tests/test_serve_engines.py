@@ -24,7 +24,8 @@ def chat_client(url, run, change=lambda message, reply: None):
         for _ in range(2):
             with client.chat.completions.stream(model=NAME, messages=messages, tools=[TOOL]) as stream:
                 message = stream.get_final_completion().choices[0].message
-            messages.append(message.model_dump(exclude_none=True, include={"role", "content", *message.model_extra}))
+            # Not the SDK's `role`: Ollama repeats it in each chunk, and the SDK joins them all into one word.
+            messages.append({"role": "assistant", "content": message.content, **message.model_extra})
             for call in message.tool_calls or ():
                 function = {"name": call.function.name, "arguments": call.function.arguments}
                 messages[-1]["tool_calls"] = [{"id": call.id, "type": "function", "function": function}]
@@ -115,17 +116,12 @@ def on(*engines):
     return pytest.mark.parametrize("live", engines, indirect=True)
 
 
-# What the engines really do wrong in these conversations, by engine and client.
-TRUE_FAULTS = {}
-
-
 @on("ollama", "llamacpp", "vllm", "sglang")
 @pytest.mark.parametrize("client", [chat_client, responses_client, messages_client])
 def test_an_official_client_finishes_two_turns(live, client, tmp_path):
     diagnosis, printed = converse(live, client, tmp_path)
-    faults = {(found.code, found.layer) for found in diagnosis.findings if found.severity != "note"}
-    assert faults == TRUE_FAULTS.get((live.engine.name, client), set()), printed
-    assert faults or "replayed the calls of 0001.txt as they were sent" in printed
+    assert diagnosis.findings == (), printed
+    assert "replayed the calls of 0001.txt as they were sent" in printed
 
 
 @on("ollama")

@@ -1,6 +1,6 @@
 """One request's prompt on one engine, with its findings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import msgspec
@@ -9,7 +9,7 @@ from workbench.corpus.templates import find_template
 from workbench.engines.base import Engine
 from workbench.errors import Refused, Unsupported
 from workbench.formats.models import Model
-from workbench.prompts.findings import MOST_EXPERIMENTS, Inquiry, PromptFinding, Render, refusal
+from workbench.prompts.findings import MOST_EXPERIMENTS, Inquiry, PromptFinding, Render, is_reordering, refusal
 from workbench.prompts.official import official_prompt
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request, read_request
@@ -24,7 +24,7 @@ class PromptCheck(msgspec.Struct, frozen=True, omit_defaults=True):
     model: str
     findings: tuple[PromptFinding, ...] = ()
     identical: bool = False  # to the official prompt, byte for byte
-    unchecked: str | None = None  # why findings may be missing
+    unchecked: str | None = None  # why findings may be missing or in doubt
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,18 @@ def with_question(request: Request) -> Request:
 def compare_prompt(engine: Engine, model: Model, request: Request) -> Prompt:
     """Raises `ReplayError` if the engine crashes."""
     template = _template_of(model, engine.settings.hub)
-    whose = "the official template" if template and template.official else "the stand-in template"
+    whose = "the official template" if has_own_template(engine, model) else "the stand-in template"
     official = partial(official_prompt, model, template) if template else None
-    return compare_renderers(model, request, partial(engine.prompt, model), official, whose)
+    prompt = compare_renderers(model, request, partial(engine.prompt, model), official, whose)
+    if prompt.text is None and prompt.check.findings and not has_own_template(engine, model):
+        doubt = "The model's own template is not at hand, so what stood in for it may be the cause."
+        return replace(prompt, check=msgspec.structs.replace(prompt.check, unchecked=doubt))
+    return prompt
+
+
+def has_own_template(engine: Engine, model: Model) -> bool:
+    template = _template_of(model, engine.settings.hub)
+    return template is not None and template.official
 
 
 def compare_renderers(
@@ -70,7 +79,9 @@ def compare_renderers(
 
     inquiry = Inquiry(request, render, official, whose)
     findings = inquiry.findings()
-    if inquiry.texts != (text, wanted):  # they were made with the arguments spaced anew
+    if is_reordering(inquiry.texts[0], text) and inquiry.texts[1] == wanted:
+        text = inquiry.texts[0]
+    else:  # the spans are of prompts that were made with the arguments spaced anew
         findings = [found.without_spans() for found in findings]
     if not inquiry.is_complete:
         unchecked = f"{MOST_EXPERIMENTS} experiments did not cover the request. Try it with fewer tools or messages."

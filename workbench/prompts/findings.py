@@ -6,6 +6,7 @@ that moves with it says something else than the official one.
 """
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
@@ -65,7 +66,7 @@ class _Renderer:
         return self._last[1]
 
     def ignores(self, changes: Mapping[Place, object]) -> bool:
-        return self.with_changes(changes) == self.text
+        return is_reordering(self.with_changes(changes) or "", self.text)
 
     def spans_of(self, part: Part) -> list[Span]:
         """Where it writes the part, which is the same text in each span. No spans where that cannot be told."""
@@ -75,7 +76,7 @@ class _Renderer:
             return []
         length = (len(self.text) - sum(map(len, pieces))) // (len(pieces) - 1)
         start = len(pieces[0])
-        if length < 0 or self.text[start : start + length].join(pieces) != self.text:
+        if length < 0 or not is_reordering(self.text[start : start + length].join(pieces), self.text):
             return []
         spans = []
         for piece in pieces[1:]:
@@ -91,6 +92,11 @@ class _Renderer:
         end = _alike_at_first(self.text[::-1], without[::-1])
         start = _alike_at_first(self.text[: len(self.text) - end], without[: len(without) - end])
         return start, len(self.text) - end
+
+
+def is_reordering(one: str, other: str) -> bool:
+    """Whether they are equal but for order. Ollama writes some keys in another order each time that it is asked."""
+    return one == other or (len(one) == len(other) and Counter(one) == Counter(other))
 
 
 def _alike_at_first(one: str, other: str) -> int:
@@ -276,7 +282,8 @@ def refusal(request: Request, engine: Render, words: str) -> PromptFinding:
     with suppress(_OutOfExperiments):
         # A field beside the tools and the messages is the likelier cause, so those come first.
         inner: Sequence[Place] = [(name,) for name in request.beyond_tools if name not in ("messages", "input")]
-        inner = [*inner, *dict.fromkeys(each[:2] for each in places)]
+        # Then whole tools and messages, and then their fields, as a history with a gap may be refused too.
+        inner = [*inner, *dict.fromkeys(each[:depth] for depth in (2, 3) for each in places)]
         while cause := next((each for each in inner if renderer.with_changes({each: REMOVED})), None):
             place, depth = cause, len(cause)
             inner = list(dict.fromkeys(each[: depth + 1] for each in places if each[:depth] == place != each))

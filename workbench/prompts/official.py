@@ -33,7 +33,7 @@ def official_prompt(model: Model, template: Template, request: Request) -> str:
 
 
 def _message(sent: Json, history: History) -> Json:
-    message = dict(sent)
+    message = {name: value for name, value in sent.items() if name not in ("reasoning", "reasoning_content")}
     content = sent.get("content")
     reasoning = text_of(sent.get("reasoning_content") or sent.get("reasoning"))
     is_text = not isinstance(content, list) or all(isinstance(part, dict) and "text" in part for part in content)

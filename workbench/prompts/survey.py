@@ -5,7 +5,7 @@ import msgspec
 from workbench.engines.base import Engine
 from workbench.errors import InputError, ReplayError
 from workbench.formats.models import Model
-from workbench.prompts.compare import PromptCheck, compare_prompt
+from workbench.prompts.compare import PromptCheck, compare_prompt, has_own_template
 from workbench.prompts.sample import sample_request
 
 
@@ -20,5 +20,7 @@ def survey(engine: Engine, model: Model) -> PromptCheck:
         check = compare_prompt(engine, model, sample_request(model)).check
     except (ReplayError, InputError) as error:
         return PromptCheck(model.repo, unchecked=f"The comparison failed: {error}")
+    if check.findings and not has_own_template(engine, model):
+        return PromptCheck(model.repo, unchecked="Its own template was not at hand, and a stand-in accuses nobody.")
     # The spans point into prompts that are not kept.
     return msgspec.structs.replace(check, findings=tuple(found.without_spans() for found in check.findings))
