@@ -60,7 +60,7 @@ def test_another_encoding_is_named(tmp_path):
 def test_unknown_names_get_a_hint():
     with pytest.raises(InputError, match="Did you mean glm/glm47--one-call"):
         wb.load_fixtures(id="glm/glm47--one-cal")
-    with pytest.raises(InputError, match="Use one of deepseek, gemma4"):
+    with pytest.raises(InputError, match=r"Use one of .*deepseek, gemma4"):
         wb.load_fixtures(family="qwen")
 
 

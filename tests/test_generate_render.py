@@ -13,7 +13,7 @@ from workbench.formats.read import read
 from workbench.judge.compare import parse_to_json
 
 # trl carries every pinned template but Kimi's.
-OFFICIAL = [model for model in models() if model.template_sha256 and model.family != "kimi"]
+OFFICIAL = [model for model in models() if model.template_sha256 and model.revision and model.family != "kimi"]
 TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 awkward = st.sampled_from(

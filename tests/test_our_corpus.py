@@ -53,10 +53,10 @@ def test_every_scenario_is_rendered_or_skipped_with_a_reason(ours, public):
     assert not public.keys() & set(planned)
 
 
-def test_every_family_has_a_main_model_and_one_that_ollama_parses():
+def test_every_family_with_a_tokenizer_has_a_main_model_and_one_that_ollama_parses():
     main = [model_named(repo) for repo, entry in PLAN.items() if entry.get("main")]
-    assert {model.family for model in main} == {model.family for model in models()}
-    parsed = {model.family for model in models() if "ollama" in model.engines}
+    assert {model.family for model in main} == {model.family for model in models() if model.revision}
+    parsed = {model.family for model in models() if "ollama" in model.engines and model.revision}
     assert {model.family for model in main if "ollama" in model.engines} == parsed
 
 
@@ -94,10 +94,24 @@ def test_raw_output_is_what_the_official_template_writes(ours):
         assert templates[fixture.model.repo].sha256 == to_record(fixture)["provenance"]["template_sha256"]
 
 
+def test_the_families_reach_many_parsers():
+    assert len({model.family for model in map(model_named, PLAN)}) >= 25
+    for engine, least in (("vllm", 35), ("sglang", 30)):
+        assert len({model_named(repo).engines.get(engine, {}).get("tool") for repo in PLAN} - {None, ""}) >= least
+
+
+def test_requests_force_calls_and_hold_a_second_turn(ours):
+    requests = {fixture.id: fixture.request for fixture, _ in ours}
+    assert requests["glm/glm47--forced-call"].choice == ("named", "read_file")
+    assert requests["step35/flash--required-call"].choice == ("required", None)
+    _, turn, result = requests["kimi/k26--second-turn-call"].messages
+    assert turn.calls[0].id == result.reply_to == "functions.git_status:0"
+
+
 def test_fixtures_carry_their_tokens(ours):
     for fixture, scenario in ours:
         tokenization = tokenize(fixture)
-        assert tokenization.source == "pieces", fixture.id
+        assert tokenization.source == ("pieces" if fixture.model.revision else "approximate"), fixture.id
         markers = {token for token in tokenization.tokens if token.kind != "text"}
         assert markers <= set(fixture.model.tokens), fixture.id
         if scenario.name.startswith("split-characters"):

@@ -203,6 +203,7 @@ def _with_own_files(model: Model, files: ModelFiles) -> Model:
         byte_level=vocabulary.byte_level,
         tokens=tuple(tokens.values()),
         stops=stops,
+        tokenizer_config=model.tokenizer_config | files.tokenizer_config,
         architecture=files.config.get("architecture", model.architecture),
         model_type=files.config.get("model_type", model.model_type),
     )

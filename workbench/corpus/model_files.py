@@ -32,6 +32,7 @@ class ModelFiles:
     eos: str | None = None
     stop_ids: tuple[int, ...] = ()
     config: dict[str, str] = field(default_factory=dict)  # `architecture` and `model_type`
+    tokenizer_config: dict[str, str] = field(default_factory=dict)
     ollama: Json = field(default_factory=dict)  # its `parser`, `renderer` and Go `template` in Ollama's store
 
 
@@ -59,6 +60,7 @@ def in_folder(folder: Path, name: str, source: str) -> ModelFiles:
         _token_text(tokenizer.get("eos_token")),
         tuple(id for id in (stop_ids if isinstance(stop_ids, list) else [stop_ids]) if isinstance(id, int)),
         {key: value for key, value in kinds.items() if isinstance(value, str)},
+        {key: tokenizer[key] for key in ["token_suffix"] if isinstance(tokenizer.get(key), str)},
     )
 
 

@@ -1,5 +1,6 @@
 """Building our own corpus, by the plan in `fixtures/models.toml`."""
 
+import json
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from workbench.corpus.templates import template_in
 from workbench.corpus.tokens import encoder_for
 from workbench.corpus.vocabulary import tokenizer_in
 from workbench.errors import InputError
-from workbench.files import bundled, read_text, write_json
+from workbench.files import bundled, notify, read_json, read_text, write_atomically, write_json
 from workbench.formats.learning.learn import learn
 from workbench.formats.models import Model, Template, model_named, model_to_json
 from workbench.trace import Json
@@ -39,9 +40,10 @@ class Entry(msgspec.Struct, forbid_unknown_fields=True):
     template_file: str | None = None
     source: Source | None = None
     # These are for a model whose format is learned from its template.
-    family: str | None = None
+    family: str = ""
     family_name: str = ""
     engines: dict[str, Json] = {}
+    tokenizer_config: dict[str, str] = {}
     eos: str = "</s>"
 
 
@@ -51,23 +53,33 @@ def plan() -> list[Entry]:
 
 def learn_families(hub: Path, path: Path) -> None:
     """Write the file of the known models whose formats are learned. Their templates stay out of it."""
-    saved = []
-    for entry in plan():
-        if entry.family:
-            template = _template(hub / entry.repo)
-            model = learned_model(learn(template.text, eos=entry.eos), ModelFiles(entry.repo, template))
-            if gaps := not_understood(model):
-                raise InputError(f"Part of the format of {entry.repo} was not understood: {gaps}. Leave it out.")
-            model = replace(model, family=entry.family, family_name=entry.family_name, engines=entry.engines)
-            saved.append((model_to_json(model) or {}) | {"basis": "known", "template": None})
-    write_json(path, {"models": saved}, indent=1)
+    saved = {model["repo"]: model for model in read_json(path)["models"]}
+    for entry in filter(lambda entry: entry.family and _is_at_hand(entry, hub), plan()):
+        template = _template(hub / entry.repo)
+        model = learned_model(learn(template.text, eos=entry.eos), ModelFiles(entry.repo, template))
+        if gaps := not_understood(model):
+            raise InputError(f"Part of the format of {entry.repo} was not understood: {gaps}. Leave it out.")
+        model = replace(model, family=entry.family, family_name=entry.family_name, engines=entry.engines)
+        model = replace(model, tokenizer_config=entry.tokenizer_config)
+        saved[entry.repo] = (model_to_json(model) or {}) | {"basis": "known", "template": None}
+    lines = [json.dumps(saved[entry.repo], ensure_ascii=False) for entry in plan() if entry.repo in saved]
+    write_atomically(path, '{"models": [\n' + ",\n".join(lines) + "\n]}\n")
+
+
+def _is_at_hand(entry: Entry, hub: Path) -> bool:
+    return not entry.family or template_in(hub / entry.repo) is not None
 
 
 def build_corpus(hub: Path, out: Path) -> Built:
     """Our corpus, from the files under `hub/<org>/<name>/`."""
     fixtures = []
     skipped: dict[str, str] = {}
+    earlier = read_json(out / "skipped.json") if (out / "skipped.json").exists() else {}
     for entry in plan():
+        if not _is_at_hand(entry, hub):
+            notify(f"{hub} has no template for {entry.repo}, so its fixtures stay as they are.")
+            skipped |= {id: reason for id, reason in earlier.items() if id.startswith(f"{entry.family}/")}
+            continue
         author = _author(entry, model_named(entry.repo), hub)
         chosen = [scenario for scenario in our_scenarios() if scenario.core or entry.main]
         built = write_all(out / author.model.family / f"{entry.label}.jsonl", author, chosen)

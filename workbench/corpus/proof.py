@@ -8,6 +8,7 @@ from workbench.corpus.record import message_of
 from workbench.corpus.render import Inexpressible, express, render
 from workbench.corpus.scenarios import Scenario, our_scenarios
 from workbench.formats.models import Model
+from workbench.formats.patterns import ARGUMENTS, VALUE, opener
 from workbench.formats.read import read
 from workbench.trace import Json
 
@@ -46,15 +47,41 @@ def _is_the_templates_limit(message: Json, tools: list[Json], model: Model) -> b
     for other in (as_read, as_strings):
         if other != message and _writes(other, tools, model) == raw:
             return True
-    # A string that is written unescaped may hold what ends it.
-    plain = _with_leaves(message, lambda leaf: "plain" if isinstance(leaf, str) and leaf in raw else leaf)
-    if message["reasoning_content"]:
-        plain["reasoning_content"] = "Plain."
+    # A string that is written unescaped may hold what ends it, or what its notation would have escaped.
+    signs = _signs(model)
+
+    def is_awkward(leaf: Any) -> bool:
+        return isinstance(leaf, str) and leaf in raw and any(sign in leaf for sign in signs)
+
+    plain = _with_leaves(message, lambda leaf: "plain" if is_awkward(leaf) else leaf)
+    for field in ("content", "reasoning_content"):
+        if is_awkward(message[field]):
+            plain[field] = "Plain."
+    if message["content"] and any(calls.bare for calls in model.format.calls) and not model.format.text_close:
+        plain["content"] = None  # nothing shows where it ends
     try:
         express(plain, tools, model)
     except Inexpressible:
         return False
     return True
+
+
+def _signs(model: Model) -> list[str]:
+    """The texts that mean something to the reader inside a string."""
+    format, signs = model.format, list(model.markers)
+    for form in format.arguments:
+        close = form.pattern.partition(VALUE)[2]
+        if form.holds != "literal" and opener(close):
+            signs.append(opener(close))
+        elif form.holds != "literal":
+            signs += [
+                close + format.argument_separator,
+                *(opener(calls.call[0].partition(ARGUMENTS)[2]) for calls in format.calls),
+            ]
+    is_quoted = not format.arguments or format.arguments[0].holds == "literal"
+    if is_quoted or format.notation.escapes == "none":
+        signs += [*format.notation.quotes, "\\", "\n", "\t"]
+    return [sign for sign in signs if sign]
 
 
 def _loses_a_part(message: Json, tools: list[Json], model: Model, raw: str) -> bool:

@@ -93,7 +93,7 @@ class ArgumentReader:
             self._read_head(trial, form, None)
         except (Cut, OffFormat):
             return False, trial.at
-        return True, trial.at
+        return not trial.problem, trial.at
 
     def _read_head(self, cursor: Cursor, form: Argument, members: Members | None) -> str:
         before, _, after = form.pattern.partition(VALUE)[0].partition(KEY)

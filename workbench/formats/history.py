@@ -77,8 +77,11 @@ class Writer:
         """The text of a past turn, from the end of the user's words on."""
         text = self.after_question([self.history.past_turn(message)], tools, thinking)
         if self.history.adds_a_turn:
-            unasked, start = self.after_question([], tools, thinking), steps(self.history.header)[0]
-            text = text.removesuffix(start + unasked.partition(start)[2])
+            unasked, header = self.after_question([], tools, thinking), self.history.header
+            start = steps(header)[0]
+            for added in (start + unasked.partition(start)[2], unasked.partition(header)[2]):
+                if text.endswith(added):
+                    return text.removesuffix(added)
         return text
 
     def _conversation(self, turns: list[Json], tools: list[Json], thinking: bool | None, prompt: bool) -> str:

@@ -84,6 +84,7 @@ class Model:
     byte_level: bool = True  # false where the tokenizer decodes as SentencePiece does
     architecture: str = "LlamaForCausalLM"  # as in its config.json; engines choose code by this and the next
     model_type: str = "llama"
+    tokenizer_config: dict[str, str] = field(default_factory=dict)  # settings of that file which parsers read
     engines: dict[str, Json] = field(default_factory=dict)  # each engine's parser names
     basis: Basis = "known"
     base: "Model | None" = None  # the known model whose format this one writes

@@ -89,7 +89,7 @@ class Miniature:
         }
         config = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
         config |= {"bos_token": self.model.bos, "eos_token": self.model.stops[0], "chat_template": template.text}
-        return {"tokenizer.json": tokenizer, "tokenizer_config.json": config}
+        return {"tokenizer.json": tokenizer, "tokenizer_config.json": self.model.tokenizer_config | config}
 
 
 class Tekken(Miniature):

@@ -238,5 +238,5 @@ def _markers(format: Format, others: list[str]) -> list[str]:
         found.update(markers_in(pattern))
         found.update(step for step in steps(pattern) if re.fullmatch(r"<[^<>]{3,}=", step))
         if re.match(r"<[^<>]{3,}\Z", opener(pattern)):
-            found.add(opener(pattern))
+            found.add(opener(pattern).rstrip("\"'"))
     return sorted(found)

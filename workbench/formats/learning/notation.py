@@ -46,6 +46,8 @@ def _as_object(write: Write, text: str) -> tuple[Format, re.Pattern[str]] | None
         written = re.search(between, write(PLAIN | {KEYS[1]: value}), re.DOTALL)
         return written[1] if written else None
 
+    if (spell(_INTEGER) or "").strip() != str(_INTEGER):
+        return None  # it only looks like an object: its values do not show their types
     return Format(notation=_notation(spell)), re.compile(re.escape(found[0]))
 
 

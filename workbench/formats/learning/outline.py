@@ -154,11 +154,11 @@ def _prompt(writer: Writer, thinking: bool | None) -> str:
     added = asked.removeprefix(common_start(asked, unasked))
     past = _turn(writer, message(PLAIN)) or ""
     if added.strip() and atoms(added.strip())[0] in past:
-        return added
+        return added.lstrip()
     markers = markers_in(asked)
     if len(markers) > 1 and asked.startswith(markers[0]) and markers[0] in past.partition(VALUES[-1])[2]:
         return asked.removeprefix(markers[0]).lstrip()  # it ends every turn
-    return asked
+    return asked.lstrip()
 
 
 def _header(writer: Writer, prompts: dict[bool | None, str]) -> str:
