@@ -19,7 +19,7 @@ class Attempt:
     def view(self) -> object:
         if isinstance(self.evidence, Prompts):
             return self.evidence
-        return stepper(self.evidence, strategy=self.strategy)
+        return stepper(self.evidence, strategy=self.strategy, problem=self.problem)
 
 
 @dataclass(frozen=True, repr=False)

@@ -91,7 +91,12 @@ class _Renderer:
             return None
         end = _alike_at_first(self.text[::-1], without[::-1])
         start = _alike_at_first(self.text[: len(self.text) - end], without[: len(without) - end])
-        return start, len(self.text) - end
+        end = len(self.text) - end
+        # Where its ends repeat their neighbours, the stretch can slide. Let it start where a reader would.
+        for slide in range(min(_alike_at_first(self.text[start:end], self.text[end:]), 20) + 1):
+            if self.text.startswith(("<", ", ", f'"{place[-1]}"', str(place[-1])), start + slide):
+                return start + slide, end + slide
+        return start, end
 
 
 def is_reordering(one: str, other: str) -> bool:
