@@ -5,10 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from markupsafe import Markup
+
 from workbench.judge.case import Case, Mode
 from workbench.judge.causes import signature
 from workbench.runs.changes import ChangeKind, changes
+from workbench.runs.endpoints import endpoint_pairs
 from workbench.runs.run import Run
+from workbench.views.endpoints import endpoints
 from workbench.views.html import Html, render
 from workbench.views.runs import Runs
 from workbench.views.score import HARMFUL, Score, score, severity
@@ -47,15 +51,19 @@ def matrix(runs: Runs, links: bool = False, notes: Sequence[str] = ()) -> Html:
     leading = [group[0] for group in builds.values()]
     others = [run for run in runs.members if run not in leading]
     columns = [*leading, *others]
+    # These have a section of their own, and would make the grid of fixtures too wide to read.
+    in_section = {pair.other for pair in endpoint_pairs(runs.members)}
+    in_grid = [run for run in columns if run not in in_section]
     regressed = _regressed(builds)
-    failing = [cases for cases in runs.by_fixture.values() if any(map(_fails, cases))]
+    failing = [cases for cases in Runs(in_grid).by_fixture.values() if any(map(_fails, cases))]
     failing.sort(key=lambda cases: (min(map(severity, cases)), cases[0].fixture_id))
-    rows = [_row(cases, columns, leading, regressed) for cases in failing]
+    rows = [_row(cases, in_grid, leading, regressed) for cases in failing]
     counts = Counter(flag for row in rows for flag in row.flags)
     return render(
         "matrix",
         leading=leading,
         others=others,
+        columns=in_grid,
         totals={run.name: score(run.cases) for run in columns},
         ages={run.name: age(run.engine) for run in columns},
         families=sorted({case.family for case in runs.all_cases}),
@@ -64,6 +72,7 @@ def matrix(runs: Runs, links: bool = False, notes: Sequence[str] = ()) -> Html:
         rows=rows,
         links=links,
         notes=notes,
+        endpoints=Markup(endpoints(runs, links).body),
     )
 
 
