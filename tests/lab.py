@@ -60,7 +60,7 @@ class Lab:
         self.page.goto(f"{address}/lab?token=test", timeout=120_000)
         self.page.wait_for_function("window.jupyterapp", timeout=120_000)
         self.page.evaluate("jupyterapp.restored.then(() => true)")
-        self.notebook = self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+        self.notebook = self.page.locator(".jp-NotebookPanel")
 
     def command(self, name, **arguments):
         self.page.evaluate(
@@ -71,6 +71,8 @@ class Lab:
         return self.page.evaluate(f"async () => {{ const it = jupyterapp.shell.currentWidget; {code} }}")
 
     def open(self, path, kernel=True):
+        """As the only document."""
+        self.page.evaluate("[...jupyterapp.shell.widgets('main')].forEach((widget) => widget.dispose())")
         preference = {} if kernel else {"kernelPreference": {"shouldStart": False, "canStart": False}}
         self.command("docmanager:open", path=path, **preference)
         self.session("await it.context.ready; await it.revealed")

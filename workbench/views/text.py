@@ -1,10 +1,10 @@
-"""Untrusted text made visible. `assets/stepper.js` draws the same glyphs."""
+"""Untrusted text made visible. `assets/text.js` draws the same glyphs."""
 
 import re
 import unicodedata
 
-# A single space between two words needs no drawing. Every other kind of space does.
-_UNSEEN = re.compile(r"(?<!\S) | (?!\S)|[^ -~]")
+# A single space between two words needs no drawing. Every other kind does, as does one alone in quotes.
+_UNSEEN = re.compile(r'(?<!\S) | (?!\S)|(?<=") (?=")|[^ -~]')
 _GLYPHS = {" ": "·", "\n": "↵", "\t": "⇥", "\x7f": "␡"}
 _JOINERS = "\u200d\ufe0f"  # parts of emoji
 

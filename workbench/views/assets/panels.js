@@ -26,7 +26,8 @@ function findingsPanel(cursors, seek) {
 }
 
 function sweepPanel(state) {
-  const node = el("div", { innerHTML: state.get("sweep") }); // from our template, which has escaped the model's text
+  const node = el("div");
+  node.innerHTML = state.get("sweep"); // from our template, which has escaped the model's text
   for (const point of node.querySelectorAll("[data-point]")) {
     point.classList.toggle("chosen", Number(point.dataset.point) === state.get("point"));
     point.onclick = () => state.ask("open_point", Number(point.dataset.point));

@@ -146,8 +146,8 @@ export class Stepper {
         badge,
         " ",
         el("span.title", {}, drawn(title)),
-        verdict !== view.status && el("span.where", {}, ` spec: ${view.status.replace("_", " ")}`),
         views.length === 1 && el("span.where", {}, " on ", drawn(view.engine)),
+        verdict !== view.status && el("span.where", {}, ` · spec: ${view.status.replace("_", " ")}`),
       ),
       el(
         "div.choices",
@@ -175,7 +175,7 @@ export class Stepper {
     this.counter = el("span.counter");
     return el(
       "div.bar.controls",
-      { hidden: last < 1 },
+      { hidden: this.tracks[0].view.traces.every(({ steps }) => steps.length < 2) && last < 1 },
       button("◀", "Back (←)", () => this.go(this.at - 1)),
       button("▶", "Forward (→)", () => this.go(this.at + 1)),
       this.playButton,

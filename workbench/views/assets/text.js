@@ -2,8 +2,8 @@
 import { el } from "./dom.js";
 
 const GLYPHS = { " ": "·", "\n": "↵", "\t": "⇥", "\x7f": "␡" };
-// A single space between two words needs no drawing. Every other kind of space does.
-const UNSEEN = /((?<!\S) | (?!\S)|(?![ \u200d])[\p{Cc}\p{Cf}\p{Cs}\p{Z}])/u;
+// A single space between two words needs no drawing. Every other kind does, as does one alone in quotes.
+const UNSEEN = /((?<!\S) | (?!\S)|(?<=") (?=")|(?![ \u200d])[\p{Cc}\p{Cf}\p{Cs}\p{Z}])/u;
 
 function glyph(char) {
   const code = char.codePointAt(0);
