@@ -78,6 +78,19 @@ def test_a_closing_marker_in_a_value_is_noted_beside_the_harm():
     assert case_of(glm_call("a b"), call("a ")).harm_note is None
 
 
+@pytest.mark.parametrize(("types", "is_noted"), [(["string", "null"], True), (["integer", "null"], False)])
+def test_a_type_that_only_the_schema_could_settle_is_noted(types, is_noted):
+    tool = {"type": "function", "function": {"name": "write", "parameters": {"properties": {"text": {"type": types}}}}}
+    case = case_of(glm_call("null"), call("null"), tools=[tool], expected={"tool_calls": [call(None)]})
+    assert (case.harm, "cannot say" in (case.harm_note or "")) == ("wrong-call", is_noted)
+
+
+def test_a_call_that_was_cut_after_its_last_argument_is_noted():
+    cuts = [glm_call("a").removesuffix(end) for end in ("</tool_call>", "</arg_value></tool_call>")]
+    notes = [relabelled(case_of(raw, call("a")), "tool_calls").harm_note for raw in cuts]
+    assert ("every argument" in notes[0], notes[1]) == (True, None)
+
+
 class FailsAfterItsText:
     def feed(self, text):
         return text[:1]

@@ -11,9 +11,8 @@ from workbench.corpus.fixture import Fixture
 from workbench.corpus.strategies import chunk_ends, units
 from workbench.corpus.tokens import APPROXIMATE, Tokenization
 from workbench.engines.base import Engine
-from workbench.judge import unjudged
+from workbench.judge import notes, unjudged
 from workbench.judge.agreement import disagreement, merged
-from workbench.judge.ambiguity import ambiguity
 from workbench.judge.checks import AGREEMENT_CHECKS, Check, counts, without_ids
 from workbench.judge.compare import Status
 from workbench.judge.decimals import may_be_rounded
@@ -155,11 +154,9 @@ class Case:
     @cached_property
     def harm_note(self) -> str | None:
         """What must be said beside the harm, so that it does not accuse the engine of more than is known."""
-        if self.harm is None or self.truth is None:
+        if self.harm is None or not self.harmed_strategies:
             return None
-        if self.truth.fixture.truncated and not self.traces:
-            return "These results hold no finish reason. The harm assumes that it was `length`."
-        return ambiguity(self.truth)
+        return notes.harm_note(self.harm, self.responses[self.harmed_strategies[0]])
 
     # The findings
 

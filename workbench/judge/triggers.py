@@ -30,7 +30,8 @@ _CHARACTERS = {
 def trigger(truth: Truth, finding: Finding, multi_token: bool) -> str:
     """Where only `multi_token` deltas show a fault, the chunking is the likelier trigger than a common trait."""
     fixture = truth.fixture
-    if fixture.truncated:
+    loses_a_finished_call = finding.kind in ("missing-call", "invalid-json")
+    if fixture.truncated and not (multi_token and loses_a_finished_call):
         return "max_tokens cuts the output short"
     expected = fixture.expected
     if expected is None or "malformed" in fixture.tags:
@@ -160,11 +161,15 @@ def _traits_of_value(truth: Truth, finding: Finding) -> Iterator[str]:
 
 
 def _is_at_an_edge(truth: Truth, finding: Finding) -> bool:
-    """Whether what should have come touches one of its string's quotes."""
+    """Whether what should have come touches one of its string's quotes, or only more of the same lies between."""
     if finding.wanted is None:
         return False
-    values = JsonText(_wanted_arguments(truth, finding)).values.values()
-    return any(finding.wanted.start == start + 1 or finding.wanted.end == end - 1 for start, end in values)
+    arguments, lost = _wanted_arguments(truth, finding), _wanted_text(truth, finding)
+    for start, end in JsonText(arguments).values.values():
+        if arguments[start] == '"' and start < finding.wanted.start < end:
+            sides = arguments[start + 1 : finding.wanted.start], arguments[finding.wanted.end : end - 1]
+            return any(not side.replace(lost, "") for side in sides)
+    return False
 
 
 def _wanted_text(truth: Truth, finding: Finding) -> str:

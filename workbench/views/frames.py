@@ -40,7 +40,10 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
         "scenario": ("string", "In our corpus, the family-neutral scenario."),
         "failed_checks": ("object", "A list of the checks that did not pass."),
         "mode": ("string", "Whether the harm shows in every mode or only in some."),
-        "smallest_delta": ("Int64", "For a multi-token fault, the fewest tokens in a delta that show it."),
+        "smallest_delta": (
+            "Int64",
+            "For a multi-token fault, the smallest delta, in tokens, that was found to show it.",
+        ),
         "cause": ("string", "The cause of the harm, in a sentence."),
         "harm_note": ("string", "Why the harm may not be the engine's fault."),
         "reason": ("string", "Why it is unsupported, or what the error was."),
@@ -94,7 +97,10 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
         "kind": ("string", "The kind of the finding that does the harm."),
         "place": ("string", "Where in the message it is."),
         "mode": ("string", "In which modes it shows."),
-        "smallest_delta": ("Int64", "For a multi-token fault, the fewest tokens in a delta that show it."),
+        "smallest_delta": (
+            "Int64",
+            "For a multi-token fault, the smallest delta, in tokens, that was found to show it.",
+        ),
         "trigger": ("string", "What is particular about the output."),
     },
     "changes": {

@@ -1,0 +1,104 @@
+"""What must be said beside a harm, so that it does not accuse an engine of more than the evidence shows."""
+
+import json
+from typing import Any
+
+from workbench.corpus.fixture import Fixture
+from workbench.corpus.json_schema import BrokenSchema, argument_problems
+from workbench.formats.read import read
+from workbench.judge.compare import arguments_or_text, compare, same_call
+from workbench.judge.harm import Harm
+from workbench.judge.response import Response
+from workbench.judge.truth import Truth
+from workbench.trace import Call, Json
+
+_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+_CANNOT_SAY = "The format cannot say what this text means"
+
+
+def harm_note(harm: Harm, response: Response) -> str | None:
+    """For a response that does this harm."""
+    truth = response.truth
+    if truth.fixture.truncated and response.trace is None:
+        return "These results hold no finish reason. The harm assumes that it was `length`."
+    if harm == "wrong-call" and _is_cut_after_its_arguments(response):
+        return "The call has every argument that the model wrote. The fault is that the response hides the cut."
+    if truth.fixture.expected is None:
+        return None
+    for note in (_closing_marker_in_a_value(truth), _doubtful_reading(truth), _doubtful_type(response)):
+        if note:
+            return note
+    return None
+
+
+def _is_cut_after_its_arguments(response: Response) -> bool:
+    truth, calls = response.truth, response.parse.tool_calls
+    number = len(truth.reading.parse.tool_calls)
+    if not truth.reading.unfinished or len(calls) != number + 1 or truth.reading.spans[-1].role != "markup":
+        return False
+    if any(finding.field.startswith("tool_calls[") and finding.kind != "phantom-call" for finding in response.findings):
+        return False
+    keys = {span.path[0] for span in truth.reading.spans if span.call == number and span.path}
+    arguments = arguments_or_text(calls[number])
+    return isinstance(arguments, dict) and arguments.keys() == keys and _fits(truth.fixture, calls[number])
+
+
+def _closing_marker_in_a_value(truth: Truth) -> str | None:
+    values = dict.fromkeys((span.call or 0, span.path) for span in truth.reading.spans if span.role == "value")
+    for call, path in values:
+        start, end = truth.literal(call, path)
+        for marker in truth.fixture.markers:
+            if marker not in truth.raw[start:end] or marker not in _closing_markup(truth, call):
+                continue
+            if truth.raw.startswith(('"', "'"), end):
+                return f"A value holds {marker}, which also closes a call. Only its quotes say that it is data."
+            return f"{_CANNOT_SAY}: a value holds {marker}, which also closes a call."
+    return None
+
+
+def _closing_markup(truth: Truth, call: int) -> str:
+    """What follows the call's last value."""
+    last = max(span.end for span in truth.reading.spans if span.call == call and span.role == "value")
+    return truth.raw[last : truth.extent(call)[1]]
+
+
+def _doubtful_reading(truth: Truth) -> str | None:
+    reading, expected = truth.reading, truth.fixture.expected
+    if reading.problem and reading.ambiguous:
+        return f"{_CANNOT_SAY}: {reading.problem[1]}."
+    if reading.problem:
+        return f"The output is off format, and the expected parse is one way to recover: {reading.problem[1]}."
+    if expected and truth.fixture.model.has_format and compare(expected, reading.parse, "")[0] == "fail":
+        return f"{_CANNOT_SAY}: by its rules, the text reads otherwise than expected."
+    return None
+
+
+def _doubtful_type(response: Response) -> str | None:
+    """A format that writes strings bare has one text for `null` and `"null"`, and a schema may allow both."""
+    fixture, calls = response.truth.fixture, response.parse.tool_calls
+    kinds = {finding.kind for finding in response.findings if finding.field.startswith("tool_calls[")}
+    if kinds != {"changed-type"} or not all(_fits(fixture, call) for call in calls):
+        return None
+    tools = [_tool_that_demands(call) for call in calls]
+    read_so = read(fixture.raw, fixture.model, tools, fixture.generation_prompt).parse.tool_calls
+    is_another_reading = read_so != response.truth.reading.parse.tool_calls
+    if is_another_reading and len(read_so) == len(calls) and all(map(same_call, read_so, calls)):
+        return f"{_CANNOT_SAY}: it writes both types alike, and the tool's schema allows both."
+    return None
+
+
+def _tool_that_demands(call: Call) -> Json:
+    """A tool whose schema gives each argument the type that it has in this call."""
+    arguments: dict[str, Any] = json.loads(call.arguments or "{}")
+    properties = {key: {"type": _TYPES.get(type(value), "null")} for key, value in arguments.items()}
+    return {"name": call.name, "parameters": {"type": "object", "properties": properties}}
+
+
+def _fits(fixture: Fixture, call: Call) -> bool:
+    function, arguments = fixture.request.functions.get(call.name), arguments_or_text(call)
+    if function is None or not isinstance(arguments, dict):
+        return False
+    try:
+        return not argument_problems(function.get("parameters"), arguments)
+    except BrokenSchema:
+        return False
