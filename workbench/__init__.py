@@ -16,6 +16,7 @@ _DISPLAYS = {
     "views.runs:Runs": "runs",
     "judge.case:Case": "case",
     "corpus.fixture:Fixture": "fixture",
+    "formats.models:Model": "model",
     "diagnosis.doctor:Diagnosis": "diagnosis",
     "diagnosis.probe.conclusions:Probe": "probe",
     "diagnosis.blame:Recovered": "recovered",

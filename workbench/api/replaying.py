@@ -5,9 +5,13 @@ from pathlib import Path
 from typing import Unpack
 
 from workbench.api.arguments import EngineChoice, EngineChoices, Names, Sources, all_started, several, started
-from workbench.corpus import fixture_files, saving
+from workbench.api.models import ModelSources
+from workbench.api.models import load_fixtures as load_fixtures
+from workbench.corpus import saving
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture
+from workbench.corpus.identify import ModelSource
+from workbench.corpus.own_tools import ToolsSource
 from workbench.corpus.strategies import DEFAULT_STRATEGIES, strategies_named
 from workbench.corpus.validate import Validation, validate_fixtures
 from workbench.engines.base import EngineOptions
@@ -18,20 +22,9 @@ from workbench.runs.live import LiveEngine
 from workbench.runs.loading import load_all
 from workbench.runs.run import Run
 from workbench.runs.store import save_run
-from workbench.views.runs import Fixtures, Runs
+from workbench.views.runs import Runs
 
 engine = LiveEngine
-
-
-def load_fixtures(fixtures: Sources = (), family: Names = (), id: Names = ()) -> Fixtures:
-    """Load fixtures, as a list whose `frame` is a dataframe.
-
-    Args:
-        fixtures: Files, folders or `public`. The default is our corpus.
-        family: Only these families.
-        id: Only these fixtures.
-    """
-    return Fixtures(fixture_files.load_fixtures(several(fixtures), several(family), several(id)))
 
 
 def load_runs(*paths: Sources, fixtures: Sources = (), hub: str | Path | None = None) -> Runs:
@@ -63,6 +56,8 @@ def run(
     *,
     family: Names = (),
     id: Names = (),
+    model: ModelSources = (),
+    tools: ToolsSource | None = None,
     strategy: Names = (),
     out: str | Path | None = "runs",
     label: str | None = None,
@@ -79,6 +74,8 @@ def run(
         fixtures: Files, folders or `public`. The default is our corpus.
         family: Only these families.
         id: Only these fixtures.
+        model: Replay our scenarios as these models write them, given as `wb.model` takes them.
+        tools: Replay calls to these tools instead: a request, a list of tools or MCP's `tools/list`, or its file.
         strategy: How to cut the stream into deltas. The default is the usual set.
         out: The folder for the results, or None to save nothing.
         label: Names a variant, such as a patched build.
@@ -88,7 +85,8 @@ def run(
     """
     choices: list[EngineChoice] = several(engine)
     family, id, keep = several(family), several(id), list(keep)
-    strategies, selected = strategies_named(several(strategy)), load_fixtures(fixtures, family, id)
+    strategies = strategies_named(several(strategy))
+    selected = load_fixtures(fixtures, family, id, model=model, tools=tools, hub=options.get("hub"))
     narrowing = _narrowing(family, id, strategies)
 
     def finish(made: Run) -> Run:
@@ -128,20 +126,22 @@ def explain(
     engine: EngineChoice,
     fixtures: Sources = (),
     *,
+    model: ModelSource | None = None,
     strategy: Names = (),
     **options: Unpack[EngineOptions],
 ) -> Case:
     """Replay one fixture now. The case has the findings, and shows as a stepper.
 
     Args:
-        fixture_id: Such as `glm/glm47--one-call`.
+        fixture_id: Such as `glm/glm47--one-call`, or with `model` a scenario such as `one-call`.
         engine: A name, a parser class or a warm engine.
         fixtures: Files, folders or `public`. The default is our corpus.
+        model: Render the scenario for this model, given as `wb.model` takes it.
         strategy: How to cut the stream into deltas. The default is the usual set.
         options: How to set the engine up.
     """
     with started(engine, options) as live:
-        [fixture] = load_fixtures(fixtures, id=fixture_id)
+        [fixture] = load_fixtures(fixtures, id=fixture_id, model=model or (), hub=live.engine.settings.hub)
         return live.replay(fixture, strategies=several(strategy))
 
 
@@ -166,6 +166,8 @@ def report(
     fixtures: Sources = (),
     family: Names = (),
     id: Names = (),
+    model: ModelSources = (),
+    tools: ToolsSource | None = None,
     strategy: Names = (),
     label: str | None = None,
     jobs: int | None = None,
@@ -183,6 +185,8 @@ def report(
         fixtures: What to replay, and where the fixtures of another tool's results are.
         family: Replay only these families.
         id: Replay only these fixtures.
+        model: Replay our scenarios as these models write them, given as `wb.model` takes them.
+        tools: Replay calls to these tools instead: a request, a list of tools or MCP's `tools/list`, or its file.
         strategy: How to cut the stream into deltas.
         label: Names a variant, such as a patched build.
         jobs: Engine processes. The default is one for each core.
@@ -198,10 +202,10 @@ def report(
     elif several(results):
         given = load_runs(results, fixtures=fixtures, hub=hub)
     engines: list[EngineChoice] = several(engine)
-    is_narrowed = bool(several(family) or several(id))
+    is_narrowed = bool(several(family) or several(id) or several(model) or tools)
     if given and is_narrowed and not engines:
         raise InputError(
-            "--family and --id choose what to replay, and no --engine is given. Add one, or leave them out."
+            "--family, --id, --model and --tools choose what to replay, and no --engine is given. Add one."
         )
 
     recorded = [] if given or is_narrowed or several(fixtures) else load_runs().members
@@ -213,6 +217,8 @@ def report(
                 fixtures,
                 family=family,
                 id=id,
+                model=model,
+                tools=tools,
                 strategy=strategy,
                 label=label,
                 jobs=jobs,

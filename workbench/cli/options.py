@@ -17,6 +17,11 @@ Engines = Annotated[list[str], Option("--engine", help=ENGINE_HELP)]
 Fixtures = Annotated[list[str], Option("--fixtures", help="A file, a folder or `public`. Default: our corpus.")]
 Families = Annotated[list[str], Option("--family", help="Only this family.")]
 Ids = Annotated[list[str], Option("--id", help="Only this fixture.")]
+MODEL_SOURCES = "a known name, a Hub id, a folder, a .gguf, a .jinja template or ollama:NAME"
+Models = Annotated[list[str], Option("--model", help=f"Render the scenarios for this model: {MODEL_SOURCES}.")]
+Tools = Annotated[
+    Path | None, Option("--tools", help="Render calls to your own tools: a request, a list, or MCP's tools/list.")
+]
 Strategies = Annotated[
     list[str], Option("--strategy", help="one, special, token, rand:SEED:MAX, char:SEED, every:N or cuts:3,7.")
 ]

@@ -30,6 +30,8 @@ def report(
     fixtures: options.Fixtures = [],
     family: options.Families = [],
     id: options.Ids = [],
+    model: options.Models = [],
+    tools: options.Tools = None,
     strategy: options.Strategies = [],
     jobs: options.Jobs = None,
 ) -> None:
@@ -41,6 +43,8 @@ def report(
         fixtures=fixtures,
         family=family,
         id=id,
+        model=model,
+        tools=tools,
         strategy=strategy,
         jobs=jobs,
         **settings,
@@ -56,6 +60,8 @@ def run(
     fixtures: options.Fixtures = [],
     family: options.Families = [],
     id: options.Ids = [],
+    model: options.Models = [],
+    tools: options.Tools = None,
     strategy: options.Strategies = [],
     out: Annotated[Path, Option(help="The folder for results.")] = Path("runs"),
     label: Annotated[str | None, Option(help="Names a variant, such as a patched build.")] = None,
@@ -75,6 +81,8 @@ def run(
         fixtures,
         family=family,
         id=id,
+        model=model,
+        tools=tools,
         strategy=strategy,
         out=out,
         label=label,
@@ -99,7 +107,7 @@ def _say_run(run: "Run") -> None:
 
     say(f"{run.name}: {summary(run.cases)} -> {run.path}")
     if approximate := sum(case.approximate and bool(case.checks) for case in run.cases):
-        say(f"  {approximate} ran on approximate tokens; --hub DIR gives real ones")
+        say(f"  {approximate} ran on approximate tokens; a model's folder or GGUF, or --hub DIR, gives real ones")
     errors = [case for case in run.cases if case.status == "error"]
     for case in errors[:5]:
         say(f"  error: {case.fixture_id}: {case.reason}")

@@ -18,6 +18,8 @@ def caveats(case: Case) -> Iterator[str]:
             f"The format is a guess from the model's name: that of {model.original.repo}. "
             "The model's own chat template would settle it."
         )
+    if model and model.not_understood:
+        yield f"Part of this model's format was not understood: {', '.join(list(model.not_understood)[:5])}."
     if case.stand_in_template:
         yield "The chat template was a stand-in. With the model's own, the result may differ."
     if case.ignored:

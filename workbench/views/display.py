@@ -6,6 +6,7 @@ from workbench.corpus.fixture import Fixture
 from workbench.diagnosis.blame import Recovered
 from workbench.diagnosis.doctor import Diagnosis
 from workbench.diagnosis.probe.conclusions import Probe
+from workbench.formats.models import Model
 from workbench.judge.case import Case
 from workbench.views.html import render
 from workbench.views.runs import Runs
@@ -20,6 +21,12 @@ def case(*shown: Case) -> Any:
     from workbench.views.stepper import stepper
 
     return stepper(list(shown))
+
+
+def model(shown: Model) -> Any:
+    from workbench.views.model_sample import model_sample
+
+    return model_sample(shown)
 
 
 def fixture(shown: Fixture) -> Any:
