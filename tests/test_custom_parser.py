@@ -127,7 +127,7 @@ def test_inside_shows_changed_fields_and_the_lines_that_ran():
     line = Hermes.feed.__code__.co_firstlineno + 1
     assert second.inside == {
         "fields": {"text": ["'a'", "'ab'"]},
-        "lines": [["test_custom_parser.py", line, "        self.text += text"]],
+        "lines": [["test_custom_parser.py", line, "        self.text += text", "Hermes.feed"]],
     }
     assert (last.inside["fields"], len(last.inside["lines"])) == ({}, 2)
     assert trace(Hermes, "a").steps[0].inside is None
@@ -148,7 +148,9 @@ def cell(source):
 
 def test_a_class_from_a_cell_is_traced_and_versioned_by_its_code():
     source = "END = 'a'\nclass Mine:\n  def feed(self, text): return text.strip(END)\n  def finish(self): pass\n"
-    assert trace(cell(source), "x", inside=True).steps[0].inside["lines"] == [["<cell>", 3, source.splitlines()[2]]]
+    assert trace(cell(source), "x", inside=True).steps[0].inside["lines"] == [
+        ["<cell>", 3, source.splitlines()[2], "Mine.feed"]
+    ]
     edits = (source, "\n" + source, source.replace("'a'", "'b'"), source.replace("strip", "lstrip"))
     same, moved, *others = (create_engine(cell(edit), Settings()).build().version for edit in edits)
     assert same == moved

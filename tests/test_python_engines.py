@@ -93,7 +93,7 @@ def test_new_tokens_need_no_restart_and_leave_no_mark(engine):
 def test_inside_shows_the_engines_parser_and_no_path(engine):
     replay = engine.replay(script(GEMMA), ["token"])
     insides = [step.inside for trace in replay.traces.values() for step in trace.steps]
-    assert {file.partition("/")[0] for inside in insides for file, _, _ in inside["lines"]} == {engine.name}
+    assert {file.partition("/")[0] for inside in insides for file, *_ in inside["lines"]} == {engine.name}
     assert any("tide" in after for inside in insides for _, after in inside["fields"].values())
     everything = json.dumps([insides, replay.config, engine.build().details])
     assert "site-packages" not in everything

@@ -53,7 +53,9 @@ def test_a_broken_line_shows_as_a_regression_until_it_is_undone(tmp_path, public
         mended = live.run(fixtures, ["token"])
     assert [run.cases[0].status for run in (broken, mended)] == ["fail", "pass"]
     ran = {
-        (file, text.strip()) for step in broken.cases[0].traces["token"].steps for file, _, text in step.inside["lines"]
+        (file, text.strip())
+        for step in broken.cases[0].traces["token"].steps
+        for file, _, text, _ in step.inside["lines"]
     }
     assert ("vllm/parser/glm47_moe.py", wrong) in ran
     assert broken.engine.details["source_sha256"] != mended.engine.details["source_sha256"]

@@ -69,15 +69,22 @@ def replay(
 
 
 def _show(cases: list["Case"], as_json: bool) -> None:
+    from workbench.runs.contrast import contrast
+    from workbench.views.parser_lines import contrast_to_json, print_contrast
     from workbench.views.terminal import case_to_json, print_case
 
+    documents = []
+    for case in cases:
+        inside = contrast(case)
+        if as_json:
+            documents.append(case_to_json(case) | {"inside": contrast_to_json(inside) if inside else None})
+            continue
+        if case is not cases[0]:
+            print()
+        print_case(case)
+        if inside:
+            print_contrast(inside)
     if as_json:
-        documents = list(map(case_to_json, cases))
         say_json(documents if len(documents) > 1 else documents[0])
-    else:
-        for case in cases:
-            if case is not cases[0]:
-                print()
-            print_case(case)
     if errors := [case for case in cases if case.status == "error"]:
         raise WorkbenchError(f"The replay on {errors[0].engine} did not work: {errors[0].reason}. Try again.")

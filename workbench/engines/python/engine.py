@@ -140,7 +140,13 @@ class PythonEngine(HostedEngine):
         """Replay with these parsers, whatever the settings say. The worker and the model stay loaded."""
         _check_sayable(script)
         strategies, body = [NONSTREAM, *strategies], self._body(script)
-        responses, config = self._ask("replay", script, parsers, body, strategies)
+        try:
+            responses, config = self._ask("replay", script, parsers, body, strategies)
+        except Refused:
+            if not self._switch_is_needless(script):
+                raise
+            body = {name: value for name, value in body.items() if name not in ("thinking", "reasoning")}
+            responses, config = self._ask("replay", script, parsers, body, strategies)
         if _thinks_otherwise(responses[0]["prompt"], script) and self._takes_template_arguments(script):
             # The output answers a prompt with thinking set as the request says, so the replay needs that prompt.
             switches = script.model.history.switches(script.thinking)
@@ -155,6 +161,12 @@ class PythonEngine(HostedEngine):
             ends = [min(end, len(script.tokens)) for end in self.ends(strategy, script)]
             traces[strategy] = read_trace(recorded, api, strategy, ends)
         return Replay(traces, parsers.describe() | self._stage(script).config | config)
+
+    def _switch_is_needless(self, script: Script) -> bool:
+        """Whether the body's word on thinking is our translation, and only says what the model does anyway."""
+        is_translated = self._api_for(script.request) != script.request.protocol
+        is_usual = script.generation_prompt == script.model.generation_prompt(None)
+        return is_translated and is_usual and script.thinking is not None
 
     def prompt(self, model: Model, request: Request) -> str:
         script = _silent(model, request)
