@@ -22,6 +22,10 @@ def caveats(case: Case) -> Iterator[str]:
         yield f"Part of this model's format was not understood: {', '.join(list(model.not_understood)[:5])}."
     if case.stand_in_template:
         yield "The chat template was a stand-in. With the model's own, the result may differ."
+    if case.config.get("response_template_stand_in"):
+        yield "The response template was a stand-in, as the model's files were out of reach. Its own may differ."
+    if case.config.get("thinking"):
+        yield f"Thinking was {case.config['thinking']}."
     if case.ignored:
         yield f"The replay ignored these fields of the request: {', '.join(case.ignored)}."
 
