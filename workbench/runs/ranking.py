@@ -69,7 +69,10 @@ class Ranking:
     favourite: Parsers | None = None  # the choice that stood before
     trials: list[Trial] = field(default_factory=list)  # the best first
     tried: int = 0  # tool parsers
-    not_started: dict[str, str] = field(default_factory=dict)  # tool parsers that gave no response, and why
+    not_judged: dict[str, str] = field(default_factory=dict)  # tool parsers that gave no response, and why
+
+    def is_favourite(self, trial: Trial) -> bool:
+        return self.favourite is not None and trial.parsers == replace(self.favourite, choice=trial.parsers.choice)
 
 
 def scenarios_of(model: Model, engine: Engine) -> list[Fixture]:
@@ -158,7 +161,7 @@ class _Contest:
             if _returns_the_call(cases[-1]):
                 return parsers
         if not any(case.parses for case in cases):
-            self._ranking.not_started[tool] = str(cases[0].reason)
+            self._ranking.not_judged[tool] = str(cases[0].reason)
         return None
 
     def _reasoning_finalists(self, leader: Parsers) -> list[str | None]:
@@ -197,9 +200,9 @@ class _Contest:
         return (
             pair != self._favourite,
             pair.tool != getattr(self._favourite, "tool", None),
-            -_likeness(pair.tool or "", name),
+            -likeness(pair.tool or "", name),
             pair.reasoning is not None,
-            -_likeness(pair.reasoning or "", f"{pair.tool} {name}"),
+            -likeness(pair.reasoning or "", f"{pair.tool} {name}"),
         )
 
     def _trial(self, parsers: Parsers, fixtures: Sequence[Fixture], allowed: int) -> Trial | None:
@@ -233,7 +236,7 @@ def _tells_reasoning_parsers_apart(fixture: Fixture) -> bool:
     return any(word in _scenario(fixture) for word in ("reason", "think", "answer", "by-default"))
 
 
-def _likeness(parser: str, name: str) -> float:
+def likeness(parser: str, name: str) -> float:
     """The longest run of letters and digits that they share. Of two parsers with the same, the shorter wins."""
     first, second = ("".join(filter(str.isalnum, text.lower())) for text in (parser, name))
     shared = SequenceMatcher(None, first, second).find_longest_match().size

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.corpus.generate import fixtures_for
+from workbench.formats.models import Model
 from workbench.engines.base import Engine
 from workbench.engines.puppet import DELAYS
 from workbench.engines.server import PuppetServer
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.case import Case
 from workbench.runs.replay import prepare, replay_case
-from workbench.searches.variants import Sample, Variants, plain_tools, variants_for
+from workbench.searches.variants import Sample, Variants, plain_tools, variants_of
 
 _LINE = "total = add(total, item) # keep the sum\n"
 _LENGTHS = 5
@@ -43,11 +45,12 @@ class Curve:
         return float(np.polyfit(np.log(tokens), np.log(seconds), 1)[0])
 
 
-def cost(engine: Engine, repo: str, longest: int) -> list[Curve]:
+def cost(engine: Engine, model: Model, longest: int) -> list[Curve]:
     """The curve of content is the control: what both curves share is not the tool parser's."""
     if longest < 400:
         raise InputError(f"{longest} tokens are too few to fit a curve. Ask for 400 or more.")
-    variants, curves = variants_for(repo, engine.settings.hub), []
+    hub, curves = engine.settings.hub, []
+    variants = variants_of(fixtures_for(model, hub=hub).fixtures, hub)
     short, long = (len(_sample(variants, "argument", lines).tokenization.tokens) for lines in (1, 2))
     served = isinstance(engine, PuppetServer)
     first, last = _ON_A_PUPPET if served else (longest / 16, longest)
@@ -56,7 +59,7 @@ def cost(engine: Engine, repo: str, longest: int) -> list[Curve]:
         samples = [_sample(variants, carrier, lines) for lines in counts]
         prepare(engine, samples)
         cases = [_replays(engine, sample) for sample in samples]
-        curves.append(Curve(cases[0][0].engine, repo, carrier, [_measure(it, served) for it in cases]))
+        curves.append(Curve(cases[0][0].engine, model.repo, carrier, [_measure(it, served) for it in cases]))
     return curves
 
 

@@ -15,10 +15,11 @@ from workbench.engines.python.parsers import Parsers
 from workbench.errors import ReplayError, Unsupported
 from workbench.formats.models import Model, models
 from workbench.formats.read import read, without_stop
-from workbench.runs.ranking import STRATEGIES, Ranking, Trial, rank_parsers, scenarios_of
+from workbench.runs.ranking import STRATEGIES, Ranking, Trial, likeness, rank_parsers, scenarios_of
 from workbench.runs.replay import describe, prepare, replay_case
 from workbench.trace import Json, Parse
 
+_TELLING_LIKENESS = 3  # letters in a row
 _WEIGHTS = "MODEL"  # stands for them where the source does not say where they are
 
 
@@ -60,6 +61,16 @@ class Fit:
         return None
 
     @property
+    def obstacles(self) -> dict[str, str]:
+        """Of the parsers that gave no response, those that may have been meant for this model."""
+        favourite = self.ranking.favourite.tool if self.ranking.favourite else None
+        return {
+            name: why
+            for name, why in self.ranking.not_judged.items()
+            if not self.has_flags or name == favourite or likeness(name, self.model.label) > _TELLING_LIKENESS
+        }
+
+    @property
     def _template(self) -> str | None:
         path = Path(self.source).expanduser()
         return str(path) if path.is_file() and path.suffix not in (".gguf", ".json") else None
@@ -96,7 +107,7 @@ def _own_choice(engine: Engine, fixtures: Sequence[Fixture]) -> Ranking:
     prepare(engine, samples)
     first = replay_case(engine, fixtures[0], STRATEGIES)
     if not first.parses and not first.blocked:
-        return Ranking(tried=1, not_started={"its own": str(first.reason)})
+        return Ranking(tried=1, not_judged={"Its own parser": str(first.reason)})
     others = [replay_case(engine, fixture, STRATEGIES, tokens) for fixture, tokens in samples[1:]]
     trial = Trial(Parsers(first.config.get("parser"), None, "the engine's own"), (first, *others))
     return Ranking([trial] if trial.returns_the_call else [], tried=1)

@@ -67,12 +67,18 @@ def size(sample: Sample) -> tuple[int, ...]:
     return len(sample.tokenization.tokens), len(raw.encode()), sum(not char.isalpha() for char in raw), of_tools
 
 
-def shrink(engine: Engine, case: Case, deadline: Callable[[], float], strategies: Collection[str] = ()) -> Shrunk:
+def shrink(
+    engine: Engine,
+    case: Case,
+    deadline: Callable[[], float],
+    strategies: Collection[str] = (),
+    keep_tools: bool = False,
+) -> Shrunk:
     """Keeps the most harmful fault, or that of the given strategies. The case must hold the strategy `token`.
 
     The deadline is by `time.monotonic`, and may move while it runs.
     """
-    shrinker = _Shrinker(engine, fault_of(case, strategies), deadline)
+    shrinker = _Shrinker(engine, fault_of(case, strategies), deadline, keep_tools)
     # Before any edit and whatever the budget, since the stump of a key can no longer be told for one.
     shrinker.make_private()
     finished = False
@@ -91,8 +97,8 @@ class _OutOfTime(Exception):
 
 
 class _Shrinker:
-    def __init__(self, engine: Engine, fault: Fault, deadline: Callable[[], float]) -> None:
-        self._engine, self._wanted, self._deadline = engine, fault, deadline
+    def __init__(self, engine: Engine, fault: Fault, deadline: Callable[[], float], keep_tools: bool) -> None:
+        self._engine, self._wanted, self._deadline, self._keep_tools = engine, fault, deadline, keep_tools
         self._tried = set[str]()
         self.best, self.replays = fault, 0
         fixture, tokenization = sample_of(fault.case)
@@ -164,7 +170,7 @@ class _Shrinker:
             yield partial(self._variants.sample, retooled, tokenization)
         if self._rewrites and fixture.expected:
             for smaller in smaller_messages(message_of(fixture.expected), fixture.markers):
-                follows_calls = plain == fixture.tools and smaller["tool_calls"]
+                follows_calls = plain == fixture.tools and smaller["tool_calls"] and not self._keep_tools
                 tools = plain_tools(smaller["tool_calls"]) if follows_calls else fixture.tools
                 yield partial(self._variants.written, smaller, tools)
             return
@@ -176,6 +182,8 @@ class _Shrinker:
         """Whether it is smaller, and still something that a model may rightly write with these tools."""
         new, old = sample.fixture, self._sample.fixture
         if not new.raw or size(sample) >= size(self._sample) or _departures(new) - _departures(old):
+            return False
+        if self._keep_tools and new.tools != old.tools:
             return False
         if new.raw == old.raw:
             before, after = (read(it.raw, it.model, it.tools, it.generation_prompt) for it in (old, new))

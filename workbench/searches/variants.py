@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from workbench.corpus.authoring import Author, make_fixture
 from workbench.corpus.fixture import Fixture, GracefulFailure
-from workbench.corpus.fixture_files import load_fixtures
 from workbench.corpus.render import Inexpressible
 from workbench.corpus.scenarios import Scenario
 from workbench.corpus.templates import find_template
@@ -24,12 +23,6 @@ from workbench.trace import Json, Parse, Token
 class Sample(NamedTuple):
     fixture: Fixture
     tokenization: Tokenization
-
-
-@cache
-def corpus_plan() -> dict[str, Json]:
-    """What `models.toml` says of each model of our corpus."""
-    return {entry["repo"]: entry for entry in tomllib.loads(read_text(bundled("fixtures") / "models.toml"))["models"]}
 
 
 class Variants:
@@ -65,14 +58,16 @@ class Variants:
         model, base = self.model, self.base
         author = Author(model, "", model.tokenizer, self.template, self.tokens_of, base.provenance, "")
         try:
-            made, tokens = make_fixture(Scenario("", message, tools, "", [], False, None), author)
+            made, tokens = make_fixture(Scenario("", message, tools), author)
         except Inexpressible:
             return None
         tags = tuple(tag for tag in made.tags if not tag.startswith("x-scenario"))
-        fixture = replace(base, request=made.request, raw=made.raw, right=made.right, tags=tags, finish=None)
-        return self.sample(
-            replace(fixture, stated_prompt=made.stated_prompt), Tokenization(tuple(tokens), self.token_source)
-        )
+        request = made.request
+        if base.request.beyond_tools and made.thinking == base.thinking:
+            request = base.request.with_tools(tools)  # such as a forced choice, which a fault may need
+        fixture = replace(base, request=request, raw=made.raw, right=made.right, tags=tags, finish=None)
+        fixture = replace(fixture, stated_prompt=made.stated_prompt)
+        return self.sample(fixture, Tokenization(tuple(tokens), self.token_source))
 
     def spelled(self, tokenization: Tokenization, tools: list[Json], truncated: bool) -> Sample | None:
         """The output that these tokens spell. None where it is off format, ambiguous, or ends in half a character."""
@@ -100,15 +95,10 @@ class Variants:
         return Sample(fixture, tokenization)
 
 
-def corpus_of(repo: str) -> list[Fixture]:
-    """Our own fixtures of a model."""
-    return load_fixtures([bundled("fixtures") / model_named(repo).family / f"{corpus_plan()[repo]['label']}.jsonl"])
-
-
-def variants_for(repo: str, hub: Path | None) -> Variants:
-    """For a model of our corpus, whose records say where its template and tokenizer come from."""
-    base = corpus_of(repo)[0]
-    return Variants(replace(base, id=f"{base.family}/generated"), hub)
+def variants_of(scenarios: Sequence[Fixture], hub: Path | None) -> Variants:
+    """For the model of these fixtures, whose records say where its template and tokenizer come from."""
+    base = scenarios[0]
+    return Variants(replace(base, id=f"{base.family}/generated", notes=None), hub)
 
 
 def tool(name: str, parameters: Json) -> Json:
@@ -121,8 +111,10 @@ def schema_of(value: object) -> Json:
     if isinstance(value, dict):
         return {"type": "object", "properties": {key: schema_of(part) for key, part in value.items()}}
     if isinstance(value, list):
-        kinds = [schema_of(part) for part in value]
-        return {"type": "array"} | ({"items": kinds[0]} if kinds and kinds.count(kinds[0]) == len(kinds) else {})
+        items = [schema_of(part) for part in value]
+        if items and all(item == items[0] for item in items):
+            return {"type": "array", "items": items[0]}
+        return {"type": "array"}
     return {"type": {str: "string", bool: "boolean", int: "integer", float: "number"}.get(type(value), "null")}
 
 

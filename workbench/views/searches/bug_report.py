@@ -20,6 +20,7 @@ from workbench.views.text import visible
 from workbench.wire.keys import mask
 
 MOST_FINDINGS = 6
+_PLAIN_WORDS = re.compile(r"[A-Za-z0-9 .,'-]+")
 
 
 @dataclass(frozen=True)
@@ -116,11 +117,12 @@ def _outcome(fault: Fault) -> list[str]:
 
 
 def _reproduction(shrunk: Shrunk) -> list[str]:
-    command, advice = _repro(shrunk)
+    command, advice = repro(shrunk.case, shrunk.engine, shrunk.fault.strategy, standalone=True)
+    # Advice may quote a version or the names of a request's fields.
+    notes = [note if _PLAIN_WORDS.fullmatch(note) else code(note) for note in advice]
     return [
         "## Reproduce",
-        " ".join(["This replays the tokens through the engine's own code, with no weights and no GPU.", *advice]),
-        "It needs toolcall-workbench. The line of `fixture.jsonl` is the fixture record.",
+        " ".join(["This replays the tokens through the engine's own code, with no weights and no GPU.", *notes]),
         block(command, "sh"),
     ]
 
@@ -141,21 +143,3 @@ def _drawn_parse(parse: Parse) -> str:
         text = line.lstrip(" ")
         lines.append(line.removesuffix(text) + visible(text))
     return "\n".join(lines)
-
-
-def _repro(shrunk: Shrunk) -> tuple[str, list[str]]:
-    """Shell commands that need no file. Each file is one line of ASCII JSON, so nothing can end it early."""
-    fixture, tokenization = sample_of(shrunk.case)
-    files = {"fixture.jsonl": to_record(fixture)}
-    if tokenization.source != APPROXIMATE and fixture.tokenizer:
-        files["pieces.json"] = pieces_file([(fixture.tokenizer, tokenization.tokens)])
-    config = shrunk.case.config | ({"tokens": "pieces"} if "pieces.json" in files else {})
-    case = replace(shrunk.case, fixture=replace(fixture, origin="path"), config=config)
-    command, advice = repro(case, shrunk.engine)
-    command = command.partition(" --strategy")[0]
-    if shrunk.fault.strategy != NONSTREAM:
-        command += f" --strategy {shlex.quote(shrunk.fault.strategy)}"
-    lines = [f"cat > {name} <<'EOF'\n{json.dumps(content)}\nEOF" for name, content in files.items()]
-    # The commands save the record themselves. An engine's own words for its build stay out of the prose.
-    notes = [code(note) if "build" in note else note for note in advice if "fixture.jsonl" not in note]
-    return "\n".join(['cd "$(mktemp -d)"', *lines, command]), notes

@@ -16,7 +16,7 @@ from workbench.views.text import visible
 @dataclass(frozen=True, repr=False)
 class HuntView(Rows):
     hunts: list[Hunt]
-    columns = ("engine", "harm", "cause", "new", "fixture_id", "chunking", "raw_output")
+    columns = ("engine", "harm", "cause", "new", "fixture_id", "chunking", "raw_output", "argument")
 
     @staticmethod
     def causes(hunt: Hunt) -> dict[Signature, list[Find]]:
@@ -46,6 +46,7 @@ class HuntView(Rows):
                 "fixture_id": find.shrunk.fixture.id,
                 "chunking": find.shrunk.fault.strategy,
                 "raw_output": find.shrunk.fixture.raw,
+                "argument": find.argument,
             }
             for hunt, find in self._in_order()
         ]
@@ -67,11 +68,17 @@ class HuntView(Rows):
             compared = f"{len(new)} new against {', '.join(hunt.compared_with)}"
         examples = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in hunt.outcomes.most_common())
         lines = [f"{hunt.engine}: {counted}, {compared}.", f"Examples: {examples or 'none'}."]
+        arguments = sorted({find.argument for find in hunt.finds if find.argument})
+        if arguments:
+            lines.append(f"Damaged, of your tools: {', '.join(map(visible, arguments))}.")
         if any(find.shrunk.case.approximate for find in hunt.finds):
             lines.append("Some tokens are approximate; --hub DIR gives real ones.")
         if hunt.folder and hunt.finds:
             lines.append(f"Saved in {hunt.folder}.")
-        return lines + [f"Skipped {repo}: {visible(why)}" for repo, why in hunt.skipped.items()]
+        by_reason: dict[str, list[str]] = {}
+        for repo, why in hunt.skipped.items():
+            by_reason.setdefault(why, []).append(repo)
+        return lines + [f"Skipped {', '.join(repos)}: {visible(why)}" for why, repos in by_reason.items()]
 
     def __repr__(self) -> str:
         lines = []
@@ -82,7 +89,9 @@ class HuntView(Rows):
                 lines += ["", f"{cause.harm}  {prefix}{cause.sentence}"]
                 for find in group:
                     suffix = "" if find.shrunk.finished else " (partly shrunk)"
-                    lines += [f"  {find.shrunk.fixture.id}{suffix}", f"    {visible(find.shrunk.fixture.raw)}"]
+                    about = f"{visible(find.argument)}: " if find.argument else ""
+                    lines.append(f"  {about}{find.shrunk.fixture.id}{suffix}")
+                    lines.append(f"    {visible(find.shrunk.fixture.raw)}")
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:

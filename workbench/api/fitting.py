@@ -1,0 +1,46 @@
+"""The calls that match models, outputs and parsers."""
+
+from typing import Unpack
+
+from workbench.api.arguments import EngineChoices, all_started
+from workbench.corpus.downloads import hub_folder
+from workbench.corpus.identify import ModelSource, load_model
+from workbench.corpus.own_tools import ToolsSource, read_tools
+from workbench.engines.base import EngineOptions
+from workbench.errors import InputError
+from workbench.files import notify
+from workbench.formats.models import Model
+from workbench.searches import fit as fitting
+from workbench.views.searches.fits import FitView, FormatsView
+
+
+def fit(model: ModelSource, engine: EngineChoices = ("vllm", "sglang"), **options: Unpack[EngineOptions]) -> FitView:
+    """Find the parsers to serve a model with, and what they still break.
+
+    Args:
+        model: A known name, a Hub id, a folder, a `.gguf`, a `.jinja` template, `ollama:NAME`, or a model.
+        engine: Names or warm engines. One that has no parser flags is judged on its own choice.
+        options: How to set the engines up. `tool_parser` or `reasoning_parser` fixes that half of the pair.
+    """
+    loaded = load_model(model, hub_folder(options.get("hub")))
+    source = model.repo if isinstance(model, Model) else str(model)
+    fits = []
+    with all_started(engine, options) as lives:
+        for live in lives:
+            notify(f"Trying the parsers of {live.name} on {loaded.repo}")
+            fits.append(fitting.fit(live.engine, loaded, source))
+    if not fits:
+        raise InputError("No engine was given. Name one, such as vllm.")
+    return FitView(fits)
+
+
+def fit_output(raw: str, tools: ToolsSource | None = None) -> FormatsView:
+    """Find the known formats that read raw output whose model is not known. It needs no engine.
+
+    Args:
+        raw: The text that the model wrote, markers included.
+        tools: The tools on offer: a request, a list of tools, MCP's `tools/list`, or a file of one of those.
+    """
+    if not raw.strip():
+        raise InputError("The raw output is empty. Give the text that the model wrote, markers included.")
+    return FormatsView(fitting.formats_reading(raw, read_tools(tools) if tools else []))

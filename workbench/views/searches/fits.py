@@ -1,0 +1,168 @@
+"""What `fit` returns."""
+
+from dataclasses import dataclass
+
+from workbench.errors import InputError
+from workbench.judge.case import Case
+from workbench.judge.causes import main_finding
+from workbench.judge.compare import parse_to_json
+from workbench.judge.harm import HARMS
+from workbench.runs.ranking import Trial
+from workbench.searches.fit import Fit, Match
+from workbench.trace import Json
+from workbench.views.html import render
+from workbench.views.searches.rows import Rows
+from workbench.views.text import visible
+
+_MOST_SHOWN = 4  # of an engine's other fits, and of a format's models
+_LONGEST_MESSAGE = 150
+
+
+@dataclass(frozen=True, repr=False)
+class FitView(Rows):
+    """`frame` has a row for each fit, the best first for each engine."""
+
+    fits: list[Fit]
+    columns = ("engine", "tool_parser", "reasoning_parser", "passed", "judged", "command")
+
+    def rows(self) -> list[Json]:
+        rows = []
+        for fit in self.fits:
+            for trial in fit.ranking.trials:
+                row = {
+                    "engine": fit.engine,
+                    "tool_parser": trial.parsers.tool,
+                    "reasoning_parser": trial.parsers.reasoning,
+                    "passed": trial.passed,
+                    "judged": len(trial.judged),
+                    "command": fit.command(trial),
+                    "breaks": {case.fixture_id: case.verdict for case in trial.broken},
+                }
+                rows.append(row)
+        return rows
+
+    def to_json(self) -> Json:
+        engines = [
+            {"engine": it.engine, "build": it.build, "tried": it.ranking.tried, "not_judged": it.ranking.not_judged}
+            for it in self.fits
+        ]
+        return {"fits": self.rows(), "model": self.fits[0].model.repo, "engines": engines, "notes": self.notes}
+
+    def options(self, engine: str) -> dict[str, str]:
+        """The best fit as keywords of `wb.run` and the like. Empty where there is nothing to choose."""
+        fit = next((fit for fit in self.fits if fit.engine == engine.partition("@")[0]), None)
+        if fit is None:
+            raise InputError(f"{engine} was not fitted. Use one of {', '.join(fit.engine for fit in self.fits)}.")
+        if not fit.has_flags or not fit.ranking.trials:
+            return {}
+        parsers = fit.ranking.trials[0].parsers
+        return {"tool_parser": parsers.tool or "", "reasoning_parser": parsers.reasoning or ""}
+
+    @property
+    def notes(self) -> list[str]:
+        cases = [trial.cases[0] for fit in self.fits for trial in fit.ranking.trials]
+        notes = []
+        if any(case.approximate for case in cases):
+            notes.append("Tokens are approximate. The model's folder or GGUF would give its real ones.")
+        if any(case.stand_in_template for case in cases):
+            notes.append("The chat template was a stand-in. With the model's own, the result may differ.")
+        if self.fits[0].model.basis == "guess":
+            notes.append("The format is a guess from the model's name. Its chat template would settle it.")
+        return notes
+
+    @staticmethod
+    def headline(fit: Fit) -> str:
+        if fit.ranking.trials:
+            return f"{fit.build}: {_score(fit.ranking.trials[0])} scenarios reach the client unharmed."
+        if fit.has_flags:
+            return f"{fit.build}: None fits. Of {fit.ranking.tried} tool parsers, none returned a plain call."
+        return f"{fit.build}: None fits. The engine takes no parser flags, and did not return a plain call."
+
+    @staticmethod
+    def breaks(fit: Fit) -> list[tuple[Case, str, str]]:
+        """What the best fit still breaks, the worst first: each case, its scenario and what happens."""
+        order = (*HARMS, None)
+        breaks = []
+        for case in sorted(fit.ranking.trials[0].broken, key=lambda case: order.index(case.harm)):
+            finding = main_finding(case) or case.findings[0]
+            breaks.append((case, case.fixture_id.partition("--")[2], visible(finding.message)[:_LONGEST_MESSAGE]))
+        return breaks
+
+    @staticmethod
+    def others(fit: Fit) -> list[str]:
+        """The runners-up, and always the choice that stood before."""
+        lines = []
+        for place, trial in enumerate(fit.ranking.trials[1:]):
+            flags = f"{trial.parsers.tool} with {trial.parsers.reasoning or 'no reasoning parser'}"
+            if fit.ranking.is_favourite(trial):
+                lines.append(f"{_score(trial)}  {flags} (the usual choice)")
+            elif place < _MOST_SHOWN:
+                lines.append(f"{_score(trial)}  {flags}")
+        return lines
+
+    @staticmethod
+    def remarks(fit: Fit) -> list[str]:
+        ranking = fit.ranking
+        if not ranking.trials:
+            return [f"{name} was not judged: {visible(why)[:_LONGEST_MESSAGE]}" for name, why in fit.obstacles.items()]
+        if ranking.favourite and not ranking.is_favourite(ranking.trials[0]):
+            return ["This is not the usual choice. A parser that was written for another model may change with it."]
+        return []
+
+    def __repr__(self) -> str:
+        lines = [self.fits[0].model.repo]
+        for fit in self.fits:
+            lines += ["", self.headline(fit)]
+            if fit.ranking.trials:
+                command = fit.command(fit.ranking.trials[0])
+                if command:
+                    lines.append(f"  {command}")
+                if self.breaks(fit):
+                    lines.append("  Still breaks:")
+                for case, scenario, message in self.breaks(fit):
+                    lines.append(f"    {case.verdict:<13}{scenario}: {message}")
+                if self.others(fit):
+                    lines += ["  Other fits:", *(f"    {line}" for line in self.others(fit))]
+            lines += [f"  {remark}" for remark in self.remarks(fit)]
+        return "\n".join([*lines, "", *self.notes]).rstrip()
+
+    def _repr_html_(self) -> str:
+        return render("fit", view=self)._repr_html_()
+
+
+def _score(trial: Trial) -> str:
+    return f"{trial.passed} of {len(trial.judged)}"
+
+
+@dataclass(frozen=True, repr=False)
+class FormatsView(Rows):
+    """`frame` has a row for each known format that reads an output, the likeliest first."""
+
+    matches: list[Match]
+    columns = ("family", "models", "unfinished", "parse")
+
+    def rows(self) -> list[Json]:
+        return [
+            {
+                "family": match.models[0].family,
+                "models": [model.repo for model in match.models],
+                "unfinished": match.unfinished,
+                "parse": parse_to_json(match.parse),
+            }
+            for match in self.matches
+        ]
+
+    def to_json(self) -> Json:
+        return {"formats": self.rows()}
+
+    def __repr__(self) -> str:
+        if not self.matches:
+            return "No known format reads a call in this output. Give the model's chat template to `replay --model`."
+        lines = []
+        for match in self.matches:
+            calls = "; ".join(f"{call.name} {call.arguments}" for call in match.parse.tool_calls)
+            if match.unfinished:
+                calls = f"{calls} (the output ends inside a call)".strip()
+            repos = ", ".join(model.repo for model in match.models[:_MOST_SHOWN])
+            lines += [f"{match.models[0].family_name}: {repos}", f"  {visible(calls)[:_LONGEST_MESSAGE]}"]
+        return "\n".join([*lines, "", "Give one of these models to `fit`, or to `replay --model`."])
