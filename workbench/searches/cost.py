@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.corpus.generate import fixtures_for
-from workbench.formats.models import Model
 from workbench.engines.base import Engine
 from workbench.engines.puppet import DELAYS
 from workbench.engines.server import PuppetServer
 from workbench.errors import InputError, WorkbenchError
+from workbench.formats.models import Model
 from workbench.judge.case import Case
 from workbench.runs.replay import prepare, replay_case
 from workbench.searches.variants import Sample, Variants, plain_tools, variants_of

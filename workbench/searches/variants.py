@@ -1,9 +1,8 @@
 """New fixtures in the likeness of one at hand. Their expected parse is always the reader's."""
 
-import tomllib
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +13,7 @@ from workbench.corpus.scenarios import Scenario
 from workbench.corpus.templates import find_template
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, approximate_tokens, tokenize
 from workbench.errors import InputError
-from workbench.files import bundled, read_text
-from workbench.formats.models import Template, model_named
+from workbench.formats.models import Template
 from workbench.formats.read import read
 from workbench.trace import Json, Parse, Token
 

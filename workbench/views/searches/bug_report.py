@@ -2,11 +2,8 @@
 
 import json
 import re
-import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from workbench.corpus.record import to_record
-from workbench.corpus.tokens import APPROXIMATE, pieces_file
 from workbench.errors import InputError
 from workbench.judge.compare import parse_to_json
 from workbench.judge.harm import HARM_MEANINGS

@@ -1,0 +1,131 @@
+"""A pytest file for the maintainers of vLLM or SGLang, which shows one fault and needs only their engine.
+
+It calls the parsers as their own tests do, without the serving code around them. So it is run before it is handed
+out, and must give the very parse that the whole engine gave.
+"""
+
+import codecs
+import json
+import pprint
+import re
+from itertools import pairwise
+from pathlib import Path
+
+import jinja2
+
+from workbench.corpus.script import script_for
+from workbench.corpus.strategies import chunk_ends
+from workbench.engines.base import Engine
+from workbench.engines.python.engine import PythonEngine
+from workbench.errors import InputError
+from workbench.judge.case import Case
+from workbench.judge.compare import arguments_or_text
+from workbench.searches.fault import Fault
+from workbench.searches.shrink import sample_of
+from workbench.trace import NONSTREAM, Call, Json, Parse
+
+_ENGINES = ("vllm", "sglang")
+_PARSER_FIELDS = ("tools", "tool_choice", "parallel_tool_calls", "chat_template_kwargs")  # of a request
+_NOT_FOR_A_DOCSTRING = re.compile(r"[^A-Za-z0-9 .,:'$-]")
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent / "test_templates"),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+
+
+def check_engine(engine: Engine) -> PythonEngine:
+    if not isinstance(engine, PythonEngine) or engine.name not in _ENGINES:
+        raise InputError(f"A test can be written for vllm or sglang, and not for {engine.name}. Leave out --test.")
+    return engine
+
+
+def regression_test(engine: PythonEngine, fault: Fault) -> str:
+    """The file's text. Raises `InputError` where the parsers alone do not show the fault."""
+    case = fault.case
+    if fault.harm in (None, "harmless") or fault.finding.kind == "wrong-finish-reason":
+        raise InputError(
+            f"{case.fixture_id} harms no call or text, so a parser's test cannot show it. Leave out --test."
+        )
+    # SGLang's server works this out from the template. Whichever value gives its result will do.
+    thinks = bool(sample_of(case).fixture.thinking)
+    for force_reasoning in (thinks, not thinks) if engine.name == "sglang" else (None,):
+        text = _written(engine.name, fault, force_reasoning)
+        outcome = engine.run_test(text, "parse_whole" if fault.strategy == NONSTREAM else "parse_stream")
+        if outcome["fails"] and _is_the_same(outcome, case.parses[fault.strategy]):
+            return text
+    detail = f" ({outcome['raised']})" if outcome["raised"] else ""
+    raise InputError(
+        f"On their own, the parsers of {case.engine} do not give this result{detail}. It needs the serving code or "
+        "the model's own tokenizer, so no test was written. The report's commands show it."
+    )
+
+
+def _is_the_same(outcome: Json, served: Parse) -> bool:
+    if outcome["raised"] or served.exception:
+        _, _, words = (outcome["raised"] or "").partition(": ")
+        return bool(outcome["raised"] and served.exception) and words in str(served.exception)
+    reasoning, content, calls = outcome["parsed"]
+    return _gist(Parse(content, reasoning, tuple(Call(*call) for call in calls))) == _gist(served)
+
+
+def _gist(parse: Parse) -> str:
+    calls = [(call.name, arguments_or_text(call) if call.arguments else "") for call in parse.tool_calls]
+    return json.dumps([(parse.reasoning_content or "").strip(), (parse.content or "").strip(), calls])
+
+
+def _written(engine: str, fault: Fault, force_reasoning: bool | None) -> str:
+    case, (fixture, tokenization) = fault.case, sample_of(fault.case)
+    script, expected = script_for(fixture, tokenization), fixture.expected or Parse()
+    stop = script.stop.text if script.stop else None
+    markers = {token.text: token.kind for token in (*fixture.model.tokens, *script.tokens, script.stop) if token}
+    body = script.request.body | {"tools": fixture.tools}
+    constants: Json = {
+        "TOOL_PARSER": case.config["tool_parser"],
+        "REASONING_PARSER": case.config["reasoning_parser"],
+        "FORCE_REASONING": force_reasoning,
+        "REQUEST": {name: body[name] for name in _PARSER_FIELDS if name in body},
+        "END_OF_PROMPT": fixture.generation_prompt,
+        "DELTAS": _deltas(case, fault.strategy, stop),
+        "EXPECTED_CALLS": [(call.name, arguments_or_text(call)) for call in expected.tool_calls],
+        "EXPECTED_REASONING": (expected.reasoning_content or "").strip(),
+        "EXPECTED_CONTENT": (expected.content or "").strip(),
+        "STOP_TOKEN": stop,
+        "ADDED_TOKENS": [text for text, kind in markers.items() if kind == "added"],
+        "SPECIAL_TOKENS": [text for text, kind in markers.items() if kind == "special"],
+    }
+    del constants["FORCE_REASONING" if engine == "vllm" else "END_OF_PROMPT"]
+    checks_text = fault.harm == "damaged-text"
+    if not checks_text:
+        del constants["EXPECTED_REASONING"], constants["EXPECTED_CONTENT"]
+    title = fault.cause.sentence if fault.cause else fault.finding.kind
+    return _TEMPLATES.get_template(f"{engine}.py.jinja").render(
+        title=_NOT_FOR_A_DOCSTRING.sub("", title),
+        name=re.sub(r"\W", "_", f"{case.config['tool_parser']}_{fault.finding.kind}", flags=re.ASCII),
+        constants={name: _literal(value, len(name) + 3) for name, value in constants.items()},
+        truncated=fixture.truncated,
+        checks_text=checks_text,
+        # Without streaming it is the same fault, or else the control.
+        whole=NONSTREAM in fault.finding.strategies or not case.harms.get(NONSTREAM),
+        stream=fault.strategy != NONSTREAM,
+    )
+
+
+def _deltas(case: Case, strategy: str, stop: str | None) -> list[list[str]]:
+    """The texts of each delta's tokens. A character that spans tokens goes with the last of them."""
+    tokens, decoder = sample_of(case).tokenization.tokens, codecs.getincrementaldecoder("utf-8")("replace")
+    texts = [decoder.decode(token.data) for token in tokens]
+    ends = chunk_ends("one" if strategy == NONSTREAM else strategy, tokens)
+    deltas = [texts[start:end] for start, end in pairwise([0, *ends])]
+    if stop and all(len(delta) == 1 for delta in deltas):
+        deltas.append([stop])
+    elif stop:
+        deltas[-1].append(stop)
+    return deltas
+
+
+def _literal(value: object, indent: int) -> str:
+    """Python's own writing of a value, in which whatever a model wrote stays a string."""
+    text = pprint.pformat(value, width=100 - indent, compact=True, sort_dicts=False)
+    return text.replace("\n", "\n" + " " * indent)
