@@ -2,6 +2,10 @@
 from .api.diagnosing import paste_box as paste_box
 from .api.diagnosing import replay_capture as replay_capture
 from .api.prompting import prompt as prompt
+from .api.fitting import fit as fit
+from .api.fitting import fit_output as fit_output
+from .api.hunting import cost as cost
+from .api.hunting import hunt as hunt
 from .api.replaying import engine as engine
 from .api.replaying import explain as explain
 from .api.replaying import load_fixtures as load_fixtures
@@ -12,8 +16,6 @@ from .api.replaying import save_fixture as save_fixture
 from .api.replaying import validate as validate
 from .api.searching import bisect as bisect
 from .api.searching import bug_report as bug_report
-from .api.searching import cost as cost
-from .api.searching import hunt as hunt
 from .api.searching import shrink as shrink
 from .api.searching import sweep as sweep
 from .api.serving import serve as serve

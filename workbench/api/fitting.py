@@ -1,5 +1,7 @@
 """The calls that match models, outputs and parsers."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Unpack
 
 from workbench.api.arguments import EngineChoices, all_started
@@ -10,6 +12,7 @@ from workbench.engines.base import EngineOptions
 from workbench.errors import InputError
 from workbench.files import notify
 from workbench.formats.models import Model
+from workbench.runs.replay import cores
 from workbench.searches import fit as fitting
 from workbench.views.searches.fits import FitView, FormatsView
 
@@ -24,14 +27,15 @@ def fit(model: ModelSource, engine: EngineChoices = ("vllm", "sglang"), **option
     """
     loaded = load_model(model, hub_folder(options.get("hub")))
     source = model.repo if isinstance(model, Model) else str(model)
-    fits = []
-    with all_started(engine, options) as lives:
-        for live in lives:
-            notify(f"Trying the parsers of {live.name} on {loaded.repo}")
-            fits.append(fitting.fit(live.engine, loaded, source))
-    if not fits:
-        raise InputError("No engine was given. Name one, such as vllm.")
-    return FitView(fits)
+    with all_started(engine, options) as lives, ThreadPoolExecutor(cores()) as pool:
+        if not lives:
+            raise InputError("No engine was given. Name one, such as vllm.")
+        notify(f"Trying the parsers of {', '.join(live.name for live in lives)} on {loaded.repo}")
+        stopping = threading.Event()
+        try:
+            return FitView(list(pool.map(lambda live: fitting.fit(live.engine, loaded, source, stopping), lives)))
+        finally:
+            stopping.set()  # after an interrupt, the threads give up at their next replay
 
 
 def fit_output(raw: str, tools: ToolsSource | None = None) -> FormatsView:

@@ -1,6 +1,8 @@
 """An engine that stays warm between replays."""
 
 import re
+import weakref
+from functools import partial
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self, Unpack
@@ -13,6 +15,8 @@ from workbench.corpus.pasted import pasted_fixture
 from workbench.corpus.strategies import strategies_named
 from workbench.engines.base import Engine, EngineOptions, Settings
 from workbench.engines.registry import create_engine
+from workbench.engines.python.engine import PythonEngine
+from workbench.runs.ranking import best_fit
 from workbench.errors import InputError
 from workbench.formats.models import Model
 from workbench.judge.case import Case
@@ -49,7 +53,13 @@ class LiveEngine:
 
     def __init__(self, spec: str | type, **options: Unpack[EngineOptions]) -> None:
         self._spec, self._settings = spec, _settings(options)
-        self._instances = [create_engine(spec, self._settings)]
+        self._instances = [self._new_instance()]
+
+    def _new_instance(self) -> Engine:
+        engine = create_engine(self._spec, self._settings)
+        if isinstance(engine, PythonEngine):
+            engine.best_fit = partial(best_fit, weakref.proxy(engine))  # a cycle would keep a dropped engine running
+        return engine
 
     def __enter__(self) -> Self:
         return self
@@ -75,7 +85,7 @@ class LiveEngine:
     def reload(self) -> None:
         """Pick up edits to the engine's source."""
         self.close()
-        self._instances = [create_engine(self._spec, self._settings)]
+        self._instances = [self._new_instance()]
 
     def replay(
         self,
@@ -126,7 +136,7 @@ class LiveEngine:
     ) -> Run:
         """Replay many fixtures and save nothing. `wb.run` is the call for users, and documents the arguments."""
         strategies, jobs = strategies_named(strategies), min(jobs or cores(), len(fixtures))
-        self._instances += [create_engine(self._spec, self._settings) for _ in range(jobs - len(self._instances))]
+        self._instances += [self._new_instance() for _ in range(jobs - len(self._instances))]
         return run_fixtures(self._instances[:jobs], fixtures, strategies, label, rescue, with_prompts)
 
 

@@ -93,19 +93,21 @@ def _scenario(fixture: Fixture) -> str:
     return fixture.id.partition("--")[2]
 
 
-def rank_parsers(engine: PythonEngine, fixtures: Sequence[Fixture], favourite: Parsers | None = None) -> Ranking:
+def rank_parsers(engine: PythonEngine, fixtures: Sequence[Fixture], favourite: Parsers | None, stopping: threading.Event) -> Ranking:
     """Every pair in the result returns the first fixture's call. Of equals, the `favourite` comes first."""
-    return _Contest(engine, fixtures, favourite).run()
+    return _Contest(engine, fixtures, favourite, stopping).run()
 
 
 def best_fit(engine: PythonEngine, model: Model) -> Parsers:
     """The parsers for a model for which nobody has chosen any."""
+    if model.engines.get(engine.name, {}).get("tool") == "":
+        raise NoParser(f"{engine.name} had no tool parser for {model.repo} when last tried; `fit` tries again")
     key = repr(describe(engine)), model, engine.settings.reasoning_parser
     with _best_lock:
         if key not in _best:
             notify(f"No flags of {engine.name} are known for {model.repo}, so its parsers are tried")
             try:
-                trials = rank_parsers(engine, scenarios_of(model, engine)).trials
+                trials = rank_parsers(engine, scenarios_of(model, engine), None, threading.Event()).trials
             except InputError as error:
                 raise NoParser(f"no {engine.name} tool parser is known, and none can be fitted: {error}") from None
             _best[key] = trials[0].parsers if trials else None
@@ -116,8 +118,8 @@ def best_fit(engine: PythonEngine, model: Model) -> Parsers:
 
 
 class _Contest:
-    def __init__(self, engine: PythonEngine, fixtures: Sequence[Fixture], favourite: Parsers | None) -> None:
-        self._engine, self._fixtures = engine, fixtures
+    def __init__(self, engine: PythonEngine, fixtures: Sequence[Fixture], favourite: Parsers | None, stopping: threading.Event) -> None:
+        self._engine, self._fixtures, self._stopping = engine, fixtures, stopping
         self._breaks = Counter[Fixture]()
         self._tokens = {fixture: tokenize(fixture, engine.settings.hub) for fixture in fixtures}
         self._cases: dict[tuple[Parsers, Fixture], Case] = {}
@@ -132,7 +134,7 @@ class _Contest:
         self._ranking = Ranking(favourite, tried=len(self._tools))
 
     def run(self) -> Ranking:
-        shortlist = sorted(filter(None, map(self._reading_a_call, self._tools)), key=self._preference)
+        shortlist = sorted(self._shortlist(), key=self._preference)
         pairs = []
         if self._favourite:
             pairs.append(self._favourite)
@@ -145,6 +147,17 @@ class _Contest:
         self._ranking.trials = self._ranked(pairs, self._fixtures)
         return self._ranking
 
+    def _shortlist(self) -> list[Parsers]:
+        """Each tool parser that returns the plain call: alone, or else behind its own reasoning parser."""
+        alone = [Parsers(tool, self._reasonings[0], "best fit") for tool in self._tools]
+        sound = [pair for pair in alone if self._reads_a_call(pair)]
+        name = self._fixtures[0].model.label
+        others = [pair for pair in alone if pair not in sound]
+        if sound:  # each start of a server costs, so only the likely ones get a second chance
+            others = [pair for pair in others if likeness(pair.tool or "", name)]
+        paired = [replace(pair, reasoning=self._namesake(pair.tool)) for pair in others]
+        return sound + [pair for pair in paired if pair not in alone and self._reads_a_call(pair)]
+
     def _namesake(self, tool: str | None) -> str | None:
         """The reasoning parser that was written to go with a tool parser, as far as names tell."""
         if self._favourite and tool == self._favourite.tool:
@@ -152,17 +165,13 @@ class _Contest:
         names = get_close_matches(tool or "", list(filter(None, self._reasonings)), n=1)
         return names[0] if names else self._reasonings[0]
 
-    def _reading_a_call(self, tool: str) -> Parsers | None:
-        """Some tool parsers work only behind their own reasoning parser, and some only without it."""
-        cases = []
-        for reasoning in dict.fromkeys([self._reasonings[0], self._namesake(tool)]):
-            parsers = Parsers(tool, reasoning, "best fit")
-            cases.append(self._replay(parsers, self._fixtures[0], strategies=()))
-            if _returns_the_call(cases[-1]):
-                return parsers
-        if not any(case.parses for case in cases):
-            self._ranking.not_judged[tool] = str(cases[0].reason)
-        return None
+    def _reads_a_call(self, parsers: Parsers) -> bool:
+        case = self._replay(parsers, self._fixtures[0], strategies=())
+        if case.parses:
+            self._ranking.not_judged.pop(str(parsers.tool), None)
+        elif parsers.reasoning == self._reasonings[0]:
+            self._ranking.not_judged[str(parsers.tool)] = str(case.reason)
+        return _returns_the_call(case)
 
     def _reasoning_finalists(self, leader: Parsers) -> list[str | None]:
         telling = [self._fixtures[0], *filter(_tells_reasoning_parsers_apart, self._fixtures[1:])]
@@ -220,6 +229,8 @@ class _Contest:
         return Trial(parsers, tuple(self._cases[parsers, fixture] for fixture in fixtures))
 
     def _replay(self, parsers: Parsers, fixture: Fixture, strategies: Sequence[str]) -> Case:
+        if self._stopping.is_set():
+            raise KeyboardInterrupt
         return replay_case(_Serving(self._engine, parsers), fixture, strategies, self._tokens[fixture])
 
 

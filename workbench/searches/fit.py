@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.script import script_for
@@ -85,30 +86,34 @@ class Fit:
         return _WEIGHTS if self.model.repo.startswith("local/") else self.model.repo
 
 
-def fit(engine: Engine, model: Model, source: str) -> Fit:
+def fit(engine: Engine, model: Model, source: str, stopping: Event) -> Fit:
     fixtures = scenarios_of(model, engine)
     has_flags = isinstance(engine, PythonEngine) and engine.name in ("vllm", "sglang")
     if isinstance(engine, PythonEngine) and has_flags:
-        ranking = rank_parsers(engine, fixtures, _chosen_so_far(engine, fixtures[0]))
+        ranking = rank_parsers(engine, fixtures, _chosen_so_far(engine, fixtures[0]), stopping)
     else:
-        ranking = _own_choice(engine, fixtures)
+        ranking = _own_choice(engine, fixtures, stopping)
     return Fit(engine.name, describe(engine).run_name, model, source, ranking, has_flags)
 
 
 def _chosen_so_far(engine: PythonEngine, fixture: Fixture) -> Parsers | None:
     """The flags that we know for the model, or else those that the engine would choose."""
-    with suppress(Unsupported, ReplayError):
+    fallback, engine.best_fit = engine.best_fit, None
+    try:
         return engine.parsers_for(script_for(fixture, tokenize(fixture, engine.settings.hub)))
-    return None
+    except (Unsupported, ReplayError):
+        return None
+    finally:
+        engine.best_fit = fallback
 
 
-def _own_choice(engine: Engine, fixtures: Sequence[Fixture]) -> Ranking:
+def _own_choice(engine: Engine, fixtures: Sequence[Fixture], stopping: Event) -> Ranking:
     samples = [(fixture, tokenize(fixture, engine.settings.hub)) for fixture in fixtures]
     prepare(engine, samples)
     first = replay_case(engine, fixtures[0], STRATEGIES)
     if not first.parses and not first.blocked:
         return Ranking(tried=1, not_judged={"Its own parser": str(first.reason)})
-    others = [replay_case(engine, fixture, STRATEGIES, tokens) for fixture, tokens in samples[1:]]
+    others = [replay_case(engine, fixture, STRATEGIES, tokens) for fixture, tokens in samples[1:] if not stopping.is_set()]
     trial = Trial(Parsers(first.config.get("parser"), None, "the engine's own"), (first, *others))
     return Ranking([trial] if trial.returns_the_call else [], tried=1)
 

@@ -46,7 +46,7 @@ def regression_test(engine: PythonEngine, fault: Fault) -> str:
     case = fault.case
     if fault.harm in (None, "harmless") or fault.finding.kind == "wrong-finish-reason":
         raise InputError(
-            f"{case.fixture_id} harms no call or text, so a parser's test cannot show it. Leave out --test."
+            f"{case.fixture_id} harms no call or text, so no test can show it. Leave out --test."
         )
     # SGLang's server works this out from the template. Whichever value gives its result will do.
     thinks = bool(sample_of(case).fixture.thinking)

@@ -105,8 +105,9 @@ class FitView(Rows):
         ranking = fit.ranking
         if not ranking.trials:
             return [f"{name} was not judged: {visible(why)[:_LONGEST_MESSAGE]}" for name, why in fit.obstacles.items()]
-        if ranking.favourite and not ranking.is_favourite(ranking.trials[0]):
-            return ["This is not the usual choice. A parser that was written for another model may change with it."]
+        for trial in filter(ranking.is_favourite, ranking.trials[1:]):
+            caution = "A parser that was written for another model may change with that model. The usual command is:"
+            return [caution, str(fit.command(trial))]
         return []
 
     def __repr__(self) -> str:
