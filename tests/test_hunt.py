@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from wrong_parsers import MODEL, PLANTED, Right, StripsValues
@@ -22,7 +23,13 @@ def hunt(parser, examples=250, **options):
 def examples_made_once():
     with pytest.MonkeyPatch.context() as patch:
         made = {}
-        patch.setattr(hunting, "examples", lambda m, *key: made.get(key) or made.setdefault(key, examples(m, *key)))
+
+        def once(*arguments):
+            if repr(arguments) not in made:
+                made[repr(arguments)] = examples(*arguments)
+            return made[repr(arguments)]
+
+        patch.setattr(hunting, "examples", once)
         yield
 
 
@@ -92,3 +99,25 @@ def test_both_of_ollamas_glm_faults_are_found(monkeypatch):
     found = wb.hunt("ollama@0.24.0", model="zai-org/GLM-4.7", examples=100, seconds=600, out=None)
     assert any("a value holds a marker" in cause for cause in found.frame["cause"])
     assert any("starts or ends with whitespace" in cause for cause in found.frame["cause"])
+
+
+def test_two_hunts_into_one_folder_keep_all_their_finds(tmp_path):
+    code = (
+        "import sys, workbench as wb, wrong_parsers as w;"
+        "found = wb.hunt([w.StripsValues, w.KeepsOneCall], model=w.MODEL, examples=50, seconds=600, out=sys.argv[1]);"
+        "print(*found.frame['fixture_id'])"
+    )
+    command = [sys.executable, "-c", code, tmp_path]
+    hunts = [subprocess.Popen(command, cwd=Path(__file__).parent, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    first, second = (set(process.communicate()[0].split()) for process in hunts)
+    assert first and first == second == {fixture.id for fixture in wb.load_fixtures(tmp_path)}
+    assert wb.validate(tmp_path).problems == []
+
+
+def test_it_names_the_users_own_arguments_that_are_damaged():
+    properties = {"mode": {"enum": ["a", "w"]}, "body": {"type": "string"}, "lines": {"type": "integer"}}
+    schema = {"type": "object", "properties": properties, "required": ["mode", "body"]}
+    found = hunt(StripsValues, 40, tools={"result": {"tools": [{"name": "save_note", "inputSchema": schema}]}})
+    assert set(found.frame["argument"]) == {"save_note.body"} and "save_note.body" in repr(found)
+    assert all(find.fixture.tools[0]["function"]["parameters"] == schema for find in found.finds)
+    assert not hunt(Right, 40, tools=[{"name": "save_note", "inputSchema": schema}, {"name": "ping"}]).finds

@@ -1,11 +1,11 @@
 # The public face. `__init__.py` imports each of these names when it is first used.
 from .api.diagnosing import paste_box as paste_box
 from .api.diagnosing import replay_capture as replay_capture
-from .api.prompting import prompt as prompt
 from .api.fitting import fit as fit
 from .api.fitting import fit_output as fit_output
 from .api.hunting import cost as cost
 from .api.hunting import hunt as hunt
+from .api.prompting import prompt as prompt
 from .api.replaying import engine as engine
 from .api.replaying import explain as explain
 from .api.replaying import load_fixtures as load_fixtures

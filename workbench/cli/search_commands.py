@@ -4,17 +4,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 import workbench as wb
 from workbench.cli import options
 from workbench.cli.options import say, say_json, with_settings
+from workbench.errors import InputError
 
 if TYPE_CHECKING:
     from workbench.engines.base import EngineOptions
 
 app = typer.Typer()
-Models = Annotated[list[str], Option("--model", help="A model, such as zai-org/GLM-4.7.")]
+_SOURCES = "a name, a Hub id, a folder, a .gguf, a .jinja template or ollama:NAME"
+Models = Annotated[list[str], Option("--model", help=f"A model: {_SOURCES}.")]
+Model = Annotated[str | None, Option("--model", help=f"Render the scenario ID, such as one-call, for {_SOURCES}.")]
+Tools = Annotated[Path | None, Option("--tools", help="Your own tools: a request, a list, or MCP's tools/list.")]
 Budget = Annotated[float, Option(min=0, help="Stop shrinking after this long, with the smallest so far.")]
 
 
@@ -28,15 +32,39 @@ def _show(views: list[Any], as_json: bool) -> None:
 
 @app.command()
 @with_settings
+def fit(
+    settings: "EngineOptions",
+    source: Annotated[str | None, Argument(help=f"The model: {_SOURCES}.")] = None,
+    engine: options.Engines = ["vllm", "sglang"],
+    raw: Annotated[Path | None, Option(help="In place of a model: a file of raw output, or - for a pipe.")] = None,
+    tools: Annotated[Path | None, Option(help="With --raw: the request, or its tools.")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Find the parser flags to serve a model with, or the known formats that read raw output."""
+    from workbench.files import read_text
+
+    if source is not None and raw is None and tools is None:
+        _show([wb.fit(source, engine, **settings)], as_json)
+    elif source is None and raw is not None:
+        _show([wb.fit_output(read_text(Path("/dev/stdin") if str(raw) == "-" else raw), tools)], as_json)
+    else:
+        raise InputError("Give either a model, or --raw FILE with an optional --tools FILE.")
+
+
+@app.command()
+@with_settings
 def sweep(
     settings: "EngineOptions",
-    id: options.FixtureId,
     engine: options.Engines,
+    id: Annotated[str | None, Argument(help="A fixture's id. With --model, a scenario (default: one-call).")] = None,
     fixtures: options.Fixtures = [],
+    model: Model = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Replay a fixture with a cut at every token, in deltas of every small size, and truncated at every token."""
-    _show([wb.sweep(id, engine, fixtures, **settings)], as_json)
+    if id is None and model is None:
+        raise InputError("There is nothing to sweep. Give a fixture's id, or --model.")
+    _show([wb.sweep(id or "one-call", engine, fixtures, model=model, **settings)], as_json)
 
 
 @app.command()
@@ -46,12 +74,17 @@ def shrink(
     id: options.FixtureId,
     engine: options.Engines,
     fixtures: options.Fixtures = [],
+    model: Model = None,
     strategy: options.Strategies = [],
     seconds: Budget = 60,
     as_json: options.AsJson = False,
 ) -> None:
     """Find the smallest output, tools and chunking with the same fault."""
-    _show([wb.shrink(id, spec, fixtures, strategy=strategy, seconds=seconds, **settings) for spec in engine], as_json)
+    from workbench.api.arguments import all_started
+
+    with all_started(engine, settings) as lives:
+        views = [wb.shrink(id, live, fixtures, model=model, strategy=strategy, seconds=seconds) for live in lives]
+    _show(views, as_json)
 
 
 @app.command()
@@ -61,11 +94,22 @@ def bug_report(
     id: options.FixtureId,
     engine: options.Engines,
     fixtures: options.Fixtures = [],
+    model: Model = None,
     strategy: options.Strategies = [],
     seconds: Budget = 60,
+    test: Annotated[Path | None, Option(help="Also write a pytest file that needs only vLLM or SGLang.")] = None,
 ) -> None:
     """Shrink a failing fixture, and print Markdown for the engine's tracker. Nothing is posted."""
-    _show([wb.bug_report(id, spec, fixtures, strategy=strategy, seconds=seconds, **settings) for spec in engine], False)
+    from workbench.api.arguments import all_started
+
+    if test and len(engine) > 1:
+        raise InputError("A test is for one engine. Give --test with a single --engine.")
+    with all_started(engine, settings) as lives:
+        reports = [
+            wb.bug_report(id, live, fixtures, model=model, strategy=strategy, seconds=seconds, test=test)
+            for live in lives
+        ]
+    _show(reports, as_json=False)
 
 
 @app.command()
@@ -76,11 +120,12 @@ def bisect(
     engine: Annotated[str, Option(help="An engine's name, with no version.")],
     versions: Annotated[str, Option(help="OLDEST..NEWEST to halve, or A,B,C to try each.")],
     fixtures: options.Fixtures = [],
+    model: Model = None,
     strategy: options.Strategies = [],
     as_json: options.AsJson = False,
 ) -> None:
     """Install releases as needed, and find where a fixture's status changed."""
-    _show([wb.bisect(id, engine, versions, fixtures, strategy=strategy, **settings)], as_json)
+    _show([wb.bisect(id, engine, versions, fixtures, model=model, strategy=strategy, **settings)], as_json)
 
 
 @app.command()
@@ -90,6 +135,7 @@ def hunt(
     engine: options.Engines,
     family: options.Families = [],
     model: Models = [],
+    tools: Tools = None,
     seconds: Annotated[float, Option(min=0, help="For each engine. Its models share them.")] = 45,
     examples: Annotated[int | None, Option(min=1, help="Stop after this many for each model.")] = None,
     seed: Annotated[int, Option(help="The same seed gives the same examples.")] = 0,
@@ -103,6 +149,7 @@ def hunt(
         engine,
         family,
         model=model,
+        tools=tools,
         seconds=seconds,
         examples=examples,
         seed=seed,

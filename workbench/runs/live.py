@@ -2,8 +2,8 @@
 
 import re
 import weakref
-from functools import partial
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -14,13 +14,13 @@ from workbench.corpus.identify import identify
 from workbench.corpus.pasted import pasted_fixture
 from workbench.corpus.strategies import strategies_named
 from workbench.engines.base import Engine, EngineOptions, Settings
-from workbench.engines.registry import create_engine
 from workbench.engines.python.engine import PythonEngine
-from workbench.runs.ranking import best_fit
+from workbench.engines.registry import create_engine
 from workbench.errors import InputError
 from workbench.formats.models import Model
 from workbench.judge.case import Case
 from workbench.runs.making import run_fixtures
+from workbench.runs.ranking import best_fit
 from workbench.runs.replay import cores, describe, replay_case, with_smallest_delta
 from workbench.runs.run import Run
 from workbench.trace import Json

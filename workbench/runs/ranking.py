@@ -93,7 +93,9 @@ def _scenario(fixture: Fixture) -> str:
     return fixture.id.partition("--")[2]
 
 
-def rank_parsers(engine: PythonEngine, fixtures: Sequence[Fixture], favourite: Parsers | None, stopping: threading.Event) -> Ranking:
+def rank_parsers(
+    engine: PythonEngine, fixtures: Sequence[Fixture], favourite: Parsers | None, stopping: threading.Event
+) -> Ranking:
     """Every pair in the result returns the first fixture's call. Of equals, the `favourite` comes first."""
     return _Contest(engine, fixtures, favourite, stopping).run()
 
@@ -118,7 +120,9 @@ def best_fit(engine: PythonEngine, model: Model) -> Parsers:
 
 
 class _Contest:
-    def __init__(self, engine: PythonEngine, fixtures: Sequence[Fixture], favourite: Parsers | None, stopping: threading.Event) -> None:
+    def __init__(
+        self, engine: PythonEngine, fixtures: Sequence[Fixture], favourite: Parsers | None, stopping: threading.Event
+    ) -> None:
         self._engine, self._fixtures, self._stopping = engine, fixtures, stopping
         self._breaks = Counter[Fixture]()
         self._tokens = {fixture: tokenize(fixture, engine.settings.hub) for fixture in fixtures}

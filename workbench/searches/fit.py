@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
@@ -113,7 +112,9 @@ def _own_choice(engine: Engine, fixtures: Sequence[Fixture], stopping: Event) ->
     first = replay_case(engine, fixtures[0], STRATEGIES)
     if not first.parses and not first.blocked:
         return Ranking(tried=1, not_judged={"Its own parser": str(first.reason)})
-    others = [replay_case(engine, fixture, STRATEGIES, tokens) for fixture, tokens in samples[1:] if not stopping.is_set()]
+    others = [
+        replay_case(engine, fixture, STRATEGIES, tokens) for fixture, tokens in samples[1:] if not stopping.is_set()
+    ]
     trial = Trial(Parsers(first.config.get("parser"), None, "the engine's own"), (first, *others))
     return Ranking([trial] if trial.returns_the_call else [], tried=1)
 

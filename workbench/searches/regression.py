@@ -45,9 +45,7 @@ def regression_test(engine: PythonEngine, fault: Fault) -> str:
     """The file's text. Raises `InputError` where the parsers alone do not show the fault."""
     case = fault.case
     if fault.harm in (None, "harmless") or fault.finding.kind == "wrong-finish-reason":
-        raise InputError(
-            f"{case.fixture_id} harms no call or text, so no test can show it. Leave out --test."
-        )
+        raise InputError(f"{case.fixture_id} harms no call or text, so no test can show it. Leave out --test.")
     # SGLang's server works this out from the template. Whichever value gives its result will do.
     thinks = bool(sample_of(case).fixture.thinking)
     for force_reasoning in (thinks, not thinks) if engine.name == "sglang" else (None,):
