@@ -29,7 +29,8 @@ def test_model_text_and_errors_stay_inside_code(text):
     assert {node.type for node in nodes if "octocat" in node.content} == {"fence", "code_inline"}
     assert not any(node.type.startswith("html") for node in nodes)
     assert "\x1b" not in report.markdown and "<img" not in report._repr_html_()
-    assert blocks[-1].content.split("\n").count("EOF") == 1
+    script = blocks[-1].content
+    assert script.split("\n").count("EOF") == script.count("<<'EOF'")
 
 
 def test_the_report_has_the_facts_and_its_commands_work(tmp_path):

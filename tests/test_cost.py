@@ -26,7 +26,7 @@ def curves(monkeypatch):
 def test_a_quadratic_parser_is_told_from_a_linear_one(curves):
     assert [curve.exponent for curve in curves.curves] == pytest.approx([1, 1, 2, 1], abs=0.05)
     assert "exponent 2.0" in repr(curves) or "exponent 1.9" in repr(curves)
-    assert "<svg" in curves._repr_html_()
+    assert "image/svg+xml" in curves._repr_html_()
 
 
 def test_text_that_is_held_back_is_counted(curves):

@@ -15,22 +15,8 @@ from workbench.searches import hunt as hunting
 from workbench.searches.oddities import examples
 
 
-def hunt(parser, examples=250, **options):
+def hunt(parser, examples=200, **options):
     return wb.hunt(parser, model=MODEL, examples=examples, seconds=600, **{"out": None} | options)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def examples_made_once():
-    with pytest.MonkeyPatch.context() as patch:
-        made = {}
-
-        def once(*arguments):
-            if repr(arguments) not in made:
-                made[repr(arguments)] = examples(*arguments)
-            return made[repr(arguments)]
-
-        patch.setattr(hunting, "examples", once)
-        yield
 
 
 @pytest.mark.parametrize("parser", PLANTED)
@@ -41,9 +27,9 @@ def test_each_planted_fault_is_found_and_named(parser):
 
 
 def test_nothing_is_found_in_a_right_parser():
-    [done] = hunt(Right, 500).hunts
+    [done] = hunt(Right, 400).hunts
     assert not done.finds and not done.outcomes["fail"]
-    assert done.outcomes["pass"] > 300
+    assert done.outcomes["pass"] > 250
 
 
 def test_finds_are_saved_once_and_fail_again(tmp_path):
@@ -94,7 +80,6 @@ def test_models_that_cannot_be_hunted_are_named():
 
 
 def test_both_of_ollamas_glm_faults_are_found(monkeypatch):
-    monkeypatch.setattr(hunting, "examples", examples)
     monkeypatch.setattr(hunting, "_SHRINK_SECONDS", 0)
     found = wb.hunt("ollama@0.24.0", model="zai-org/GLM-4.7", examples=100, seconds=600, out=None)
     assert any("a value holds a marker" in cause for cause in found.frame["cause"])

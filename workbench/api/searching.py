@@ -50,9 +50,7 @@ def _named(id: str, fixtures: Sources, model: ModelSource | None, hub: Path | No
         whole, count = _named(cut["whole"], fixtures, model, hub), int(cut["count"])
         prefix = sweeping.truncated(whole, count)
         if prefix is None or count > len(whole.tokenization.tokens):
-            raise InputError(
-                f"{whole.fixture.id} has no clear meaning after {count} tokens. Take a point of its sweep."
-            )
+            raise InputError(f"{whole.fixture.id} has no clear meaning after {count} tokens. Take another count.")
         return prefix
     if model and several(fixtures):
         raise InputError("--model renders its own fixtures. Leave out either it or --fixtures.")

@@ -34,7 +34,7 @@ def _show(views: list[Any], as_json: bool) -> None:
 @with_settings
 def fit(
     settings: "EngineOptions",
-    source: Annotated[str | None, Argument(help=f"The model: {_SOURCES}.")] = None,
+    model: Annotated[str | None, Argument(help=f"The model: {_SOURCES}.", metavar="SOURCE")] = None,
     engine: options.Engines = ["vllm", "sglang"],
     raw: Annotated[Path | None, Option(help="In place of a model: a file of raw output, or - for a pipe.")] = None,
     tools: Annotated[Path | None, Option(help="With --raw: the request, or its tools.")] = None,
@@ -43,9 +43,9 @@ def fit(
     """Find the parser flags to serve a model with, or the known formats that read raw output."""
     from workbench.files import read_text
 
-    if source is not None and raw is None and tools is None:
-        _show([wb.fit(source, engine, **settings)], as_json)
-    elif source is None and raw is not None:
+    if model is not None and raw is None and tools is None:
+        _show([wb.fit(model, engine, **settings)], as_json)
+    elif model is None and raw is not None:
         _show([wb.fit_output(read_text(Path("/dev/stdin") if str(raw) == "-" else raw), tools)], as_json)
     else:
         raise InputError("Give either a model, or --raw FILE with an optional --tools FILE.")

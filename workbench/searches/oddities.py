@@ -1,16 +1,11 @@
 """Tools and messages for a hunt. Each is odd in one part only, so that few faults hide behind others."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-import hypothesis
-from hypothesis import strategies as st
-from hypothesis.configuration import set_hypothesis_home_dir
 
 from workbench.corpus.json_schema import argument_problems
 from workbench.corpus.scenarios import Scenario
-from workbench.files import cache_dir
 from workbench.searches.variants import plain_tools, schema_of, tool
 from workbench.trace import Json
 
@@ -29,90 +24,94 @@ _OTHER_CALLS: list[Json] = [
     {"name": "run_all", "arguments": {}},
     {"name": "run_all", "arguments": {"more": "two"}},
 ]
-_STRIDE = 3  # Hypothesis follows each example with some that are much like it, and a replay costs more than a draw
+_SHAPES = ["{0}one", "one{0}", "one{0}two", "{0}one{0}", "{0}", "one {0} two {1}", "{0}{1}"]
 
 Example = tuple[Json, list[Json]]  # a message, and its tools
-Texts = st.SearchStrategy[str]
-Pick = Callable[..., Any]  # draws one of its arguments
 
 
 def examples(markers: Sequence[str], seed: str, count: int, calls: Sequence[Scenario] = ()) -> list[Example]:
     """The same seed gives the same ones. With `calls`, each is one of those with one odd value that its tool allows."""
-    set_hypothesis_home_dir(cache_dir() / "hypothesis")  # it would write to the working folder
-    starts = sorted({marker[:end] for marker in markers for end in (1, 2, len(marker) - 1)})
-    # A kind that stands several times is drawn that much more often.
-    in_values = _texts(_SPACES, _SPACES, markers, markers, starts, _SYNTAX, _SYNTAX, _SYNTAX, _MARKUP, _CHARACTERS)
-    in_prose = _texts(markers, starts, starts, starts, _SYNTAX, _MARKUP, _CHARACTERS)
-    found: list[Example] = []
-
-    @hypothesis.seed(random.Random(seed).getrandbits(64))
-    @hypothesis.settings(
-        max_examples=count * _STRIDE,
-        phases=[hypothesis.Phase.generate],
-        database=None,
-        deadline=None,
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    @hypothesis.given(_own_example(calls, in_values) if calls else _example(in_values, in_prose))
-    def collect(example: Example) -> None:
-        found.append(example)
-
-    collect()
-    if len(found) < count * _STRIDE:  # tools that leave little free have only so many calls
-        return found[:count]
-    return found[_STRIDE - 1 :: _STRIDE]
+    dice = _Dice(markers, seed)
+    return [dice.own_example(calls) if calls else dice.example() for _ in range(count)]
 
 
-def _texts(*kinds: Sequence[str]) -> Texts:
-    oddity = st.sampled_from([kind for kind in kinds if kind]).flatmap(st.sampled_from)
-    shapes = st.sampled_from(["{0}one", "one{0}", "one{0}two", "{0}one{0}", "{0}", "one {0} two {1}", "{0}{1}"])
-    return st.builds(str.format, shapes, oddity, oddity)
+class _Dice:
+    """An option that stands several times is drawn that much more often."""
 
+    def __init__(self, markers: Sequence[str], seed: str) -> None:
+        self._random = random.Random(seed)
+        starts = sorted({marker[:end] for marker in markers for end in (1, 2, len(marker) - 1)})
+        self._in_values = [_SPACES, _SPACES, markers, markers, starts, _SYNTAX, _SYNTAX, _SYNTAX, _MARKUP, _CHARACTERS]
+        self._in_prose = [markers, starts, starts, starts, _SYNTAX, _MARKUP, _CHARACTERS]
 
-@st.composite
-def _example(draw: st.DrawFn, texts: Texts, prose: Texts) -> Example:
-    def pick(*options: Any) -> Any:
-        return draw(st.sampled_from(options))
+    def _pick(self, *options: Any) -> Any:
+        return self._random.choice(options)
 
-    odd = pick(*["arguments"] * 5, "name", "calls", "content", "content", "reasoning")
-    if odd == "arguments":
-        arguments, parameters = _odd_arguments(draw, pick, texts)
-        calls, tools = [{"name": "run", "arguments": arguments}], [tool("run", parameters)]
-    else:
-        calls = [{"name": pick(*_NAMES) if odd == "name" else "run", "arguments": {"item": pick("one", 12)}}]
-        if odd == "calls":
-            calls = draw(st.permutations(calls + draw(st.lists(st.sampled_from(_OTHER_CALLS), min_size=1, max_size=2))))
-        tools = plain_tools(calls)
-    if odd == "content":
-        return _message(pick(calls, []), content=draw(prose)), tools
-    if odd == "reasoning":
-        return _message(pick(calls, []), "Sure.", reasoning=draw(prose)), tools
-    return _message(calls, *pick((), (), (), (), ["Sure."], [None, "Hmm."])), tools
+    def _text(self, kinds: Sequence[Sequence[str]]) -> str:
+        oddities = [self._pick(*self._pick(*filter(None, kinds))) for _ in range(2)]
+        return self._random.choice(_SHAPES).format(*oddities)
+
+    def example(self) -> Example:
+        pick = self._pick
+        odd = pick(*["arguments"] * 5, "name", "calls", "content", "content", "reasoning")
+        if odd == "arguments":
+            arguments, parameters = self._arguments()
+            calls, tools = [{"name": "run", "arguments": arguments}], [tool("run", parameters)]
+        else:
+            calls = [{"name": pick(*_NAMES) if odd == "name" else "run", "arguments": {"item": pick("one", 12)}}]
+            if odd == "calls":
+                calls += self._random.choices(_OTHER_CALLS, k=pick(1, 2))
+                self._random.shuffle(calls)
+            tools = plain_tools(calls)
+        if odd == "content":
+            return _message(pick(calls, []), content=self._text(self._in_prose)), tools
+        if odd == "reasoning":
+            return _message(pick(calls, []), "Sure.", reasoning=self._text(self._in_prose)), tools
+        return _message(calls, *pick((), (), (), (), ["Sure."], [None, "Hmm."])), tools
+
+    def _arguments(self) -> tuple[Json, Json]:
+        """Arguments, and their schema."""
+        pick, arguments, parameters = self._pick, {}, schema_of({})
+        for key in ["item", "more", "last"][: pick(1, 2, 3)]:
+            kind = pick(*["value"] * 5, "nested", "nested", "key", "schema", "schema")
+            if kind == "key":
+                key, value = pick(*_KEYS), pick("one", 12)
+            elif kind == "nested":
+                inner = self._value()
+                value = pick([inner], {"k": inner}, [{"k": inner}], [[inner], 1], {pick(*_KEYS): 1})
+            elif kind == "schema":
+                value = pick("one", "12", 12, 1.5, True, ["one"], {"k": 12})
+            else:
+                value = self._value()
+            arguments[key], parameters["properties"][key] = value, schema_of(value)
+            if kind == "schema":
+                parameters = pick(*_declarations(parameters, key, value))
+        return arguments, parameters
+
+    def _value(self) -> Any:
+        text = self._text(self._in_values)
+        return self._pick(text, text, text, self._pick(*_LOOKALIKES), self._pick(*_SCALARS))
+
+    def own_example(self, calls: Sequence[Scenario]) -> Example:
+        scenario = self._random.choice(calls)
+        [call], [offered] = scenario.message["tool_calls"], scenario.tools
+        arguments = self._with_an_odd_value(call["arguments"])
+        if not call["arguments"] or argument_problems(offered["function"]["parameters"], arguments):
+            return scenario.message, scenario.tools
+        return _message([call | {"arguments": arguments}]), scenario.tools
+
+    def _with_an_odd_value(self, value: Any) -> Any:
+        """One of its innermost values is replaced."""
+        if isinstance(value, dict) and value:
+            key = self._pick(*value)
+            return value | {key: self._with_an_odd_value(value[key])}
+        if isinstance(value, list) and value:
+            return [self._with_an_odd_value(value[0]), *value[1:]]
+        return self._value() if isinstance(value, str) else self._pick(*_SCALARS)
 
 
 def _message(calls: list[Json], content: str | None = None, reasoning: str | None = None) -> Json:
     return {"content": content, "reasoning_content": reasoning, "tool_calls": calls}
-
-
-def _odd_arguments(draw: st.DrawFn, pick: Pick, texts: Texts) -> tuple[Json, Json]:
-    """Arguments, and their schema."""
-    values = {"text": texts, "lookalike": st.sampled_from(_LOOKALIKES), "scalar": st.sampled_from(_SCALARS)}
-    arguments, parameters = {}, schema_of({})
-    for key in ["item", "more", "last"][: pick(1, 2, 3)]:
-        kind = pick("text", "text", "text", "lookalike", "scalar", "nested", "nested", "key", "schema", "schema")
-        if kind == "key":
-            key, value = pick(*_KEYS), pick("one", 12)
-        elif kind == "nested":
-            inner = draw(values[pick(*values)])
-            value = pick([inner], {"k": inner}, [{"k": inner}], [[inner], 1], {pick(*_KEYS): 1})
-        elif kind == "schema":
-            value = pick("one", "12", 12, 1.5, True, ["one"], {"k": 12})
-        else:
-            value = draw(values[kind])
-        arguments[key], parameters["properties"][key] = value, schema_of(value)
-        if kind == "schema":
-            parameters = pick(*_declarations(parameters, key, value))
-    return arguments, parameters
 
 
 def _declarations(whole: Json, key: str, value: Any) -> list[Json]:
@@ -136,27 +135,3 @@ def _declarations(whole: Json, key: str, value: Any) -> list[Json]:
     referred = {"properties": whole["properties"] | {key: {"$ref": f"#/$defs/{key}"}}}
     referred["$defs"] = whole.get("$defs", {}) | {key: own}
     return [*declared, whole | referred]
-
-
-@st.composite
-def _own_example(draw: st.DrawFn, calls: Sequence[Scenario], texts: Texts) -> Example:
-    scenario = draw(st.sampled_from(calls))
-    [call], [offered] = scenario.message["tool_calls"], scenario.tools
-    if not call["arguments"]:
-        return scenario.message, scenario.tools
-    arguments = _with_an_odd_value(draw, call["arguments"], texts)
-    if argument_problems(offered["function"]["parameters"], arguments):
-        return scenario.message, scenario.tools
-    return _message([call | {"arguments": arguments}]), scenario.tools
-
-
-def _with_an_odd_value(draw: st.DrawFn, value: Any, texts: Texts) -> Any:
-    """One of its innermost values is replaced, mostly by one of the same type."""
-    if isinstance(value, dict) and value:
-        key = draw(st.sampled_from(list(value)))
-        return value | {key: _with_an_odd_value(draw, value[key], texts)}
-    if isinstance(value, list) and value:
-        return [_with_an_odd_value(draw, value[0], texts), *value[1:]]
-    if isinstance(value, str) and draw(st.integers(0, 4)):
-        return draw(texts | st.sampled_from(_LOOKALIKES))
-    return draw(st.sampled_from(_SCALARS))
