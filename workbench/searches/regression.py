@@ -17,6 +17,7 @@ from workbench.corpus.script import script_for
 from workbench.corpus.strategies import chunk_ends
 from workbench.engines.base import Engine
 from workbench.engines.python.engine import PythonEngine
+from workbench.engines.python.worker.protocol import TestOutcome
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.compare import arguments_or_text
@@ -60,8 +61,8 @@ def regression_test(engine: PythonEngine, fault: Fault) -> str:
     )
 
 
-def _is_the_same(outcome: Json, served: Parse) -> bool:
-    if outcome["raised"] or served.exception:
+def _is_the_same(outcome: TestOutcome, served: Parse) -> bool:
+    if outcome["parsed"] is None or served.exception:
         _, _, words = (outcome["raised"] or "").partition(": ")
         return bool(outcome["raised"] and served.exception) and words in str(served.exception)
     reasoning, content, calls = outcome["parsed"]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from workbench.engines.process import Process
-from workbench.engines.python.worker.protocol import Hello, Job
+from workbench.engines.python.worker.protocol import Hello, Job, TestJob
 from workbench.errors import ReplayError
 from workbench.trace import Json
 
@@ -29,7 +29,7 @@ class Connection:
             command = [python, "-c", _BOOT, Path(__file__).parent, str(theirs.fileno())]
             self.process.start(list(map(str, command)), {**_ENV, **env}, [theirs.fileno()])
 
-    def answers(self, message: Hello | Job, patience: float) -> Iterator[Json]:
+    def answers(self, message: Hello | Job | TestJob, patience: float) -> Iterator[Json]:
         """Send the message. The last answer is a `Done`, and `patience` is the seconds to wait for each."""
         try:
             self._send(message)
@@ -41,7 +41,7 @@ class Connection:
             raise
         yield answer
 
-    def _send(self, message: Hello | Job) -> None:
+    def _send(self, message: Hello | Job | TestJob) -> None:
         try:
             self._socket.sendall(json.dumps(message).encode() + b"\n")
         except OSError:

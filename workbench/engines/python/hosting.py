@@ -19,7 +19,7 @@ from workbench.engines.python.install import (
     source_hash,
 )
 from workbench.engines.python.parsers import read_flags
-from workbench.engines.python.worker.protocol import Found, Hello, Job
+from workbench.engines.python.worker.protocol import Found, Hello, Job, TestJob, TestOutcome
 from workbench.errors import InputError, ReplayError, WorkbenchError
 from workbench.files import cache_dir
 from workbench.trace import Json
@@ -120,8 +120,14 @@ class HostedEngine(Engine):
         self._found = cast(Found, answers[0])
         return connection
 
-    def _answers(self, job: Job) -> Iterator[Json]:
+    def _answers(self, job: Job | TestJob) -> Iterator[Json]:
         return self._connect().answers(job, self.patience)
+
+    def run_test(self, source: str, function: str) -> TestOutcome:
+        *_, done = self._answers(TestJob(kind="test", source=source, function=function))
+        if "config" not in done:
+            raise WorkbenchError(f"The test does not load on this {self.name}: {done['fault']}. Use a newer version.")
+        return cast(TestOutcome, done["config"])
 
     def close(self) -> None:
         if connection := self._connection:

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 
 from .driver import Driver, Server
 from .faults import BadFlags, CannotServe, Forbidden, caught, explain, is_ours, without_paths
-from .protocol import Chunk, Done, Job, Json, Recorded, Serving
+from .protocol import Chunk, Done, Job, Json, Recorded, Serving, TestJob
 from .recording import Recording
+from .regression import try_test
 from .standins import rewind_randomness
 
 _PROMPT_END = 400  # tokens, which are mostly single bytes
@@ -20,7 +21,7 @@ class Jobs:
         self._started: tuple[Serving, Server] | None = None
         self._heard = time.monotonic()
 
-    def do(self, job: Job) -> Done:
+    def do(self, job: Job | TestJob) -> Done:
         try:
             return {"config": self._do(job)}
         except Forbidden as forbidden:
@@ -30,7 +31,9 @@ class Jobs:
         except Exception as error:
             return {"fault": explain(error)}
 
-    def _do(self, job: Job) -> Json:
+    def _do(self, job: Job | TestJob) -> Json:
+        if job["kind"] == "test":
+            return dict(try_test(job))
         if job["kind"] == "choose":
             return self._driver.own_choice(job["serving"], self._flags)
         server = self._server(job["serving"])

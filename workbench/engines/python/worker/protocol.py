@@ -53,6 +53,20 @@ class Job(TypedDict):
     inside: bool
 
 
+class TestJob(TypedDict):
+    """Try a regression test that we wrote: call one of its parsing functions, and check the result."""
+
+    kind: Literal["test"]
+    source: str
+    function: str
+
+
+class TestOutcome(TypedDict):
+    parsed: list[Any] | None  # the reasoning, the content, and each call's name and arguments
+    raised: str | None
+    fails: bool
+
+
 class Chunk(TypedDict):
     """Part of the answer to an `exchange`."""
 
