@@ -86,7 +86,7 @@ class LlamaCpp(PuppetServer):
             ignored.append("tool_choice")
         return ignored
 
-    def _configure(self, model: Model, thinking: bool | None) -> Json:
+    def _configure(self, model: Model, thinking: bool | None, any_prompt: bool = False) -> Json:
         if model not in self._templates:
             self._templates[model] = template_for_gguf(model, self.settings.hub)
         template = self._templates[model]

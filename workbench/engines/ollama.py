@@ -83,10 +83,12 @@ class Ollama(PuppetServer):
     def _ignored(self, request: Request, api: str) -> list[str]:
         return [name for name in request.beyond_tools if name not in _HEEDED[api]]
 
-    def _configure(self, model: Model, thinking: bool | None) -> Json:
+    def _configure(self, model: Model, thinking: bool | None, any_prompt: bool = False) -> Json:
         if model not in self._setups:
             self._setups[model] = self._own_setup or setup_for(model, self.settings.hub, self._runs_llama_server)
         self._setup = self._setups[model]
+        if any_prompt and self._setup.parser and not self._setup.go_template:
+            self._setup = replace(self._setup, renderer="")
         self._template = self._setup.chat_template.text if self._setup.chat_template else None
         return self._setup.describe() | {"think": model.thinks if thinking is None else thinking}
 

@@ -21,7 +21,7 @@ _BY_ARCHITECTURE = {"gemma4": "gemma4", "laguna": "laguna", "nemotron_h": "nemot
 _RENDERERS = {"deepseek3": "deepseek3.1", "gemma4-no-thinking": "gemma4", "harmony": None, "ministral": None}
 # Only a model imported for MLX gets one of these. A GGUF of Qwen3 is parsed by its Go template.
 _MLX_ONLY = ("qwen3", "qwen3-thinking")
-# A built-in parser never sees the prompt, so where we lack the real template, the shortest will do.
+# A built-in parser never sees the prompt, so where the real one is not needed or not at hand, the shortest will do.
 _BARE = "{{ range .Messages }}{{ .Content }}{{ end }}"
 # Ollama's parser takes its markers from the text around `.ToolCalls` and `.Thinking`, and nothing else from a template.
 _HERMES = """{{ if .Tools }}<|im_start|>system

@@ -57,7 +57,8 @@ class PuppetServer(PuppetHost):
     def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
         api = self._api_for(script.request)
         body = body_for(script.request, api)
-        config = self._configure(script.model, script.thinking) | {"endpoint": PATHS[api]}
+        config = self._configure(script.model, script.thinking, any_prompt=not script.request.messages)
+        config["endpoint"] = PATHS[api]
         with self._guarded():
             turn = self._turn(script, api, body)
             whole = self._whole(turn)
@@ -203,8 +204,11 @@ class PuppetServer(PuppetHost):
         """The request's fields that the server's endpoint takes and does nothing with."""
 
     @abstractmethod
-    def _configure(self, model: Model, thinking: bool | None) -> Json:
-        """Choose the parser, `_template` and `_setup` for the model, and say what was chosen."""
+    def _configure(self, model: Model, thinking: bool | None, any_prompt: bool = False) -> Json:
+        """Choose the parser, `_template` and `_setup` for the model, and say what was chosen.
+
+        With `any_prompt`, there is no conversation to refuse, so a prompt that the parser never sees may be cut short.
+        """
 
     def _chosen(self) -> Json:
         """What the running server turned out to choose."""
