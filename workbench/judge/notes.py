@@ -57,9 +57,12 @@ def _closing_marker_in_a_value(truth: Truth) -> str | None:
 
 
 def _closing_markup(truth: Truth, call: int) -> str:
-    """What follows the call's last value."""
+    """What follows the call's last value, up to the next call or text."""
     last = max(span.end for span in truth.reading.spans if span.call == call and span.role == "value")
-    return truth.raw[last : truth.extent(call)[1]]
+    for span in truth.spans(last, len(truth.raw)):
+        if span.start >= last and (span.role != "markup" or span.call not in (call, None)):
+            return truth.raw[last : span.start]
+    return truth.raw[last:]
 
 
 def _doubtful_reading(truth: Truth) -> str | None:
