@@ -128,6 +128,13 @@ def test_a_request_that_is_not_json_passes_and_is_kept(rig):
     assert "oops" in rig.saved()[0].read_text()
 
 
+def test_a_request_in_no_shape_is_kept_and_stops_no_later_capture(rig):
+    for body in (b'{"messages": 7, "x": "\\ud800"}', b"[" * 100_000, b"\xff\xfe", json.dumps(ASK).encode()):
+        assert rig.client.post("/chat/completions", content=body).status_code == 200
+    assert len(rig.saved()) == 4
+    assert "weather" in rig.lines[-1]
+
+
 def test_it_listens_on_loopback_only(rig):
     port = httpx.URL(rig.server.url).port
     listening = [each for each in psutil.Process().net_connections() if each.status == "LISTEN"]

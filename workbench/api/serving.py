@@ -54,7 +54,7 @@ def serve(
         if engine and not upstream:
             live = resources.enter_context(started(engine, options))
             live.engine.check_settings()
-            answerer = Scripted(live, stated, says, strategy, show)
+            answerer = Scripted(live, stated, says, strategy)
             stated = answerer.model
         elif upstream and not engine:
             if says or strategy != "token" or any(value for name, value in options.items() if name != "hub"):

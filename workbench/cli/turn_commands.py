@@ -58,7 +58,7 @@ def serve(
     out: Annotated[Path, Option(help="The folder for captures.")] = Path("captures"),
 ) -> None:
     """Serve your own client from a real engine or from your provider, and save and diagnose each exchange."""
-    for name in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for name in (signal.SIGINT, signal.SIGTERM):
         signal.signal(name, signal.default_int_handler)
     has_url = threading.Event()
 

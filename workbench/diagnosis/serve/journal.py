@@ -19,7 +19,7 @@ import msgspec
 
 from workbench.diagnosis.paste.sources import MAX_CAPTURE_BYTES
 from workbench.diagnosis.serve.answers import Asked
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, printable
 from workbench.formats.models import Model, model_to_json
 from workbench.trace import Json
 
@@ -70,7 +70,7 @@ class Page:
         pass
 
     def stop(self, reason: str) -> None:
-        self.entry.stopped = self.entry.stopped or reason
+        self.entry.stopped = self.entry.stopped or printable(reason)
 
     def fail(self, error: httpx.HTTPError, meaning: str) -> None:
         self.entry.failure = (type(error).__name__, str(error) or meaning)
@@ -116,6 +116,7 @@ class Journal:
     def __init__(self, out: Path, model: Model | None, show: Callable[[str], None]) -> None:
         self.paths: list[Path] = []
         self._show = show
+        self._home = Path.cwd()  # the scribe's, wherever this process goes later
         self._numbers = count(1)
         self._unreported = 0
         self._changed = threading.Condition()
@@ -161,7 +162,7 @@ class Journal:
         for line in self._from_scribe:
             report = msgspec.json.decode(line, type=Report)
             if report.path:
-                self.paths.append(Path(report.path))
+                self.paths.append(self._home / report.path)
             with suppress(OSError):  # nobody reads the output any more, and the captures are still wanted
                 for text in report.lines:
                     self._show(text)
@@ -177,6 +178,7 @@ class Journal:
     def close(self) -> None:
         self._sender.shutdown()
         with suppress(BrokenPipeError):
+            self._write(b"\n")  # in words, as a forked child of ours may hold the pipe open
             self._to_scribe.close()
         status = self._scribe.wait()
         self._listener.join()

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-from collections.abc import Callable
 from contextlib import aclosing
 
 import httpx
@@ -13,6 +12,7 @@ from tornado.web import RequestHandler, stream_request_body
 from workbench.diagnosis.serve.answers import Answer, Answerer, Asked, Stop
 from workbench.diagnosis.serve.guards import check_caller, keys_in
 from workbench.diagnosis.serve.journal import Journal, Page
+from workbench.files import notify
 from workbench.wire.keys import mask
 
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -20,10 +20,8 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 
 @stream_request_body  # so that a refused body is not kept, and no body is taken for a form
 class Relay(RequestHandler):
-    def initialize(
-        self, answerer: Answerer, journal: Journal, running: set[asyncio.Task[None]], warn: Callable[[str], None]
-    ) -> None:
-        self._answerer, self._journal, self._running, self._warn = answerer, journal, running, warn
+    def initialize(self, answerer: Answerer, journal: Journal, running: set[asyncio.Task[None]]) -> None:
+        self._answerer, self._journal, self._running = answerer, journal, running
         self._body = bytearray()
         self._task: asyncio.Task[None] | None = None
         self._refusal: Stop | None = None
@@ -57,7 +55,7 @@ class Relay(RequestHandler):
 
     async def post(self) -> None:
         if self._refusal:
-            self._warn(f"A request was refused. {self._refusal}")
+            notify(f"A request was refused. {self._refusal}")
             self._end(self._refusal, None)
             return
         request = self.request

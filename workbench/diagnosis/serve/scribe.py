@@ -17,7 +17,7 @@ from workbench.diagnosis.exchange import Exchange
 from workbench.diagnosis.paste.pieces import is_too_deep
 from workbench.diagnosis.serve.commentary import Commentary
 from workbench.diagnosis.serve.journal import Entry, Report, Setup, spool_of
-from workbench.errors import InputError, WorkbenchError
+from workbench.errors import WorkbenchError, printable
 from workbench.files import writing
 from workbench.formats.models import Model, find_model, model_from_json
 from workbench.trace import Json
@@ -38,8 +38,8 @@ class Scribe:
         request, answer = spool_of(self._spool, entry.number)
         try:
             return self._keep(_exchange(entry, request), answer)
-        except WorkbenchError as error:
-            return Report(None, [mask(f"An exchange was not saved. {error}", entry.keys)])
+        except Exception as error:  # whatever one exchange holds, the later ones must be saved
+            return Report(None, [f"An exchange was not saved. {_said(error, entry.keys)}"])
         finally:
             request.unlink(missing_ok=True)
             answer.unlink(missing_ok=True)
@@ -53,8 +53,8 @@ class Scribe:
         path = self._save(iter([exchange.head(), exchange.masked_body(), exchange.tail()]))
         try:
             return Report(str(path), self._commentary.on(exchange, path))
-        except InputError as error:
-            return Report(str(path), [mask(str(error), exchange.all_keys())])
+        except Exception as error:
+            return Report(str(path), [f"{path}: saved, but not diagnosed. {_said(error, exchange.all_keys())}"])
 
     def _save(self, parts: Iterator[str]) -> Path:
         """Under the next free number, which another server may be taking in the same folder."""
@@ -70,6 +70,11 @@ class Scribe:
                     return partial.rename(path)
             finally:
                 partial.unlink(missing_ok=True)
+
+
+def _said(error: Exception, keys: list[str]) -> str:
+    words = str(error) if isinstance(error, WorkbenchError) else f"The workbench failed with {error!r}."
+    return printable(mask(words, keys))
 
 
 def _exchange(entry: Entry, request: Path) -> Exchange:
@@ -115,6 +120,8 @@ def main() -> None:
     try:
         _tell(b"ready")
         for line in sys.stdin.buffer:
+            if not line.endswith(b"}\n"):  # the server's last word, or one that its death cut short
+                break
             entry = msgspec.json.decode(line, type=Entry)
             under_way[entry.number] = entry
             if entry.is_over:

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,8 +19,8 @@ from workbench.corpus.strategies import strategies_named
 from workbench.corpus.tokens import tokenize
 from workbench.diagnosis.serve.answers import Answer, Asked, Stop
 from workbench.engines.base import RawResponse
-from workbench.errors import Blocked, InputError, Refused, Unsupported, WorkbenchError
-from workbench.files import read_text
+from workbench.errors import Blocked, InputError, Refused, ReplayError, Unsupported, WorkbenchError
+from workbench.files import notify, read_text
 from workbench.formats.models import Model
 from workbench.runs.live import LiveEngine
 from workbench.wire.protocols import PATHS
@@ -50,11 +50,10 @@ class Scripted:
         model: Model | None,
         says: Sequence[Say],
         strategy: str,
-        warn: Callable[[str], None],
     ) -> None:
         if not says:
             raise InputError("The model has nothing to say. Give --say with a file of raw output or a fixture's id.")
-        self._live, self._hub, self._warn = live, live.engine.settings.hub, warn
+        self._live, self._hub = live, live.engine.settings.hub
         self._lines = [_line(say) for say in says]
         [self._strategy] = strategies_named([strategy])
         if not live.engine.can_stream(self._strategy):
@@ -62,7 +61,16 @@ class Scripted:
         self.model = model or next((line.model for line in self._lines if isinstance(line, Fixture)), None)
         self._said = 0
         self._thread = ThreadPoolExecutor(1, "engine")  # an engine serves one thread
-        self._name = live.name  # which installs it now, and not while a client waits
+        self._name = live.name
+        if self.model:
+            self._warm_up()
+
+    def _warm_up(self) -> None:
+        """An engine takes seconds to start, which a client's timeout may not allow. A client is told of any error."""
+        with suppress(Unsupported, ReplayError):
+            scripts = [self._script(line, _usual_request(line)) for line in self._lines]
+            self._live.engine.prepare(scripts)
+            self._live.engine.replay(scripts[0], ())
 
     @property
     def unsaid(self) -> int:
@@ -141,7 +149,7 @@ class Scripted:
         bare = plain_request([], request.thinking)
         if isinstance(line, Fixture) and line.model.repo == model.repo:
             if line.generation_prompt != model.generation_prompt(request.thinking):
-                self._warn(f"{line.id} was written for another setting of thinking than this request has.")
+                notify(f"{line.id} was written for another setting of thinking than this request has.")
             fixture = replace(line, request=bare, stated_prompt=None)
         elif isinstance(line, Fixture):
             fixture = pasted_fixture(line.raw, model, bare, truncated=line.truncated)
@@ -150,7 +158,8 @@ class Scripted:
         return replace(script_for(fixture, tokenize(fixture, self._hub)), request=request)
 
     async def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
+        """Waits for the turn under way, as a warm engine goes back to its owner."""
+        await asyncio.to_thread(self._thread.shutdown, cancel_futures=True)
 
 
 def _line(say: Say) -> Fixture | Said:
@@ -167,6 +176,10 @@ def _line(say: Say) -> Fixture | Said:
     if not text.strip():
         raise InputError(f"{say}: the file is empty. Give the text that the model wrote, markers included.")
     return Said(text)
+
+
+def _usual_request(line: Fixture | Said) -> Request:
+    return plain_request(line.tools, line.thinking) if isinstance(line, Fixture) else plain_request([])
 
 
 def _request(body: bytes, path: str) -> Request:

@@ -55,7 +55,7 @@ class Server:
         resources.callback(self._journal.close)
         started: Future[Callable[[], object]] = Future()
         thread = threading.Thread(
-            target=lambda: asyncio.run(self._listen(sockets, answerer, show, started)), name="serve", daemon=True
+            target=lambda: asyncio.run(self._listen(sockets, answerer, started)), name="serve", daemon=True
         )
         thread.start()
         resources.callback(thread.join)
@@ -91,11 +91,10 @@ class Server:
         self,
         sockets: list[socket],
         answerer: Answerer,
-        show: Callable[[str], None],
         started: Future[Callable[[], object]],
     ) -> None:
         running: set[asyncio.Task[None]] = set()
-        shared = {"answerer": answerer, "journal": self._journal, "running": running, "warn": show}
+        shared = {"answerer": answerer, "journal": self._journal, "running": running}
         # Tornado's log would print each URL, and a query may hold a key.
         application = Application([(r".*", Relay, shared)], log_function=lambda _: None)
         server = HTTPServer(application, max_body_size=MAX_REQUEST_BYTES)
