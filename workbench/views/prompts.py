@@ -96,7 +96,7 @@ class Prompts:
 
 
 def headline(check: PromptCheck) -> str:
-    kinds = [found.kind for found in check.findings]
+    kinds: list[str] = [found.kind for found in check.findings]
     if "prompt-refused" in kinds:
         return "refuses the request"
     if kinds:

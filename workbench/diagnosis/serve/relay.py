@@ -43,7 +43,7 @@ class Relay(RequestHandler):
     def compute_etag(self) -> None:
         """The answer is passed on as it is."""
 
-    def log_exception(self, *exception: object) -> None:  # type: ignore[override]
+    def log_exception(self, *exception: object) -> None:
         """Tornado's own message would quote the request's URL, which may hold a key."""
         logging.getLogger(__name__).exception("An exchange failed in the workbench")
 
