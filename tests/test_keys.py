@@ -2,18 +2,18 @@
 
 import json
 import os
-import socket
 import string
 import subprocess
 import sys
-import time
 from urllib.parse import quote
 
-import httpx
 import pytest
 from captures import OPEN, SOUND, assistant, call, command, part, reply, request, stream, whole
+from helpers import write_lines
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lab import Lab
+from lab import serving as serving_lab
 from playwright.sync_api import expect
 from proxy import serving
 
@@ -135,68 +135,41 @@ def test_a_probe_neither_prints_nor_saves_a_key_that_is_echoed_with_escapes(monk
 
 
 @pytest.fixture
-def lab(browser, tmp_path):
-    """The notebook in a JupyterLab that keeps all its files in `tmp_path`, and saves the state of widgets."""
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    (tmp_path / "diagnose.ipynb").write_bytes((bundled("notebooks") / "diagnose.ipynb").read_bytes())
-    names = (
-        "IPYTHONDIR",
-        "JUPYTER_CONFIG_DIR",
-        "JUPYTER_RUNTIME_DIR",
-        "JUPYTERLAB_SETTINGS_DIR",
-        "JUPYTERLAB_WORKSPACES_DIR",
-    )
-    setting = tmp_path / "JUPYTERLAB_SETTINGS_DIR/@jupyter-widgets/jupyterlab-manager/plugin.jupyterlab-settings"
-    setting.parent.mkdir(parents=True)
-    setting.write_text('{"saveState": true}')
-    flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", "--IdentityProvider.token=test"]
-    flags += ["--LabApp.news_url=None", "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-    flags += ["--LabApp.extension_manager=readonly"]
-    environment = os.environ | {name: str(tmp_path / name) for name in names}
-    with subprocess.Popen([sys.executable, "-m", "jupyterlab", *flags], cwd=tmp_path, env=environment) as process:
-        try:
-            for _ in range(900):
-                try:
-                    httpx.get(f"http://127.0.0.1:{port}/api", trust_env=False)
-                    break
-                except httpx.TransportError:
-                    time.sleep(0.1)
-            page = browser.new_page(viewport={"width": 1280, "height": 720})
-            page.goto(f"http://127.0.0.1:{port}/lab/tree/diagnose.ipynb?token=test")
-            yield page
-            page.close()
-        finally:
-            process.terminate()
+def lab(browser, tmp_path, monkeypatch):
+    """The notebook, run in a JupyterLab that keeps all its files in `tmp_path` and saves the state of widgets."""
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    (tmp_path / "own.ipynb").write_bytes((bundled("notebooks") / "diagnose.ipynb").read_bytes())
+    setting = tmp_path / ".private/LAB_SETTINGS/@jupyter-widgets/jupyterlab-manager/plugin.jupyterlab-settings"
+    write_lines(setting, {"saveState": True})
+    with serving_lab(tmp_path) as address:
+        lab = Lab(browser, address, tmp_path)
+        lab.open("own.ipynb")
+        lab.run_all()
+        yield lab
+        lab.page.close()
 
 
 def test_a_key_pasted_or_dropped_in_the_notebook_is_kept_nowhere(lab, tmp_path):
     key = "Q7a1b2c3d4e5f6g7h8i9j0"
     header = f"curl {URL} -H 'Authorization: Bearer {key}'\n"
-    expect(lab.get_by_text("Python 3 (ipykernel) | Idle")).to_be_visible(timeout=120_000)
-    lab.get_by_role("menuitem", name="Run", exact=True).click()
-    lab.get_by_text("Run All Cells", exact=True).click()
-    box = lab.get_by_label("Your capture", exact=True)
+    box = lab.notebook.get_by_label("Your capture", exact=True)
     box.fill(header + stream(OPEN, *in_pieces(f'{{"harbour": "{key}')), timeout=120_000)
-    lab.get_by_role("button", name="Diagnose", exact=True).click()
-    expect(lab.get_by_text("The fault lies with the provider").first).to_be_visible(timeout=60_000)
+    lab.notebook.get_by_role("button", name="Diagnose", exact=True).click()
+    expect(lab.notebook.get_by_text("The fault lies with the provider").first).to_be_visible(timeout=60_000)
+    expect(lab.stepper()).to_contain_text("arguments-invalid-json")
     expect(box).to_have_value("")
-    files = lab.evaluate_handle(
+    files = lab.page.evaluate_handle(
         "text => { const data = new DataTransfer(); data.items.add(new File([text], 'log.txt')); return data; }",
         header + error(f"{key} does not support tools"),
     )
     box.dispatch_event("drop", {"dataTransfer": files})
-    expect(lab.get_by_text("tools-unsupported at log.txt:2").first).to_be_visible(timeout=60_000)
-    lab.keyboard.press("Control+s")
-    for _ in range(300):
-        if "tools-unsupported" in (tmp_path / "diagnose.ipynb").read_text():
-            break
-        time.sleep(0.1)
+    expect(lab.notebook.get_by_text("tools-unsupported at log.txt:2").first).to_be_visible(timeout=60_000)
+    shown = lab.page.content()
+    lab.command("docmanager:save")
+    lab.save_and_close()
     kept = {path.name: path.read_bytes().decode("latin-1") for path in tmp_path.rglob("*") if path.is_file()}
-    assert "tools-unsupported" in kept["diagnose.ipynb"]
-    assert "paste_box" in kept["history.sqlite"]
-    assert scraps_of(key, "".join([*kept.values(), lab.content()])) == []
+    assert ("tools-unsupported" in kept["own.ipynb"], "paste_box" in kept["history.sqlite"]) == (True, True)
+    assert scraps_of(key, "".join([*kept.values(), shown])) == []
 
 
 def test_the_notebook_takes_files_and_a_model_from_papermill(tmp_path):

@@ -115,7 +115,7 @@ class _Loop:
         errors = [symptom for symptom in symptoms if symptom.is_error and symptom.code not in _HARMLESS]
         for symptom in filter(_is_fatal, errors):
             raise self.stopped(f"{symptom.code}: {symptom.message}")
-        finish = capture.trace.finish_reason
+        finish = capture.finish_reason
         if not errors and (capture.protocol != "chat" or finish not in ("stop", "tool_calls")):
             raise self.stopped(f"The response is no finished chat completion (finish reason: {brief(finish)}).")
         if finish == "stop" and parse.tool_calls:  # many servers end whole calls so

@@ -82,11 +82,15 @@ def _verdict(raw: RawOutput, reading: Reading, cases: list[Case], symptoms: list
         verdict = "The model's output is well formed, and the provider's answer shows no fault."
     else:
         verdict = "The model's output is well formed, which points at the provider's parser."
-    if right := [case.engine for case in cases if case.status in ("pass", "soft_pass")]:
+    if right := [case.engine for case in cases if case.status in ("pass", "soft_pass") and not _is_harmed(case)]:
         verdict += f" Parsed rightly by {', '.join(right)}."
-    if wrong := [case.engine for case in cases if case.status == "fail"]:
+    if wrong := [case.engine for case in cases if _is_harmed(case)]:
         verdict += f" Damaged by {', '.join(wrong)}."
     return verdict
+
+
+def _is_harmed(case: Case) -> bool:
+    return case.harm not in (None, "harmless")
 
 
 def _tools_implied(text: str, model: Model, thinking: bool | None) -> list[Json]:

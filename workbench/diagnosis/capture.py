@@ -54,12 +54,16 @@ class Capture:
         """Whether the server took the request, as it began to answer."""
         if (self.status or 200) >= 300:
             return False
-        return bool(self.protocol) and any(not delta.error for delta in self.trace.deltas)
+        return bool(self.protocol) and any(not delta.error for step in self.trace.steps for delta in step.deltas)
 
     @property
     def host(self) -> str:
         """Without the port, and without the provider that an aggregator names."""
         return (self.provider or "").rpartition(" ")[2].partition(":")[0]
+
+    @cached_property
+    def finish_reason(self) -> str | None:
+        return self.trace.finish_reason
 
     @cached_property
     def known_model(self) -> Model | None:

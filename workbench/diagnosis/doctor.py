@@ -89,6 +89,7 @@ def doctor(*sources: object, provider: str | None = None, model: str | Path | Mo
         model: The model that answered, in place of the name in the captures: anything that `model` takes.
     """
     given = Sources.of(*sources)
+    keys = given.find_keys()  # first, as it takes a copy of the text
     captures = given.captures()
     if provider:
         host = provider.rpartition("://")[2].partition("/")[0].rpartition("@")[2].lower()
@@ -98,7 +99,7 @@ def doctor(*sources: object, provider: str | None = None, model: str | Path | Mo
 
         stated = load_model(model)
         captures = [replace(capture, model=stated.repo, stated_model=stated) for capture in captures]
-    return diagnose(captures, keys=given.find_keys(), skipped=given.skipped)
+    return diagnose(captures, keys=keys, skipped=given.skipped)
 
 
 def diagnose(
@@ -108,7 +109,7 @@ def diagnose(
 
     `known` are symptoms that the captures alone do not show, and `keys` are keys that they may not give away.
     """
-    accepted = {capture.request for capture in captures if capture.accepted}
+    accepted: set[Request | None] = {capture.request for capture in captures if capture.request and capture.accepted}
     symptoms = [*known, *_of_requests(captures, accepted)]
     raw_outputs: list[RawOutput] = []
     faulty_parses: list[Parse] = []

@@ -12,10 +12,11 @@ from workbench.diagnosis.raw_output import RawOutput
 from workbench.diagnosis.symptoms import Symptom
 from workbench.trace import Delta
 from workbench.wire.chat import json_text
-from workbench.wire.keys import find_keys, mask, mask_scraps
+from workbench.wire.keys import are_all_findable, find_keys, mask, mask_given, mask_scraps
 from workbench.wire.request import Request
 
 T = TypeVar("T")
+_BATCH = 2000  # chunks that are masked as one text: far faster than each alone, and with no copy of them all
 WITHHELD = "(withheld: it holds part of a key)"
 
 
@@ -30,6 +31,7 @@ class Masker:
                 joined += [call.arguments or "" for call in trace.parse.tool_calls]
             joined.append(b"".join(capture.envelope.tokens).decode("latin-1"))
         self.keys = list(dict.fromkeys([*keys, *find_keys(["\n".join(joined)])]))
+        self._mask = mask_given if are_all_findable(self.keys) else mask
         self._captures: dict[Capture, Capture] = {}
         self._requests: dict[Request, Request] = {}
 
@@ -70,7 +72,8 @@ class Masker:
 
     def _masked(self, capture: Capture) -> Capture:
         steps, texts = list(capture.trace.steps), [chunk.text for chunk in capture.chunks]
-        for fragment, hidden in fragments.changes(capture.trace.steps, self._across):
+        is_in_message = self.value(capture.trace.parse) != capture.trace.parse
+        for fragment, hidden in fragments.changes(capture.trace.steps, self._across) if is_in_message else ():
             steps[fragment.step] = fragments.with_text(steps[fragment.step], fragment.slot, hidden)
             texts[fragment.step] = _hide(texts[fragment.step], fragment.text, hidden)
         for choice in capture.other_choices:
@@ -83,7 +86,11 @@ class Masker:
         hidden_tokens = self._across(tokens)
         if hidden_tokens != tokens:  # logprobs spell the key again, token by token
             texts = [WITHHELD if "logprobs" in text else text for text in texts]
-        texts = self._across(texts, "\n")
+        chunks: list[Chunk] = []
+        for start in range(0, len(texts), _BATCH):
+            masked = self._across(texts[start : start + _BATCH], "\n")
+            for chunk, text in zip(capture.chunks[start : start + _BATCH], masked, strict=True):
+                chunks.append(chunk if text is chunk.text else Chunk(chunk.line, text))
         source, provider, model, remarks = self.value(
             (capture.source, capture.provider, capture.model, capture.remarks)
         )
@@ -94,7 +101,7 @@ class Masker:
             model=model,
             remarks=remarks,
             trace=replace(capture.trace, steps=tuple(steps)),
-            chunks=tuple(Chunk(chunk.line, text) for chunk, text in zip(capture.chunks, texts, strict=True)),
+            chunks=tuple(chunks),
             envelope=replace(self.value(capture.envelope), tokens=[token.encode("latin-1") for token in hidden_tokens]),
             other_choices=(),
             symptoms=(),  # the diagnosis lists them
@@ -104,7 +111,10 @@ class Masker:
 
     def _across(self, texts: list[str], between: str = "") -> list[str]:
         """Mask the texts as one. A mask is as long as its key, so the whole can be cut at the same places again."""
-        whole = mask(between.join(texts), self.keys)
+        joined = between.join(texts)
+        whole = self._mask(joined, self.keys)
+        if whole == joined:
+            return texts
         starts = accumulate((len(text) + len(between) for text in texts), initial=0)
         return [whole[start : start + len(text)] for start, text in zip(starts, texts, strict=False)]
 

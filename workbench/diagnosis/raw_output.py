@@ -62,7 +62,7 @@ def recover(capture: Capture, codes: Collection[str]) -> RawOutput | None:
         model=capture.model,
         tools=[{"type": "function", "function": function} for function in (capture.functions or {}).values()],
         thinking=thinking,
-        truncated=capture.trace.finish_reason == "length" or "output-truncated" in codes,
+        truncated=capture.finish_reason == "length" or "output-truncated" in codes,
         capture=capture,
         lacks_calls=origin == "content" and bool(parse.tool_calls),
     )

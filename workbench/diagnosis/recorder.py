@@ -8,13 +8,12 @@ from workbench.diagnosis.fragments import join_surrogates
 from workbench.diagnosis.symptoms import Symptom
 from workbench.judge.compare import brief
 from workbench.trace import NONSTREAM, Delta, Json, Step, Trace
-from workbench.wire.chat import error_text, read_chunk, text_of
+from workbench.wire.chat import error_text, read_chunk, says_something, text_of
 from workbench.wire.envelope import Envelope
 from workbench.wire.protocols import PROTOCOLS, protocol_of
 from workbench.wire.responses import Contradiction
 
 _WRONG_SHAPE = (AttributeError, TypeError, KeyError, IndexError, ValueError)
-_NOTHING = Delta()
 _MOST_CHOICES = 8
 _MOST_QUOTED = 500  # corrupt frames: only the first few are ever shown, and a capture may have a million
 
@@ -51,6 +50,7 @@ class Recorder:
         self._steps: list[Step] = []
         self._envelope = Envelope()
         self._other_choices: dict[Any, dict[int, Delta]] = {}  # the deltas of each, by step
+        self._may_hold_surrogates = False
         self._last_broken_frame: Symptom | None = None
 
     @property
@@ -60,6 +60,8 @@ class Recorder:
     def is_over_before(self, event: Any) -> bool:
         """Whether the event belongs to another response."""
         envelope = self._envelope
+        if self.protocol == "chat" and envelope.streamed and not (self.finished or envelope.closed):
+            return False
         kind = kind_of(event) if self.protocol else None
         if kind is None:
             return False
@@ -75,6 +77,7 @@ class Recorder:
     def event(self, chunk: Chunk, event: Any, framed: bool) -> None:
         kind, delta = kind_of(event), None
         self._envelope.streamed |= framed
+        self._may_hold_surrogates |= "\\u" in chunk.text or not chunk.text.isascii()
         try:
             if kind == "error":
                 delta = Delta(error=error_text(event.get("error") or event))
@@ -131,7 +134,7 @@ class Recorder:
         return self.symptoms[-1]
 
     def _step(self, chunk: Chunk, delta: Delta | None) -> None:
-        deltas = () if delta is None or delta == _NOTHING else (delta,)
+        deltas = (delta,) if delta and says_something(delta) else ()
         self._steps.append(Step(len(self._steps) + 1, deltas))
         self.chunks.append(chunk)
 
@@ -153,7 +156,7 @@ class Recorder:
         return {"choices": [{"delta" if is_delta else "message": message}]}
 
     def _keep_other_choices(self, event: Json) -> None:
-        if len(event.get("candidates") or ()) > 1:
+        if self.protocol == "gemini" and len(event.get("candidates") or ()) > 1:
             self._envelope.unread = "every candidate but the first"
         for choice in event.get("choices") or ():
             index = choice.get("index")
@@ -187,7 +190,8 @@ class Recorder:
         return replace(delta, calls=tuple(replace(call, arguments=text_of(call.arguments)) for call in delta.calls))
 
     def _trace(self, steps: list[Step]) -> Trace:
-        return Trace("capture" if self._envelope.streamed else NONSTREAM, join_surrogates(steps))
+        joined = join_surrogates(steps) if self._may_hold_surrogates else tuple(steps)
+        return Trace("capture" if self._envelope.streamed else NONSTREAM, joined)
 
     def _other_trace(self, deltas: dict[int, Delta]) -> Trace:
         return self._trace([Step(step.fed, (deltas[n],) if n in deltas else ()) for n, step in enumerate(self._steps)])

@@ -7,7 +7,6 @@ from typing import Any
 from workbench.trace import CallDelta, Delta, Json
 from workbench.wire.envelope import Envelope
 
-_NOTHING = Delta()
 _OTHER_OUTPUT = frozenset(("refusal", "audio", "images", "function_call", "executed_tools", "annotations"))
 _FINISH = {"model_length": "length"}  # Mistral's word for a full context
 
@@ -30,7 +29,11 @@ def read_chunk(chunk: Json) -> Delta | None:
         message = {"content": choice["text"]}
     finish = choice.get("finish_reason") or None
     delta = read_message(message, whole, _FINISH.get(finish, finish) if finish else None)
-    return None if delta == _NOTHING else delta
+    return delta if says_something(delta) else None
+
+
+def says_something(delta: Delta) -> bool:
+    return bool(delta.content or delta.calls or delta.reasoning or delta.finish_reason or delta.error)
 
 
 def first_choice(chunk: Json) -> Json:
@@ -67,16 +70,17 @@ def recognises(chunk: Json) -> bool:
 
 def note(chunk: Json, envelope: Envelope) -> None:
     choice = first_choice(chunk)
-    envelope.name(chunk.get("id"), chunk.get("model"), chunk.get("provider"))
-    if chunk.get("system_fingerprint") == "fp_ollama":
-        envelope.name(provider="ollama")
+    if not envelope.model or chunk.get("id") != envelope.id:  # the rest of a stream only repeats the names
+        is_ollama = chunk.get("system_fingerprint") == "fp_ollama"
+        envelope.name(chunk.get("id"), chunk.get("model"), "ollama" if is_ollama else chunk.get("provider"))
     if usage := chunk.get("usage"):
         details = usage.get("completion_tokens_details") or {}
         envelope.count(usage.get("completion_tokens"), details.get("reasoning_tokens") or usage.get("reasoning_tokens"))
     if not choice:
         return
-    is_completion = "text" in choice and choice.get("finish_reason")
-    envelope.streamed |= not is_whole(choice) and not is_completion
+    if not envelope.streamed:
+        is_completion = "text" in choice and choice.get("finish_reason")
+        envelope.streamed = not is_whole(choice) and not is_completion
     if isinstance(choice.get("logprobs"), dict):
         envelope.keep_logprobs(choice["logprobs"].get("content"))
     if choice.get("finish_reason"):

@@ -4,7 +4,7 @@ A mask is as long as its key. So JSON stays JSON, and masked fragments still joi
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from urllib.parse import unquote
 
 _QUOTE = r"""\\{0,7}["'`]"""
@@ -103,7 +103,15 @@ def mask(text: str, keys: Iterable[str] = ()) -> str:
             start = max(start, end)
             parts += [text[end:start], "*" * (stop - start)]
             end = stop
-    text = "".join([*parts, text[end:]])
+    return mask_given("".join([*parts, text[end:]]), keys)
+
+
+def are_all_findable(keys: Collection[str]) -> bool:
+    """Whether `mask_given` is enough for a text in which `find_keys` found these."""
+    return len(keys) < _MOST and not any(map(_is_ordinary, keys))
+
+
+def mask_given(text: str, keys: Iterable[str]) -> str:
     has_escapes = any(escape in text for escape in ("\\/", "\\u00", "%", "\\\\", '\\"'))
     for key in sorted(keys, key=len, reverse=True):
         if _is_ordinary(key):

@@ -233,6 +233,8 @@ def _decode(block: str, start: int, framed: bool, first: bool) -> tuple[int, Any
         with suppress(ValueError):
             value, end = _DECODER.raw_decode(block, start)
             return end, value, False
+        if framed and "\n" not in block[start:].rstrip():
+            return None  # no line is left to join to it
     if framed and not block.startswith(("{", "["), start):
         return None
     depth = 0

@@ -32,21 +32,20 @@ def is_traffic(text: str) -> bool:
 
 def salvaged(pieces: Iterable[Piece]) -> Iterator[Piece]:
     """Each piece, and after a damaged one what can be read of it, unless the paste has a sound response."""
-    tries = 0
+    pieces, tries = iter(pieces), 0
     for piece in pieces:
-        if piece.kind in ("frame", "value") and kind_of(piece.value) not in (None, "error"):
-            tries = _MOST_TRIES
         value = None
-        if piece.kind in ("shortened", "unreadable", "remark") and tries < _MOST_TRIES and len(piece.text) < _LONGEST:
+        if piece.kind in ("shortened", "unreadable", "remark") and len(piece.text) < _LONGEST:
             tries += 1
             value = _response_in(piece.text)
-        if value is None:
-            yield piece
-            continue
-        tries = _MOST_TRIES
-        if piece.kind != "remark":
-            yield piece._replace(text="")
-        yield Piece("value", piece.line, piece.text, value)
+        if value is not None:
+            if piece.kind != "remark":
+                yield piece._replace(text="")
+            piece = Piece("value", piece.line, piece.text, value)
+        yield piece
+        if tries >= _MOST_TRIES or (piece.kind in ("frame", "value") and kind_of(piece.value) not in (None, "error")):
+            break
+    yield from pieces
 
 
 def _response_in(text: str) -> Any:

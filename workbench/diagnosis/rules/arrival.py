@@ -24,7 +24,7 @@ def check_response(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Sympt
     yield from errors
     if capture.protocol or not errors or not capture.pasted:  # an error is read however its paste is cut
         yield from capture.symptoms
-    finish = capture.trace.finish_reason
+    finish = capture.finish_reason
     is_cut = capture.streamed and not finish and capture.protocol != "excerpt" and not capture.envelope.closed
     if not errors and not capture.shows("paste-shortened", "paste-unreadable", "stream-cut", "capture-stopped"):
         yield from _check_wholeness(capture, is_cut)
@@ -73,7 +73,7 @@ def _check_wholeness(capture: Capture, is_cut: bool) -> Iterator[Symptom]:
 
 
 def _check_limit(capture: Capture, sent: Sequence[SentCall], in_call: bool) -> Iterator[Symptom]:
-    finish, count = capture.trace.finish_reason, capture.envelope.token_count
+    finish, count = capture.finish_reason, capture.envelope.token_count
     limit = capture.request.token_limit if capture.request else None
     if finish in ("length", "content_filter"):
         cause = "the token limit" if finish == "length" else "a content filter"
@@ -96,7 +96,7 @@ def _check_limit(capture: Capture, sent: Sequence[SentCall], in_call: bool) -> I
 
 
 def _check_finish(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Symptom]:
-    finish, request = capture.trace.finish_reason, capture.request
+    finish, request = capture.finish_reason, capture.request
     # OpenAI itself ends a forced call with `stop`, and the other protocols end every call so.
     should_tell = capture.protocol in ("chat", "messages") and (not request or request.choice[0] == "auto")
     if finish == "tool_calls" and not sent and not capture.envelope.has_other_output:
@@ -132,7 +132,7 @@ def _check_choice(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Sympto
 def _check_output(capture: Capture) -> Iterator[Symptom]:
     """A finished response with no call: did all that the model wrote come out?"""
     envelope, parse = capture.envelope, capture.trace.parse
-    if envelope.has_other_output or capture.trace.finish_reason not in ("stop", "tool_calls"):
+    if envelope.has_other_output or capture.finish_reason not in ("stop", "tool_calls"):
         return
     content, reasoning = (parse.content or "").strip(), parse.reasoning_content or ""
     written = (envelope.token_count or 0) - envelope.reasoning_count

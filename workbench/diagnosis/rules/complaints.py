@@ -67,7 +67,7 @@ def check_errors(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Symptom
 
 
 def _finish_failure(capture: Capture) -> str | None:
-    words = f"{capture.trace.finish_reason or ''} {capture.envelope.finish_detail}"
+    words = f"{capture.finish_reason or ''} {capture.envelope.finish_detail}"
     return words.strip() if _FAILED_FINISH.search(words[:80]) else None
 
 
@@ -142,7 +142,7 @@ def _of_client(capture: Capture, remarks: list[_Found], sent: Sequence[SentCall]
             return symptom
         if status or not _counts(capture, found):
             continue
-        if _CONNECTION.search(text.lowered) and not capture.trace.finish_reason:
+        if _CONNECTION.search(text.lowered) and not capture.finish_reason:
             symptom = _symptom("stream-cut", capture, found, text.quote(), None)
             return replace(symptom, at=len(capture.chunks) - 1) if capture.chunks else symptom
         if not _NOT_JSON.search(text.lowered):
@@ -160,7 +160,7 @@ def _of_client(capture: Capture, remarks: list[_Found], sent: Sequence[SentCall]
 
 
 def _joins_soundly(capture: Capture, sent: Sequence[SentCall]) -> bool:
-    if not capture.trace.finish_reason or capture.has_gaps or any(why_unusable(each.call.arguments) for each in sent):
+    if not capture.finish_reason or capture.has_gaps or any(why_unusable(each.call.arguments) for each in sent):
         return False
     return any(len(each.fragments) > 1 for each in sent)
 
