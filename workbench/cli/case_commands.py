@@ -34,6 +34,9 @@ def explain(
     id: options.FixtureId,
     engine: options.Engines,
     fixtures: options.Fixtures = [],
+    model: Annotated[
+        str | None, Option(help=f"Render the scenario ID, such as one-call, for {options.MODEL_SOURCES}.")
+    ] = None,
     strategy: options.Strategies = [],
     as_json: options.AsJson = False,
 ) -> None:
@@ -41,7 +44,7 @@ def explain(
     from workbench.api.arguments import all_started
 
     with all_started(engine, settings) as lives:
-        _show([wb.explain(id, live, fixtures, strategy=strategy) for live in lives], as_json)
+        _show([wb.explain(id, live, fixtures, model=model, strategy=strategy) for live in lives], as_json)
 
 
 @app.command()
@@ -51,6 +54,7 @@ def replay(
     raw: Annotated[Path, Argument(help="A file with the model's raw output, or - for standard input.")],
     request: Annotated[Path, Option(help="The request's JSON body, which gives the model and the tools.")],
     engine: options.Engines,
+    model: Annotated[str | None, Option(help=f"In place of the request's model: {options.MODEL_SOURCES}.")] = None,
     expected: Annotated[Path | None, Option(help="The right parse as JSON. Default: the format reader's.")] = None,
     strategy: options.Strategies = [],
     as_json: options.AsJson = False,
@@ -59,13 +63,16 @@ def replay(
     from workbench.api.arguments import all_started
     from workbench.wire.request import read_request
 
-    if not isinstance(body := read_json(request), dict) or not isinstance(body.get("model"), str):
-        raise InputError(f"{request}: not a request with a `model`. Give the JSON body that the application sent.")
+    body = read_json(request)
+    if not isinstance(body, dict) or not (model or isinstance(body.get("model"), str)):
+        step = "Give the JSON body that the application sent, or --model."
+        raise InputError(f"{request}: not a request with a `model`. {step}")
     asked = read_request(body, str(request))
     text = read_text(Path("/dev/stdin") if str(raw) == "-" else raw)
     wanted = read_json(expected) if expected else None
     with all_started(engine, settings) as lives:
-        _show([live.replay(text, request=asked, expected=wanted, strategies=strategy) for live in lives], as_json)
+        cases = [live.replay(text, model=model, request=asked, expected=wanted, strategies=strategy) for live in lives]
+        _show(cases, as_json)
 
 
 def _show(cases: list["Case"], as_json: bool) -> None:

@@ -98,6 +98,8 @@ class ArgumentReader:
     def _read_head(self, cursor: Cursor, form: Argument, members: Members | None) -> str:
         before, _, after = form.pattern.partition(VALUE)[0].partition(KEY)
         follow(cursor, steps(before))
+        if before[-1:].isspace():
+            cursor.blank()
         rest, start = steps(after), cursor.at
         is_enclosed = bool(before.strip() and rest and not after[0].isspace())
 
@@ -155,7 +157,8 @@ class ArgumentReader:
         """A value may hold its own closer, so that closes only where the call can go on after it."""
         cursor, raw, start = self.cursor, self.cursor.raw, self.cursor.at
         close, padding = opener(tail), tail[: len(tail) - len(tail.lstrip())]
-        signs = [close] if close else [padding + self.format.argument_separator, *self.ends]
+        gap = padding + self.format.argument_separator
+        signs = [close] if close else [gap or opener(form.pattern), *self.ends]
         signs_or_escape = f"(?P<escape>{scheme_of(form.escapes).special})|" + "|".join(
             re.escape(sign) for sign in signs if sign
         )

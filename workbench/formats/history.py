@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec import field
 
 from workbench.formats.description import Data, Format
-from workbench.formats.patterns import steps
+from workbench.formats.patterns import markers_in
 from workbench.formats.sandbox import TemplateRefused, render_template
 from workbench.trace import Json
 
@@ -78,9 +78,9 @@ class Writer:
         text = self.after_question([self.history.past_turn(message)], tools, thinking)
         if self.history.adds_a_turn:
             unasked, header = self.after_question([], tools, thinking), self.history.header
-            start = steps(header)[0]
+            start = next(iter(markers_in(header)), header)
             for added in (start + unasked.partition(start)[2], unasked.partition(header)[2]):
-                if text.endswith(added):
+                if start in unasked and text.endswith(added):
                     return text.removesuffix(added)
         return text
 

@@ -10,7 +10,7 @@ from typing import Any, Self, Unpack
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import load_fixtures
-from workbench.corpus.identify import identify
+from workbench.corpus.identify import ModelSource, identify, load_model
 from workbench.corpus.pasted import pasted_fixture
 from workbench.corpus.strategies import strategies_named
 from workbench.engines.base import Engine, EngineOptions, Settings
@@ -91,7 +91,7 @@ class LiveEngine:
         self,
         output: str | Fixture,
         *,
-        model: str | Model | None = None,
+        model: ModelSource | None = None,
         request: Request | Json | None = None,
         tools: list[Json] | None = None,
         expected: Json | None = None,
@@ -103,7 +103,7 @@ class LiveEngine:
 
         Args:
             output: A fixture, the id of one of ours, or the raw text that a model wrote.
-            model: Whose raw text it is. The default is the request's model.
+            model: Whose raw text it is, given as `wb.model` takes it. The default is the request's model.
             request: The body of the request that the raw text answered.
             tools: The tools on offer, where there is no request.
             expected: The right parse. The default is what the format's reader reads.
@@ -117,13 +117,16 @@ class LiveEngine:
             [fixture] = load_fixtures(ids=[output])
         else:
             asked = _request(request, tools, thinking)
-            fixture = pasted_fixture(output, self.model(model or asked.model), asked, expected, truncated)
+            fixture = pasted_fixture(output, self.model(model, asked), asked, expected, truncated)
         return with_smallest_delta(self.engine, replay_case(self.engine, fixture, strategies_named(strategies)))
 
-    def model(self, source: str | Model | None) -> Model:
-        if not source:
+    def model(self, source: ModelSource | None, request: Request) -> Model:
+        """The model that the user gives, or else the one that the request names."""
+        if source:
+            return load_model(source, self._settings.hub)
+        if not request.model:
             raise InputError("Raw output needs its model. Give `model`, or a request that names one.")
-        return identify(source, self._settings.hub) if isinstance(source, str) else source
+        return identify(request.model, self._settings.hub)
 
     def run(
         self,

@@ -54,7 +54,9 @@ def _as_object(write: Write, text: str) -> tuple[Format, re.Pattern[str]] | None
 def _one_by_one(write: Write, text: str) -> tuple[Format, re.Pattern[str]]:
     first_end, second = text.index(VALUES[0]) + len(VALUES[0]), text.index(KEYS[1])
     joints = [text[first_end:second], text[text.index(VALUES[1]) + len(VALUES[1]) : text.index(KEYS[2])]]
-    is_counted = _slotted(joints[0]) != _slotted(joints[1])
+    # Digits that differ from one argument to the next count them, and those that differ with a value measure it.
+    longer = write(PLAIN | {KEYS[0]: VALUES[0] + "zz"}).replace(VALUES[0] + "zz", VALUES[0])
+    is_counted = _slotted(joints[0]) != _slotted(joints[1]) or longer != text
 
     def general(part: str) -> str:
         return re.sub("[0-9]+", NUMBER, _slotted(part)) if is_counted else _slotted(part)
@@ -142,9 +144,9 @@ def _literals(pattern: str, quote: str, escapes: Escapes, spell: Spell) -> Forma
 def _other_escapes(spell: Spell, of_strings: Escapes) -> Escapes:
     """Whether the text of a list is escaped as a string is, on top of its own escapes."""
     with suppress(ValueError):
-        if json.loads(spell(["<&>"]) or "") == ["<&>"]:
-            return "none"
-    return of_strings
+        if json.loads(scheme_of(of_strings).decoded(spell([_AWKWARD]) or "")) == [_AWKWARD]:
+            return of_strings
+    return "none"
 
 
 def _escapes(table: dict[str, str]) -> Escapes:
