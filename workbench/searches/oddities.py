@@ -90,7 +90,7 @@ class _Dice:
 
     def _value(self) -> Any:
         text = self._text(self._in_values)
-        return self._pick(text, text, text, self._pick(*_LOOKALIKES), self._pick(*_SCALARS))
+        return self._pick(text, text, text, text, *(self._pick(*kind) for kind in (_LOOKALIKES, _SCALARS, _NUMBERS)))
 
     def own_example(self, calls: Sequence[Scenario]) -> Example:
         scenario = self._random.choice(calls)
