@@ -270,3 +270,18 @@ def test_a_refusal_in_new_words_gets_the_layer_of_the_part_that_it_names(words, 
 def test_a_call_that_comes_as_content_too():
     for content in (BARE, OBAN):
         assert doctor(request(), whole(call(), content=content)).layer == "provider"
+
+
+def test_a_500_about_a_call_blames_no_one():
+    layers = [doctor({"error": {"message": words, "code": 500}}).layer for words in ("Odd tool call", "Out of memory")]
+    assert layers == ["unknown", "provider"]
+
+
+def test_a_refusal_is_known_without_its_status():
+    assert doctor("Unknown name \"id\" at 'contents[2].parts[0].function_response'").layer == "replay"
+
+
+def test_a_paste_that_ends_inside_the_arguments_is_only_incomplete():
+    text = json.dumps(whole(call()), indent=1)
+    diagnosis = doctor(text[: text.index("Oban")])
+    assert (diagnosis.layer, diagnosis.errors) == ("unknown", [])

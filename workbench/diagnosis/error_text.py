@@ -36,7 +36,7 @@ _ERROR_LINE = re.compile(
 )
 _TROUBLE = re.compile(
     r"error|exception|fail|invalid|malformed|unexpected|unable to|cannot|can't|could not|warn|\bbad\b|missing"
-    r"|not (?:found|supported|allowed|valid)|unsupported|\bmust\b|timed? ?out|^\W*[45]\d\d\b|错误|失败"
+    r"|not (?:found|supported|allowed|valid)|unsupported|unknown|\bmust\b|timed? ?out|^\W*[45]\d\d\b|错误|失败"
 )
 _STATUS = re.compile(
     r"""(?:error|status|code|http|failed|returned)["']?[:=]? ?["'(\[]?([45]\d\d)\b"""
@@ -49,7 +49,11 @@ _STATUS_BY_NAME = {
     r"rate_?limit|throttlingexception|resource_exhausted": 429,
     r"overloaded|internal_?server|server_error|service_?unavailable": 500,
 }
-_MESSAGE = re.compile(r"""(?i:message|msg|detail|error)["']? ?[:=] ?["'`](?=[^{\["'`])""")
+# Words with which a validator refuses a request, for a paste that leaves the status out.
+_REFUSAL = re.compile(
+    r"invalid json payload|unknown name|missing required param|unsupported [^.\n]{0,40}(?:schema|param)"
+)
+_MESSAGE = re.compile(r"""(?i:message|msg|detail|error|raw)["']? ?[:=] ?["'`](?=[^{\["'`])""")
 _MESSAGE_END = re.compile(r"""["'`]\s*+(?:,\s*+["']?\w+["']? ?[:=]|\}|\)\s*+$|,?\s*+$)|\n\s*+\n|\n\s*+at """)
 
 
@@ -103,6 +107,10 @@ class ErrorText:
         if told:
             return min(told)
         return next((status for name, status in _STATUS_BY_NAME.items() if re.search(name, self.lowered)), None)
+
+    @property
+    def reads_as_refusal(self) -> bool:
+        return bool(_REFUSAL.search(self.lowered))
 
     def matches(self) -> Iterator[tuple[Wording, Quote]]:
         for wording, pattern in wordings().items():

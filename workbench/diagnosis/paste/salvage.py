@@ -74,7 +74,7 @@ def _mended(text: str) -> Any:
             return None
         if token["broken"]:  # the paste ends inside a string
             if not "".join(parts).rstrip().endswith(","):
-                return None
+                parts.append(f"{text[token.start() :].rstrip()}…{token[0]}".replace("\n", "\\n"))
             break
         if token["dropped"]:
             continue

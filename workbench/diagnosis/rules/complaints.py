@@ -115,7 +115,7 @@ def _by_wording(capture: Capture, texts: list[_Found], status: int | None) -> Sy
     matches: list[tuple[Wording, Quote, _Found]] = []
     for found in texts:
         for wording, quote in found.text.matches():
-            if _applies(wording, capture, status):
+            if _applies(wording, capture, found.text, status):
                 matches.append((wording, quote, found))
                 break
     if not matches:
@@ -125,11 +125,13 @@ def _by_wording(capture: Capture, texts: list[_Found], status: int | None) -> Sy
     return replace(symptom, layer=wording.layer or symptom.layer, advice=wording.advice or symptom.advice, told=True)
 
 
-def _applies(wording: Wording, capture: Capture, status: int | None) -> bool:
+def _applies(wording: Wording, capture: Capture, text: ErrorText, status: int | None) -> bool:
     if wording.code == "history-invalid-json" and capture.request:
         # A JSON parser's words do not say what it was parsing, but the request shows it.
         return any(why_unusable(call.arguments) for call in capture.request.calls)
-    return not wording.refusal or status in (400, 404, 422)
+    if not wording.refusal or status in (400, 404, 422):
+        return True
+    return status is None and text.reads_as_refusal
 
 
 def _of_client(capture: Capture, remarks: list[_Found], sent: Sequence[SentCall], status: int | None) -> Symptom | None:
@@ -221,4 +223,9 @@ def _by_status(capture: Capture, answers: list[_Found], remarks: list[_Found], s
             "Do what the server says. If it is unclear, cut the tools and the history down until the request passes."
         )
         return replace(symptom, layer="unknown", advice=advice)
+    if code == "server-error" and found and _ABOUT_CALLS.search(found.text.quote().words.lower()):
+        # Servers answer 500 to a history that they cannot read and to a call that the model botched, too.
+        return replace(
+            symptom, layer="unknown", advice="Retry once. If it recurs, send a shorter history and fewer tools."
+        )
     return symptom

@@ -16,7 +16,9 @@ from workbench.trace import Call
 from workbench.wire.request import Request
 
 _CODE = re.compile(r"```.*?```|`[^`\n]*+`", re.DOTALL)
-_OF_CALLS = re.compile(r"(?i)tool|call|arg|function|parameter|invoke|DSML|python|channel|constrain|open|\|\"\|")
+_OF_CALLS = re.compile(
+    r"(?i)tool|call|arg|function|parameter|invoke|DSML|python|channel|constrain|action|\|open\||\|\"\|"
+)
 _UNLIKE_HTML = re.compile(r"[|｜]|think|^\[")
 _NAME = r"([\w.:-]{1,128})"
 _ARGUMENTS = r"""["'](?:arguments|parameters|input|args|tool_input|action_input)["']"""
