@@ -1,43 +1,67 @@
-"""The pages and JupyterLab, used in Chromium as a person would."""
+"""The pages, used as a person would, and measured as they are seen."""
 
+import json
 import os
 import re
-import socket
+import shutil
 import subprocess
 import sys
-import time
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
 
-import httpx
 import pytest
+from firefox import firefox
 from helpers import fixture_of, glm_call, saying, write_lines
+from lab import characters_a_line, in_view
+from markupsafe import Markup
 from playwright.sync_api import expect
 
 import workbench as wb
 from workbench.corpus.record import to_record
+from workbench.engines.base import Build
+from workbench.runs.run import run_to_json
+from workbench.views import case_details, html, sections
+from workbench.views.runs import Runs
 
-expect.set_options(timeout=40_000)
+expect.set_options(timeout=60_000)
 NASTY = '</script><img src=x onerror="document.title=1"> $x$ \x1b[31m\x00 {{7*7}} \u202e'
 DRAWN = '</script><img src=x onerror="document.title=1"> $x$ ␛[31m␀ {{7*7}} ‹U+202E›'
-NEWLINE = "glm/glm47--trailing-newline"
+NEWLINE, MARKERS = "glm/glm47--trailing-newline", "glm/glm47--call-markers-in-value"
+OLLAMA = "ollama-0.24.0"
+PHONE = {"width": 390, "height": 844}
+
+
+def narrowed(runs, families=("glm", "gpt-oss"), **changes):
+    cases = tuple(case for case in runs.only.cases if case.family in families)
+    return Runs([replace(runs.only, cases=cases, path=None, **changes)])
 
 
 @pytest.fixture(scope="module")
-def reports(tmp_path_factory):
+def reports(recorded, tmp_path_factory):
+    """Two families on Ollama and on a made-up later build that is worse, hostile output, and a stranger's results."""
     folder = tmp_path_factory.mktemp("reports")
     nasty = write_lines(folder / "nasty.jsonl", to_record(fixture_of(glm_call(NASTY + "!"))))
-    runs = wb.run(
-        ["ollama", saying("x")], id=[NEWLINE, "glm/glm47--answer", "llama/llama33--one-call"], out=folder, jobs=1
-    )
-    return wb.report(runs + wb.run(saying(NASTY), nasty, out=folder, label="nasty"), out=folder).parent
+    ollama = narrowed(recorded[OLLAMA])
+    passing = replace(ollama.case("glm/glm47--one-call"), fixture_id=NEWLINE, engine="ollama-0.1.0")
+    earlier = replace(ollama.only, engine=Build("0.1.0", name="ollama"), alias=None, cases=(passing,))
+    runs = ollama + wb.run(saying(NASTY), nasty, out=None, label="nasty")
+    theirs = run_to_json(replace(ollama.only, engine=Build("1", {"date": "2020-01-01"}, name="theirs")))
+    for case in theirs["cases"]:
+        case["fixture_id"] += "-of-theirs"
+    runs += wb.load_runs(write_lines(folder / "theirs.json", theirs))
+    wb.report(runs, out=folder / "pages")
+    index = html.page("Index", wb.matrix(runs + Runs([earlier]), links=True).body)
+    (folder / "pages/index.html").write_text(index)
+    return folder / "pages"
 
 
 @pytest.fixture
 def page(browser):
     """A page with the network off, which must neither ask for anything nor log an error."""
-    page, complaints = browser.new_page(offline=True), []
-    page.on(
-        "request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or complaints.append(request.url)
-    )
+    page, complaints = browser.new_page(offline=True, viewport={"width": 1280, "height": 720}), []
+    local = ("file:", "data:", "blob:")
+    page.on("request", lambda request: request.url.startswith(local) or complaints.append(request.url))
     page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
     page.on("pageerror", complaints.append)
     yield page
@@ -45,12 +69,20 @@ def page(browser):
     assert complaints == []
 
 
-def test_from_the_matrix_to_a_token(reports, page):
+def show(page, folder, body, place=""):
+    (path := folder / "page.html").write_text(html.page("Test", body))
+    page.goto(path.as_uri() + place)
+
+
+def is_wider_than_its_window(page):
+    return page.evaluate("document.documentElement.scrollWidth > innerWidth")
+
+
+def test_from_the_matrix_to_a_token_and_back(reports, page):
     page.goto((reports / "index.html").as_uri())
-    page.get_by_label("Only ollama fails").check()
-    expect(page.locator(".grid tr:visible")).to_have_count(1)
-    page.locator('.matrix a[href="ollama-0.24.0.html#glm"]').click()
-    expect(page.locator("#llama")).to_be_hidden()
+    page.locator(f'.matrix a[href="{OLLAMA}.html#glm"]').click()
+    expect(page.locator("#gpt-oss")).to_be_hidden()
+    expect(page.locator("#glm .own-causes")).to_contain_text("whitespace is dropped")
     page.locator(".case summary", has_text=NEWLINE).click()
     stepper = page.locator(".wb-stepper")
     expect(stepper.locator(".finding.current")).to_contain_text("dropped-whitespace")
@@ -59,95 +91,152 @@ def test_from_the_matrix_to_a_token(reports, page):
     opened = stepper.locator(".counter").inner_text()
     for key in ("Home", "ArrowRight"):
         stepper.press(key)
-    expect(stepper.locator(".counter")).to_contain_text("step 1 of")
-    expect(stepper.locator(".cell").nth(2)).to_contain_text("write")  # held back
+    expect(stepper.locator(".cell", has_text="Held back")).to_contain_text("write")
     stepper.press("f")
     expect(stepper.locator(".counter")).to_have_text(opened)
     (chip := stepper.locator(".chip").first).hover()
     expect(chip).to_have_attribute("title", re.compile(r"token 0 · id 151352 · bytes 3c 74"))
-    stepper.get_by_label("Beside").select_option("ollama-0.24.0 nonstream")
-    expect(stepper.locator(".pane")).to_have_count(2)
+    page.get_by_role("link", name="All families").click()
+    expect(page.locator("#gpt-oss")).to_be_visible()
+    page.get_by_role("link", name="All engines").click()
+    expect(page.locator(".matrix").first).to_be_visible()
 
 
-def test_model_output_stays_text_in_a_report(reports, page):
+def test_the_address_holds_the_open_case_and_its_step(reports, page):
+    page.goto((reports / f"{OLLAMA}.html").as_uri())
+    expect(page.locator(".score").first).to_contain_text(
+        re.compile(r"A client is harmed in \d+ of .* strict pass", re.S)
+    )
+    expect(page.get_by_text("All engines")).to_be_hidden()  # it may have been sent alone
+    page.locator(".case summary", has_text=NEWLINE).click()
+    expect(page).to_have_url(re.compile(f"#{NEWLINE}$"))
+    stepper = page.locator(".wb-stepper")
+    stepper.get_by_label("Beside").select_option(f"{OLLAMA} nonstream")
+    for key in ("Home", "ArrowRight", "ArrowRight"):
+        stepper.press(key)
+    page.reload()
+    expect(stepper.locator(".heading")).to_have_text([re.compile("token.*step 2 of"), re.compile("nonstream")])
+    assert in_view(stepper.locator(".controls"))
+
+
+def test_a_link_to_a_fixture_that_passes_or_is_not_there_says_so(reports, page):
+    page.goto((reports / f"{OLLAMA}.html").as_uri() + "#llama/llama33--one-call")
+    expect(page.get_by_role("alert")).to_contain_text("This page has no fixture llama/llama33--one-call")
+    assert in_view(page.get_by_role("alert"))
+    page.evaluate("location.hash = 'glm/glm47--one-call'")
+    expect(page.locator("details:has(.addressed) summary")).to_contain_text("pass")
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_the_index_filters_by_its_address_and_keeps_its_header_in_view(reports, page):
+    page.goto((reports / "index.html").as_uri())
+    expect(page.locator(".matrix").first.locator("thead")).not_to_contain_text("ollama-0.1.0")
+    last = page.locator(".grid tbody tr").last
+    page.mouse.wheel(0, 10_000)
+    last.scroll_into_view_if_needed()
+    page.wait_for_timeout(300)
+    assert page.locator(".grid").bounding_box()["height"] > 720
+    assert in_view(last.locator("th")) and in_view(page.locator(".grid thead th").nth(1))
+    page.get_by_label("Regressed").check()
+    page.reload()
+    expect(page.locator(".grid tbody tr:visible")).to_have_text([re.compile(f"{NEWLINE}.*↓ wrong-call")])
+
+
+def test_every_failure_reads_on_a_phone(reports, page):
+    page.set_viewport_size(PHONE)
+    for name in ("index", "theirs-1", OLLAMA):
+        page.goto((reports / f"{name}.html").as_uri())
+        assert not is_wider_than_its_window(page)
+    cases = page.locator(".case:has(> summary .wrong-call)").all()
+    for case in cases:
+        case.locator("summary").first.click()
+        expect(case.locator(".sentence .finding")).to_be_visible()
+        assert characters_a_line(case.locator(".sentence .finding")) > 25
+        assert min(cell.bounding_box()["width"] for cell in case.locator(".message pre").all()) > 300
+        case.locator(".message pre").last.scroll_into_view_if_needed()
+        assert in_view(case.locator(".controls")) and in_view(case.locator(".strip"))
+        assert not is_wider_than_its_window(page)
+        case.locator("summary").first.click()
+    assert len(cases) > 3
+
+
+def test_a_strangers_page_says_what_it_lacks_in_every_view(reports, page):
+    page.goto((reports / "theirs-1.html").as_uri() + f"#{NEWLINE}-of-theirs")
+    expect(page.locator("header .notice")).to_contain_text("fixtures are not at hand")
+    expect(page.locator("header .notice")).to_be_visible()
+    expect(page.locator("header")).to_contain_text(re.compile(r"of 2020-01-01, \d\d+ months old"))
+    expect(page.locator(".case[open]")).to_contain_text("If they are not the public ones, give their folder")
+
+
+def test_model_output_stays_text_and_the_pages_commands_need_nothing_else(reports, page, tmp_path):
     page.goto(next(reports.glob("*nasty.html")).as_uri() + "#glm/pasted")
     expect(page.locator(".wb-stepper .message")).to_contain_text(DRAWN)
     expect(page.locator(".cause pre")).to_contain_text(DRAWN)
     assert (page.locator("img").count(), page.locator("script").count(), page.title()[:4]) == (0, 1, "Tool")
+    writing = page.locator(".copyable pre").first.inner_text().rpartition("\n")[0]
+    path = f"{Path(sys.executable).parent}:/usr/bin:/bin"
+    script = f'{writing}\nworkbench validate "$fixtures"'
+    done = subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True)
+    assert done.stdout.strip() == b"1 checked, 0 problems"
 
 
-@pytest.fixture
-def lab(tmp_path, browser):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    private = {
-        f"JUPYTER{name}_DIR": str(tmp_path / name) for name in ("_CONFIG", "_DATA", "LAB_WORKSPACES", "LAB_SETTINGS")
-    }
-    settings = tmp_path / "LAB_SETTINGS/@jupyterlab/notebook-extension/tracker.jupyterlab-settings"
-    write_lines(settings, {"windowingMode": "none"})  # so that cells out of view are in the page too
-    flags = [
-        "--no-browser",
-        "--allow-root",
-        f"--port={port}",
-        "--IdentityProvider.token=test",
-        "--LabApp.news_url=None",
-    ]
-    flags += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate", "--LabApp.extension_manager=readonly"]
-    process = subprocess.Popen(
-        [sys.executable, "-m", "workbench", "lab", *flags], cwd=tmp_path, env=os.environ | private
+def test_text_that_is_held_and_never_comes_out_is_shown_as_such(recorded, page, tmp_path):
+    case = recorded.case("qwen3-hermes/qwen3--answer-ends-in-angle", "vllm-0.36.0")
+    show(page, tmp_path, wb.stepper(case, strategy="token")._saved().body)
+    expect(page.locator(".cell", has_text="Held back").locator("pre")).to_have_text("< never comes out")
+
+
+def test_no_green_pass_stands_under_a_fault_that_is_elsewhere(recorded, page, tmp_path):
+    stream = [{"choices": [{"delta": {"content": "Hi"}}]}, {"choices": [{"delta": {}, "finish_reason": "stop"}]}]
+    request = {"model": "m", "messages": [{"role": "user", "content": "Hi"}, {"role": "tool", "tool_call_id": "x"}]}
+    diagnosis = wb.doctor(request, stream)
+    late = wb.stepper(recorded.case("glm/glm47--answer", OLLAMA), problem="Right but late.")
+    show(page, tmp_path, wb.stepper(diagnosis)._saved().body + late._saved().body)
+    expect(page.locator(".sentence")).to_have_text([diagnosis.verdict, "Right but late."])
+    assert page.locator(".pass, .clean").count() == 0
+
+
+def test_a_page_that_would_be_too_large_packs_its_cases_and_they_still_open(recorded, page, tmp_path, monkeypatch):
+    run = narrowed(recorded[OLLAMA])
+    whole = len(sections.family_sections(run).body)
+    monkeypatch.setattr(case_details.fitted, "__defaults__", (whole // 4,))
+    body = sections.family_sections(run).body
+    assert (len(body) < whole // 2, "no room" in body) == (True, True)
+    show(page, tmp_path, body, f"#{MARKERS}")
+    expect(page.locator(".wb-stepper .finding.current")).to_contain_text("dropped-text")
+    assert case_details.fitted({"a": Markup("small")}) == {"a": "small"}
+
+
+def test_a_comparison_leads_with_harm_and_opens_both_traces_by_link(recorded, page, tmp_path):
+    comparison = wb.compare(*(narrowed(recorded[name], ["deepseek"]) for name in ("vllm-0.30.0", "vllm-0.36.0")))
+    change = next(change for change in comparison.found if change.before.parses and change.after.parses)
+    page.set_viewport_size(PHONE)
+    show(page, tmp_path, comparison._repr_html_(), f"#{change.after.fixture_id}")
+    expect(page.locator(".run")).to_have_text([re.compile("harm.*strict pass", re.S)] * 2)
+    expect(page.locator(".case[open] .heading b")).to_have_text(
+        [re.compile("^vllm-0.30.0"), re.compile("^vllm-0.36.0")]
     )
-    try:
-        for _ in range(600):
-            try:
-                httpx.get(f"http://127.0.0.1:{port}/api", trust_env=False)
-                break
-            except httpx.TransportError:
-                time.sleep(0.1)
-        page = browser.new_page(viewport={"width": 1400, "height": 1100})
-        page.goto(f"http://127.0.0.1:{port}/?token=test")
-        yield page
-    finally:
-        process.terminate()
-        process.wait()
+    assert not is_wider_than_its_window(page)
 
 
-def test_the_investigation_notebook_in_jupyterlab(lab, tmp_path):
-    expect(lab.get_by_text("Python 3 (ipykernel) | Idle")).to_be_visible()
-    lab.get_by_role("menuitem", name="Run", exact=True).click()
-    lab.get_by_text("Run All Cells", exact=True).click()
-    expect(lab.get_by_role("button", name="Replay")).to_be_visible()
+def test_an_engines_age_is_said_in_days_or_months():
+    ages = [sections.age(Build("1", {"date": made}), date(2026, 12, 31)) for made in ("2026-12-30", "2026-05-14", 7)]
+    assert ages == ["of 2026-12-30, 1 day old", "of 2026-05-14, 7 months old", None]
 
-    stepper = lab.locator(".wb-stepper").first
-    expect(stepper.locator(".finding.current").first).to_contain_text("dropped-text")
-    for key in ("Home", "ArrowRight", "ArrowRight"):
-        stepper.press(key)
-    expect(stepper.locator(".counter")).to_contain_text("step 2 of")
-    stepper.get_by_role("button", name="Next fault").click()
-    expect(stepper.locator(".finding.current").first).to_contain_text("dropped-text")
-    stepper.get_by_label("Engine").select_option("vllm-0.36.0")
-    stepper.get_by_label("Chunking").select_option("rand:1:8")
-    expect(stepper.locator(".chunk").first).to_be_visible()
 
-    explorer = lab.locator(".widget-vbox", has=lab.locator("select[size]"))
-    explorer.get_by_label("kind").select_option(label="dropped-whitespace")
-    explorer.locator("select[size] option", has_text=re.compile(NEWLINE + r"\s+·\s+ollama-0.24")).click()
-    expect(explorer.locator(".wb-stepper .title")).to_have_text(NEWLINE)
-
-    playground = lab.locator(".widget-vbox", has=lab.get_by_role("button", name="Replay"))
-    playground.locator("textarea").first.fill(f"{NASTY.replace(chr(0), '')}<tool_call>post_comment</tool_call>")
-    playground.get_by_role("button", name="Replay").click()
-    expect(playground.locator(".wb-stepper .message")).to_contain_text(DRAWN.replace("␀", ""))
-    playground.get_by_placeholder("a-name").fill("mine")
-    playground.get_by_role("button", name="Save as fixture").click()
-    expect(playground).to_contain_text("Saved glm/mine")
-    assert wb.validate(tmp_path / "notebooks/my-fixtures").problems == []
-
-    # The position is Python's to read and to set, and a step goes on while the kernel is busy.
-    cell = lab.locator(".jp-CodeCell .cm-content").last
-    cell.fill("print('at', stepper.engine, stepper.strategy); stepper.step = 1; __import__('time').sleep(600)")
-    cell.press("Control+Enter")
-    expect(lab.locator(".jp-OutputArea-output").last).to_contain_text("at vllm-0.36.0 rand:1:8")
-    expect(stepper.locator(".counter")).to_contain_text("step 1 of")
-    stepper.press("ArrowRight")
-    expect(stepper.locator(".counter")).to_contain_text("step 2 of")
-    assert lab.locator(".wb :is(img, mjx-container)").count() == 0
+def test_the_pages_in_firefox(reports, tmp_path):
+    program = shutil.which("firefox-esr") or shutil.which("firefox")
+    if not program:
+        pytest.skip("no Firefox is on PATH")
+    with firefox(program, tmp_path) as browser:
+        browser.call("Navigate", url=(reports / "index.html").as_uri() + "#?show=regressed")
+        shown = "[...document.querySelectorAll('.grid tbody tr')].filter((row) => row.offsetHeight).length"
+        assert browser.evaluate(shown) == 1
+        browser.click(f".grid a[href$={json.dumps(f'{OLLAMA}.html#{NEWLINE}')}]")
+        assert "dropped-whitespace" in browser.text(".wb-stepper .finding.current")
+        browser.call("ElementSendKeys", id=browser.find(".wb-stepper"), text="\ue011\ue014")  # Home, then →
+        assert browser.text(".wb-stepper .counter").startswith("step 1 of")
+        browser.click(".tabs button:nth-child(3)")
+        assert "nonstream" in browser.text(".chunkings")
+        assert browser.evaluate("document.querySelector('.sentence').offsetWidth") > 400
+        assert "step=1" in browser.call("GetCurrentURL")

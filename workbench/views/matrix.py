@@ -55,7 +55,7 @@ def matrix(runs: Runs, links: bool = False, notes: Sequence[str] = ()) -> Html:
     in_section = {pair.other for pair in endpoint_pairs(runs.members)}
     in_grid = [run for run in columns if run not in in_section]
     regressed = _regressed(builds)
-    failing = [cases for cases in Runs(in_grid).by_fixture.values() if any(map(_fails, cases))]
+    failing = [cases for cases in Runs(in_grid).by_fixture.values() if any(map(_fails, cases)) or regressed & set(cases)]
     failing.sort(key=lambda cases: (min(map(severity, cases)), cases[0].fixture_id))
     rows = [_row(cases, in_grid, leading, regressed) for cases in failing]
     counts = Counter(flag for row in rows for flag in row.flags)
@@ -126,7 +126,7 @@ def _only(engine: str) -> str:
 
 
 def _fails(case: Case) -> bool:
-    return case.shown_status == "fail" or case.harm is not None or case.blocked
+    return case.shown_status == "fail" or case.harm is not None
 
 
 def _row(cases: list[Case], columns: list[Run], leading: list[Run], regressed: set[Case]) -> Row:

@@ -1,6 +1,5 @@
 """Running our notebooks: in JupyterLab for the user, or through papermill to make a page."""
 
-import copy
 import os
 import subprocess
 import sys
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
 _QUICK_START = "import sys; sys.modules['rfc3987_syntax'] = None"  # as the command line does, and for its reason
 _KERNEL_OPTIONS = [
     f"--IPKernelApp.exec_lines={_QUICK_START}",
+    "--IPKernelApp.exec_lines=import gc; gc.set_threshold(100_000)",  # a run is a million objects, and no garbage
     "--HistoryManager.enabled=False",
     "--InteractiveShell.cache_size=0",
 ]
@@ -106,15 +106,22 @@ def execute(name: str, parameters: Json, folder: Path) -> Any:
 
 
 def export(notebook: Any, title: str, stem: Path) -> Path:
-    """Save `<stem>.ipynb`, and `<stem>.html` with its outputs and prose but no code."""
+    """Save `<stem>.ipynb`, and `<stem>.html` with its prose and its HTML outputs but no code."""
     import nbformat
-    from nbconvert import HTMLExporter
 
     write_atomically(stem.with_name(f"{stem.name}.ipynb"), nbformat.writes(notebook))  # type: ignore[no-untyped-call]
-    shown = copy.copy(notebook)
-    shown.cells = [cell for cell in shown.cells if "notebook-only" not in cell.metadata.get("tags", ())]
-    template = (Path(__file__).parent / "templates/notebook.html").read_text(encoding="utf-8")
-    exporter = HTMLExporter(template_name="basic", raw_template=template, exclude_input=True)  # type: ignore[no-untyped-call]
-    body, _ = exporter.from_notebook_node(shown)
-    write_atomically(path := stem.with_name(f"{stem.name}.html"), page(title, body))
+    cells = [cell for cell in notebook.cells if "notebook-only" not in cell.metadata.get("tags", ())]
+    path = stem.with_name(f"{stem.name}.html")
+    write_atomically(path, page(title, "".join(map(_cell_html, cells))))
     return path
+
+
+def _cell_html(cell: Any) -> str:
+    """A cell's tags become its classes. nbconvert's own exporter would parse the whole page again, for seconds."""
+    if cell.cell_type == "markdown":
+        from nbconvert.filters.markdown import markdown2html
+
+        html = markdown2html(cell.source)  # type: ignore[no-untyped-call]
+    else:
+        html = "".join(output.get("data", {}).get("text/html", "") for output in cell.get("outputs", ()))
+    return f'<div class="{" ".join(cell.metadata.get("tags", ()))}">{html}</div>'
