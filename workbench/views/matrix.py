@@ -55,7 +55,8 @@ def matrix(runs: Runs, links: bool = False, notes: Sequence[str] = ()) -> Html:
     in_section = {pair.other for pair in endpoint_pairs(runs.members)}
     in_grid = [run for run in columns if run not in in_section]
     regressed = _regressed(builds)
-    failing = [cases for cases in Runs(in_grid).by_fixture.values() if any(map(_fails, cases)) or regressed & set(cases)]
+    by_fixture = Runs(in_grid).by_fixture.values()
+    failing = [cases for cases in by_fixture if any(map(_fails, cases)) or regressed.intersection(cases)]
     failing.sort(key=lambda cases: (min(map(severity, cases)), cases[0].fixture_id))
     rows = [_row(cases, in_grid, leading, regressed) for cases in failing]
     counts = Counter(flag for row in rows for flag in row.flags)
