@@ -20,7 +20,7 @@ from playwright.sync_api import expect
 import workbench as wb
 from workbench.corpus.record import to_record
 from workbench.engines.base import Build
-from workbench.runs.run import run_to_json
+from workbench.runs.results_file import run_to_json
 from workbench.views import case_details, html, sections
 from workbench.views.runs import Runs
 

@@ -110,7 +110,7 @@ def test_all_chunkings_stand_under_the_same_tokens_and_a_click_steps_that_row(la
     rows = {
         name: stepper.locator(".chunkings tr", has=lab.page.get_by_title(name, exact=True)) for name in ("token", "one")
     }
-    tokens = stepper.locator(".chunkings tr").first.locator("th:not(.name)")
+    tokens = stepper.locator(".chunkings tr").first.locator("th:not(.lead)")
     assert (
         len(
             {round(each.nth(2).bounding_box()["x"]) for each in (tokens, *(row.locator("td") for row in rows.values()))}

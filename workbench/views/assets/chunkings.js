@@ -37,7 +37,7 @@ export class Chunkings {
       .slice(this.first, this.last)
       .map((chip) => el(`th.${chip.role}`, { title: describeChip(chip) }, drawn(chip.text)));
     const rows = shown.view.traces.map((trace) => this.row(new Track(shown.view, trace), choose));
-    const table = el("table", {}, el("tr", {}, el("th.name", {}, "A bar is one delta"), header), rows);
+    const table = el("table", {}, el("tr", {}, el("th.lead", {}, "A bar is one delta"), header), rows);
     const isPart = this.last - this.first < shown.chips.length;
     this.box = el("div.chunkings", {}, table);
     this.node = [this.box, isPart && el("p.note", {}, `These are the ${MOST_COLUMNS} tokens around the cursor.`)];
@@ -51,7 +51,7 @@ export class Chunkings {
     const name = el("button", { title: strategy, onclick: () => choose(strategy) }, el("code", {}, strategy), badge);
     const isShown = track.trace === this.shown.trace;
     if (isShown) this.cells = cells;
-    return el(`tr.${isShown ? "chosen" : ""}`, {}, el("th.name", {}, name), cells);
+    return el(`tr.${isShown ? "chosen" : ""}`, {}, el("th.lead", {}, name), cells);
   }
 
   covers(step) {
@@ -70,7 +70,7 @@ export class Chunkings {
     const now = this.cells.filter((node) => node.matches(".now"));
     const focus = now.find((node) => node.textContent) ?? now[0] ?? this.cells.at(-1);
     if (!focus) return;
-    const names = this.box.querySelector(".name").offsetWidth;
+    const names = this.box.querySelector(".lead").offsetWidth;
     const left = focus.offsetLeft - this.box.scrollLeft;
     if (left < names || left + focus.offsetWidth > this.box.clientWidth) {
       this.box.scrollLeft = focus.offsetLeft - (names + this.box.clientWidth - focus.offsetWidth) / 2;
