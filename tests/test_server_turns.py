@@ -273,3 +273,15 @@ def test_the_cue_goes_after_the_last_text_that_the_model_did_not_write():
     last, first = cue.places(body)
     assert cue.with_cue(body, last, "!")["messages"][1]["content"][0]["content"][0]["text"] == "Done !"
     assert (first, result["content"][0]["text"]) == (("messages", 0, "content"), "Done")
+
+
+def test_an_output_that_the_servers_prompt_would_not_lead_to_is_not_judged(llamacpp):
+    script = script_of(f"Hm.</think>{CALL}", asking(reasoning_effort="high"))
+    assert llamacpp.engine.replay(script, []).traces["nonstream"].parse.reasoning_content == "Hm."
+    with pytest.raises(Unsupported, match="does not open the reasoning"):
+        llamacpp.engine.replay(replace(script, request=asking()), [])
+
+
+def test_a_stop_token_that_is_also_a_stop_string_is_no_departure(server):
+    stop = script_of("Hi", asking()).stop.text
+    assert server.replay("Hi", request=asking(stop=[stop])).status == "pass"

@@ -11,7 +11,7 @@ from workbench.corpus.templates import find_template
 from workbench.engines import binaries, cue
 from workbench.engines.base import Build, Settings
 from workbench.engines.process import Process
-from workbench.engines.proof import Arrival, Stopped, follow, token_trace
+from workbench.engines.proof import Arrival, follow, token_trace
 from workbench.engines.puppet import Puppet, spoken
 from workbench.engines.reply import Event, Reply, encoded, error_in
 from workbench.engines.server import PuppetServer, Turn, logprobs
@@ -172,25 +172,20 @@ class LlamaCpp(PuppetServer):
         reply = self._generate(turn, stream=False)
         if reply.error and (blocked := grammar_abort(turn.script, self._slot.puppet, reply.error, "is an error")):
             raise blocked
-        if reply.error and (reply.status == 400 or self._cue_of(turn) not in self._slot.last_task().prompt):
+        shadows = self._slot.puppet.shadows(turn.script)
+        if reply.error and (reply.status == 400 or shadows not in self._slot.last_task().prompt):
             raise self._refusal(reply.error)
-        if turn.api == "chat" and not reply.error and not cue.stop_strings(turn.body):
-            said = follow(spoken(turn.script), [self._piece(entry) for entry in logprobs(reply.last.data)])
-            self._check(turn, None if said.whole else said.reached)
-        else:
+        said = follow(spoken(turn.script), [self._piece(entry) for entry in logprobs(reply.last.data)])
+        if not said.on_script:
+            raise self._slot.blame(turn.script, turn.prompt, min(said.reached, len(spoken(turn.script)) - 1))
+        if not said.whole:  # an error and the other endpoints have no logprobs, and a stop string loses its own
             self._check_slot(turn)
         return reply.last
 
-    def _cue_of(self, turn: Turn) -> str:
-        return self._slot.puppet.shadows(turn.script)
-
     def _check_slot(self, turn: Turn) -> None:
-        self._check(turn, self._slot.departure(turn.script, self._slot.last_task()))
-
-    def _check(self, turn: Turn, departure: int | None) -> None:
+        departure = self._slot.departure(turn.script, self._slot.last_task())
         if departure is not None:
-            stopped = Stopped.at_string(turn.script, cue.stop_strings(turn.body))
-            raise stopped or self._slot.blame(turn.script, turn.prompt, departure)
+            raise self._slot.blame(turn.script, turn.prompt, departure)
 
     def _piece(self, entry: Json) -> bytes:
         """A hidden token comes with its id and no bytes; the last token of a character, with all its bytes."""

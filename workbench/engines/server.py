@@ -61,6 +61,8 @@ class PuppetServer(PuppetHost):
         config["endpoint"] = PATHS[api]
         with self._guarded():
             turn = self._turn(script, api, body)
+            if self._template:
+                _check_same_start(turn)
             whole = self._whole(turn)
             traces = {
                 NONSTREAM: Trace(NONSTREAM, (Step(len(script.tokens), (whole.delta or Delta(),), whole.seconds),))
@@ -247,6 +249,15 @@ class PuppetServer(PuppetHost):
     @abstractmethod
     def _stream_events(self, turn: Turn, whole_error: str | None) -> list[Event]:
         """The stream of any other, which ends in a finish reason or an error."""
+
+
+def _check_same_start(turn: Turn) -> None:
+    """A template's own switch for thinking may not get through a server, and a model would then write otherwise."""
+    opener = (turn.script.model.format.reasoning_open or "").strip()
+    expected = turn.script.generation_prompt.rstrip().endswith(opener)
+    if opener and turn.prompt.rstrip().endswith(opener) != expected:
+        state = "does not open the reasoning in which this output starts" if expected else "opens the reasoning"
+        raise Unsupported(f"the server's prompt {state}, so a model would write another output there")
 
 
 def logprobs(chunk: Json) -> list[Json]:

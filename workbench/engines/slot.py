@@ -35,6 +35,7 @@ class Task:
     prompt: str
     generated: bytes  # the text that the parser was given, which lacks the hidden tokens
     preserved: list[int]  # the control tokens that are not hidden
+    stops: list[str]  # the request's and the template's, which are cut from the text
     constrained: bool  # by a grammar
 
 
@@ -57,8 +58,9 @@ class Slot:
                 raise ReplayError("llama-server hung after it had answered")
             time.sleep(0.005)
         generated = slot.get("generated", "").encode()
-        preserved, grammar = settings.get("preserved_tokens", []), settings.get("grammar")
-        return Task(slot.get("id_task"), slot.get("prompt", ""), generated, preserved, bool(grammar))
+        preserved, stops = settings.get("preserved_tokens", []), settings.get("stop", [])
+        constrained = bool(settings.get("grammar"))
+        return Task(slot.get("id_task"), slot.get("prompt", ""), generated, preserved, stops, constrained)
 
     def count_tokens(self, text: str) -> int:
         return len(self.http.post(self.url.join("/tokenize"), content=encoded({"content": text})).json()["tokens"])
@@ -70,9 +72,10 @@ class Slot:
         for end in character_ends(tokens):
             data = b"".join(token.data for token in tokens[start:end]).decode(errors="replace").encode()
             may_be_hidden = tokens[start].kind != "text" and self.puppet.id(tokens[start]) not in task.preserved
+            is_cut = end == len(tokens) and tokens[start].text in task.stops
             if text.startswith(data):
                 text = text[len(data) :]
-            elif not may_be_hidden:
+            elif not (may_be_hidden or is_cut):
                 return start
             start = end
         # A cut may fall inside a character, which JSON cannot carry.
@@ -93,10 +96,10 @@ class Slot:
 
     def blame(self, script: Script, prompt: str, departure: int) -> WorkbenchError:
         """The grammar is at fault only if there was one, and the same prompt stays on script without it."""
-        constrained = self.last_task().constrained
-        if fault := self.free_run_fault(script, prompt, departure + 1):
+        task = self.last_task()
+        if fault := Stopped.at_string(script, task.stops) or self.free_run_fault(script, prompt, departure + 1):
             return fault
-        if not constrained:
+        if not task.constrained:
             return ReplayError(f"the puppet left its script at token {departure}")
         text = spoken(script)[departure].text
         return Blocked(f"llama-server's grammar forbids this output (token {departure}, {text!r})", departure)
