@@ -23,6 +23,7 @@ from workbench.formats.models import Model
 from workbench.judge.case import Case
 from workbench.judge.harm import HARMS
 from workbench.runs.replay import describe, replay_case
+from workbench.trace import NONSTREAM
 from workbench.wire.request import Request, plain_request
 
 STRATEGIES = ("token", "every:3")  # as a server streams without and with speculative decoding
@@ -171,6 +172,8 @@ class _Contest:
 
     def _reads_a_call(self, parsers: Parsers) -> bool:
         case = self._replay(parsers, self._fixtures[0], strategies=())
+        if _returns_the_call(case):
+            case = self._replay(parsers, self._fixtures[0], strategies=["token"])
         if case.parses:
             self._ranking.not_judged.pop(str(parsers.tool), None)
         elif parsers.reasoning == self._reasonings[0]:
@@ -243,8 +246,9 @@ def _is_broken(case: Case) -> bool:
 
 
 def _returns_the_call(case: Case) -> bool:
-    """In some mode. The text around it may be wrong for want of a reasoning parser."""
-    return any(harm in (None, "harmless", "damaged-text") for harm in case.harms.values())
+    """Whole, and one token a delta. The text around it may be wrong for want of a reasoning parser."""
+    harms = [harm for strategy, harm in case.harms.items() if strategy in (NONSTREAM, "token")]
+    return bool(harms) and all(harm in (None, "harmless", "damaged-text") for harm in harms)
 
 
 def _tells_reasoning_parsers_apart(fixture: Fixture) -> bool:

@@ -75,7 +75,8 @@ class FitView(Rows):
         if fit.ranking.trials:
             return f"{fit.build}: {_score(fit.ranking.trials[0])} scenarios reach the client unharmed."
         if fit.has_flags:
-            return f"{fit.build}: None fits. Of {fit.ranking.tried} tool parsers, none returned a plain call."
+            why = f"Of {fit.ranking.tried} tool parsers, none returns a plain call both whole and streamed."
+            return f"{fit.build}: None fits. {why}"
         return f"{fit.build}: None fits. The engine takes no parser flags, and did not return a plain call."
 
     @staticmethod

@@ -11,6 +11,7 @@ from .protocol import Chunk, Done, Job, Json, Recorded, Serving, TestJob
 from .recording import Recording
 from .regression import try_test
 from .standins import rewind_randomness
+from .template_cache import remember_templates
 
 _PROMPT_END = 400  # tokens, which are mostly single bytes
 
@@ -20,6 +21,7 @@ class Jobs:
         self._driver, self._flags, self._send = driver, flags, send
         self._started: tuple[Serving, Server] | None = None
         self._heard = time.monotonic()
+        remember_templates()
 
     def do(self, job: Job | TestJob) -> Done:
         try:
