@@ -260,3 +260,17 @@ def test_an_error_in_one_job_keeps_the_others_cases():
     with pytest.raises(wb.WorkbenchError, match="disk"):
         run_fixtures([Breaks(Silent, Settings()) for _ in range(2)], fixtures, rescue=rescued.append)
     assert [case.fixture_id for case in rescued[0].cases] == ["glm/n3"]
+
+
+@pytest.mark.parametrize(
+    ("manifest", "words"),
+    [
+        ({"format": 2}, "Upgrade the workbench"),
+        ({"format": 1, "pages": []}, "is damaged"),
+        ({"format": 1, "pages": {"../mine": {"identity": "x"}}}, "outside its folder"),
+    ],
+)
+def test_a_manifest_that_cannot_be_trusted_stops_the_report(tmp_path, corpus, manifest, words):
+    write_lines(tmp_path / "reports/.manifest.json", manifest)
+    with pytest.raises(wb.WorkbenchError, match=words):
+        wb.report(wb.run(Silent, corpus(), out=None), out=tmp_path / "reports")

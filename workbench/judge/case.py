@@ -156,7 +156,9 @@ class Case:
         """What must be said beside the harm, so that it does not accuse the engine of more than is known."""
         if self.harm is None or not self.harmed_strategies:
             return None
-        return notes.harm_note(self.harm, self.responses[self.harmed_strategies[0]])
+        strategy = self.harmed_strategies[0]
+        fits_schema = Check("arguments_schema", strategy, "pass") in self.checks
+        return notes.harm_note(self.harm, self.responses[strategy], fits_schema)
 
     # The findings
 

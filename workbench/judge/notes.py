@@ -3,8 +3,6 @@
 import json
 from typing import Any
 
-from workbench.corpus.fixture import Fixture
-from workbench.corpus.json_schema import BrokenSchema, argument_problems
 from workbench.formats.read import read
 from workbench.judge.compare import arguments_or_text, compare, same_call
 from workbench.judge.harm import Harm
@@ -16,19 +14,19 @@ _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list:
 _CANNOT_SAY = "The format cannot say what this text means"
 
 
-def harm_note(harm: Harm, response: Response) -> str | None:
-    """For a response that does this harm."""
+def harm_note(harm: Harm, response: Response, fits_schema: bool) -> str | None:
+    """For a response that does this harm. `fits_schema` is whether its calls pass `arguments_schema`."""
     truth = response.truth
     if truth.fixture.truncated and response.trace is None:
         return "These results hold no finish reason. The harm assumes that it was `length`."
-    if harm == "wrong-call" and _is_cut_after_its_arguments(response):
+    if harm == "wrong-call" and fits_schema and _is_cut_after_its_arguments(response):
         return "The call has every argument that the model wrote. The fault is that the response hides the cut."
     if truth.fixture.expected is None:
         return None
-    for note in (_closing_marker_in_a_value(truth), _doubtful_reading(truth), _doubtful_type(response)):
-        if note:
+    for find_doubt in (_closing_marker_in_a_value, _doubtful_reading):
+        if note := find_doubt(truth):
             return note
-    return None
+    return _doubtful_type(response) if fits_schema else None
 
 
 def _is_cut_after_its_arguments(response: Response) -> bool:
@@ -40,7 +38,7 @@ def _is_cut_after_its_arguments(response: Response) -> bool:
         return False
     keys = {span.path[0] for span in truth.reading.spans if span.call == number and span.path}
     arguments = arguments_or_text(calls[number])
-    return isinstance(arguments, dict) and arguments.keys() == keys and _fits(truth.fixture, calls[number])
+    return isinstance(arguments, dict) and arguments.keys() == keys
 
 
 def _closing_marker_in_a_value(truth: Truth) -> str | None:
@@ -80,7 +78,7 @@ def _doubtful_type(response: Response) -> str | None:
     """A format that writes strings bare has one text for `null` and `"null"`, and a schema may allow both."""
     fixture, calls = response.truth.fixture, response.parse.tool_calls
     kinds = {finding.kind for finding in response.findings if finding.field.startswith("tool_calls[")}
-    if kinds != {"changed-type"} or not all(_fits(fixture, call) for call in calls):
+    if kinds != {"changed-type"}:
         return None
     tools = [_tool_that_demands(call) for call in calls]
     read_so = read(fixture.raw, fixture.model, tools, fixture.generation_prompt).parse.tool_calls
@@ -95,13 +93,3 @@ def _tool_that_demands(call: Call) -> Json:
     arguments: dict[str, Any] = json.loads(call.arguments or "{}")
     properties = {key: {"type": _TYPES.get(type(value), "null")} for key, value in arguments.items()}
     return {"name": call.name, "parameters": {"type": "object", "properties": properties}}
-
-
-def _fits(fixture: Fixture, call: Call) -> bool:
-    function, arguments = fixture.request.functions.get(call.name), arguments_or_text(call)
-    if function is None or not isinstance(arguments, dict):
-        return False
-    try:
-        return not argument_problems(function.get("parameters"), arguments)
-    except BrokenSchema:
-        return False

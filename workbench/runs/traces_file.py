@@ -136,6 +136,13 @@ def read_line(text: bytes) -> _Line:
         return msgspec.convert(saved | {"traces": traces}, _Line)
 
 
+def _read_trace(text: msgspec.Raw) -> _Trace:
+    try:
+        return msgspec.json.decode(text, type=_Trace)
+    except msgspec.DecodeError:
+        return msgspec.convert(json.loads(bytes(text)), _Trace)
+
+
 def case_with_line(case: Case, line: _Line, path: Path) -> Case:
     tokenization = None
     if line.token_source is not None:
@@ -174,7 +181,7 @@ class _SavedTraces(Mapping[str, Trace]):
     def __getitem__(self, strategy: str) -> Trace:
         if strategy not in self._built:
             try:
-                saved = msgspec.convert(json.loads(bytes(self._texts[strategy])), _Trace)
+                saved = _read_trace(self._texts[strategy])
             except ValueError as error:
                 raise damaged(self._path, error) from None
             self._built[strategy] = Trace(strategy, tuple(step.step() for step in saved.steps), saved.traceback)

@@ -14,6 +14,7 @@ from workbench.judge.case import Case
 from workbench.judge.harm import HARMS
 from workbench.runs.loading import by_precedence, told_apart
 from workbench.runs.run import Run
+from workbench.runs.store import collector_paused
 
 if TYPE_CHECKING:
     from workbench.views.frames import Frame
@@ -40,6 +41,7 @@ class Runs:
     def __add__(self, other: "Runs") -> "Runs":
         return Runs([*self.members, *other.members])
 
+    @collector_paused()
     def __repr__(self) -> str:
         return "\n".join(map(repr, self.members))
 

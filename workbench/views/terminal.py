@@ -71,20 +71,16 @@ def _verdict(case: Case) -> Iterator[Text]:
     if case.approximate:
         headline.append(" (approximate tokens)", "dim")
     yield headline
-    if case.model_fault:
-        yield Text("The model is at fault: its output is off format.")
     if case.harm:
         yield Text(HARM_MEANINGS[case.harm])
     if cause := signature(case):
         yield Text(cause.sentence)
     if case.smallest_delta:
         yield Text(f"Deltas of {case.smallest_delta} tokens show it: --strategy {case.finest_strategy}")
-    if case.harm_note:
-        yield Text(visible(case.harm_note))
+    for caveat in caveats(case):
+        yield Text(visible(caveat))
     if case.reason and not case.refused:  # a refusal's words are its finding
         yield Text(visible(case.reason))
-    for caveat in caveats(case):
-        yield Text(visible(caveat), "dim")
 
 
 def _findings(case: Case) -> Iterator[Text]:
