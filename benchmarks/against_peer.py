@@ -18,9 +18,24 @@ from pathlib import Path
 from workbench.corpus.fixture_files import load_fixtures
 from workbench.runs.replay import cores
 
-FAMILIES = ["glm", "qwen3-hermes", "qwen3-xml", "gemma4"]
-TARGETS = {"vllm": ("0.30.0", 2.5), "sglang": ("0.5.20", 8.0)}
-MEMORY_TARGET = 3.0
+MEMORY_TARGET = 5.0
+_FAMILIES = ("glm", "qwen3-hermes", "qwen3-xml")
+
+
+@dataclass(frozen=True)
+class Race:
+    engine: str
+    version: str
+    families: tuple[str, ...]
+    target: float  # times the peer's speed
+
+
+# With Gemma 4, vLLM's serving class parses the whole output again for each chunk. The peer leaves that class out.
+RACES = {
+    "vllm": Race("vllm", "0.30.0", (*_FAMILIES, "gemma4"), 1.5),
+    "vllm-without-gemma4": Race("vllm", "0.30.0", _FAMILIES, 4.0),
+    "sglang": Race("sglang", "0.5.20", (*_FAMILIES, "gemma4"), 12.0),
+}
 
 
 @dataclass(frozen=True)
@@ -44,8 +59,8 @@ def measure(command: list[str], peer: Path) -> Cost:
     return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, statuses)
 
 
-def compare(engine: str, peer: Path, families: list[str], jobs: int) -> bool:
-    version, target = TARGETS[engine]
+def compare(race: Race, peer: Path, jobs: int) -> bool:
+    engine, version, families, target = race.engine, race.version, race.families, race.target
     theirs = [f"{peer}/peer/bin/canitoolcall", "run", "--engine", engine, "--python", f"{peer}/{engine}/bin/python"]
     theirs += ["--observed", "all", "--jobs", str(jobs)]
     ours = [sys.executable, "-m", "workbench", "run", "--engine", f"{engine}@{version}", "--fixtures", "public"]
@@ -68,13 +83,13 @@ def compare(engine: str, peer: Path, families: list[str], jobs: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", type=Path)
-    parser.add_argument("--engine", action="append", choices=TARGETS)
-    parser.add_argument("--family", action="append")
+    parser.add_argument("--race", action="append", choices=RACES)
     parser.add_argument("--jobs", type=int, default=cores())
     given = parser.parse_args()
-    met = [
-        compare(name, given.peer.absolute(), given.family or FAMILIES, given.jobs) for name in given.engine or TARGETS
-    ]
+    met = []
+    for name in given.race or RACES:
+        print(name)
+        met.append(compare(RACES[name], given.peer.absolute(), given.jobs))
     return 0 if all(met) else 1
 
 

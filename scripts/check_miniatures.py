@@ -27,6 +27,9 @@ class Full(Miniature):
     def spell(self, tokens: Sequence[Token]) -> Spelling:
         return Spelling([[token.id] for token in tokens if token.id is not None], None)
 
+    def unswapped(self, token: Token) -> list[int]:
+        return [token.id] if token.id is not None else []
+
     def files(self, template: Template) -> dict[str, Json]:
         files = super().files(template)
         if (path := self.folder / "tokenizer_config.json").exists():
@@ -44,6 +47,8 @@ class Full(Miniature):
 
 class FullTekken(Full, Tekken):
     """The hub's whole vocabulary, put into the file that Mistral's library reads."""
+
+    size = 1 << 17
 
     def files(self, template: Template) -> dict[str, Json]:
         vocabulary, controls, size = vocabulary_in(self.folder), self.controls(1000), 1 << 17
@@ -63,7 +68,7 @@ class WithFullTokenizers(type(ours)):
 
     def close(self) -> None:
         super().close()
-        self._setups.clear()  # each holds a whole tokenizer
+        self._stages.clear()  # each holds a whole tokenizer
 
 
 sys.exit(compare(ours, WithFullTokenizers(ours.settings), given))

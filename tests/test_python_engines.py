@@ -2,18 +2,26 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from workbench.corpus.fixture_files import load_fixtures
 from workbench.corpus.script import Script
+from workbench.corpus.templates import find_template
 from workbench.engines.base import Settings
+from workbench.engines.python.parsers import Parsers
+from workbench.engines.python.staging import stand_in_template
 from workbench.engines.registry import create_engine
-from workbench.errors import InputError, Unsupported, WorkbenchError
+from workbench.errors import Blocked, InputError, Refused, Unsupported, WorkbenchError
 from workbench.formats.models import model_named
+from workbench.runs.contrast import contrast
 from workbench.runs.live import LiveEngine
 from workbench.runs.replay import replay_case
-from workbench.trace import Delta, Token
-from workbench.wire.request import plain_request
+from workbench.trace import Delta, Parse, Token, assemble
+from workbench.views.parser_lines import contrast_to_json, print_contrast
+from workbench.wire.chat import read_chunk
+from workbench.wire.request import plain_request, read_request
 
 TOOLS = [{"type": "function", "function": {"name": "tide", "parameters": {"type": "object", "properties": {}}}}]
 # One output for each way of building a tokenizer or a prompt. Bars divide tokens.
@@ -26,7 +34,8 @@ CALLS = {
     "mistralai/Ministral-3-14B-Instruct-2512": '[TOOL_CALLS]¦tide¦[ARGS]¦{"¦at¦":¦ "¦Uig¦"}',
     "meta-llama/Llama-3.3-70B-Instruct": '{"¦name¦":¦ "¦tide¦",¦ "¦parameters¦":¦ {"¦at¦":¦ "¦Uig¦"}}',
 }
-QWEN, GLM, GEMMA, *_ = CALLS
+QWEN, GLM, GEMMA, _, MINISTRAL, _ = CALLS
+AT = {"type": "object", "properties": {"at": {"type": "string"}}}
 
 
 def script(repo, text=None):
@@ -111,10 +120,185 @@ def test_kimi_k3_is_served_without_the_models_own_code(engine, public):
         assert (case.status, case.config["template"]["stand_in"]) == ("pass", True)
 
 
-def test_deepseek_v4_is_served_or_the_missing_package_is_named(engine, public):
+def test_deepseek_v4_is_served_wherever_its_parser_is_installed(engine, public):
     case = replay_case(engine, public["deepseek/v4-single-call"], ["token"])
-    reasons = {"transformers": "no response template", "sglang": "sgl-deepseek-recipe"}
-    assert case.status in ("pass", "soft_pass") or reasons[engine.name] in case.reason
+    needs_recipe = engine.name == "sglang" and engine.build().version != "0.5.20"
+    if engine.name == "transformers":
+        assert (case.status, "no response template" in case.reason) == ("unsupported", True)
+    elif needs_recipe and not (engine.package.parent / "deepseek_recipe").exists():
+        assert (case.status, "sgl-deepseek-recipe" in case.reason) == ("unsupported", True)
+    else:
+        assert case.status in ("pass", "soft_pass")
+        assert [call.name for call in case.parses["token"].tool_calls] == ["get_weather"]
+
+
+def asked(repo=QWEN, text=None, **fields):
+    """A script that answers a whole request."""
+    body = {"model": "mine", "messages": [{"role": "user", "content": "When is high water?"}], "tools": TOOLS}
+    return replace(script(repo, text), request=read_request(body | script(repo).request.body | fields))
+
+
+def through(engine, monkeypatch, **settings):
+    monkeypatch.setattr(engine, "settings", replace(engine.settings, **settings))
+
+
+def only(engine, *builds):
+    if not any(f"{engine.name}@{engine.build().version}".startswith(build) for build in builds):
+        pytest.skip(f"only {', '.join(builds)} does this")
+
+
+def test_the_default_grammar_blocks_a_marker_in_a_value_at_its_token(engine):
+    only(engine, "vllm@0.36", "sglang")
+    tools = [{"type": "function", "function": {"name": "tide", "parameters": AT}}]
+    sound = asked(GLM, tools=tools)
+    assert engine.replay(sound, []).config["grammar"]
+    with pytest.raises(Blocked, match=r"token 7, '</think>'") as blocked:
+        engine.replay(asked(GLM, CALLS[GLM].replace("Uig", "U¦</think>¦ig"), tools=tools), [])
+    assert blocked.value.token == 7
+    # Neither the way that we cut the text nor our choice of a stop token is the grammar's business.
+    in_one_piece = replace(
+        sound, tokens=(Token(CALLS[GLM].replace("¦", "").encode()),), stop=sound.model.token("<|user|>")
+    )
+    assert engine.replay(in_one_piece, []).config["grammar"]
+
+
+@pytest.mark.parametrize("repo", [GLM, MINISTRAL])
+def test_a_required_call_forbids_a_plain_answer(engine, repo):
+    only(engine, "vllm", "sglang")
+    assert engine.replay(asked(repo, "Noon"), []).traces["nonstream"].parse.content == "Noon"
+    with pytest.raises(Blocked):
+        engine.replay(asked(repo, "Noon", tool_choice="required"), [])
+
+
+def test_a_refusal_is_in_the_engines_words(engine):
+    named = {"type": "function", "function": {"name": "moon"}}
+    fields, words = (
+        ({"moon": 1}, "Unexpected fields") if engine.name == "transformers" else ({"tool_choice": named}, "tool")
+    )
+    with pytest.raises(Refused, match=rf"(?i){words}.*\(HTTP 4\d\d\)"):
+        engine.replay(asked(**fields), [])
+
+
+def test_a_stop_string_ends_the_output(engine):
+    for trace in engine.replay(asked(text="At¦ noon¦;¦ or¦ so", stop=[";"]), ["token"]).traces.values():
+        kept = "At noon;" if engine.name == "transformers" else "At noon"
+        assert (trace.parse.content, trace.finish_reason) == (kept, "stop")
+
+
+def test_ignored_fields_are_named(engine):
+    ignored = engine.ignores(asked(tool_choice="required", stop=["x"], n=2, tool_stream=True).request)
+    assert ignored == (["tool_choice"] if engine.name == "transformers" else []) + ["n", "tool_stream"]
+
+
+def test_thinking_follows_a_switch_that_the_engine_does_not_read(engine):
+    only(engine, "vllm")
+    said = asked(GLM, "Noon", chat_template_kwargs=None, think=False)
+    replay = engine.replay(replace(said, request=replace(said.request, protocol="chat")), [])
+    assert (replay.traces["nonstream"].parse, "thinking" in replay.config) == (Parse("Noon"), True)
+
+
+def test_the_prompt_is_the_engines_own(engine):
+    model = model_named(QWEN)
+    prompt = engine.prompt(model, asked().request)
+    assert prompt.endswith("When is high water?<|im_end|>\n<|im_start|>assistant\n")
+    assert '"name": "tide"' in prompt
+    with pytest.raises(Unsupported, match="not at hand"):
+        engine.prompt(replace(model, template=stand_in_template(model.prompt)), asked().request)
+
+
+def test_a_picture_is_never_passed_on(engine):
+    picture = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
+    with pytest.raises(Unsupported, match="only text"):
+        engine.replay(asked(messages=picture), [])
+
+
+def test_every_endpoint_carries_a_call(engine, monkeypatch):
+    for api in engine.apis:
+        through(engine, monkeypatch, api=api)
+        for trace in engine.replay(script(QWEN), ["token"]).traces.values():
+            [call] = trace.parse.tool_calls
+            assert (call.name, json.loads(call.arguments), trace.parse.exception) == ("tide", {"at": "Uig"}, None)
+
+
+def test_an_exchange_gives_the_engines_bytes_and_survives_a_client_that_hangs_up(engine):
+    said = asked(stream=True)
+    body, path = json.dumps(said.request.body).encode(), "/v1/chat/completions?beta=true"
+    engine.exchange(said, path, body, "token").chunks.close()
+    ids = set()
+    for _ in range(2):
+        response = engine.exchange(said, path, body, "token")
+        assert (response.status, response.content_type.partition(";")[0]) == (200, "text/event-stream")
+        events = [json.loads(chunk[6:]) for chunk in response.chunks if chunk.startswith(b"data: {")]
+        [call] = assemble(filter(None, map(read_chunk, events))).tool_calls
+        assert json.loads(call.arguments) == {"at": "Uig"}
+        ids.add(call.id)
+    assert len(ids) == 2
+    broken = engine.exchange(said, path, b"{", "token")
+    assert broken.status in (400, 422)
+    assert b"site-packages" not in b"".join(broken.chunks)
+
+
+def test_the_result_says_who_chose_the_parser(engine, monkeypatch):
+    only(engine, "vllm", "sglang")
+    said = script(GLM)
+    assert engine.replay(said, []).config["parser_choice"] == "known flags"
+    model = replace(said.model, engines={}, architecture="NotYetForCausalLM", template=find_template(said.model))
+    monkeypatch.setattr(engine, "best_fit", lambda _: Parsers("glm47", None, "best fit"))
+    replay = engine.replay(replace(said, model=model), [])
+    assert replay.config["parser_choice"] == ("the engine's own" if engine.name == "sglang" else "best fit")
+    assert [call.name for call in replay.traces["nonstream"].parse.tool_calls] == ["tide"]
+    through(engine, monkeypatch, tool_parser="hermes")
+    assert engine.replay(script(QWEN), []).config["parser_choice"] == "given"
+
+
+def test_a_response_template_is_a_stand_in_unless_the_models_files_were_read(engine, monkeypatch, tmp_path):
+    only(engine, "transformers")
+    said = script(QWEN)
+    for repo, is_at_hand in (("local/absent", False), ("local/present", True)):
+        (tmp_path / "local/present").mkdir(parents=True, exist_ok=True)
+        (tmp_path / "local/present/tokenizer_config.json").write_text("{}")
+        through(engine, monkeypatch, hub=tmp_path)
+        model = replace(said.model, repo=repo, basis="stated", template=find_template(said.model))
+        config = engine.replay(replace(said, model=model), []).config
+        assert config.get("response_template_stand_in", False) is not is_at_hand
+
+
+def test_inside_names_the_line_at_which_a_fault_leaves_the_passing_path(engine, capsys):
+    only(engine, "sglang@1.0.1")
+    [fixture] = load_fixtures(ids=["qwen3-xml/qwen38--null-as-string"])
+    found = contrast(replay_case(engine, fixture, ["token"]))
+    assert (found.fork.function, found.fork.source.strip()) == (
+        "Qwen3CoderDetector._convert_param_value",
+        "return None",
+    )
+    assert len(found.only_here) < 5 < len(found.lines)
+    print_contrast(found)
+    source = Path(capsys.readouterr().out.rpartition("Source: ")[2].rpartition(":")[0])
+    assert source.read_text().splitlines()[found.fork.line - 1] == found.fork.source
+    assert str(engine.package) not in json.dumps(contrast_to_json(found))
+
+
+def test_a_servers_own_flags_go_through_its_own_argument_parser():
+    glm45 = script("zai-org/GLM-4.5", "\n¦<tool_call>¦tide¦\n¦</tool_call>")
+    flags = ["--tool-strict-level auto", "--api-key secret", "--tensor-parallel-size=8"]
+    with LiveEngine("vllm", engine_args=flags) as live:
+        replay = live.engine.replay(glm45, [])  # which its default grammar forbids
+        assert ([call.name for call in replay.traces["nonstream"].parse.tool_calls], "grammar" in replay.config) == (
+            ["tide"],
+            False,
+        )
+    with (
+        LiveEngine("sglang", engine_args=["--no-such-flag"]) as live,
+        pytest.raises(InputError, match=r"unrecognized.*--no-such-flag"),
+    ):
+        live.engine.check_settings()
+
+
+def test_on_macos_the_cause_is_the_system_and_not_the_network(monkeypatch):
+    monkeypatch.setattr("sys.platform", "darwin")
+    for spec in ("vllm", "sglang@latest"):
+        with pytest.raises(WorkbenchError, match="needs Linux"):
+            create_engine(spec, Settings()).build()
 
 
 def test_a_wrong_setting_is_named(tmp_path):

@@ -68,9 +68,9 @@ class Transformers(PythonEngine):
     def miniature(self, script: Script, markers: Sequence[Token]) -> Miniature:
         return Miniature(script.model, markers)
 
-    def _connect(self) -> Connection:
+    def _start(self) -> Connection:
         install_extras(self.name, self._python())
-        return super()._connect()
+        return super()._start()
 
     def stage(self, script: Script, miniature: Miniature) -> Stage:
         """Add the response template of the model's own files, which wins over those of transformers."""

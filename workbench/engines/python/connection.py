@@ -4,6 +4,7 @@ import json
 import socket
 import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from workbench.engines.process import Process
@@ -18,7 +19,7 @@ _ENV |= {"TOKENIZERS_PARALLELISM": "false", "OMP_NUM_THREADS": "1", "OPENBLAS_NU
 
 
 class Connection:
-    def __init__(self, python: Path, env: Mapping[str, str]) -> None:
+    def __init__(self, python: Path, env: Mapping[str, str], hello: Hello) -> None:
         self.process = Process()
         self._socket, theirs = socket.socketpair()
         self._lines = self._socket.makefile("rb")
@@ -28,11 +29,14 @@ class Connection:
         with theirs:
             command = [python, "-c", _BOOT, Path(__file__).parent, str(theirs.fileno())]
             self.process.start(list(map(str, command)), {**_ENV, **env}, [theirs.fileno()])
+        with suppress(ReplayError):  # reading the answer will say so
+            self._send(hello)
 
-    def answers(self, message: Hello | Job | TestJob, patience: float) -> Iterator[Json]:
-        """Send the message. The last answer is a `Done`, and `patience` is the seconds to wait for each."""
+    def answers(self, job: Job | TestJob | None, patience: float) -> Iterator[Json]:
+        """The answers to the job, or with None to the `Hello`. The last is a `Done`. `patience` is in seconds."""
         try:
-            self._send(message)
+            if job:
+                self._send(job)
             while "done" not in (answer := self._receive(patience)):
                 if answer:  # an empty one is a sign of life
                     yield answer

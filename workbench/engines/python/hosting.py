@@ -40,6 +40,7 @@ class HostedEngine(Engine):
         self._own = settings.source or settings.python  # where the user's own build is
         self._flags = read_flags(settings.flags)
         self._connection: Connection | None = None
+        self._greeted = False
         self._found: Found | None = None
 
     @cached_property
@@ -52,7 +53,7 @@ class HostedEngine(Engine):
 
     @cached_property
     def _build(self) -> Build:
-        self._python()
+        self._start()  # so that it imports while the caller reads tokenizers
         if not self._own and self._version in self.tested:
             return Build(self._version, {"torch": "stand-in"})
         self._prove()
@@ -94,7 +95,8 @@ class HostedEngine(Engine):
         tested = ", ".join(self.tested)
         return WorkbenchError(f"Cannot drive {self.name} {what}: {cause}. {step} a tested version: {tested}.")
 
-    def _connect(self) -> Connection:
+    def _start(self) -> Connection:
+        """Start a worker if none runs, and do not wait while it imports the engine."""
         if self._connection and self._connection.process.alive:
             return self._connection
         env = {"TIKTOKEN_ENCODINGS_BASE": str(cache_dir() / HARMONY)}
@@ -107,9 +109,15 @@ class HostedEngine(Engine):
             extras=str(extras_folder(self.name, python)),
             flags=self._flags.others,
         )
-        self._connection = connection = Connection(python, env)
+        self._connection, self._greeted = Connection(python, env, hello), False
+        return self._connection
+
+    def _connect(self) -> Connection:
+        connection = self._start()
+        if self._greeted:
+            return connection
         try:
-            *answers, done = connection.answers(hello, _START_SECONDS)
+            *answers, done = connection.answers(None, _START_SECONDS)
         except ReplayError as error:
             raise self._undriveable(error) from None
         if not answers:
@@ -117,7 +125,7 @@ class HostedEngine(Engine):
             if "bad_flags" in done:
                 raise InputError(f"{self.name} turns the --engine-arg down: {done['bad_flags']}")
             raise self._undriveable(done["fault"])
-        self._found = cast(Found, answers[0])
+        self._found, self._greeted = cast(Found, answers[0]), True
         return connection
 
     def _answers(self, job: Job | TestJob) -> Iterator[Json]:

@@ -12,7 +12,7 @@ from .driver import field_names, noting_exceptions, parser_flags, reading_flags,
 from .faults import CannotServe
 from .protocol import Json, Serving
 from .recording import Recording
-from .standins import Stub, share_vocabularies, stand_in, stand_in_if_absent, swap_vocabulary
+from .standins import Stub, remember_sound_schemas, share_vocabularies, stand_in, stand_in_if_absent, swap_vocabulary
 
 # The processes around the HTTP server, and its endpoints that have nothing to do with chat.
 _UNUSED = """
@@ -30,6 +30,7 @@ if not importlib.util.find_spec("torchvision"):
 stand_in_if_absent("torch", "torchvision", "triton", "IPython", "gguf", "compressed_tensors", "python_multipart")
 stand_in(*(f"sglang.srt.{name}" for name in _UNUSED.split()))
 share_vocabularies()
+remember_sound_schemas()
 
 from sglang.srt import runtime_context
 from sglang.srt.arg_groups import choices

@@ -16,7 +16,7 @@ from .driver import Driver
 from .faults import BadFlags, explain, watch_engine
 from .jobs import Jobs
 from .protocol import Done, Found, Hello, Json
-from .standins import InlineLoop, is_stand_in, pin_randomness
+from .standins import InlineLoop, is_stand_in, pin_randomness, remember_encodings
 
 
 def main(descriptor: int) -> None:
@@ -61,6 +61,7 @@ def _import_engine(hello: Hello) -> tuple[Driver, Found]:
     watch_engine(package)
     pin_randomness()
     driver = cast(Driver, importlib.import_module(f".drive_{name}", __package__))
+    remember_encodings()
     driver.accept_flags(hello["flags"])
     torch = sys.modules.get("torch")
     found = Found(

@@ -29,7 +29,7 @@ class Recording:
         parser_files: str | None = None,
     ) -> None:
         self.stops = stops  # with a stop token, and not by length
-        self.path = ask["path"]
+        self.path, _, self._query = ask["path"].partition("?")
         self.prompt_ids: list[int] = []
         self.status, self.content_type = 0, ""
         self.sent: list[bytes] = []  # since the last step ended
@@ -134,10 +134,10 @@ class Recording:
             elif message.get("body"):
                 self.sent.append(bytes(message["body"]))
 
-        await app(_scope(self.path, len(body)), receive, send)
+        await app(_scope(self.path, self._query, len(body)), receive, send)
 
 
-def _scope(path: str, size: int) -> Json:
+def _scope(path: str, query: str, size: int) -> Json:
     return {
         "type": "http",
         "asgi": {"version": "3.0", "spec_version": "2.4"},
@@ -145,6 +145,6 @@ def _scope(path: str, size: int) -> Json:
         "method": "POST",
         "scheme": "http",
         "path": path,
-        "query_string": b"",
+        "query_string": query.encode(),
         "headers": [(b"host", b"localhost"), (b"content-type", b"application/json"), (b"content-length", b"%d" % size)],
     }

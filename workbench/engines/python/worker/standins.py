@@ -16,6 +16,7 @@ from typing import Any
 
 used: set[str] = set()  # stand-ins that were called; during a parse that would make its result worthless
 _ids = random.Random()
+_encodings: dict[tuple[Any, str], Any] = {}  # since the last swap
 
 
 def is_stand_in(thing: object) -> bool:
@@ -160,7 +161,39 @@ def share_vocabularies() -> None:
     tokenizers.Tokenizer.__deepcopy__ = lambda self, memo: self  # type: ignore[attr-defined]
 
 
+def remember_encodings() -> None:
+    """Each strategy of a replay has the same prompt, which a miniature tokenizer is slow to spell byte by byte."""
+    import tokenizers
+
+    encode = tokenizers.Tokenizer.encode_batch
+
+    def encode_once(core: Any, texts: Any, **options: Any) -> Any:
+        key = core, repr((texts, options, core.truncation, core.padding, core.encode_special_tokens))
+        if key not in _encodings:
+            _encodings[key] = encode(core, texts, **options)
+        return _encodings[key]
+
+    tokenizers.Tokenizer.encode_batch = encode_once  # type: ignore[method-assign,assignment,unused-ignore]
+
+
+def remember_sound_schemas() -> None:
+    """The jsonschema library takes longer to check a tool's schema than an engine takes to parse a response."""
+    from jsonschema import Draft202012Validator
+
+    check = Draft202012Validator.check_schema
+    sound: set[str] = set()
+
+    def check_once(schema: object, **options: Any) -> None:
+        key = repr((schema, options))
+        if key not in sound:
+            check(schema, **options)  # type: ignore[arg-type]
+            sound.add(key)
+
+    Draft202012Validator.check_schema = check_once  # type: ignore[method-assign,assignment]
+
+
 def swap_vocabulary(tokenizer: Any, vocabulary: dict[str, Any]) -> None:
+    _encodings.clear()
     if hasattr(tokenizer, "backend_tokenizer"):
         from tokenizers.models import BPE
 
