@@ -203,7 +203,7 @@ def test_the_prompt_is_the_engines_own(engine):
     assert prompt.endswith("When is high water?<|im_end|>\n<|im_start|>assistant\n")
     assert '"name": "tide"' in prompt
     with pytest.raises(Unsupported, match="not at hand"):
-        engine.prompt(replace(model, template=stand_in_template(model.prompt)), asked().request)
+        engine.prompt(replace(model, template=stand_in_template(model, model.prompt)), asked().request)
 
 
 def test_a_picture_is_never_passed_on(engine):

@@ -41,7 +41,7 @@ class PythonEngine(ScriptedEngine):
 
     def _prove(self) -> None:
         model = model_named("Qwen/Qwen3-4B-Instruct-2507")
-        model = replace(model, template=stand_in_template(model.prompt))  # so that nothing is downloaded
+        model = replace(model, template=stand_in_template(model, model.prompt))  # so that nothing is downloaded
         script = replace(_silent(model, plain_request([])), tokens=(Token(b"Good"), Token(b" day")))
         try:
             traces = self.replay_with(script, ["token"], _ANY_PARSER).traces.values()

@@ -95,7 +95,7 @@ class ScriptedEngine(HostedEngine):
         is_usual = script.generation_prompt == model.generation_prompt(script.thinking)
         if is_usual and not isinstance(miniature, Tekken):
             template = find_template(model, self.settings.hub)
-        template = template or stand_in_template(script.generation_prompt)
+        template = template or stand_in_template(model, script.generation_prompt)
         if isinstance(miniature, Tekken):
             about: Json = {"source": "mistral-common", "stand_in": False}
         elif self._flags.chat_template:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from workbench.corpus.script import Script
 from workbench.engines.python.miniature import Miniature
-from workbench.formats.models import Template
+from workbench.formats.models import Model, Template
 from workbench.trace import Json, Token
 
 STAND_IN_MARK = "(stand-in prompt) "  # by which a prompt shows that the engine used the stand-in template
@@ -39,8 +39,9 @@ class Stage:
         ways = [[self.miniature.unswapped(token) for token in _alike(token)] for token in script.tokens]
         if script.stop:
             # Any stop token would do to end the turn. A grammar may also spell this one out as its last words.
-            stops = [script.stop, *map(script.model.token, script.model.stops), Token(script.stop.data)]
-            ways.append([self.miniature.unswapped(token) for token in stops])
+            stops = [self.miniature.unswapped(script.model.token(text)) for text in script.model.stops]
+            spelled_out = self.miniature.unswapped(Token(script.stop.data)) + stops[0]
+            ways.append([self.miniature.unswapped(script.stop), *stops, spelled_out])
         return ways
 
 
@@ -77,8 +78,11 @@ def config_files(miniature: Miniature, stop: Token | None) -> dict[str, Json]:
     return {"config.json": config | stop_ids, "generation_config.json": stop_ids}
 
 
-def stand_in_template(prompt: str) -> Template:
+def stand_in_template(model: Model, prompt: str) -> Template:
     """The least that serves: the messages' words, then the generation prompt."""
-    ending = json.dumps(prompt, ensure_ascii=False)
-    text = STAND_IN_MARK + "{% for message in messages %}{{ message.content }}{% endfor %}{{ " + ending + " }}"
-    return Template(text, "stand-in", official=False)
+    text = STAND_IN_MARK + "{% for message in messages %}{{ message.content }}{% endfor %}"
+    if model.thinking_prompt not in (None, model.prompt):
+        # SGLang learns from a template's text that thinking has a switch. Without one it may take all for reasoning.
+        thinks = json.dumps(prompt == model.thinking_prompt)
+        text += "{% set enable_thinking = enable_thinking | default(" + thinks + ") %}"
+    return Template(text + "{{ " + json.dumps(prompt, ensure_ascii=False) + " }}", "stand-in", official=False)
