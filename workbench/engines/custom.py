@@ -117,13 +117,19 @@ class _Response:
             yield from self._deltas(self._parser.feed(text))
         if last:
             yield from self._deltas(self._parser.finish())
-            yield Delta(finish_reason="length" if self._truncated else "tool_calls" if self._indices else "stop")
+            yield Delta(finish_reason=self._finish_reason())
+
+    def _finish_reason(self) -> str:
+        if self._truncated:
+            return "length"
+        return "tool_calls" if self._indices else "stop"
 
     def _deltas(self, output: object) -> Iterator[Delta]:
         if isinstance(output, str):
             output = {"content": output}
         if isinstance(output, Mapping):
-            if (delta := self._delta({key: value for key, value in output.items() if value is not None})) != Delta():
+            delta = self._delta({key: value for key, value in output.items() if value is not None})
+            if delta != Delta():
                 yield delta
         elif isinstance(output, Iterable) and not isinstance(output, bytes):
             for item in output:

@@ -106,6 +106,8 @@ class PythonEngine(ScriptedEngine):
             return {}
         if script.model not in self._own_choices:
             silent = _silent(script.model, plain_request([]))
+            if self._stage(silent).config["template"]["source"] == "stand-in":
+                return {}  # it would choose by our template, and not by the model's
             _, self._own_choices[script.model] = self._run(self._job("choose", silent, Parsers(None)), silent)
         return self._own_choices[script.model]
 

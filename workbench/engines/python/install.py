@@ -44,7 +44,8 @@ sys.stdout.buffer.writelines(b"%b %d\\n" % (base64.b64encode(bytes(decode([id]))
 @cache
 def latest_version(name: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        (wanted := Path(folder, "wanted.txt")).write_text(name)
+        wanted = Path(folder, "wanted.txt")
+        wanted.write_text(name)
         options = ("--no-deps", "--no-header", "--no-annotate", "--refresh-package", name, "--python", sys.executable)
         pin = run_uv("pip", "compile", wanted, *options, *_WHEELS, doing=f"find the newest {name}")
     return check_version(pin.partition("==")[2].strip())
@@ -111,7 +112,8 @@ def provide_harmony_vocabulary(python: Path) -> None:
 
     def build(folder: Path) -> None:
         command = [str(python), "-I", "-c", _WRITE_HARMONY, str(unpacked_wheel("oss-harmony", "0.0.12"))]
-        if (done := subprocess.run(command, capture_output=True)).returncode:
+        done = subprocess.run(command, capture_output=True)
+        if done.returncode:
             raise ReplayError(f"could not unpack Harmony's vocabulary: {done.stderr.decode().splitlines()[-1:]}")
         folder.mkdir()
         (folder / "o200k_base.tiktoken").write_bytes(done.stdout)

@@ -38,10 +38,10 @@ class _Inert(abc.ABCMeta):
         if not is_stand_in(cls):
             return super().__call__(*arguments, **options)
         used.add(cls._stands_for)
-        decorates = (
-            len(arguments) == 1 and isinstance(arguments[0], FunctionType | type) and not is_stand_in(arguments[0])
-        )
-        return arguments[0] if decorates else cls
+        match arguments:
+            case [FunctionType() | type() as decorated] if not is_stand_in(decorated):
+                return decorated
+        return cls
 
     def __bool__(cls) -> bool:
         return not is_stand_in(cls)  # so every `is_available()` says no
@@ -200,5 +200,6 @@ def swap_vocabulary(tokenizer: Any, vocabulary: dict[str, Any]) -> None:
         tokenizer.backend_tokenizer.model = BPE(vocabulary, [], ignore_merges=True, byte_fallback=True)
     else:
         tekken = tokenizer.tokenizer.instruct_tokenizer.tokenizer
-        (path := Path("tekken.json")).write_text(json.dumps(vocabulary))
+        path = Path("tekken.json")
+        path.write_text(json.dumps(vocabulary))
         vars(tekken).update(vars(type(tekken).from_file(path)))
