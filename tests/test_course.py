@@ -16,6 +16,7 @@ from workbench.course import examples
 from workbench.errors import InputError
 from workbench.files import bundled
 from workbench.views import notebooks
+from workbench.views.html import page as html_page
 
 LESSONS = dict(enumerate(sorted((bundled("notebooks") / "pitfalls").glob("*.ipynb")), 1))
 each_lesson = pytest.mark.parametrize("number", range(1, 10))
@@ -56,7 +57,13 @@ def taken(number):
     def note(case, strategy, beside):
         response = case.responses[strategy]
         faults = [(found.kind, found.text) for found in response.findings if not found.soft]
-        seen = {"case": case, "parse": response.parse, "faults": faults, "finish": response.trace.finish_reason}
+        seen = {
+            "case": case,
+            "strategy": strategy,
+            "parse": response.parse,
+            "faults": faults,
+            "finish": response.trace.finish_reason,
+        }
         shown.append(SimpleNamespace(**seen, beside=case.responses.get(beside)))
 
     with pytest.MonkeyPatch.context() as patch:
@@ -338,3 +345,22 @@ def test_what_lesson_8_says():
     assert [found.code for found in old.errors] == ["index-reused"] and "lies with the provider" in old.verdict
     assert len(old.captures[0].trace.parse.tool_calls) == 1
     assert wb.doctor(*course.stream("ollama-0.24.0", "deepseek/v31--two-calls")).errors == []
+
+
+def test_what_lesson_9_says():
+    names, _ = taken(9)
+    shown = course.prompt(names["Renderer"](), names["request"])
+    found = dict(zip(shown.findings.path.str.rpartition(".")[2], shown.findings.kind, strict=True))
+    dropped = ["pattern", "minimum", "default", "const", "$ref", "$defs", "reasoning_content"]
+    assert found == dict.fromkeys(dropped, "prompt-dropped") | {"booking": "prompt-changed"}
+    assert '"stop": {}' in shown.prompts["your renderer"] and "sees only `{}`" in prose(9)
+
+
+@pytest.mark.parametrize(("number", "place", "held"), [(2, 1, "<"), (7, 0, "read_file")])
+def test_the_stepper_shows_as_held_back_what_the_lesson_says_is(number, place, held, browser):
+    seen = steppers(number, "under *held back*, as text that never comes out")[place]
+    page = browser.new_page()
+    page.set_content(html_page("Lesson", wb.stepper(seen.case, strategy=seen.strategy)._repr_html_()))
+    page.locator(".wb-stepper").press("End")
+    text = page.locator(".cell", has_text="Held back").inner_text()
+    assert held in text and "never comes out" in text

@@ -105,6 +105,14 @@ def test_of_two_equal_keywords_only_the_dropped_one_is_named():
     assert found(engine, body) == [("dropped", f"{SCHEMA}.properties.seats.minimum")]
 
 
+def test_a_type_that_the_engine_writes_by_itself_is_not_dropped():
+    def always_an_object(body):
+        without("$defs").before(body)
+        body["tools"][0]["function"]["parameters"]["type"] = "object"
+
+    assert found(Tampering(always_an_object)) == [("dropped", f"{SCHEMA}.$defs")]
+
+
 def test_a_zero_that_is_taken_for_absent_is_dropped():
     body = sample()
     body["tools"][0]["function"]["parameters"]["properties"]["seats"]["minimum"] = 0

@@ -172,13 +172,14 @@ class Inquiry:
 
     def _is_rarer(self, part: Part) -> bool:
         """Whether the engine's prompt holds the part less often. If not, it is there, perhaps through a twin field."""
-        value = part.value
+        is_key_rarer = part.kind in ("schema", "argument") and self._shortfall(part.key) > 0
+        return is_key_rarer or self._shortfall(part.value) > 0
+
+    def _shortfall(self, value: object) -> int:
         spellings = {json_text(value).strip('"'), str(value)}
         if isinstance(value, str):
             spellings |= {value.strip(), json.dumps(value)[1:-1]}
-        if part.kind in ("schema", "argument"):
-            spellings.add(part.key)
-        return any(self._engine.count(text) < self._official.count(text) for text in map(str.casefold, spellings))
+        return max(self._official.count(text) - self._engine.count(text) for text in map(str.casefold, spellings))
 
     def _is_dropped(self, part: Part) -> bool:
         if self._engine.ignores({part.place: _other(part)}):
@@ -202,8 +203,12 @@ class Inquiry:
 
     def _report_dropped(self, dropped: list[Part]) -> None:
         wholes = self._dropped_whole(dropped)
+        claims = Counter(repr(part.value) for part in dropped if not part.is_free)
         for part in dropped:
             place = next((part.place[:end] for end in range(len(part.place)) if part.place[:end] in wholes), part.place)
+            # An engine that always writes `"type": "object"` ignores the request's, and yet the model sees it.
+            if place == part.place and not part.is_free and self._shortfall(part.value) < claims[repr(part.value)]:
+                continue
             if place in self._found or not (spans := self._official_spans(part, place)):
                 continue
             what = _short(json_text(self._parts.at(place)))

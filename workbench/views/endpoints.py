@@ -21,6 +21,8 @@ def _why(on_chat: Case, on_other: Case) -> str:
     if on_other.reason:
         return on_other.reason
     if on_other.harm and (finding := main_finding(on_other)):
+        if on_chat.harm and on_chat.finish_reason != on_other.finish_reason:
+            return f"{finding.message} The finish reason is {on_other.finish_reason}, not {on_chat.finish_reason}."
         return finding.message
     finding = main_finding(on_chat)
     return f"Only on chat: {finding.message if finding else on_chat.reason or on_chat.verdict}"
