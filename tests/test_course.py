@@ -360,7 +360,9 @@ def test_what_lesson_9_says():
 def test_the_stepper_shows_as_held_back_what_the_lesson_says_is(number, place, held, browser):
     seen = steppers(number, "under *held back*, as text that never comes out")[place]
     page = browser.new_page()
-    page.set_content(html_page("Lesson", wb.stepper(seen.case, strategy=seen.strategy)._repr_html_()))
+    page.set_content(
+        html_page("Lesson", wb.stepper(seen.case, strategy=seen.strategy)._repr_mimebundle_()[0]["text/html"])
+    )
     page.locator(".wb-stepper").press("End")
     text = page.locator(".cell", has_text="Held back").inner_text()
     assert held in text and "never comes out" in text
