@@ -16,7 +16,7 @@ from workbench.corpus.templates import find_template
 from workbench.engines.base import Build, Engine, Settings
 from workbench.errors import InputError, Refused
 from workbench.formats.models import model_named
-from workbench.prompts import findings
+from workbench.prompts import experiments
 from workbench.prompts.compare import compare_prompt
 from workbench.prompts.official import official_prompt
 from workbench.prompts.sample import sample_request
@@ -214,7 +214,7 @@ def test_a_refusal_has_the_engines_words_and_the_part_that_causes_it():
 
 
 def test_an_inquiry_that_runs_out_of_experiments_says_so(monkeypatch):
-    monkeypatch.setattr(findings, "MOST_EXPERIMENTS", 3)
+    monkeypatch.setattr(experiments, "MOST_EXPERIMENTS", 3)
     assert "did not cover" in compare_prompt(without("const"), GLM, sample_request(GLM)).check.unchecked
 
 
@@ -292,3 +292,12 @@ def test_the_command_prints_json_with_each_engine_as_it_was_named(tmp_path):
     document = json.loads(done.stdout)
     assert (done.returncode, document["prompts"], document["findings"]) == (0, {"llamacpp": document["official"]}, [])
     assert "My aunt is coming too.<|assistant|>" in document["official"]
+
+
+def test_hundreds_of_dropped_keywords_take_few_experiments(monkeypatch):
+    monkeypatch.setattr("workbench.prompts.findings._MOST_MARKED", 5)
+    monkeypatch.setattr(experiments, "MOST_EXPERIMENTS", 30)
+    body = sample()
+    properties = {f"p{number}": {"type": "integer", "minimum": number, "readOnly": True} for number in range(150)}
+    body["tools"][0]["function"]["parameters"] = {"type": "object", "properties": properties}
+    assert len(found(without("minimum", "readOnly"), body)) == 300

@@ -7,25 +7,20 @@ that moves with it says something else than the official one.
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from decimal import Decimal, InvalidOperation
-from functools import cache
-from os.path import commonprefix
 from typing import Literal, TypeVar
 
 import msgspec
 
-from workbench.errors import InputError, Unsupported
+from workbench.prompts.experiments import OutOfExperiments, Render, Renderer, Span, alike_at_first, other_value
 from workbench.prompts.parts import REMOVED, Part, Parts, Place, path_of, shape_of
+from workbench.prompts.spellings import says_the_same
 from workbench.wire.chat import json_text
 from workbench.wire.request import Request
 
 T = TypeVar("T")
-Render = Callable[[Request], str]
-Span = tuple[int, int]
-MOST_EXPERIMENTS = 400  # renderings by the engine, and as many by the template
-_OTHER_TEXT, _OTHER_NUMBER = "Zq7Xw9Kv3", 707071  # Mistral's ids are nine letters and digits
+_MOST_MARKED = 100
 _ENOUGH_ALIKE = 3  # after so many sound parts of one shape and value, the others are taken to be sound
 
 
@@ -40,87 +35,13 @@ class PromptFinding(msgspec.Struct, frozen=True, omit_defaults=True):
         return PromptFinding(self.kind, self.path, self.message)
 
 
-class _OutOfExperiments(Exception):
-    pass
-
-
-class _Renderer:
-    """One maker of prompts, asked what it does with a request in which some parts are changed."""
-
-    def __init__(self, render: Render, parts: Parts) -> None:
-        self._render, self._parts, self._left = render, parts, MOST_EXPERIMENTS
-        self._last: tuple[Mapping[Place, object] | None, str | None] = (None, None)
-        self.text = self.with_changes({}) or ""
-        self.count = cache(self.text.casefold().count)
-
-    def with_changes(self, changes: Mapping[Place, object]) -> str | None:
-        """None if it refuses the changed request."""
-        if changes != self._last[0]:
-            if not self._left:
-                raise _OutOfExperiments
-            self._left -= 1
-            try:
-                self._last = changes, self._render(self._parts.changed(changes))
-            except (Unsupported, InputError):
-                self._last = changes, None
-        return self._last[1]
-
-    def ignores(self, changes: Mapping[Place, object]) -> bool:
-        return is_reordering(self.with_changes(changes) or "", self.text)
-
-    def spans_of(self, part: Part) -> list[Span]:
-        """Where it writes the part, which is the same text in each span. No spans where that cannot be told."""
-        other = _other(part)
-        pieces = (self.with_changes({part.place: other}) or "").split(str(other))
-        if not part.is_free or len(pieces) < 2:
-            return []
-        length = (len(self.text) - sum(map(len, pieces))) // (len(pieces) - 1)
-        start = len(pieces[0])
-        if length < 0 or not is_reordering(self.text[start : start + length].join(pieces), self.text):
-            return []
-        spans = []
-        for piece in pieces[1:]:
-            spans.append((start, start + length))
-            start += length + len(piece)
-        return spans
-
-    def span_lost_with(self, place: Place) -> Span | None:
-        """The stretch of the prompt that goes when the place is taken out of the request."""
-        without = self.with_changes({place: REMOVED})
-        if without is None or without == self.text:
-            return None
-        end = _alike_at_first(self.text[::-1], without[::-1])
-        start = _alike_at_first(self.text[: len(self.text) - end], without[: len(without) - end])
-        end = len(self.text) - end
-        # Where its ends repeat their neighbours, the stretch can slide. Let it start where a reader would.
-        for slide in range(min(_alike_at_first(self.text[start:end], self.text[end:]), 20) + 1):
-            if self.text.startswith(("<", ", ", f'"{place[-1]}"', str(place[-1])), start + slide):
-                return start + slide, end + slide
-        return start, end
-
-
-def is_reordering(one: str, other: str) -> bool:
-    """Whether they are equal but for order. Ollama writes some keys in another order each time that it is asked."""
-    return one == other or (len(one) == len(other) and Counter(one) == Counter(other))
-
-
-def _alike_at_first(one: str, other: str) -> int:
-    return len(commonprefix([one, other]))  # noqa: RUF071
-
-
-def _other(part: Part) -> object:
-    if not part.is_free:
-        return REMOVED
-    return _OTHER_TEXT if isinstance(part.value, str) else _OTHER_NUMBER
-
-
 class Inquiry:
     """The experiments on one engine. `whose` is what the messages call the template."""
 
     def __init__(self, request: Request, engine: Render, official: Render, whose: str) -> None:
         self._parts, self._whose = Parts(request), whose
         self._all = list(self._parts)
-        self._engine, self._official = _Renderer(engine, self._parts), _Renderer(official, self._parts)
+        self._engine, self._official = Renderer(engine, self._parts), Renderer(official, self._parts)
         self._found: dict[Place, PromptFinding] = {}
         self.is_complete = True
 
@@ -137,11 +58,11 @@ class Inquiry:
         try:
             for alike in _grouped(self._all, lambda part: shape_of(part.place)):
                 dropped += self._examine(alike)
-        except _OutOfExperiments:
+        except OutOfExperiments:
             self.is_complete = False
         try:
             self._report_dropped(dropped)
-        except _OutOfExperiments:
+        except OutOfExperiments:
             self.is_complete = False
         order: dict[Place, int] = {}
         for part in self._all:
@@ -154,9 +75,9 @@ class Inquiry:
         suspects = [part for part in alike if self._is_rarer(part)]
         if alike[0].kind == "schema" and all(part.is_free for part in alike):
             # A short value can be as common as before by chance. One experiment on the whole shape covers that.
-            if self._engine.ignores({part.place: _other(part) for part in alike}):
+            if self._engine.ignores({part.place: other_value(part) for part in alike}):
                 return alike
-        elif suspects and self._engine.ignores({part.place: _other(part) for part in suspects}):
+        elif suspects and self._engine.ignores({part.place: other_value(part) for part in suspects}):
             return suspects
         dropped = []
         for equal in _grouped(suspects, lambda part: repr(part.value)):
@@ -182,7 +103,7 @@ class Inquiry:
         return max(self._official.count(text) - self._engine.count(text) for text in map(str.casefold, spellings))
 
     def _is_dropped(self, part: Part) -> bool:
-        if self._engine.ignores({part.place: _other(part)}):
+        if self._engine.ignores({part.place: other_value(part)}):
             return True
         # Some engines leave out only a zero, as if it had not been given.
         return part.is_free and part.value == 0 and self._engine.ignores({part.place: REMOVED})
@@ -193,7 +114,7 @@ class Inquiry:
         if not official_spans:
             return False
         written, wanted = self._engine.text[slice(*spans[0])], self._official.text[slice(*official_spans[0])]
-        if _says_the_same(written, wanted, part):
+        if says_the_same(written, wanted, part):
             return False
         shown, official = _where_they_differ(written, wanted)
         message = f"The prompt has {shown} where {self._whose} writes {official}."
@@ -204,28 +125,39 @@ class Inquiry:
     def _report_dropped(self, dropped: list[Part]) -> None:
         wholes = self._dropped_whole(dropped)
         claims = Counter(repr(part.value) for part in dropped if not part.is_free)
-        for part in dropped:
-            place = next((part.place[:end] for end in range(len(part.place)) if part.place[:end] in wholes), part.place)
+        for part in self._written_by_template(dropped):
+            outer = (part.place[:end] for end in range(len(part.place)))
+            place = next((each for each in outer if each in wholes), part.place)
             # An engine that always writes `"type": "object"` ignores the request's, and yet the model sees it.
             if place == part.place and not part.is_free and self._shortfall(part.value) < claims[repr(part.value)]:
                 continue
-            if place in self._found or not (spans := self._official_spans(part, place)):
+            if place in self._found:
                 continue
             what = _short(json_text(self._parts.at(place)))
             if isinstance(place[-1], str):
                 what = f"{place[-1]}: {what}"
             message = f"The model never sees {what}, which {self._whose} writes."
-            self._found[place] = PromptFinding("prompt-dropped", path_of(place), message, tuple(spans))
+            self._found[place] = PromptFinding("prompt-dropped", path_of(place), message, self._marks(part, place))
 
-    def _official_spans(self, part: Part, place: Place) -> list[Span]:
-        """No spans if the template does not write the part either."""
-        if part.is_free and str(_other(part)) not in (self._official.with_changes({part.place: _other(part)}) or ""):
-            return []
+    def _written_by_template(self, parts: list[Part]) -> Iterator[Part]:
+        """A few experiments settle it for any number of parts, as each gets a value of its own to be found by."""
+        for alike in _grouped(parts, lambda part: (shape_of(part.place), part.is_free or repr(part.value))):
+            if not alike[0].is_free:
+                if self._official.span_lost_with(alike[0].place):
+                    yield from alike
+                continue
+            values = {part.place: other_value(part, number) for number, part in enumerate(alike)}
+            text = self._official.with_changes(values) or ""
+            yield from (part for part in alike if str(values[part.place]) in text)
+
+    def _marks(self, part: Part, place: Place) -> tuple[Span, ...]:
+        """Where the official prompt has what was dropped. Each takes an experiment, so only the first are marked."""
+        if len(self._found) >= _MOST_MARKED:
+            return ()
         if part.kind in ("text", "result") and place == part.place:
-            return self._official.spans_of(part) or [(0, 0)]
-        if not part.is_free and not self._official.span_lost_with(part.place):
-            return []
-        return [self._official.span_lost_with(place) or (0, 0)]
+            return tuple(self._official.spans_of(part))
+        span = self._official.span_lost_with(place)
+        return (span,) if span else ()
 
     def _dropped_whole(self, dropped: list[Part]) -> set[Place]:
         """The objects and lists of which no trace is left, such as `$defs`. Each makes one finding, not many."""
@@ -233,7 +165,7 @@ class Inquiry:
         holding = {part.place[:end] for part in kept for end in range(len(part.place))}
         candidates = {part.place[:end] for part in dropped for end in range(1, len(part.place))} - holding
         wholes: set[Place] = set()
-        with suppress(_OutOfExperiments):
+        with suppress(OutOfExperiments):
             for alike in _grouped(sorted(candidates, key=lambda place: (len(place), path_of(place))), shape_of):
                 outermost = [place for place in alike if not any(place[:end] in wholes for end in range(len(place)))]
                 if outermost and self._engine.ignores(dict.fromkeys(outermost, REMOVED)):
@@ -248,34 +180,8 @@ def _grouped(items: Iterable[T], key: Callable[[T], object]) -> list[list[T]]:
     return list(groups.values())
 
 
-def _says_the_same(written: str, wanted: str, part: Part) -> bool:
-    """Another spelling of the same JSON does no harm, and nor does other space around prose."""
-    if not isinstance(part.value, str):
-        try:
-            return Decimal(written) in (Decimal(wanted), Decimal(str(part.value)))
-        except InvalidOperation:
-            return written == wanted
-    readings, right = _readings(written), _readings(wanted) | {part.value}
-    if part.kind in ("schema", "text"):
-        readings, right = {text.strip() for text in readings}, {text.strip() for text in right}
-    if readings & right:
-        return True
-    try:  # a result that is JSON, written out again
-        return bool(json.loads(written, parse_float=Decimal) == json.loads(part.value, parse_float=Decimal))
-    except ValueError:
-        return False
-
-
-def _readings(text: str) -> set[str]:
-    """The text as it stands, and as the inside of a JSON string."""
-    try:
-        return {text, json.loads(f'"{text}"')}
-    except ValueError:
-        return {text}
-
-
 def _where_they_differ(written: str, wanted: str) -> tuple[str, str]:
-    start = max(_alike_at_first(written, wanted) - 30, 0)
+    start = max(alike_at_first(written, wanted) - 30, 0)
     shown = [json_text(_short(f"…{text[start:]}" if start else text)) for text in (written, wanted)]
     return shown[0], shown[1]
 
@@ -287,9 +193,9 @@ def _short(text: str) -> str:
 def refusal(request: Request, engine: Render, words: str) -> PromptFinding:
     """Points at the smallest part without which the engine takes the request, where there is one."""
     parts = Parts(request)
-    renderer, places = _Renderer(engine, parts), [part.place for part in parts]
+    renderer, places = Renderer(engine, parts), [part.place for part in parts]
     place: Place = ()
-    with suppress(_OutOfExperiments):
+    with suppress(OutOfExperiments):
         # A field beside the tools and the messages is the likelier cause, so those come first.
         inner: Sequence[Place] = [(name,) for name in request.beyond_tools if name not in ("messages", "input")]
         # Then whole tools and messages, and then their fields, as a history with a gap may be refused too.

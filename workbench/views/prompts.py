@@ -13,7 +13,8 @@ from markupsafe import Markup
 
 from workbench.formats.models import Model
 from workbench.prompts.compare import Prompt, PromptCheck
-from workbench.prompts.findings import PromptFinding, Span
+from workbench.prompts.experiments import Span
+from workbench.prompts.findings import PromptFinding
 from workbench.trace import Json
 from workbench.views.html import Html, render
 from workbench.views.repro import prompt_command
