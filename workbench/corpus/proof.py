@@ -42,11 +42,14 @@ def _is_the_templates_limit(message: Json, tools: list[Json], model: Model) -> b
     raw = rendered.raw
     if any(stop in raw for stop in model.stops) or _loses_a_part(message, tools, model, raw):
         return True
-    as_read = message_of(read(raw, model, tools, rendered.generation_prompt).parse)
-    as_strings = _with_leaves(message, lambda leaf: leaf if isinstance(leaf, str) else json.dumps(leaf))
-    for other in (as_read, as_strings):
-        if other != message and _writes(other, tools, model) == raw:
-            return True
+    # The template may write another message just so: the one that was read, or one with strings for other values.
+    reading = read(raw, model, tools, rendered.generation_prompt)
+    if reading.ambiguous:
+        twin = _with_leaves(message, lambda leaf: leaf if isinstance(leaf, str) else json.dumps(leaf))
+    else:
+        twin = message if reading.problem else message_of(reading.parse)
+    if twin != message and _writes(twin, tools, model) == raw:
+        return True
     # A string that is written unescaped may hold what ends it, or what its notation would have escaped.
     signs = _signs(model)
 

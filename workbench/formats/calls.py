@@ -43,8 +43,8 @@ def read_calls(cursor: Cursor, calls: Calls, format: Format) -> None:
                 if count and not close and not any(_sees(cursor, start) for start in starts):
                     return
                 _expect_one(cursor, [*starts, close])
-            if count and not starts[0] and _sees(cursor, close):
-                raise Cut
+            if count and close and _sees(cursor, close):
+                raise Cut  # inside the closer, which may start as a call does
             follow(cursor, lead)
             cursor.blank()
             _read_call(cursor, calls, format)

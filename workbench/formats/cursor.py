@@ -1,7 +1,7 @@
 """The cursor that the reader moves through raw output. It never goes back, and gives a role to all that it passes."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
@@ -73,6 +73,10 @@ class Cursor:
         if found:
             self.take(self.at + len(literal))
         return found
+
+    def skip_any(self, literals: Iterable[str]) -> bool:
+        """Pass the first of `literals` that stands here."""
+        return any(self.skip(literal) for literal in literals)
 
     def expect(self, *literals: str) -> str:
         """Pass any whitespace and then one of `literals`."""

@@ -18,19 +18,21 @@ def read_harmony(cursor: Cursor) -> None:
     while not cursor.done:
         with cursor.calls(*_ENDS):
             _message(cursor)
-        any(map(cursor.skip, _ENDS))
+        cursor.skip_any(_ENDS)
 
 
 def _message(cursor: Cursor) -> None:
     start, end = cursor.at, next(_HEADER_END.finditer(cursor.raw, cursor.at)).start()
-    if recipient := _RECIPIENT.search(cursor.raw, start, end):
+    recipient = _RECIPIENT.search(cursor.raw, start, end)
+    if recipient:
         cursor.begin_call()
         cursor.take(recipient.start(2))
         cursor.take(recipient.end(2), "name")
     cursor.take(end)
     rest = _RECIPIENT.sub("", cursor.raw[start:end], count=1)
     header = _HEADER.fullmatch(rest)
-    if not header and not (cursor.done and any(whole.startswith(rest.removesuffix(" to")) for whole in _PLAIN_HEADERS)):
+    is_cut_short = cursor.done and any(whole.startswith(rest.removesuffix(" to")) for whole in _PLAIN_HEADERS)
+    if not header and not is_cut_short:
         raise OffFormat("this is not a message header", start)
     if recipient:
         cursor.expect(_BODY)

@@ -16,8 +16,6 @@ def opens_reasoning(prompt: str, format: Format) -> bool:
 
 
 def read_turn(cursor: Cursor, format: Format, prompt: str) -> None:
-    marked = marked_openers(format)
-    closes = _spellings(format.text_close)
     # Where each part of a turn has a header, the parts may come in any order.
     has_headers = any(text.strip() for text in format.text_open)
     _reasoning(cursor, format, opens_reasoning(prompt, format))
@@ -25,24 +23,31 @@ def read_turn(cursor: Cursor, format: Format, prompt: str) -> None:
         # Here no text has begun: the output starts, or a part of it has just ended.
         if has_headers and _reasoning(cursor, format, is_open=False):
             continue
-        if not any(map(cursor.skip, _spellings(format.text_open))):
+        if not cursor.skip_any(_spellings(format.text_open)):
             if has_headers and _is_cut_short(cursor, format.text_open):
                 cursor.take(len(cursor.raw))
                 break
             if bare := _bare_calls(cursor, format):
                 _calls(cursor, bare, format)
                 continue
-        cursor.text("content", *marked, *closes)
-        seen = [text for text in (*marked, *closes) if cursor.raw.startswith(text, cursor.at)]
-        seen = seen or [text for text in marked if cursor.sees(text, cursor.at) and not cursor.done][:1]
-        if not seen:
-            cursor.take(len(cursor.raw))  # a closer, cut short
-        elif (longest := max(seen, key=len)) in marked:
-            _calls(cursor, marked[longest], format)
-        else:
-            cursor.skip(longest)
+        _text(cursor, format)
     if format.padded:
         cursor.spans = list(_unpadded(cursor.spans, len(cursor.raw)))
+
+
+def _text(cursor: Cursor, format: Format) -> None:
+    """Read text, and then the calls or the closer that end it."""
+    marked, closes = marked_openers(format), _spellings(format.text_close)
+    cursor.text("content", *marked, *closes)
+    whole = [text for text in (*marked, *closes) if cursor.raw.startswith(text, cursor.at)]
+    cut_short = [text for text in marked if not cursor.done and cursor.sees(text, cursor.at)]
+    ending = max(whole or cut_short, key=len, default=None)
+    if ending is None:
+        cursor.take(len(cursor.raw))  # nothing, or a closer that is cut short
+    elif ending in marked:
+        _calls(cursor, marked[ending], format)
+    else:
+        cursor.skip(ending)
 
 
 def marked_openers(format: Format) -> dict[str, Calls]:
@@ -101,7 +106,7 @@ def _reasoning(cursor: Cursor, format: Format, is_open: bool) -> bool:
         return False
     start, closes = cursor.at, _spellings(format.reasoning_close)
     cursor.text("reasoning", *closes)
-    if not any(map(cursor.skip, closes)):
+    if not cursor.skip_any(closes):
         cursor.take(len(cursor.raw))
         for text in marked_openers(format):
             if (at := cursor.raw.find(text.strip(), start)) >= 0:

@@ -11,7 +11,7 @@ from msgspec.structs import replace as changed
 
 from workbench.formats.description import Argument, Escapes, Format, Notation
 from workbench.formats.escapes import scheme_of
-from workbench.formats.learning.probes import KEYS, NAMES, PLAIN, VALUES, NotLearned, split_joint
+from workbench.formats.learning.probes import KEYS, NAMES, PLAIN, VALUES, NotLearned, counted, split_joint
 from workbench.formats.patterns import KEY, NAME, NUMBER, VALUE
 from workbench.trace import Json
 
@@ -59,7 +59,7 @@ def _one_by_one(write: Write, text: str) -> tuple[Format, re.Pattern[str]]:
     is_counted = _slotted(joints[0]) != _slotted(joints[1]) or longer != text
 
     def general(part: str) -> str:
-        return re.sub("[0-9]+", NUMBER, _slotted(part)) if is_counted else _slotted(part)
+        return counted(_slotted(part)) if is_counted else _slotted(part)
 
     before, after = text.partition(KEYS[0])[0], text.partition(VALUES[2])[2]
     close, separator, open = split_joint(general(before), general(joints[0]), general(after))

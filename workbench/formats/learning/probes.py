@@ -1,9 +1,10 @@
 """The messages that a template is asked to write, and ways to compare what it writes."""
 
+import re
 from collections.abc import Sequence
 
 from workbench.errors import InputError
-from workbench.formats.patterns import atoms
+from workbench.formats.patterns import NUMBER, atoms
 from workbench.trace import Json
 
 # Keys are in the order of the alphabet, as some templates sort them.
@@ -37,6 +38,11 @@ def tools_for(said: Json) -> list[Json]:
 def _schema(value: object) -> Json:
     schema: Json = {"type": _TYPES.get(type(value), "null"), "description": "A value."}
     return schema | {"items": {"type": "string"}} if isinstance(value, list) else schema
+
+
+def counted(pattern: str) -> str:
+    """With a slot for each number in it."""
+    return re.sub("[0-9]+", NUMBER, pattern)
 
 
 def _shared(*rows: Sequence[str]) -> list[str]:
