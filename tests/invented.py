@@ -102,6 +102,8 @@ INVENTED = {
         TEXT_OPEN="<|part|>say<|body|>",
         TEXT_CLOSE="<|/part|>",
     ),
+    "count": template("<c n={{ a | length }}>{{ n }}:{{ a | tojson }}</c>"),
+    "script": template("<js>tools.{{ n }}({ " + each("k + ': ' + v | tojson", ", ") + " });</js>"),
     "python-dict": template("<py>{{ n }}(**{{ a }})</py>"),
     "plain-roles": template(
         "TOOL> {{ n }} {{ a | tojson }}",

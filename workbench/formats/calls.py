@@ -96,7 +96,7 @@ def _by_pattern(cursor: Cursor, pattern: str, calls: Calls, format: Format) -> t
             arguments = _object(cursor, format)
         else:
             follow(cursor, (step,), *followers)
-        if name and named != name:
+        if name and named != name and not cursor.done:
             cursor.note(f"this call was first named {name[:80]}", start)
         name = name or named
     return name, arguments

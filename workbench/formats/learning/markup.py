@@ -45,10 +45,11 @@ def learn_calls(sketcher: Sketcher) -> Calls:
 
 
 def _has_counter(sketcher: Sketcher, slots: int) -> bool:
-    """Whether digits, and nothing else, differ from one call to the next."""
+    """Whether digits, and nothing else, differ from one call to the next, or with the number of arguments."""
+    full, empty = (front(sketcher.sketch(message(arguments))) for arguments in (PLAIN, {}))
     gaps = CALL_SLOT.split(sketcher.sketch(message(PLAIN, PLAIN, PLAIN)))
     first, second = "".join(gaps[1 : slots + 1]), "".join(gaps[slots + 1 : 2 * slots + 1])
-    return first != second and counted(first) == counted(second)
+    return any(one != other and counted(one) == counted(other) for one, other in ((first, second), (full, empty)))
 
 
 def _is_another_pattern(empty: str, usual: str) -> bool:

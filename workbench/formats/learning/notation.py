@@ -48,7 +48,10 @@ def _as_object(write: Write, text: str) -> tuple[Format, re.Pattern[str]] | None
 
     if (spell(_INTEGER) or "").strip() != str(_INTEGER):
         return None  # it only looks like an object: its values do not show their types
-    return Format(notation=_notation(spell)), re.compile(re.escape(found[0]))
+    notation = _notation(spell)
+    return Format(notation=changed(notation, bare_keys=notation.bare_keys or not found["k"])), re.compile(
+        re.escape(found[0])
+    )
 
 
 def _one_by_one(write: Write, text: str) -> tuple[Format, re.Pattern[str]]:
