@@ -73,6 +73,12 @@ def test_the_finish_reason_decides_what_a_cut_call_does():
     assert (unknown.harm, "no finish reason" in unknown.harm_note) == ("cut-call", True)
 
 
+@pytest.mark.parametrize(("api", "found"), [("chat", ["wrong-finish-reason"]), ("responses", []), ("ollama", [])])
+def test_only_an_api_that_has_a_finish_reason_for_calls_must_give_it(api, found):
+    case = relabelled(case_of(glm_call("a"), call("a")), "stop")
+    assert kinds(replace(case, config={"api": api})) == found
+
+
 def test_a_closing_marker_in_a_value_is_noted_beside_the_harm():
     assert "cannot say" in case_of(glm_call("a </tool_call> b"), call("a ")).harm_note
     assert case_of(glm_call("a b"), call("a ")).harm_note is None
@@ -144,6 +150,11 @@ def test_ids_and_indices_that_the_spec_does_not_see(outputs, kind, harm):
     case = case_of(TWO, *outputs)
     assert (case.status, kinds(case), case.harm) == ("pass", [kind], harm)
     assert harm_by_the_sdk(case, held_by_the_stream_helper) == harm
+
+
+def test_a_reused_index_is_the_cause_of_the_calls_that_it_merges():
+    case = case_of(TWO, call("a"), call("b") | {"index": 0, "id": "other"})
+    assert (case.harm, signature(case).sentence) == ("lost-call", "Two calls get one index, so a client merges them.")
 
 
 @pytest.mark.parametrize(

@@ -182,7 +182,7 @@ class Case:
             return True
         if self.fixture is None or not self.checks:
             return False
-        return any(any(envelope_faults(trace, self.fixture.truncated, self._has_ids)) for trace in self.traces.values())
+        return any(any(envelope_faults(trace, self.fixture.truncated, self.api)) for trace in self.traces.values())
 
     @property
     def model_fault(self) -> Finding | None:
@@ -212,7 +212,7 @@ class Case:
             message = without_ids(parse)
             if message not in inspections:
                 inspections[message] = Inspection(self.truth, message)
-            responses[strategy] = Response(strategy, inspections[message], parse, trace, self._has_ids)
+            responses[strategy] = Response(strategy, inspections[message], parse, trace, self.api)
         return responses
 
     # What was seen
@@ -260,10 +260,6 @@ class Case:
     def api(self) -> str:
         """The endpoint that the replay went through."""
         return str(self.config.get("api", "chat"))
-
-    @property
-    def _has_ids(self) -> bool:
-        return self.api != "ollama"
 
     @property
     def approximate(self) -> bool:

@@ -11,6 +11,7 @@ from workbench.judge.triggers import trigger
 # Of two findings that explain a harm, the one whose kind comes first here is taken as its root.
 _EFFECTS: dict[Kind, str] = {
     "phantom-call": "a call is handed out that should not be",
+    "index-reused": "two calls get one index, so a client merges them",
     "missing-call": "a call is lost",
     "invalid-json": "the arguments are not valid JSON",
     "parser-error": "the parser raises",
@@ -109,7 +110,7 @@ def _explains(finding: Finding, harm: Harm) -> bool:
         case "wrong-call" | "cut-call":
             return is_in_a_call and not loses_a_call
         case "lost-call":
-            return loses_a_call or finding.kind == "index-missing"
+            return loses_a_call or finding.kind in ("index-reused", "index-missing")
         case "client-error":
             return finding.kind in ("parser-error", "phantom-call", "index-missing")
         case "damaged-text":

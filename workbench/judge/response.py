@@ -13,6 +13,9 @@ from workbench.judge.inspection import Inspection
 from workbench.judge.truth import Truth
 from workbench.trace import Delta, Parse, Trace, offsets
 
+_WITHOUT_IDS = ("ollama",)
+_WITHOUT_A_REASON_FOR_CALLS = ("ollama", "responses")  # a response with calls ends as any other does
+
 
 @dataclass(frozen=True)
 class Fate:
@@ -42,20 +45,22 @@ def _channels(delta: Delta, places: dict[int, int]) -> Iterator[tuple[str, str |
         yield f"arguments:{places[call.index or 0]}", call.arguments
 
 
-def envelope_faults(trace: Trace, is_truncated: bool, has_ids: bool) -> Iterator[tuple[Kind, int, str]]:
+def envelope_faults(trace: Trace, is_truncated: bool, api: str) -> Iterator[tuple[Kind, int, str]]:
     """The kind, step and message of each fault in what surrounds the message. None of the spec's checks sees these."""
     calls, slips = follow_calls(trace)
     for slip in slips:
         if slip.code != "id-repeated":  # which many servers do, and clients are used to
             yield slip.code, slip.step, f"{slip.seen}."
     for call in calls:
-        if has_ids and not call.id:
+        if not call.id and api not in _WITHOUT_IDS:
             yield "id-missing", call.step, f"The call of {brief(call.name)} has no id, so no reply can refer to it."
 
     if is_truncated:
         right, why = "length", "the output was cut off"
-    elif calls:
+    elif calls and api not in _WITHOUT_A_REASON_FOR_CALLS:
         right, why = "tool_calls", "calls were returned"
+    elif calls:
+        right, why = "stop", "the output was whole"
     else:
         right, why = "stop", "no call was returned"
     said = trace.finish_reason
@@ -64,12 +69,12 @@ def envelope_faults(trace: Trace, is_truncated: bool, has_ids: bool) -> Iterator
 
 
 class Response:
-    """One parse of a fixture, with its trace if there is one. `has_ids` is whether its protocol gives calls ids."""
+    """One parse of a fixture, with its trace if there is one. `api` is the endpoint that it came from."""
 
-    def __init__(self, strategy: str, inspection: Inspection, parse: Parse, trace: Trace | None, has_ids: bool) -> None:
+    def __init__(self, strategy: str, inspection: Inspection, parse: Parse, trace: Trace | None, api: str) -> None:
         self.strategy, self.parse, self.trace = strategy, parse, trace
         self.truth: Truth = inspection.truth
-        self._inspection, self._has_ids = inspection, has_ids
+        self._inspection, self._api = inspection, api
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -96,7 +101,7 @@ class Response:
 
     def _of_the_envelope(self, trace: Trace) -> Iterator[Finding]:
         truth = self.truth
-        for kind, step, message in envelope_faults(trace, truth.fixture.truncated, self._has_ids):
+        for kind, step, message in envelope_faults(trace, truth.fixture.truncated, self._api):
             if kind == "wrong-finish-reason":
                 finding = finding_at(truth, truth.end, kind, "finish_reason", trace.finish_reason or "", message)
             else:

@@ -10,7 +10,7 @@ from workbench.judge.findings import Finding
 from workbench.judge.truth import Truth
 from workbench.trace import Parse
 
-_ABOUT_A_WHOLE_CALL = ("missing-call", "invalid-json", "parser-error", "index-missing")
+_ABOUT_A_WHOLE_CALL = ("missing-call", "invalid-json", "parser-error")
 _FEW_CHARACTERS = 8
 # The rarest first, as ordinary text often holds the last ones and is none the worse for it.
 _CHARACTERS = {
@@ -30,6 +30,8 @@ _CHARACTERS = {
 def trigger(truth: Truth, finding: Finding, multi_token: bool) -> str:
     """Where only `multi_token` deltas show a fault, the chunking is the likelier trigger than a common trait."""
     fixture = truth.fixture
+    if finding.kind in ("index-reused", "index-missing"):
+        return ""  # how calls are numbered does not depend on what they say
     loses_a_finished_call = finding.kind in ("missing-call", "invalid-json")
     if fixture.truncated and not (multi_token and loses_a_finished_call):
         return "max_tokens cuts the output short"
