@@ -179,6 +179,11 @@ def test_a_refusal_is_in_the_engines_words(engine):
         engine.replay(asked(**fields), [])
 
 
+def test_a_fixture_without_tools_is_served(engine):
+    said = replace(script(QWEN, "Noon"), request=plain_request([]))
+    assert engine.replay(said, []).traces["nonstream"].parse == Parse("Noon")
+
+
 def test_a_stop_string_ends_the_output(engine):
     for trace in engine.replay(asked(text="At¦ noon¦;¦ or¦ so", stop=[";"]), ["token"]).traces.values():
         kept = "At noon;" if engine.name == "transformers" else "At noon"

@@ -19,8 +19,10 @@ PLAIN_REQUEST = plain_request([{"type": "function", "function": _PLAIN_TOOL}])
 def replay_body(request: Request, api: str, takes_template_arguments: bool) -> Json:
     body = copy.deepcopy(body_for(request, api))
     if not request.messages:
-        # Such a request only lists the tools. The gpt-oss template fails on one without a description.
-        for tool in body.get("tools") or ():
+        # Such a request only lists the tools. vLLM refuses an empty list, and gpt-oss's template a missing description.
+        if not body.get("tools"):
+            body.pop("tools", None)
+        for tool in body.get("tools", ()):
             tool.get("function", tool).setdefault("description", "")
     switches = plain_request([], request.thinking).body.get("chat_template_kwargs")
     if switches and body.get("chat_template_kwargs") == switches and not takes_template_arguments:
