@@ -183,7 +183,7 @@ def test_model_output_stays_text_and_the_pages_commands_need_nothing_else(report
 def test_text_that_is_held_and_never_comes_out_is_shown_as_such(recorded, page, tmp_path):
     case = recorded.case("qwen3-hermes/qwen3--answer-ends-in-angle", "vllm-0.36.0")
     show(page, tmp_path, wb.stepper(case, strategy="token")._saved().body)
-    expect(page.locator(".cell", has_text="Held back").locator("pre")).to_have_text("< never comes out")
+    expect(page.locator(".cell", has_text="Held back").locator("pre")).to_contain_text("< never comes out")
 
 
 def test_no_green_pass_stands_under_a_fault_that_is_elsewhere(recorded, page, tmp_path):

@@ -41,7 +41,7 @@ class Explorer(Widget):
 
     options = traitlets.Dict().tag(sync=True)
     filters = traitlets.Dict().tag(sync=True)
-    rows = traitlets.List().tag(sync=True)
+    rows = traitlets.List(traitlets.Dict()).tag(sync=True)
     chosen = traitlets.Int(-1).tag(sync=True)  # a place in `runs.all_cases`
 
     def __init__(self, runs: Runs, filters: dict[str, str]) -> None:
@@ -63,7 +63,7 @@ class Explorer(Widget):
 
     @traitlets.validate("filters")
     def _complete(self, proposal: traitlets.Bunch) -> dict[str, str]:
-        filters = dict.fromkeys(_FACETS, ANY) | proposal.value
+        filters: dict[str, str] = dict.fromkeys(_FACETS, ANY) | proposal.value
         if filters["engine"] != ANY:
             filters["engine"] = self._runs[filters["engine"]].name
         for name, value in filters.items():

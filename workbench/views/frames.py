@@ -136,7 +136,8 @@ class Frame(pd.DataFrame):
     def _repr_html_(self) -> str:
         with pd.option_context("display.max_colwidth", max(pd.get_option("display.max_colwidth") or 10_000, 160)):
             table = self._drawn()._repr_html_()  # type: ignore[operator]
-        return f'<div class="mathjax_ignore tex2jax_ignore">{table}</div>'
+        style = "<style>.wb-frame table.dataframe :is(th, td) { text-align: left }</style>"  # most cells are text
+        return f'<div class="wb-frame mathjax_ignore tex2jax_ignore">{style}{table}</div>'
 
 
 @collector_paused()

@@ -15,7 +15,7 @@ from workbench.runs.run import Run
 from workbench.views.endpoints import endpoints
 from workbench.views.html import Html, render
 from workbench.views.runs import Runs
-from workbench.views.score import HARMFUL, Score, score, severity
+from workbench.views.score import HARMFUL, VERDICTS, Score, score, severity
 from workbench.views.sections import age
 
 _LABELS = {"soft_pass": "soft", "unsupported": "–"}
@@ -57,7 +57,7 @@ def matrix(runs: Runs, links: bool = False, notes: Sequence[str] = ()) -> Html:
     regressed = _regressed(builds)
     by_fixture = Runs(in_grid).by_fixture.values()
     failing = [cases for cases in by_fixture if any(map(_fails, cases)) or regressed.intersection(cases)]
-    failing.sort(key=lambda cases: (min(map(severity, cases)), cases[0].fixture_id))
+    failing.sort(key=lambda cases: (_worst_in(leading, cases), cases[0].fixture_id))
     rows = [_row(cases, in_grid, leading, regressed) for cases in failing]
     counts = Counter(flag for row in rows for flag in row.flags)
     return render(
@@ -110,7 +110,7 @@ def _by_family(run: Run) -> dict[str, Score]:
 
 
 def _filters(builds: dict[str, list[Run]]) -> dict[str, str]:
-    filters = {"any": "All", **{harm: harm for harm in HARMFUL}, "regressed": "Regressed"}
+    filters = {"any": "All", "regressed": "Regressed"} | {str(harm): str(harm) for harm in HARMFUL}
     filters |= {
         "disagree": "Engines disagree",
         "stream": "Only when streaming",
@@ -124,6 +124,11 @@ def _filters(builds: dict[str, list[Run]]) -> dict[str, str]:
 def _only(engine: str) -> str:
     """A filter's name goes into an address and a style sheet, and an engine's may come from a stranger's file."""
     return "only-" + re.sub(r"[^A-Za-z0-9]", "_", engine)
+
+
+def _worst_in(runs: list[Run], cases: list[Case]) -> int:
+    names = {run.name for run in runs}
+    return min((severity(case) for case in cases if case.engine in names), default=len(VERDICTS))
 
 
 def _fails(case: Case) -> bool:

@@ -121,7 +121,7 @@ def _cell_html(cell: Any) -> str:
     if cell.cell_type == "markdown":
         from nbconvert.filters.markdown import markdown2html
 
-        html = markdown2html(cell.source)  # type: ignore[no-untyped-call]
+        html = markdown2html(cell.source)
     else:
         html = "".join(output.get("data", {}).get("text/html", "") for output in cell.get("outputs", ()))
     return f'<div class="{" ".join(cell.metadata.get("tags", ()))}">{html}</div>'

@@ -61,10 +61,11 @@ export class Lane {
   tokenStrip(cutting) {
     const { track, seek } = this;
     const strip = el("div.strip");
-    const isJoined = track.steps.length > 0 && track.steps.length - 1 < track.chips.length && !track.view.capture;
+    const isFed = (chip) => chip.step < track.steps.length;
+    const isJoined = track.chips.some((chip, index) => isFed(chip) && chip.step === track.chips[index - 1]?.step);
     this.groups = [];
     this.nodes = track.chips.map((chip) => {
-      this.groups[chip.step] ??= strip.appendChild(el(isJoined ? "span.chunk" : "span"));
+      this.groups[chip.step] ??= strip.appendChild(el(isJoined && isFed(chip) ? "span.chunk" : "span"));
       const group = this.groups[chip.step];
       if (cutting && chip.token > 0) {
         const title = `Cut or join before token ${chip.token}`;
