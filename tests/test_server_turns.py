@@ -8,6 +8,7 @@ import os
 from dataclasses import replace
 from itertools import pairwise
 
+import httpx
 import pytest
 from helpers import GLM, WRITE, glm_call, workbench
 
@@ -285,3 +286,8 @@ def test_an_output_that_the_servers_prompt_would_not_lead_to_is_not_judged(llama
 def test_a_stop_token_that_is_also_a_stop_string_is_no_departure(server):
     stop = script_of("Hi", asking()).stop.text
     assert server.replay("Hi", request=asking(stop=[stop])).status == "pass"
+
+
+def test_llama_server_shows_the_request_to_no_one_else(llamacpp):
+    llamacpp.replay("Hi", request=asking())
+    assert httpx.get(llamacpp.engine._http.base_url.join("/slots"), trust_env=False).status_code == 401

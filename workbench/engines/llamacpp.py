@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 from pathlib import Path
 
 import httpx
@@ -54,7 +55,10 @@ def template_for_gguf(model: Model, hub: Path | None) -> Template | None:
 
 def template_error(log: str) -> str | None:
     found = re.search(r"(?:common_chat_templates_init:|chat template parsing) error: (.*)", log)
-    return f"llama-server cannot load the chat template: {found[1][:300]}" if found else None
+    if not found:
+        return None
+    cause = re.search(r"^Error: (.*)", log[found.end() :], re.MULTILINE)  # after a picture of the template's line
+    return f"llama-server cannot load the chat template: {found[1][:300]}{cause[1][:300] if cause else ''}"
 
 
 class LlamaCpp(PuppetServer):
@@ -65,6 +69,9 @@ class LlamaCpp(PuppetServer):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
+        # Any web page may call llama-server, whose slot shows the user's request.
+        self._key = secrets.token_hex()
+        self._http.headers["Authorization"] = f"Bearer {self._key}"
         self._templates: dict[Model, Template | None] = {}
         self._unloadable: dict[str | None, str] = {}  # templates that stopped the server, and what it said
 
@@ -111,7 +118,8 @@ class LlamaCpp(PuppetServer):
         theirs = [
             Path(word).absolute() if os.access(word, os.F_OK) and "." in word else word for word in self.settings.flags
         ]
-        process.start([self.binary, "--model", gguf, "--alias", self._model_name, *ours.split(), *theirs], VARIABLES)
+        command: list[str | Path] = [self.binary, "--model", gguf, "--alias", self._model_name, *ours.split(), *theirs]
+        process.start(command, VARIABLES | {"LLAMA_API_KEY": self._key})
         if self._came_up(process, "/health"):
             return
         log = process.log()

@@ -18,6 +18,7 @@ VARIABLES = {
     "LLAMA_OFFLINE": "1",
     "LLAMA_ARG_OFFLINE": "1",
     "LLAMA_SERVER_SLOTS_DEBUG": "1",  # so that a slot tells what it read and generated
+    "LLAMA_ARG_CORS_ORIGINS": "localhost",  # and not to a page of any site
     "GGML_NO_BACKTRACE": "1",  # or a crash would start a debugger
     # The rest is for speed. For a head this narrow, plain attention on 32-bit floats is twice as fast.
     "LLAMA_ARG_FLASH_ATTN": "off",
