@@ -48,6 +48,12 @@ SHAPES: dict[str, tuple[int, Callable[[int], str]]] = {
     "one stream": (50_000_000, repeated(frame({"content": "tide "}))),
     "many responses": (50_000_000, repeated(call_stream(200, 4) + "data: [DONE]\n\n")),
     "corrupt frames": (50_000_000, repeated(frame({"content": "tide "})[:-30] + "\n\n")),
+    "logged chunks": (50_000_000, repeated(frame({"content": "tide "}).replace("data:", "12:00:01 DEBUG chunk"))),
+    "a log with one error": (50_000_000, lambda size: repeated("12:00:01 INFO all is well\n")(size) + "Error: no"),
+    "a stream with a key": (
+        50_000_000,
+        lambda size: "x-api-key: a1b2c3d4e5\n" + repeated(frame({"content": "a"}))(size),
+    ),
     "argument, 4 characters a chunk": (600_000, lambda size: call_stream(size, 4)),
     "argument, one chunk": (600_000, lambda size: call_stream(size, size * 2)),
     "argument, hard-wrapped": (600_000, lambda size: call_stream(size, size * 2).replace("tide", "ti\nde")),

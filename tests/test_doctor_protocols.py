@@ -310,3 +310,9 @@ def test_gemini_names_its_model_in_the_url():
     body = gemini(("model", FUNCTION_CALL), ("user", FUNCTION_RESPONSE))
     paste = f"POST https://a.test/v1beta/models/%s:generateContent\n\n{json.dumps(body)}"
     assert (alarms(paste % "gemini-3-pro"), alarms(paste % "gemini-2.5-pro")) == ({"reasoning-dropped"}, set())
+
+
+def test_a_role_that_the_client_joined_is_named():
+    joined = assistant(call(), role="assistantassistant")
+    diagnosis = doctor(request(), stream(*SOUND), request(joined, reply()), ANSWERS["chat"])
+    assert (diagnosis.layer, "joined" in diagnosis.findings[0].seen) == ("assembly", True)

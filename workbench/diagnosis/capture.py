@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import islice
 from typing import NamedTuple
 
-from workbench.diagnosis.error_text import ErrorText
+from workbench.diagnosis.error_text import ErrorText, hints_at_trouble
 from workbench.diagnosis.symptoms import Symptom
 from workbench.formats.models import Model, find_model
 from workbench.trace import NONSTREAM, Json, Trace
 from workbench.wire.envelope import Envelope
 from workbench.wire.request import Request
 
+_MOST_REMARKS = 20  # that are searched for an error, around one response
 _NO_STEPS = Trace(NONSTREAM, ())
 
 
@@ -72,7 +74,10 @@ class Capture:
 
     @cached_property
     def remark_texts(self) -> list[tuple[int, ErrorText]]:
-        return [(remark.line, ErrorText(remark.text)) for remark in self.remarks]
+        remarks = list(self.remarks)
+        if len(remarks) > _MOST_REMARKS:
+            remarks = list(islice((each for each in remarks if hints_at_trouble(each.text)), _MOST_REMARKS))
+        return [(remark.line, ErrorText(remark.text)) for remark in remarks]
 
     @property
     def functions(self) -> dict[str, Json] | None:

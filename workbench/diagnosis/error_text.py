@@ -81,6 +81,10 @@ def wordings() -> dict[Wording, re.Pattern[str]]:
     return {row: re.compile(row.pattern.replace(" ", r"[\W_]{0,200}+"), re.DOTALL) for row in rows}
 
 
+def hints_at_trouble(text: str) -> bool:
+    return bool(_TROUBLE.search(text.lower()))
+
+
 class ErrorText:
     def __init__(self, text: str) -> None:
         text = _likely_part(text)
@@ -98,7 +102,7 @@ class ErrorText:
     @property
     def hints_at_trouble(self) -> bool:
         is_one_word = len(self.text.split(maxsplit=1)) < 2  # as a mistyped path is
-        return not is_one_word and bool(_TROUBLE.search(self.lowered))
+        return not is_one_word and hints_at_trouble(self.lowered)
 
     @property
     def status(self) -> int | None:

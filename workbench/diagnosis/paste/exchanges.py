@@ -5,6 +5,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from workbench.diagnosis.capture import Capture, Chunk
+from workbench.diagnosis.error_text import hints_at_trouble
 from workbench.diagnosis.paste.pieces import Piece
 from workbench.diagnosis.paste.records import unpacked
 from workbench.diagnosis.paste.salvage import is_traffic, salvaged
@@ -44,7 +45,10 @@ def _with_remarks_joined(pieces: Iterable[Piece]) -> Iterator[Piece]:
             parts += ["\n" * (piece.line - last), piece.text]
             last = max(last, piece.line) + piece.text.count("\n")
         elif parts and not is_damage:
-            yield Piece("remark", first, "".join(parts))
+            text = "".join(parts)
+            is_log_prefix = first == piece.line and piece.kind in ("frame", "value") and not hints_at_trouble(text)
+            if not is_log_prefix:
+                yield Piece("remark", first, text)
             parts = []
         if piece.kind != "remark":
             yield piece

@@ -28,6 +28,7 @@ _START = re.compile(
     rf"""|^(?:[ \t]*+`*+|(?P<label>[\w\[<*][^"'{{\n]{{0,200}}?[ \t]))(?={_VALUE})""",
     re.MULTILINE,
 )
+_MAY_START = re.compile(r"[{(]|data:|curl|\[[ \t]*+\n")
 _ADJACENT = re.compile(rf"[ \t,]*+(?:(?P<frame>data:[ \t]*+)|(?={_VALUE}))")
 _TOKEN = re.compile(r""""(?:[^"\\]|\\\n?.)*+"?|'(?:[^'\\]|\\\n?.)*+'?|[(\[{}\])]""")
 _BYTES = re.compile(r"""\s*(b'.*'|b".*"|'(?:data:|event:).*'|''),?\s*""")
@@ -36,6 +37,7 @@ _ELIDED = re.compile(_ELISION)
 _BREAKS_OFF = re.compile(rf"(?:{_ELISION})(?:[\W\d]|more|chars|characters|bytes)*$")
 _AROUND = re.compile(
     r"^(?:[< \t]*+|.*HTTP Request: POST (?P<logged>\S++) \")HTTP/[\d.]+ (?P<status>\d{3})\b"
+    r"(?:[A-Za-z ]*+(?:\n[< ]*+(?i:[a-z]++-[\w-]++|date|server|connection|vary): [^\n]*+)*+$)?"  # and its headers
     r"|^[> \t]*+(?:POST (?=http)|[Hh]ost: )(?P<url>\S+)"
     rf"|^[ \t#/(\[<]*?(?P<shortened>{_ELISION})"
     rf"|^{STOPPED}(?P<stopped>.*)",
@@ -136,8 +138,18 @@ def _held(line: str) -> bytes | None:
     return None
 
 
+def _starts(text: str, place: int) -> Iterator[re.Match[str]]:
+    """As `_START.finditer`, which is slow on the lines of a log, so only likely lines are tried."""
+    while hint := _MAY_START.search(text, place):
+        line = text.rfind("\n", max(place - 1, 0), hint.start()) + 1
+        start = _START.match(text, line) if line >= place else None
+        if start:
+            yield start
+        place = _line_end(text, hint.start()) + 1
+
+
 def _next_block(text: str, base: int) -> int:
-    for start in _START.finditer(text, base + 1):
+    for start in _starts(text, base + 1):
         if start["frame"]:  # one event may have several lines of data
             is_new = len(start["frame"]) <= len("data: ") and text.startswith(("{", "[DONE]"), start.end())
         else:
@@ -186,7 +198,7 @@ def _read_block(block: str) -> Iterator[_Found]:
 
 def _next_opening(block: str, end: int) -> re.Match[str] | None:
     adjacent = _ADJACENT.match(block, end) if end else None
-    return adjacent or _START.search(block, end)
+    return adjacent or next(_starts(block, end), None)
 
 
 def _line_end(text: str, start: int) -> int:

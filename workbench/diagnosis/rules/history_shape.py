@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from workbench.diagnosis.symptoms import Symptom
+from workbench.judge.compare import brief
 from workbench.trace import Json
 from workbench.wire.history import blocks_with
 from workbench.wire.request import Request
@@ -15,8 +16,16 @@ def check_history_shape(request: Request) -> Iterator[Symptom]:
     if not problems_of or not isinstance(entries, list):
         return
     for place, entry in enumerate(entries):
-        for problem in problems_of(entry) if isinstance(entry, dict) else ():
-            yield Symptom("history-malformed", request.where(f"$.{key}[{place}]"), problem, refusable=True)
+        if not isinstance(entry, dict):
+            continue
+        at = request.where(f"$.{key}[{place}]")
+        if str(entry.get("role")).startswith("assistantassistant"):
+            seen = f"The role is {brief(entry['role'], 60)}: the server repeats it in each chunk, and the client joined them"
+            advice = "Set the role to assistant before you replay the message, or the template may drop it."
+            yield Symptom("client-differs", at, seen, "warning", advice=advice)
+            continue
+        for problem in problems_of(entry):
+            yield Symptom("history-malformed", at, problem, refusable=True)
 
 
 def _is_text(content: Any) -> bool:

@@ -84,12 +84,14 @@ def _requested(request: Request | None, markers: re.Pattern[str]) -> set[str]:
     return found
 
 
-def _outside_code(text: str) -> str:
-    return _CODE.sub(lambda code: " " * len(code[0]), text)
+def _outside_code(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:
+    if not pattern.search(text):
+        return []
+    return list(pattern.finditer(_CODE.sub(lambda code: " " * len(code[0]), text)))
 
 
 def _stray(text: str, model: Model | None) -> list[re.Match[str]]:
-    return list(_content_markers(model).finditer(_outside_code(text))) if text else []
+    return _outside_code(_content_markers(model), text)
 
 
 def _called_names(text: str, patterns: Sequence[re.Pattern[str]]) -> set[str]:
@@ -159,7 +161,7 @@ def _in_content(capture: Capture, content: str, has_calls: bool, requested: set[
     """The symptom, and its place in the content."""
     stray = [marker for marker in _stray(content, capture.known_model) if marker[0] not in requested]
     of_calls = [marker for marker in stray if _OF_CALLS.search(marker[0])]
-    stripped = None if of_calls or requested else _STRIPPED.search(_outside_code(content))
+    stripped = None if of_calls or requested else _stripped(content)
     if stripped:
         seen = f"The content is raw output with its special tokens removed: {brief(content[stripped.start() :])}"
         advice = "Start the server with this model's tool and reasoning parsers, and with special tokens kept."
@@ -179,6 +181,12 @@ def _in_content(capture: Capture, content: str, has_calls: bool, requested: set[
     elif of_calls and not has_calls:
         symptom = _weighed(symptom, capture, content, [marker[0] for marker in of_calls])
     return first.start(), symptom
+
+
+def _stripped(content: str) -> re.Match[str] | None:
+    if not any(word in content for word in ("analysis", "assistant", " to=", "call:", "functions.")):
+        return None  # which is much quicker to find out
+    return next(iter(_outside_code(_STRIPPED, content)), None)
 
 
 def _bare_call(capture: Capture, content: str) -> Symptom | None:
