@@ -20,7 +20,7 @@ def check_history_shape(request: Request) -> Iterator[Symptom]:
             continue
         at = request.where(f"$.{key}[{place}]")
         if str(entry.get("role")).startswith("assistantassistant"):
-            seen = f"The role is {brief(entry['role'], 60)}: the server repeats it in each chunk, and the client joined them"
+            seen = f"The role is {brief(entry['role'], 60)}: the client joined the role of each chunk"
             advice = "Set the role to assistant before you replay the message, or the template may drop it."
             yield Symptom("client-differs", at, seen, "warning", advice=advice)
             continue
