@@ -131,6 +131,7 @@ def test_a_hidden_cut_leads_with_the_limit():
         "request",
         ["output-truncated", "finish-reason-wrong"],
     )
+    assert doctor(request(max_tokens=48), counted(whole(finish="tool_calls"), 48)).layer == "request"
     assert [found.code for found in doctor(request(max_tokens=49), cut).errors] == ["arguments-invalid-json"]
 
 
@@ -285,3 +286,8 @@ def test_a_paste_that_ends_inside_the_arguments_is_only_incomplete():
     text = json.dumps(whole(call()), indent=1)
     diagnosis = doctor(text[: text.index("Oban")])
     assert (diagnosis.layer, diagnosis.errors) == ("unknown", [])
+
+
+def test_a_clients_own_complaint_asks_for_the_response():
+    diagnosis = doctor("Model: m\nMODEL_NO_TOOLS_USED")
+    assert (diagnosis.layer, "No call reached the client" in diagnosis.errors[0].advice) == ("unknown", True)

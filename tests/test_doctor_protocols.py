@@ -173,6 +173,10 @@ VALID = {
     "item reference": [asking({"type": "item_reference", "id": "fc_1"}, OUTPUT)],
     "a reply apart from its call": [asking(ITEM, {"role": "developer", "content": "Be brief."}, OUTPUT)],
     "consecutive assistants": [claude(said("assistant", USE), said("assistant", TEXT), said("user", RESULT, TEXT))],
+    "a call of the client's own": [
+        stream(*SOUND),
+        request(assistant(call(), call(id="b", name="load")), reply(), reply("b")),
+    ],
     "pause": [claude(), message(TEXT, {"type": "server_tool_use", "input": {}}, stop="pause_turn")],
     "refusal": [claude(), message(stop="refusal")],
     "full context": [claude(), message(TEXT, stop="model_context_window_exceeded")],

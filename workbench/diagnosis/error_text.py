@@ -36,7 +36,7 @@ _ERROR_LINE = re.compile(
 )
 _TROUBLE = re.compile(
     r"error|exception|fail|invalid|malformed|unexpected|unable to|cannot|can't|could not|warn|\bbad\b|missing"
-    r"|not (?:found|supported|allowed|valid)|unsupported|unknown|\bmust\b|timed? ?out|^\W*[45]\d\d\b|错误|失败"
+    r"|not (?:found|supported|allowed|valid|return)|unsupported|unknown|\bmust\b|timed? ?out|^\W*[45]\d\d\b|错误|失败"
 )
 _STATUS = re.compile(
     r"""(?:error|status|code|http|failed|returned)["']?[:=]? ?["'(\[]?([45]\d\d)\b"""

@@ -223,7 +223,9 @@ def is_request(value: Json) -> bool:
     if "messages" in value or value.keys() == {"tools"}:
         return True
     if "input" in value:
-        return "model" in value or "previous_response_id" in value
+        items = value["input"]
+        is_for_embeddings = isinstance(items, list) and bool(items) and all(isinstance(item, str) for item in items)
+        return ("model" in value or "previous_response_id" in value) and not is_for_embeddings
     return bool(history.blocks_with(gemini.listed(value.get("contents")), "parts"))
 
 

@@ -116,6 +116,8 @@ def note(event: Json, envelope: Envelope) -> None:
     envelope.streamed |= kind is not None
     envelope.opened |= kind == "response.created"
     envelope.closed = kind == "response.completed"
+    if not kind and response.get("status") in ("queued", "in_progress"):
+        envelope.unread = "the output of a response that was still running"
     usage = response.get("usage") or {}
     envelope.count(usage.get("output_tokens"), (usage.get("output_tokens_details") or {}).get("reasoning_tokens"))
     for item in [event["item"]] if event.get("item") else response.get("output") or ():

@@ -81,7 +81,8 @@ def _check_limit(capture: Capture, sent: Sequence[SentCall], in_call: bool) -> I
         severity = "error" if in_call else "warning" if is_empty and capture.functions else "note"
         yield Symptom("output-truncated", _last_step(capture), f"The output was stopped by {cause}", severity)
         return
-    if not (in_call and finish and count and limit) or capture.other_choices:
+    lacks_call = finish == "tool_calls" or not (capture.trace.parse.content or "").strip()
+    if not ((in_call or lacks_call) and finish and count and limit) or capture.other_choices:
         return
     # Some servers count hidden reasoning on top of the limit.
     is_broken = bool(sent) and why_unusable(sent[-1].call.arguments) is not None

@@ -23,6 +23,9 @@ def check_client(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Symptom
             yield Symptom("call-flattened", request.where(copy.path if copy else "$.messages"), seen)
         return
     at, kept = request.where(copy.path), _kept_calls(request, copy, ids)
+    if len(ids) == len(sent) and ids <= {call.id for call in kept}:  # a client may add calls of its own
+        names = {call.name for call in sent}
+        kept = [call for call in kept if call.id in ids or call.name in names or not call.name]
     if len(kept) != len(sent):
         yield Symptom("client-differs", at, f"The response made {len(sent)} calls, and the client kept {len(kept)}")
     else:

@@ -46,7 +46,7 @@ def remarks_show_fault(capture: Capture, on_their_own: bool) -> bool:
     symptom = next(check_errors(capture, ()), None)
     if not symptom:
         return False
-    if symptom.code != "error-unexplained" or (on_their_own and not capture.symptoms):
+    if symptom.told or symptom.code != "error-unexplained" or (on_their_own and not capture.symptoms):
         return True
     return any(text.has_error_line for _, text in capture.remark_texts)
 
