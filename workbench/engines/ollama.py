@@ -228,10 +228,29 @@ class Ollama(PuppetServer):
         self._check_unsteered(turn)
         # Ollama cancels the task when it gives up, and the slot then still shows the text of the task before.
         was_cancelled = (reply.error or _repeats_too_often(script)) and task.generated == before.generated
-        if not was_cancelled:
+        if was_cancelled:
+            departure = self._departure_before_giving_up(turn, slot) if task.constrained else None
+        if departure is not None:
             raise slot.blame(script, turn.prompt, departure)
         if fault := slot.free_run_fault(script, turn.prompt, len(spoken(script))):
             raise fault
+
+    def _departure_before_giving_up(self, turn: Turn, slot: Slot) -> int | None:
+        """A grammar may have caused the error. The longest output that still ends by its limit shows whether it did."""
+        tokens = spoken(turn.script)
+        ends, too_long = 0, len(tokens)
+        while too_long - ends > 1:
+            count, before = (ends + too_long) // 2, slot.last_task()
+            reply = self._generate(turn.api, cue.limited(turn.body, turn.api, count), stream=False)
+            task = slot.last_task()
+            if task.generated == before.generated and (reply.error or not reply.finish_reason):
+                too_long = count
+                continue
+            departure = slot.departure(replace(turn.script, tokens=tuple(tokens[:count]), stop=None), task)
+            if departure is not None:
+                return departure
+            ends = count
+        return None
 
     def _prove_by_logprobs(self, turn: Turn, reply: Reply) -> None:
         script, body = turn.script, reply.last.data

@@ -59,6 +59,8 @@ class PuppetServer(PuppetHost):
         body = body_for(script.request, api)
         config = self._configure(script.model, script.thinking, any_prompt=not script.request.messages)
         config["endpoint"] = PATHS[api]
+        if api != self.settings.api_for(script.request):
+            config["api"] = api  # in place of one that this server lacks
         with self._guarded():
             turn = self._turn(script, api, body)
             if self._template:
