@@ -20,7 +20,7 @@ from workbench.views.runs import Fixtures
 ModelSources = ModelSource | list[ModelSource] | tuple[ModelSource, ...]
 
 
-def model(source: ModelSource, *, like: str | None = None, hub: str | Path | None = None) -> Model:
+def model(source: ModelSource, *, like: str | Model | None = None, hub: str | Path | None = None) -> Model:
     """A model, with the format in which it writes calls. It goes wherever a model's name goes.
 
     Args:

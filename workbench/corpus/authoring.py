@@ -13,7 +13,7 @@ from workbench.corpus.scenarios import Scenario, cut_point
 from workbench.corpus.tokens import Encode
 from workbench.formats.models import Model, Pin, Template
 from workbench.formats.read import read
-from workbench.formats.reading import Reading
+from workbench.formats.reading import Reading, Role
 from workbench.formats.sandbox import TemplateRefused
 from workbench.formats.turn import opens_reasoning
 from workbench.trace import Json, Parse, Token, offsets
@@ -93,7 +93,9 @@ def _check_second_turn(scenario: Scenario, author: Author, thinking: bool | None
 
 def _tokens(raw: str, reading: Reading, encode: Encode) -> tuple[list[Token], bool]:
     """The tokens, and whether any had to be spelled out: a real control token would be markup, never data."""
-    roles = [span.role for span in reading.spans for _ in raw[span.start : span.end].encode()]
+    roles: list[Role] = []  # of each byte
+    for span in reading.spans:
+        roles += [span.role] * len(raw[span.start : span.end].encode())
     encoded = list(encode(raw))
     tokens: list[Token] = []
     if b"".join(token.data for token in encoded) != raw.encode():

@@ -47,7 +47,8 @@ def unpacked_wheel(name: str, version: str) -> Path:
 
 def hub_folder(hub: str | Path | None) -> Path | None:
     """The user's folder of tokenizers and templates, laid out as `<org>/<name>/`."""
-    if not (hub := hub or os.environ.get("WORKBENCH_HUB")):
+    hub = hub or os.environ.get("WORKBENCH_HUB")
+    if not hub:
         return None
     if not Path(hub).is_dir():
         raise InputError(f"The hub folder {hub} does not exist. Give a folder that holds <org>/<name>/tokenizer.json.")

@@ -43,6 +43,15 @@ def fixture_files(source: Source) -> list[Path]:
     return files
 
 
+def files_of(sources: Iterable[Source]) -> dict[Path, str]:
+    """Each file once, with the source that it is of. The default is our corpus."""
+    found = {}
+    for source in list(sources) or [""]:
+        for file in fixture_files(source):
+            found[file.resolve()] = file, str(source)
+    return dict(found.values())
+
+
 def fixture_records(path: Path) -> Iterator[tuple[int, Any]]:
     for line, value in read_records(path):
         yield from ((line, record) for record in (value if isinstance(value, list) else [value]))
@@ -53,15 +62,13 @@ def load_fixtures(
 ) -> list[Fixture]:
     """The fixtures of `sources` (default: our corpus), narrowed to `families` and `ids` where given."""
     families, ids = list(families), list(ids)
-    origins = {
-        file.resolve(): (file, str(source)) for source in list(sources) or [""] for file in fixture_files(source)
-    }
     found: dict[str, Fixture] = {}
     seen: dict[str, str] = {}
-    for path, origin in origins.values():
+    for path, origin in files_of(sources).items():
         for line, record in fixture_records(path):
             # Checking costs more than reading, so a record that is plainly not wanted goes unchecked.
-            if isinstance(record, dict) and isinstance(id := record.get("id"), str):
+            id = record.get("id") if isinstance(record, dict) else None
+            if isinstance(id, str):
                 seen[id] = family = id.partition("/")[0]
                 if (ids and id not in ids) or (families and family not in families):
                     continue

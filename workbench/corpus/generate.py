@@ -76,7 +76,7 @@ def author_for(model: Model, hub: Path | None = None) -> Author:
 
 
 def build_fixtures(
-    folder: ModelSource, out: str | Path, like: str | None = None, scenarios: str | Path | None = None
+    folder: ModelSource, out: str | Path, like: str | Model | None = None, scenarios: str | Path | None = None
 ) -> Built:
     """Render scenarios for a model, and save them as fixtures that open on a machine that lacks it.
 

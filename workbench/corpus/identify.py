@@ -7,6 +7,7 @@ from pathlib import Path
 
 from workbench.corpus import model_files
 from workbench.corpus.downloads import NotOnHub
+from workbench.corpus.gguf_file import is_gguf
 from workbench.corpus.model_files import ModelFiles
 from workbench.corpus.proof import not_understood
 from workbench.corpus.render import Inexpressible, express
@@ -38,7 +39,7 @@ _USUAL_BOS, _USUAL_EOS = "<s>", "</s>"  # for a template that names them, where 
 _loaded: dict[str, Model] = {}
 
 
-def load_model(source: ModelSource, hub: Path | None = None, like: str | None = None) -> Model:
+def load_model(source: ModelSource, hub: Path | None = None, like: str | Model | None = None) -> Model:
     """The model of a known name, a Hub id, a folder, a GGUF, a template or `ollama:NAME`.
 
     `like` names a known model whose format it writes, in place of what its template or its name would say.
@@ -77,15 +78,19 @@ def _files_at(path: Path) -> ModelFiles:
     if path.suffix == ".json":  # such as tokenizer_config.json, which holds the template
         path = path.parent
     if not path.is_dir():
-        return model_files.in_gguf(path, path.stem) if path.suffix == ".gguf" else model_files.in_template(path)
+        if path.suffix == ".gguf" or is_gguf(path):
+            return model_files.in_gguf(path, path.stem)
+        return model_files.in_template(path)
     folder = path.resolve()
     files = model_files.in_folder(folder, f"{folder.parent.name}/{folder.name}", "model folder")
-    if files.template is None and (gguf := min(folder.glob("*.gguf"), default=None)):
+    # Of a model in parts, the first has the metadata. A projector for images has none of use.
+    gguf = min((file for file in folder.glob("*.gguf") if "mmproj" not in file.name), default=None)
+    if files.template is None and gguf:
         return model_files.in_gguf(gguf, gguf.stem)
     return files if repo_named(files.name) == files.name else replace(files, name=folder.name)
 
 
-def from_files(files: ModelFiles, stated: str | None = None) -> Model:
+def from_files(files: ModelFiles, stated: str | Model | None = None) -> Model:
     """The same files give the same value, since engines tell models apart by identity."""
     key = repr((files, stated))
     if key not in _loaded:
@@ -101,9 +106,10 @@ def from_files(files: ModelFiles, stated: str | None = None) -> Model:
     return _loaded[key]
 
 
-def _with_format(files: ModelFiles, stated: str | None) -> Model:
+def _with_format(files: ModelFiles, stated: str | Model | None) -> Model:
     if stated:
-        return like(model_named(stated).original, files.name, "stated", files.template)
+        base = stated if isinstance(stated, Model) else model_named(stated)
+        return like(base.original, files.name, "stated", files.template)
     cause = "has no chat template"
     if files.template:
         for model in _likeliest_first(files.name):
@@ -189,8 +195,8 @@ def _with_own_files(model: Model, files: ModelFiles) -> Model:
         return model if borrows else replace(model, revision="", mirror=None)
     vocabulary = open_vocabulary(files.vocabulary)
     listed = [token.text for token in map(vocabulary.token, files.stop_ids) if token]
-    written = [marker for marker in listed if any(marker in pattern for pattern in model.format.patterns())]
-    stops = list(dict.fromkeys([*model.stops, *(stop for stop in listed if stop not in written)]))
+    within_a_turn = " ".join(model.format.patterns())
+    stops = list(dict.fromkeys([*model.stops, *(stop for stop in listed if stop not in within_a_turn)]))
     used = " ".join([*stops, *model.markers, model.bos or "", model.template.text if model.template else ""])
     tokens = {token.text: token for token in vocabulary.added() if token.text.strip() and token.text in used}
     for text in filter(None, (*stops, model.bos)):

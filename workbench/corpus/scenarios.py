@@ -124,6 +124,7 @@ def cut_point(cut: str, reading: Reading, boundaries: Sequence[int]) -> int:
         limit = spans[-1].end - 1 if part == "end" else spans[-1].start
         return max(boundary for boundary in boundaries if boundary <= limit)
     span = max(spans, key=lambda span: span.end - span.start)
-    if not (inside := [boundary for boundary in boundaries if span.start < boundary < span.end]):
+    inside = [boundary for boundary in boundaries if span.start < boundary < span.end]
+    if not inside:
         raise Inexpressible(f"the {part} is one token, so nothing can cut it")
     return inside[len(inside) // 2]

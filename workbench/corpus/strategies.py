@@ -47,7 +47,8 @@ def chunk_ends(strategy: str, tokens: Sequence[Token]) -> list[int]:
         case ["token"] | ["char", "0"]:
             cuts = range(count)
         case ["special"]:
-            cuts = (cut for at, token in enumerate(tokens) if token.kind == "special" for cut in (at, at + 1))
+            specials = [at for at, token in enumerate(tokens) if token.kind == "special"]
+            cuts = [*specials, *(at + 1 for at in specials)]
         case ["every", size]:
             cuts = range(0, count, int(size))
         case ["cuts", places]:

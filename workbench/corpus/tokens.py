@@ -114,12 +114,17 @@ def pieces_file(tokens_by_pin: Iterable[tuple[Pin, Iterable[Token]]]) -> Json:
     used: dict[str, dict[int, Token]] = {}
     for pin, tokens in tokens_by_pin:
         used.setdefault(_pin_name(pin), {}).update({token.id: token for token in tokens if token.id is not None})
-    tables = {
-        name: {"pieces": {str(id): token_to_json(used[name][id])[0] for id in sorted(used[name])}}
-        | {kind: sorted(id for id, token in used[name].items() if token.kind == kind) for kind in ("special", "added")}
-        for name in sorted(used)
-    }
+    tables = {name: _table(used[name]) for name in sorted(used)}
     return {"format": 1, "tokenizers": tables}
+
+
+def _table(tokens: dict[int, Token]) -> Json:
+    ids = sorted(tokens)
+    return {
+        "pieces": {str(id): token_to_json(tokens[id])[0] for id in ids},
+        "special": [id for id in ids if tokens[id].kind == "special"],
+        "added": [id for id in ids if tokens[id].kind == "added"],
+    }
 
 
 def _pin_name(pin: Pin) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.fixture_files import Source, entries_beside, fixture_files, fixture_records, sidecar
+from workbench.corpus.fixture_files import Source, entries_beside, files_of, fixture_records, sidecar
 from workbench.corpus.json_schema import BrokenSchema, check_tool_schema
 from workbench.corpus.record import from_record, record_problems, request_from_json
 from workbench.corpus.strategies import strategies_named
@@ -20,10 +20,9 @@ class Validation:
 
 
 def validate_fixtures(sources: Iterable[Source] = ()) -> Validation:
-    files = {file.resolve(): file for source in list(sources) or [""] for file in fixture_files(source)}
     places: dict[str, str] = {}
     checked, problems = 0, []
-    for path in files.values():
+    for path in files_of(sources):
         try:
             for line, record in fixture_records(path):
                 checked, place = checked + 1, f"{path}:{line}"

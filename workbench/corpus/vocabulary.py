@@ -59,7 +59,8 @@ class _TokenizerJson:
         self._path, text = path, path.read_text(encoding="utf-8-sig")
         self._added = {token["id"]: token for token in _member(text, "added_tokens") or ()}
         self.byte_level = "ByteLevel" in repr(_member(text, "decoder"))
-        if not (vocab := _member(text, "vocab")):
+        vocab = _member(text, "vocab")
+        if not vocab:
             raise ValueError("it has no vocabulary")
         pairs = (
             zip(vocab.values(), vocab, strict=True) if isinstance(vocab, dict) else enumerate(row[0] for row in vocab)
@@ -72,7 +73,8 @@ class _TokenizerJson:
     def token(self, id: int) -> Token | None:
         if added := self._added.get(id):
             return Token(added["content"].encode(), id, "special" if added.get("special") else "added")
-        if (piece := self._pieces.get(id)) is None:
+        piece = self._pieces.get(id)
+        if piece is None:
             return None
         return Token(_bytes_of(piece, self.byte_level), id)
 

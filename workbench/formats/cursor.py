@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
+from workbench.formats.patterns import past_blank
 from workbench.formats.reading import Reading, Role, Span
 from workbench.trace import Call, Parse
 
 Path = tuple[str | int, ...]
-BLANK = re.compile(r"[ \t\r\n]*")
 Option = TypeVar("Option")
 Result = TypeVar("Result")
 
@@ -59,7 +59,7 @@ class Cursor:
         return text
 
     def past_blank(self, at: int) -> int:
-        return blank.end() if (blank := BLANK.match(self.raw, at)) else at
+        return past_blank(self.raw, at)
 
     def blank(self) -> None:
         self.take(self.past_blank(self.at))
@@ -90,19 +90,24 @@ class Cursor:
 
     def word(self, what: str, role: Role, pattern: re.Pattern[str], path: Path = ()) -> str:
         self.blank()
-        if not (found := pattern.match(self.raw, self.at)):
+        found = pattern.match(self.raw, self.at)
+        if not found:
             raise Cut if self.done else OffFormat(f"expected {what}")
         return self.take(found.end(), role, path)
 
     def text(self, role: Role, *stops: str) -> None:
         """Read up to the first of `stops`, or else to the end."""
-        if stops and (found := re.compile("|".join(map(re.escape, stops))).search(self.raw, self.at)):
+        found = re.compile("|".join(map(re.escape, stops))).search(self.raw, self.at)
+        if stops and found:
             self.take(found.start(), role)
             return
         # A stop of several tokens may be cut short. Its start is text until it holds a marker.
-        starts = (stop[:size] for stop in stops for size in range(len(stop)))
-        cut = (start for start in starts if self.raw.endswith(start, self.at) and self.holds_marker(start))
-        self.take(len(self.raw) - max(map(len, cut), default=0), role)
+        longest = 0
+        for stop in stops:
+            for size in range(longest + 1, len(stop)):
+                if self.raw.endswith(stop[:size], self.at) and self.holds_marker(stop[:size]):
+                    longest = size
+        self.take(len(self.raw) - longest, role)
 
     def holds_marker(self, text: str) -> bool:
         return any(marker in text for marker in self.markers)

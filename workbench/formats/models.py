@@ -125,7 +125,9 @@ class Model:
 
 @cache
 def models() -> tuple[Model, ...]:
-    described = [model for path in sorted(FAMILIES.glob("*.toml")) for model in _read(path)]
+    described: list[Model] = []
+    for path in sorted(FAMILIES.glob("*.toml")):
+        described += _read(path)
     learned = json.loads((FAMILIES / "learned.json").read_bytes())["models"]
     return (*described, *map(model_from_json, learned))
 
@@ -139,7 +141,9 @@ def _read(path: Path) -> list[Model]:
     for entry in entries:
         given = defaults | entry | {"engines": defaults.get("engines", {}) | entry.get("engines", {})}
         vocabulary = vocabularies[given.pop("vocabulary")]
-        tokens = [Token(text.encode(), id, kind) for kind in kinds for text, id in vocabulary.get(kind, {}).items()]
+        tokens: list[Token] = []
+        for kind in kinds:
+            tokens += [Token(text.encode(), id, kind) for text, id in vocabulary.get(kind, {}).items()]
         if "mirror" in given:
             given["mirror"] = Pin(**given["mirror"])
         given |= {"format": formats[given["variant"]], "history": histories.get(given["variant"], History())}
@@ -149,7 +153,7 @@ def _read(path: Path) -> list[Model]:
 
 def model_to_json(model: Model) -> Json | None:
     """What must be saved with a model's fixtures, unless its name and that of its base are enough to find it."""
-    if model.basis != "learned" and model.template is None:
+    if model.original.basis != "learned" and model.template is None:
         return None
     saved = {field.name: getattr(model, field.name) for field in fields(model) if field.name != "vocabulary"}
     saved["tokens"] = [[token.text, token.id, token.kind] for token in model.tokens]

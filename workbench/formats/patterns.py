@@ -81,11 +81,17 @@ def word_before(*followers: Steps) -> re.Pattern[str]:
     return re.compile(f"(?:(?!{'|'.join(stops) or '(?!)'}){_WORD_CHARACTER})+")
 
 
+def past_blank(raw: str, at: int) -> int:
+    blank = _BLANK.match(raw, at)
+    return blank.end() if blank else at
+
+
 def reach(raw: str, wanted: Steps, at: int, whole: bool = False) -> int | None:
     """Where the steps end if they stand at `at`. Unless `whole`, it is enough that the text ends among them."""
     for place, step in enumerate(wanted):
-        at = blank.end() if (blank := _BLANK.match(raw, at)) else at
-        if step in SLOTS and (word := word_before(wanted[place + 1 :]).match(raw, at)):
+        at = past_blank(raw, at)
+        word = word_before(wanted[place + 1 :]).match(raw, at) if step in SLOTS else None
+        if word:
             at = word.end()
         elif raw.startswith(step, at):
             at += len(step)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.generate import fixtures_for
+from workbench.corpus.generate import Built, fixtures_for
 from workbench.errors import InputError
 from workbench.formats.models import Model
 from workbench.formats.read import read
@@ -32,12 +32,12 @@ def model_sample(model: Model) -> Html:
     try:
         built = fixtures_for(model)
     except InputError:  # no template is at hand, so the model whose format it writes stands in
-        built = fixtures_for(model.original) if model.base else None
-    by_name = {fixture.id.rpartition("--")[2]: fixture for fixture in built.fixtures} if built else {}
+        built = fixtures_for(model.original) if model.base else Built([], {})
+    by_name = {fixture.id.rpartition("--")[2]: fixture for fixture in built.fixtures}
     samples = []
     for names in _SAMPLES:
         samples += [_sample(by_name[name]) for name in names if name in by_name][:1]
-    skipped = {id.rpartition("--")[2]: reason for id, reason in built.skipped.items()} if built else {}
+    skipped = {id.rpartition("--")[2]: reason for id, reason in built.skipped.items()}
     return render(
         "model",
         model=model,

@@ -99,7 +99,7 @@ def _forms(plain: str, argument: Spell, general: Callable[[str], str]) -> Format
         found = re.fullmatch(rf"(.*?{re.escape(KEY)}.*?)({written})(.*)", argument(value) or "", re.DOTALL)
         return (general(found[1]) + VALUE + general(found[3]), found[2]) if found else None
 
-    tables: dict[str, dict[str, str]] = {plain: {}}
+    tables: dict[str, dict[str, str]] = {plain: {}}  # for each pattern of strings, how it writes each character
     for character in _AWKWARD:
         if found := pattern_around(f"zzfrom{character}zzto", "zzfrom.*zzto"):
             tables.setdefault(found[0], {})[character] = found[1].removeprefix("zzfrom").removesuffix("zzto")
@@ -111,7 +111,8 @@ def _forms(plain: str, argument: Spell, general: Callable[[str], str]) -> Format
         ([_INTEGER], rf"\[\s*{_INTEGER}\s*\]"),
         ({"zzinner": _INTEGER}, rf"\{{[^{{}}]*{_INTEGER}\s*\}}"),
     ]
-    others = list(dict.fromkeys(found[0] for sample in samples if (found := pattern_around(*sample))))
+    located = [pattern_around(value, written) for value, written in samples]
+    others = list(dict.fromkeys(found[0] for found in located if found))  # the patterns of what is no string
 
     def spell(value: Any) -> str | None:
         for pattern in sorted([*others, *tables], key=len, reverse=True):

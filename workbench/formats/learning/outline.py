@@ -26,6 +26,7 @@ from workbench.formats.sandbox import TemplateRefused
 from workbench.trace import Json
 
 _TOOLS = tools_for(message(PLAIN))
+_REASONED = (message(text=TEXT, thought=THOUGHT), message(PLAIN, thought=THOUGHT))
 _NAME_IN_ID = "functions.{name}:{number}"
 _NO_TEXTS: tuple[Literal["empty", "null"], ...] = ("empty", "null")
 _SWITCHES: list[tuple[Json, Json]] = [
@@ -121,20 +122,24 @@ def _writer_of_calls(template: str, bos: str, eos: str) -> Writer:
 
 
 def _with_reasoning_keys(writer: Writer) -> Writer:
+    """Try the usual fields for reasoning, then those that the template mentions, then a block of the content."""
     words = re.findall(r"""[.'"](\w*(?:think|thought|reason|plan)\w*)""", writer.template)
-    usual = History().reasoning_keys
-    for keys in (usual, *((word,) for word in list(dict.fromkeys(words))[:20]), ()):
+    own_keys = [(word,) for word in dict.fromkeys(words)][:20]
+    for keys in (History().reasoning_keys, *own_keys, ()):
         trial = _with_history(writer, reasoning_keys=keys)
         turns = [_turn(trial, said) or "" for said in _REASONED]
-        if any(THOUGHT in turn and f"'{THOUGHT}'" not in turn and f'"{THOUGHT}"}}' not in turn for turn in turns):
+        if any(map(_holds_the_thought, turns)):
             return trial
     return writer
 
 
-_REASONED = (message(text=TEXT, thought=THOUGHT), message(PLAIN, thought=THOUGHT))
+def _holds_the_thought(turn: str) -> bool:
+    """A template that does not know blocks of content may print them, with the thought in quotes."""
+    return THOUGHT in turn and f"'{THOUGHT}'" not in turn and f'"{THOUGHT}"}}' not in turn
 
 
 def _with_switch(writer: Writer) -> Writer:
+    """Find the variables that change the generation prompt, if the usual flags do not."""
     for on, off in [({}, {}), *_SWITCHES]:
         trial = _with_history(writer, thinking_on=on, thinking_off=off)
         try:
@@ -177,7 +182,8 @@ def _reasoning(writer: Writer, prompts: dict[bool | None, str]) -> tuple[Format,
     """The markers around reasoning, and the header without them."""
     header = writer.history.header
     on, off = (prompts[thinking].partition(header)[2] for thinking in (True, False))
-    bodies = [body for said in _REASONED if THOUGHT in (body := _body(writer, said) or "")]
+    written = [_body(writer, said) or "" for said in _REASONED]
+    bodies = [body for body in written if THOUGHT in body]
     if not bodies:
         format = _unwritten_reasoning(writer.template, on, off)
         return format, header.removesuffix(format.reasoning_open or "")
