@@ -198,3 +198,23 @@ def test_a_steppers_buttons_use_the_parser_that_made_its_case(tmp_path):
     click(stepper, "back")
     assert stepper.case is case
     assert wb.stepper(replace(case, replayer=None)).actions == ["save"]
+
+
+class DropsAfterABang:
+    has_stopped = False
+
+    def feed(self, text):
+        if "!" in text:
+            self.has_stopped = True
+        return None if self.has_stopped else text
+
+    def finish(self):
+        return None
+
+
+def test_the_inside_tab_leads_with_the_lines_that_a_passing_replay_lacks():
+    stepper = wb.stepper(wb.engine(DropsAfterABang, inside=True).replay(fixture_of("Hi there! More")))
+    assert stepper.contrast == {}
+    stepper.set_state({"tab": "inside"})
+    differing = stepper.contrast["only_here"] + stepper.contrast["only_there"]
+    assert (stepper.contrast["passing"] is not None, len(differing) < 3) == (True, True)

@@ -14,10 +14,11 @@ from workbench.engines.base import Engine
 from workbench.engines.registry import BUILT_IN
 from workbench.errors import InputError
 from workbench.judge.case import Case
+from workbench.runs.contrast import contrast
 from workbench.runs.replay import describe
 from workbench.trace import NONSTREAM, Json
 from workbench.views.html import without_assets
-from workbench.views.warm import engine_of, spec_of
+from workbench.views.warm import borrow, engine_of, spec_of
 from workbench.views.widget import sendable
 
 if TYPE_CHECKING:
@@ -67,6 +68,8 @@ class Actions:
         self._origin = self._swept = self._shrunk = None
         self._stepper.sweep = self._stepper.report = ""
         self._stepper.news = {}
+        if self._stepper.tab in ("inside", "sweep", "report"):
+            self._stepper.tab = "step"
 
     def back(self) -> None:
         stepper, origin = self._stepper, self._origin
@@ -115,6 +118,15 @@ class Actions:
         markdown = self.shrink().bug_report().markdown
         with self._stepper.hold_sync():
             self._stepper.report, self._stepper.tab = sendable(markdown), "report"
+
+    def contrast(self) -> None:
+        """Set the faulty step's lines against those of a replay that passes."""
+        case = self._case
+        if case.replayer:
+            borrow(case.replayer)
+        if found := contrast(case):
+            fields = ("strategy", "step", "passing", "only_here", "only_there")
+            self._stepper.contrast = sendable({name: getattr(found, name) for name in fields} | {"engine": case.engine})
 
     def save(self, name: str) -> Fixture:
         case, strategy = self._case, self._stepper.strategy

@@ -43,11 +43,12 @@ class Stepper(Widget):
     # For the playground: the places of clicks between tokens, and whether the text has changed since.
     cuts = traitlets.List(traitlets.Int()).tag(sync=True)
     stale = traitlets.Bool().tag(sync=True)
-    # For `Actions`: the buttons on offer, a sweep's HTML and its chosen point, and a bug report.
+    # For `Actions`: the buttons on offer, a sweep and its chosen point, a bug report, and a parser's telling lines.
     actions = traitlets.List(traitlets.Unicode()).tag(sync=True)
     sweep = traitlets.Unicode().tag(sync=True)
     point = traitlets.Int(-1).tag(sync=True)
     report = traitlets.Unicode().tag(sync=True)
+    contrast = traitlets.Dict().tag(sync=True)
 
     def __init__(self, folder: str | Path = "my-fixtures") -> None:
         self.cases: Sequence[Case] = ()
@@ -80,7 +81,7 @@ class Stepper(Widget):
 
     def load(self, payload: Json, engine: str = "", strategy: str | None = None, beside: str = "") -> None:
         with self.hold_sync(), self._placing():
-            self.data, self.stale = sendable(payload), False
+            self.data, self.stale, self.contrast = sendable(payload), False, {}
             if self._views:
                 self.engine = self._engine_named(engine) if engine else self._views[0]["engine"]
                 self.strategy = self._opening_strategy() if strategy is None else self._strategy_named(strategy)
@@ -144,6 +145,12 @@ class Stepper(Widget):
                 if self.beside == f"{self.engine} {self.strategy}":
                     self.beside = ""
                 self.step = self._first_fault()
+
+    @traitlets.observe("tab", "engine")
+    def _look_inside(self, change: traitlets.Bunch) -> None:
+        """Only once the tab is open, as it takes a few more replays."""
+        if self.tab == "inside" and self.case and self.contrast.get("engine") != self.engine and not self._is_placing:
+            self.buttons.contrast()
 
     def _engine_named(self, name: str) -> str:
         engines = [view["engine"] for view in self._views]

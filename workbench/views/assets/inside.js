@@ -3,17 +3,36 @@ import { el } from "./dom.js";
 import { cell } from "./step.js";
 import { drawn } from "./text.js";
 
-function sourceLine([file, line, source], look = "") {
-  return el(`div.${look}`, {}, el("span.where", { title: file }, `${file.split("/").pop()}:${line} `), source);
+function sourceLine([file, line, source, name], look = "") {
+  const place = el("span.where", { title: `${name ?? ""} in ${file}` }, `${file.split("/").pop()}:${line} `);
+  return el(`div.${look}`, {}, place, source.trim());
 }
 
 function listing(rows) {
   return el("pre", {}, rows.length ? rows : el("i", {}, "none"));
 }
 
-export function insidePanel({ track, step, fresh }) {
-  const inside = fresh && track.steps[step].inside;
-  if (!inside) return el("p.note", {}, "The parser did not run in this step.");
+/** The faulty step against the nearest replay that passes, which `runs/contrast.py` finds. */
+function contrastPart(contrast, isHere, choose) {
+  if (!isHere) {
+    const show = el("button.link", { onclick: () => choose(contrast.strategy, contrast.step) }, "Go there");
+    return el("p.note", {}, `The fault arises at step ${contrast.step} of ${contrast.strategy}. `, show);
+  }
+  if (!contrast.passing) return el("p.note", {}, "No similar replay passes, so there is none to compare with.");
+  const groups = [
+    ["Lines that only this replay runs", contrast.only_here],
+    ["Lines that only the passing replay runs", contrast.only_there],
+  ].filter(([, lines]) => lines.length);
+  const verdict = groups.length ? "" : " It runs the same lines, so a value makes the difference.";
+  return el(
+    "div.contrast",
+    {},
+    el("p.note", {}, "Compared with ", drawn(contrast.passing), `, which passes.${verdict}`),
+    groups.map(([label, lines]) => cell(label, listing(lines.map((line) => sourceLine(line))))),
+  );
+}
+
+function stepPart(track, step, inside) {
   const fields = Object.entries(inside.fields ?? {}).map(([name, [before, after]]) =>
     el(
       "div",
@@ -36,4 +55,13 @@ export function insidePanel({ track, step, fresh }) {
     cell("Parser fields that changed", listing(fields)),
     cell("Lines that ran (marked: for the first time)", listing(lines)),
   );
+}
+
+export function insidePanel({ track, step, fresh }, contrast, choose) {
+  const inside = fresh && track.steps[step].inside;
+  const isHere = contrast?.strategy === track.trace.strategy && contrast.step === step;
+  return [
+    contrast?.engine === track.view.engine && contrastPart(contrast, isHere, choose),
+    inside ? stepPart(track, step, inside) : el("p.note", {}, "The parser did not run in this step."),
+  ];
 }

@@ -6,11 +6,13 @@ export class Notice {
   /** `withoutKernel` says what the reader can still do, and how to get the rest back. */
   constructor(state, withoutKernel) {
     Object.assign(this, { state, withoutKernel });
-    this.node = el("p.news", { role: "status" });
+    this.node = el("p.news", { role: "status", hidden: true });
   }
 
   show() {
     const { tone, text } = this.news();
+    if (text === this.text) return; // or a screen reader would say it again at every step
+    this.text = text;
     this.node.className = `news is-${tone}`;
     this.node.hidden = !text;
     fill(this.node, text && drawn(text));

@@ -41,13 +41,13 @@ function reportPanel(markdown) {
 }
 
 export class Panels {
-  constructor(state, { seek, choose }) {
-    Object.assign(this, { state, seek, choose, tab: state.get("tab") || "step", cursors: [] });
+  constructor(state, news, { seek, choose }) {
+    Object.assign(this, { state, seek, choose, cursors: [] });
     this.tabs = el("div.tabs", { role: "tablist" });
     this.actions = el("div.actions");
     this.naming = this.namingForm();
     this.body = el("div.panel", { role: "tabpanel" });
-    this.node = el("div.lower", {}, el("div.tabbar", {}, this.tabs, this.actions), this.naming, this.body);
+    this.node = el("div.lower", {}, el("div.tabbar", {}, this.tabs, this.actions), this.naming, news, this.body);
   }
 
   namingForm() {
@@ -102,7 +102,7 @@ export class Panels {
     const panels = {
       step: () => stepPanel(this.cursors),
       findings: () => findingsPanel(this.cursors, this.seek),
-      inside: () => insidePanel(main),
+      inside: () => insidePanel(main, this.state.get("contrast"), this.choose),
       sweep: () => sweepPanel(this.state),
       report: () => reportPanel(this.state.get("report")),
     };

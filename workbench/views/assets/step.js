@@ -54,6 +54,10 @@ function heldBack({ track, step }) {
   }
   const parts = runs.map(({ text, isLost }) => el(isLost ? "mark.lost" : "span", {}, drawn(text, { breaks: true })));
   if (runs.some(({ isLost }) => isLost)) parts.push(el("i", {}, " never comes out"));
+  const fed = track.fedAfter(step);
+  const begun = track.chips.find((chip) => chip.start < fed && fed < chip.end);
+  if (begun?.out > step && !track.findingsOn(begun).length)
+    parts.push(el("i", {}, " the first bytes of ", drawn(begun.text)));
   return orNothing(parts);
 }
 

@@ -27,14 +27,14 @@ export class Stepper {
     this.head = el("div.head");
     this.notes = el("div.notes");
     this.notice = new Notice(state, "Stepping still works. To sweep, shrink or save, run the cell again.");
-    this.panels = new Panels(state, {
+    this.panels = new Panels(state, this.notice.node, {
       seek: this.seek,
       choose: (strategy, step = -1) => state.set({ strategy, step }),
     });
     root.classList.add("wb-stepper");
     root.tabIndex = 0;
     this.parser = el("p.parser");
-    fill(root, this.head, this.notes, this.panels.node, this.parser, this.notice.node);
+    fill(root, this.head, this.notes, this.panels.node, this.parser);
     this.listen();
   }
 
