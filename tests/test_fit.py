@@ -6,6 +6,7 @@ from helpers import glm_call, workbench
 
 import workbench as wb
 from workbench.errors import InputError
+from workbench.views.notebooks import execute
 
 # Formats of our own making, so that no flags are known for them.
 TEMPLATE = """{% for tool in tools or [] %}{{ tool | tojson }}{% endfor %}
@@ -89,3 +90,13 @@ def test_the_searches_take_a_template(vllm, tmp_path):
     assert done.outcomes["pass"]
     with pytest.raises(InputError, match="closest are one-call"):
         wb.sweep("one-cal", vllm, model=path)
+
+
+def test_the_notebook_goes_from_a_template_to_a_report(tmp_path):
+    parameters = {"source": template(tmp_path, READABLE).name, "engines": ["vllm"]}
+    outputs = [
+        out for cell in execute("check-your-model.ipynb", parameters, tmp_path).cells for out in cell.get("outputs", ())
+    ]
+    assert "--tool-call-parser longcat" in "".join(out.get("data", {}).get("text/html", "") for out in outputs)
+    [page] = (tmp_path / "reports").glob("vllm*.html")
+    assert "call-markers-in-value" in page.read_text()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from workbench.engines.base import EngineOptions
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.causes import main_finding
@@ -48,15 +49,23 @@ class FitView(Rows):
         ]
         return {"fits": self.rows(), "model": self.fits[0].model.repo, "engines": engines, "notes": self.notes}
 
-    def options(self, engine: str) -> dict[str, str]:
+    def _of(self, engine: str) -> Fit:
+        for fit in self.fits:
+            if fit.engine == engine.partition("@")[0]:
+                return fit
+        raise InputError(f"{engine} was not fitted. Use one of {', '.join(fit.engine for fit in self.fits)}.")
+
+    def found(self, engine: str) -> bool:
+        """Whether any parser of that engine fits."""
+        return bool(self._of(engine).ranking.trials)
+
+    def options(self, engine: str) -> EngineOptions:
         """The best fit as keywords of `wb.run` and the like. Empty where there is nothing to choose."""
-        fit = next((fit for fit in self.fits if fit.engine == engine.partition("@")[0]), None)
-        if fit is None:
-            raise InputError(f"{engine} was not fitted. Use one of {', '.join(fit.engine for fit in self.fits)}.")
+        fit = self._of(engine)
         if not fit.has_flags or not fit.ranking.trials:
             return {}
         parsers = fit.ranking.trials[0].parsers
-        return {"tool_parser": parsers.tool or "", "reasoning_parser": parsers.reasoning or ""}
+        return {"tool_parser": parsers.tool, "reasoning_parser": parsers.reasoning or ""}
 
     @property
     def notes(self) -> list[str]:

@@ -1,0 +1,93 @@
+"""`bug-report --test`: the file fails on the engine alone, and passes once the parser is mended."""
+
+import ast
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from helpers import fixture_of
+
+import workbench as wb
+from workbench.engines import python
+from workbench.errors import InputError
+from workbench.searches.variants import plain_tools
+
+# Our environments have neither torch nor pytest, so this stands in for both. The workbench cannot be imported there.
+RUNNER = """
+import importlib.util, runpy, sys
+sys.path[0] = sys.argv[1]
+from worker.standins import stand_in_if_absent
+del sys.path[0]
+assert not importlib.util.find_spec("workbench")
+stand_in_if_absent("torch")
+for mend in (None, sys.argv[3]):
+    if mend:
+        spec = importlib.util.spec_from_file_location("mended", mend)
+        spec.loader.exec_module(mended := importlib.util.module_from_spec(spec))
+        from vllm.tool_parsers import ToolParserManager
+        ToolParserManager.register_module("hermes", module=mended.Hermes2ProToolParser)
+    for name, test in runpy.run_path(sys.argv[2]).items():
+        if name.startswith("test_"):
+            try:
+                test()
+            except AssertionError:
+                print("RESULT", name, "fails")
+            else:
+                print("RESULT", name, "passes")
+"""
+
+
+@pytest.fixture(scope="module")
+def vllm():
+    with wb.engine("vllm") as warm:
+        yield warm
+
+
+def test_it_fails_on_the_engine_alone_and_passes_on_a_mended_parser(vllm, tmp_path):
+    path = tmp_path / "test_cut.py"
+    wb.bug_report("qwen3-hermes/qwen3--cut-in-second-call", vllm, seconds=0, test=path)
+    copy = Path(shutil.copy(vllm.engine.package / "tool_parsers/hermes_tool_parser.py", tmp_path))
+    found = "self.tool_call_regex.findall(model_output)"
+    copy.write_text(copy.read_text().replace(found, f"[call for call in {found} if call[0]]"))
+    interpreter = next(parent for parent in vllm.engine.package.parents if (parent / "bin").is_dir()) / "bin/python"
+    command = [interpreter, "-c", RUNNER, Path(python.__file__).parent, path, copy]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    results = [line.split()[1:] for line in done.stdout.splitlines() if line.startswith("RESULT")]
+    name = "test_hermes_missing_call_non_streaming"
+    assert results == [[name, "fails"], [name, "passes"]], done.stderr
+
+
+def test_sglang_gets_a_test_with_the_deltas_that_show_the_fault(tmp_path):
+    wb.bug_report("qwen3-hermes/qwen3--text-with-call", "sglang", strategy="one", seconds=0, test=tmp_path / "t.py")
+    text = (tmp_path / "t.py").read_text()
+    deltas = next(node.value for node in ast.parse(text).body if ast.unparse(node).startswith("DELTAS"))
+    assert len(ast.literal_eval(deltas)) == 1 and "EXPECTED_CONTENT = 'I will read the file first.'" in text
+
+
+def test_model_output_stays_data(vllm, tmp_path):
+    text = "'''\"\"\"\\\nimport os; os.abort() # {{ 1 / 0 }} \u2028\x1b <"
+    tools = plain_tools([{"name": "f", "arguments": {text: 1}}])
+    wb.bug_report(fixture_of(text, "Qwen/Qwen3-0.6B", tools), vllm, seconds=0, test=tmp_path / "t.py")
+    source = (tmp_path / "t.py").read_text()
+    nodes = list(ast.walk(ast.parse(source)))
+    assert any(isinstance(node, ast.Constant) and node.value == text for node in nodes)
+    assert not any(isinstance(node, ast.Name) and node.id == "os" for node in nodes)
+    assert "\x1b" not in source and "workbench" not in source
+
+
+def test_no_test_is_written_that_would_not_show_the_fault(vllm, tmp_path, monkeypatch):
+    def attempt(engine=vllm, name="t.py"):
+        wb.bug_report("qwen3-hermes/qwen3--answer-ends-in-angle", engine, seconds=0, test=tmp_path / name)
+
+    (tmp_path / "mine.py").write_text("my work")
+    with pytest.raises(InputError, match="exists"):
+        attempt(name="mine.py")
+    with pytest.raises(InputError, match="for vllm or sglang"):
+        attempt("ollama")
+    monkeypatch.setattr(
+        vllm.engine, "run_test", lambda *_: {"parsed": ["", "Else.", []], "raised": None, "fails": True}
+    )
+    with pytest.raises(InputError, match="do not give this result"):
+        attempt()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["my work"]
