@@ -180,6 +180,17 @@ def test_a_refused_request_spends_no_line_and_a_script_that_runs_out_says_so(liv
     assert wb.doctor(server.captures[-1]).errors == []
 
 
+@on("ollama")
+def test_a_fixture_is_fitted_to_whether_the_request_thinks(live, tmp_path):
+    with wb.serve(live, say=["glm/glm47--one-call", "glm/glm47--reasoned-call"], out=tmp_path) as server:
+        for switch in ({}, {"reasoning_effort": "none"}):
+            httpx.post(f"{server.url}/chat/completions", json=ASK | switch, trust_env=False, timeout=120)
+    parses = [capture.trace.parse for capture in server.diagnosis().captures]
+    assert [(parse.content, parse.reasoning_content, len(parse.tool_calls)) for parse in parses] == [
+        (None, None, 1)
+    ] * 2
+
+
 @on("vllm")
 def test_the_strategy_sets_the_chunks_that_the_client_gets(live, tmp_path):
     def pieces(strategy):

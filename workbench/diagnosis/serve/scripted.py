@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,6 +22,8 @@ from workbench.engines.base import RawResponse
 from workbench.errors import Blocked, InputError, Refused, ReplayError, Unsupported, WorkbenchError
 from workbench.files import notify, read_text
 from workbench.formats.models import Model
+from workbench.formats.read import read
+from workbench.formats.turn import opens_reasoning
 from workbench.runs.live import LiveEngine
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request, plain_request, read_request
@@ -66,11 +68,15 @@ class Scripted:
             self._warm_up()
 
     def _warm_up(self) -> None:
-        """An engine takes seconds to start, which a client's timeout may not allow. A client is told of any error."""
-        with suppress(Unsupported, ReplayError):
+        """An engine takes seconds to start, which a client's timeout may not allow."""
+        try:
             scripts = [self._script(line, _usual_request(line)) for line in self._lines]
             self._live.engine.prepare(scripts)
             self._live.engine.replay(scripts[0], ())
+        except (Blocked, Refused):
+            pass  # that was our request, and a client's may fare better
+        except (Unsupported, ReplayError) as error:
+            notify(f"{self._name} may not be able to play this script: {error}")
 
     @property
     def unsaid(self) -> int:
@@ -126,6 +132,7 @@ class Scripted:
         path = PATHS[str(asked.api)]
         try:
             script = self._script(self._lines[self._said], _request(asked.body, path))
+            self._warn_of_thinking(script)
             response = self._live.engine.exchange(script, path, asked.body, self._strategy)
             if response.status < 400:  # or the model never spoke, and its line is still to come
                 self._said += 1
@@ -141,20 +148,30 @@ class Scripted:
         except WorkbenchError as error:
             raise Stop(424, "replay_failed", f"The workbench failed to drive {self._name}: {error}") from None
 
+    def _warn_of_thinking(self, script: Script) -> None:
+        """The engine would rightly take an answer for a thought, which looks like its fault."""
+        raw = b"".join(token.data for token in script.tokens).decode(errors="replace")
+        parse = read(raw, script.model, [], script.generation_prompt).parse
+        if script.stop and parse.reasoning_content and not (parse.content or parse.tool_calls):
+            notify(
+                f"Turn {self._said + 1} is all reasoning, as the prompt opens a thought that it never closes. "
+                "Close it in the text, or turn thinking off in the request."
+            )
+
     def _script(self, line: Fixture | Said, request: Request) -> Script:
         if not self.model and not request.model:
             raise InputError("The request names no model. Give --model.")
         model = self.model or identify(str(request.model), self._hub)
         # The tools are the engine's to accept or refuse, and the script needs none.
         bare = plain_request([], request.thinking)
-        if isinstance(line, Fixture) and line.model.repo == model.repo:
-            if line.generation_prompt != model.generation_prompt(request.thinking):
-                notify(f"{line.id} was written for another setting of thinking than this request has.")
-            fixture = replace(line, request=bare, stated_prompt=None)
-        elif isinstance(line, Fixture):
-            fixture = pasted_fixture(line.raw, model, bare, truncated=line.truncated)
-        else:
+        if isinstance(line, Said):
             fixture = pasted_fixture(line.text, model, bare)
+        else:
+            raw = _fitted(line, model.generation_prompt(request.thinking))
+            if raw == line.raw and line.model.repo == model.repo:
+                fixture = replace(line, request=bare, stated_prompt=None)  # which keeps its own tokens
+            else:
+                fixture = pasted_fixture(raw, model, bare, truncated=line.truncated)
         return replace(script_for(fixture, tokenize(fixture, self._hub)), request=request)
 
     async def close(self) -> None:
@@ -176,6 +193,16 @@ def _line(say: Say) -> Fixture | Said:
     if not text.strip():
         raise InputError(f"{say}: the file is empty. Give the text that the model wrote, markers included.")
     return Said(text)
+
+
+def _fitted(fixture: Fixture, prompt: str) -> str:
+    """A fixture's output as the model would write it after this prompt, which may open a thought or not."""
+    format = fixture.model.format
+    was_open, is_open = opens_reasoning(fixture.generation_prompt, format), opens_reasoning(prompt, format)
+    if was_open == is_open:
+        return fixture.raw
+    close = format.reasoning_close[0]
+    return close + fixture.raw if is_open else fixture.raw.partition(close)[2] or fixture.raw
 
 
 def _usual_request(line: Fixture | Said) -> Request:
