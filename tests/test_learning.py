@@ -157,6 +157,7 @@ def test_a_doubt_is_told_from_a_fault():
 def outputs():
     learned = [model.family for model in models() if model.variant == "learned"]
     found = list(load_fixtures(families=learned))
+    found += load_fixtures(ids=["deepseek/v32--numbers-and-booleans", "kimi/k3--numbers-and-booleans"])
     for name in ("lines", "pipes", "quoted-arguments", "headers", "react", "attributes", "lisp"):
         found += fixtures_for(model_of(INVENTED[name], name)).fixtures[:12]
     return found
@@ -168,7 +169,7 @@ def covers(raw, reading):
 
 def test_a_cut_in_a_learned_format_finishes_no_call_and_is_no_fault(outputs):
     for fixture in outputs:
-        if fixture.id.endswith(("--two-calls", "--reasoned-call")):
+        if fixture.id.endswith(("--two-calls", "--reasoned-call", "--numbers-and-booleans")):
             whole = meaning(read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt).parse)[2]
             for size in range(len(fixture.raw)):
                 cut = read(fixture.raw[:size], fixture.model, fixture.tools, fixture.generation_prompt)

@@ -87,13 +87,16 @@ class ArgumentReader:
         form = forms[0] if len(forms) == 1 else max(forms, key=self._fit)
         return form, self._read_head(self.cursor, form, members)
 
-    def _fit(self, form: Argument) -> tuple[bool, int]:
+    def _fit(self, form: Argument) -> tuple[int, int]:
+        """A form that fits is better than one that the output ends in, and that is better than one that fails."""
         trial = self.cursor.trial(self.cursor.at)
         try:
             self._read_head(trial, form, None)
-        except (Cut, OffFormat):
-            return False, trial.at
-        return not trial.problem, trial.at
+        except Cut:
+            return 1, trial.at
+        except OffFormat:
+            return 0, trial.at
+        return 0 if trial.problem else 2, trial.at
 
     def _read_head(self, cursor: Cursor, form: Argument, members: Members | None) -> str:
         before, _, after = form.pattern.partition(VALUE)[0].partition(KEY)

@@ -39,12 +39,12 @@ def read_calls(cursor: Cursor, calls: Calls, format: Format) -> None:
         while not (close and _sees(cursor, close, whole=True) and (count or not calls.bare)):
             lead = separator if count else ()
             starts = [lead + steps(opener(pattern)) for pattern in calls.call]
-            if not any(_sees(cursor, start, whole=True) for start in starts) or cursor.done:
+            if count and close and _sees(cursor, close):
+                raise Cut  # inside the closer, which may start as a call does
+            if not _call_begins(cursor, starts):
                 if count and not close and not any(_sees(cursor, start) for start in starts):
                     return
                 _expect_one(cursor, [*starts, close])
-            if count and close and _sees(cursor, close):
-                raise Cut  # inside the closer, which may start as a call does
             follow(cursor, lead)
             cursor.blank()
             _read_call(cursor, calls, format)
@@ -58,6 +58,15 @@ def read_calls(cursor: Cursor, calls: Calls, format: Format) -> None:
 
 def _sees(cursor: Cursor, wanted: Steps, whole: bool = False) -> bool:
     return reach(cursor.raw, wanted, cursor.at, whole) is not None
+
+
+def _call_begins(cursor: Cursor, starts: list[Steps]) -> bool:
+    """An opener that is cut short counts once it holds a marker."""
+    if cursor.done:
+        return False
+    if any(_sees(cursor, start, whole=True) for start in starts):
+        return True
+    return any(_sees(cursor, start) for start in starts) and cursor.holds_marker(cursor.raw[cursor.at :])
 
 
 def _expect_one(cursor: Cursor, options: list[Steps]) -> None:
