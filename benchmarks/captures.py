@@ -10,20 +10,21 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from unittest.mock import patch
 
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import load_fixtures
+from workbench.corpus.script import script_for
 from workbench.corpus.tokens import tokenize
 from workbench.diagnosis.doctor import doctor
 from workbench.errors import InputError
 from workbench.runs.live import LiveEngine
 from workbench.runs.replay import prepare, replay_case
 from workbench.trace import Call, Json, Parse
-from workbench.wire.chat import read_chunk
+from workbench.wire.protocols import PATHS
+from workbench.wire.translate import body_for
 
 LINEAR = 2.0  # at most this many times the cost per byte at a tenth of the size
 
@@ -84,23 +85,17 @@ def speed() -> bool:
 
 
 def real_streams(live: LiveEngine, fixtures: Sequence[Fixture]) -> Iterator[tuple[Fixture, list[Json]]]:
-    """The chunks of each stream that the engine sent for a passing fixture with an expected parse."""
-    streams: list[list[Json]] = []
-
-    def record(chunk: Json) -> object:
-        if any("delta" in choice for choice in chunk.get("choices") or ()):
-            if not streams or streams[-1][-1]["choices"][0].get("finish_reason"):
-                streams.append([])
-            streams[-1].append(chunk)
-        return read_chunk(chunk)
-
+    """The chunks that the engine streams for each passing fixture with an expected parse."""
     work = [(each, tokenize(each, live.engine.settings.hub)) for each in fixtures if each.expected]
     prepare(live.engine, work)
-    with patch(f"{type(live.engine).__module__}.read_chunk", record):
-        for fixture, tokens in sorted(work, key=lambda entry: entry[0].model.repo):
-            streams.clear()
-            if replay_case(live.engine, fixture, ["token", "one"], tokens).status == "pass":
-                yield from ((fixture, stream) for stream in streams)
+    for fixture, tokens in sorted(work, key=lambda entry: entry[0].model.repo):
+        if replay_case(live.engine, fixture, ["token"], tokens).status != "pass":
+            continue
+        script = script_for(fixture, tokens)
+        body = body_for(script.request, "chat") | {"model": fixture.model.repo, "stream": True}
+        response = live.engine.exchange(script, PATHS["chat"], json.dumps(body).encode(), "token")
+        lines = b"".join(response.chunks).decode().split("\n")
+        yield fixture, [json.loads(line.removeprefix("data:")) for line in lines if line.startswith("data: {")]
 
 
 def assembled_by_sdk(chunks: list[Json]) -> Parse:

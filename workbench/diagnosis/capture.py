@@ -56,7 +56,7 @@ class Capture:
         """Whether the server took the request, as it began to answer."""
         if (self.status or 200) >= 300:
             return False
-        return bool(self.protocol) and any(not delta.error for step in self.trace.steps for delta in step.deltas)
+        return bool(self.protocol) and any(not delta.error for delta in self.trace.deltas)
 
     @property
     def host(self) -> str:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain
 from pathlib import PurePath
 
 from workbench.diagnosis.capture import Capture
@@ -38,7 +39,7 @@ def _with_remarks(items: list[Request | Capture]) -> list[Request | Capture]:
     ]
     if len(answers) != 1 or not loose:
         return items
-    remarks = tuple(remark for capture in (*answers, *loose) for remark in capture.remarks)
+    remarks = tuple(chain.from_iterable(capture.remarks for capture in (*answers, *loose)))
     merged, dropped = replace(answers[0], remarks=remarks), set(loose)
     return [merged if item is answers[0] else item for item in items if item not in dropped]
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from email.utils import mktime_tz, parsedate_tz
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from time import sleep
 
@@ -82,7 +82,7 @@ def probe(
         plan = [(trial, routes[0]) for trial in plans.variations(given)]
         plan += [(Trial(f"route {place}", given.body), route) for place, route in enumerate(routes[1:], 2)]
     else:
-        plan = [(trial, route) for route in routes for trial in plans.suite()]
+        plan = [(trial, route) for route, trial in product(routes, plans.suite())]
     if repeat is None:
         repeat = 5 if given else 1
     total = len(plan) * repeat
