@@ -30,15 +30,17 @@ blocked = sorted(
 differences = 0
 for _, group in groupby(blocked, key=lambda case: case.fixture.model.repo):
     sample = sorted(group, key=lambda case: len(case.tokenization.tokens))[:2]
-    vocabulary = vocabulary_in(arguments.hub / sample[0].fixture.tokenizer.repo)
+    vocabulary = vocabulary_in(arguments.hub / sample[0].fixture.model.tokenizer.repo)
+    if vocabulary is None:
+        continue
     everything = tuple(token for id in range(IDS) if (token := vocabulary.token(id)) and token.data)
     scripts = [script_for(case.fixture, case.tokenization) for case in sample]
-    with wb.engine(f"llamacpp@{run.engine['version']}", hub=arguments.hub) as live:
+    with wb.engine(f"llamacpp@{run.engine.version}", hub=arguments.hub) as live:
         live.engine.prepare([*scripts, replace(scripts[0], tokens=everything)])
         for case in sample:
             full = replay_case(live.engine, case.fixture, ["token"], case.tokenization)
             differences += full.refused_token != case.refused_token
-            found = full.refused_token if full.outcome == "blocked" else f"{full.status} ({full.reason})"
+            found = full.refused_token if full.blocked else f"{full.status} ({full.reason})"
             print(
                 f"{case.fixture_id}: token {case.refused_token}; with all {len(everything):,} tokens, {found}",
                 flush=True,

@@ -41,4 +41,4 @@ for choice in arguments.engines:
     with wb.engine(engine, bin=binary or None, hub=arguments.hub, api=arguments.api) as live:
         run = live.run(fixtures, jobs=arguments.jobs, with_prompts=True)
     run = replace(run, engine=replace(run.engine, details=run.engine.details | dated))
-    print(write_run(run, arguments.out / f"{run.name}.json.gz"), run)
+    print(write_run(run, arguments.out / f"{run.name}.json.gz"))

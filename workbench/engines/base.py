@@ -184,13 +184,3 @@ class Engine(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Stop every process. Another thread may call this to end a replay; a later replay starts afresh."""
-
-
-def chat_request(script: Script, message: str) -> Json:
-    """The request that the script answers, as an application would send it."""
-    request: Json = {"model": "puppet", "messages": [{"role": "user", "content": message}]}
-    if script.tools:
-        request["tools"] = script.tools
-    if script.thinking is not None:
-        request["chat_template_kwargs"] = {"enable_thinking": script.thinking, "thinking": script.thinking}
-    return request
