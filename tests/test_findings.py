@@ -44,6 +44,9 @@ TEXT = "tool_calls[0].arguments.text"
             [{"name": "write", "arguments": {}}],
             [("phantom-call", "tool_calls[0]", "<tool_call>write<arg_key>te")],
         ),
+        ("It is <", ["It is "], [("dropped-text", "content", "<")]),
+        ("< is it", [" is it"], [("dropped-text", "content", "<")]),
+        ("It is\n", ["It is\n</tool_call>"], [("leaked-marker", "content", "")]),
         ("Let me see.", [{"reasoning": "Let me see."}], [("misrouted-text", "reasoning_content", "Let me see.")]),
     ],
 )

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from os.path import commonprefix
 
 from workbench.judge.align import align, marker_pattern
 from workbench.judge.findings import Finding, Kind, Mark, finding_at
@@ -97,7 +98,7 @@ class TextInspection:
             compare((0, len(wanted.value)), (0, len(got.value)))
             return
         # Outside a call, whitespace at the edges is a fault of its own, and a milder one.
-        middle, got_middle = _stripped(wanted.value), _stripped(got.value)
+        middle, got_middle = _middles(wanted.value, got.value)
         compare((0, middle[0]), (0, got_middle[0]), soft=True)
         compare(middle, got_middle)
         compare((middle[1], len(wanted.value)), (got_middle[1], len(got.value)), soft=True)
@@ -144,6 +145,21 @@ class TextInspection:
         elif unmarked.strip() or text.isspace():
             place = whole if is_traced else (near, near)
             self._find(place, "added-text", field, text, f"{_quoted(text)} was added to {field}.", got.mark(start, end))
+
+
+def _middles(left: str, right: str) -> tuple[Range, Range]:
+    """Each text without the whitespace at its edges, but for any that the other holds further in.
+
+    In "a " for "a <", the space is no edge of its own: it came through, and what followed it was lost.
+    """
+    (start, end), (other_start, other_end) = _stripped(left), _stripped(right)
+    if left.strip() == right.strip():
+        return (start, end), (other_start, other_end)
+    head = len(commonprefix([left[start:], right[other_start:]]))  # noqa: RUF071
+    tail = len(commonprefix([left[:end][::-1], right[:other_end][::-1]]))  # noqa: RUF071
+    if head >= min(end - start, other_end - other_start):
+        return (start, max(end, start + head)), (other_start, max(other_end, other_start + head))
+    return (min(start, end - tail), end), (min(other_start, other_end - tail), other_end)
 
 
 def _stripped(text: str) -> Range:
