@@ -162,9 +162,9 @@ for repo in sys.argv[1:]:
         env = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
         env |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path), "NO_PROXY": "*"}
 
-        def load(*repos, **more):
+        def load(*repos):
             command = [sys.executable, "-c", script, *repos]
-            return subprocess.run(command, env=env | more, capture_output=True, text=True).stdout.splitlines()
+            return subprocess.run(command, env=env, capture_output=True, text=True).stdout.splitlines()
 
         gated, unknown = load("me/tune", "me/typo")
         assert "is gated" in gated and "hf auth login" in gated
@@ -172,7 +172,7 @@ for repo in sys.argv[1:]:
         (tmp_path / "token").write_text("hf_test")
         assert load("me/tune") == ["learned"]
         server.shutdown()
-    cached, absent = load("me/tune", "me/other", HF_HUB_OFFLINE="1")
+    cached, absent = load("me/tune", "me/other")  # the server is gone
     assert cached == "learned" and "not in your cache" in absent
 
 

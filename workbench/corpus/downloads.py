@@ -78,7 +78,7 @@ def hub_model_folder(repo: str, revision: str) -> Path:
     from huggingface_hub.errors import GatedRepoError
 
     found: dict[str, Path] = {}
-    failure: Exception | None = None
+    failure = _failure_to_connect(repo, revision)
     for name in _MODEL_FILES:
         if name == "tokenizer.model" and "tokenizer.json" in found:
             continue
@@ -100,6 +100,17 @@ def hub_model_folder(repo: str, revision: str) -> Path:
         raise NotOnHub(f"The Hugging Face Hub has no model {repo} that you may read (it answered {status}). {step}")
     cause = "is out of reach" if status is None else f"answered {status}"
     raise NotOnHub(f"The Hugging Face Hub {cause}, and {repo} is not in your cache. Retry, or give a local file.")
+
+
+def _failure_to_connect(repo: str, revision: str) -> Exception | None:
+    """A download would retry for half a minute before it gave up, and this request does not."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(repo, _MODEL_FILES[0], revision=revision))
+    except Exception as error:
+        return error if _status_of(error) is None else None
+    return None
 
 
 def _download(repo: str, revision: str, name: str, cache_only: bool) -> Path | None:
