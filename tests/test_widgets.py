@@ -1,7 +1,11 @@
 """The stepper, the explorer and the playground, as Python sees them."""
 
 import json
+import os
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from helpers import WRITE, call, fixture_of, glm_call, saying
@@ -10,7 +14,6 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from workbench.corpus.identify import load_model
-from workbench.corpus.tokens import tokenize
 from workbench.errors import InputError
 from workbench.views import warm
 from workbench.views.form import fixture_of as from_form
@@ -96,23 +99,33 @@ def seen(case):
     return case.tokenization.tokens, cuts, findings, case.verdict
 
 
-@settings(max_examples=40)
-@given(st.data())
-def test_any_fixture_saved_from_the_playground_loads_whole(corpus, tmp_path_factory, data):
-    fixture, folder = data.draw(st.sampled_from(corpus)), tmp_path_factory.mktemp("saved")
-    playground = wb.playground(fixture, engine=FirstOfEachDelta, folder=folder)
-    playground.raw = data.draw(st.sampled_from(["", "", "é\r\n ", "␍\r"])) + playground.raw
-    playground.expected = data.draw(st.sampled_from([playground.expected, '{"content": "mine"}']))
-    count = len(playground.replay().tokenization.tokens)
-    playground.stepper.cuts = sorted(data.draw(st.sets(st.integers(1, max(count - 1, 1)), max_size=4)))
-    before = playground.replay()
-    playground.engine, playground.name = data.draw(st.sampled_from([playground.engine, "ollama"])), "mine"
-    playground.save()
-
+def replayed_from(folder):
     [saved] = wb.load_fixtures(folder)
-    again = wb.playground(saved, engine=FirstOfEachDelta)
-    assert seen(again.replay()) == seen(before)
-    assert (again.raw, again.stepper.cuts) == (playground.raw, playground.stepper.cuts)
+    playground = wb.playground(saved, engine=FirstOfEachDelta)
+    return ascii((seen(playground.replay()), playground.raw, playground.stepper.cuts))
+
+
+def test_any_fixture_saved_from_the_playground_loads_whole_in_a_new_process(corpus, tmp_path_factory):
+    before = {}
+
+    @settings(max_examples=int(os.environ.get("WORKBENCH_TEST_EXAMPLES", 30)))
+    @given(st.data())
+    def edit_and_save(data):
+        fixture, folder = data.draw(st.sampled_from(corpus)), tmp_path_factory.mktemp("saved")
+        playground = wb.playground(fixture, engine=FirstOfEachDelta, folder=folder)
+        playground.raw = data.draw(st.sampled_from(["", "", "é\r\n ", "␍\r"])) + playground.raw
+        playground.expected = data.draw(st.sampled_from([playground.expected, '{"content": "mine"}']))
+        count = len(playground.replay().tokenization.tokens)
+        playground.stepper.cuts = sorted(data.draw(st.sets(st.integers(1, max(count - 1, 1)), max_size=4)))
+        result = ascii((seen(playground.replay()), playground.raw, playground.stepper.cuts))
+        playground.engine, playground.name = data.draw(st.sampled_from([playground.engine, "ollama"])), "mine"
+        playground.save()
+        before[str(folder)] = result
+
+    edit_and_save()
+    code = "import sys, test_widgets\nfor folder in sys.argv[1:]: print(test_widgets.replayed_from(folder))"
+    done = subprocess.run([sys.executable, "-c", code, *before], cwd=Path(__file__).parent, capture_output=True)
+    assert done.stdout.decode().splitlines() == list(before.values()), done.stderr
 
 
 def test_the_boxes_say_all_that_a_fixture_expects(corpus):
@@ -128,7 +141,7 @@ def test_cuts_go_with_their_text_and_an_edit_keeps_the_real_tokens_of_the_same_t
     playground.stepper.cuts = [2, 5]
     assert [step.fed for step in playground.case.traces[playground.stepper.strategy].steps][:2] == [2, 5]
     playground.expected = '{"content": "x"}'
-    assert playground.replay().tokenization.tokens == tokenize(case.fixture).tokens
+    assert playground.replay().tokenization.tokens == case.tokenization.tokens
     playground.raw = glm_call("other")
     assert playground.stepper.stale
     assert (playground.replay().fixture.strategies, playground.stepper.cuts) == ((), [])

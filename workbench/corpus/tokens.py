@@ -9,6 +9,7 @@ from typing import Any
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import sidecar
 from workbench.corpus.vocabulary import Vocabulary, hub_vocabulary, open_vocabulary, split_at, vocabulary_in
+from workbench.files import bundled
 from workbench.formats.models import Model, Pin
 from workbench.trace import Json, Token
 
@@ -93,7 +94,8 @@ def stored_tokens(fixture: Fixture) -> list[Token] | None:
     """A fixture's tokens from the pieces file of its folder, if all are there."""
     if fixture.token_ids is None or fixture.tokenizer is None or fixture.path is None:
         return None
-    file = sidecar("pieces", fixture.path.parent)
+    # One of ours that came out of a saved run knows only the last two parts of its path.
+    file = sidecar("pieces", fixture.path.parent if fixture.origin else bundled("fixtures") / fixture.family)
     table = file["tokenizers"].get(_pin_name(fixture.tokenizer)) if file else None
     if not table or any(str(id) not in table["pieces"] for id in fixture.token_ids):
         return None

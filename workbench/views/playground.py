@@ -105,10 +105,14 @@ class Playground(Widget):
 
     def replay(self) -> Case:
         """Replay what is in the boxes."""
-        fixture, tokens = self._entered()
-        engine = self._engine()
-        self.say(f"Replaying on {self.engine}. If it is not yet installed, that comes first.", "busy")
-        case = replay_case(engine, fixture, tokens=tokens)
+        try:
+            fixture, tokens = self._entered()
+            engine = self._engine()
+            self.say(f"Replaying on {self.engine}. If it is not yet installed, that comes first.", "busy")
+            case = replay_case(engine, fixture, tokens=tokens)
+        except BaseException:
+            self._drop_result()  # or it would stand under the error as if it were this text's
+            raise
         self._show(case, engine.multi_token)
         if engine.multi_token and case.parses:
             self.say("Click between two tokens to cut the stream there.")
@@ -128,7 +132,6 @@ class Playground(Widget):
     def start_over(self) -> None:
         """Drop every edit."""
         self._enter(self._first)
-        self.news = {}
         case = self._first_case
         if case and self.engine in (case.engine, warm.spec_of(case)):
             self._show(case, cuttable=not case.skipped)
@@ -194,7 +197,11 @@ class Playground(Widget):
                 setattr(self, field, value)
             self.name = draft.name
             self.engine = draft.engine if draft.engine in self.engines else self._first.engine
+        self._drop_result()
+
+    def _drop_result(self) -> None:
         self.case = self._replayed = None
+        self.news = {}
         self.stepper.clear()
 
     def _entered(self) -> tuple[Fixture, Tokenization]:
@@ -240,13 +247,6 @@ class Playground(Widget):
     @traitlets.observe(*Form.__struct_fields__, "engine")
     def _edited(self, change: object) -> None:
         self.stepper.stale = self._replayed not in (None, (self._form, self.engine))
-
-    def failed(self, message: str) -> None:
-        """An earlier result must not stand under the error as if it were this text's."""
-        super().failed(message)
-        if self.stepper.stale:
-            self.case = self._replayed = None
-            self.stepper.clear()
 
     def _ipython_display_(self) -> None:
         super()._ipython_display_()

@@ -154,7 +154,7 @@ class Stepper(Widget):
 
     def _engine_named(self, name: str) -> str:
         engines = [view["engine"] for view in self._views]
-        for engine in sorted(engines, key=lambda engine: engine != name):
+        for engine in sorted(engines, key=lambda engine: engine != name.replace("@", "-")):
             if is_named(engine, name):
                 return str(engine)
         raise InputError(f"{name!r} did not run {self.data['title']}. Use one of {', '.join(engines)}.")
@@ -176,7 +176,7 @@ class Stepper(Widget):
         if name in _strategies(self._view):
             name = f"{self.engine} {name}"
         engine, _, strategy = name.partition(" ")
-        for view in sorted(self._views, key=lambda view: view["engine"] != engine):
+        for view in sorted(self._views, key=lambda view: view["engine"] != engine.replace("@", "-")):
             for choice in [strategy] if strategy else [self.strategy, *_strategies(view)]:
                 is_other = (view["engine"], choice) != (self.engine, self.strategy)
                 if is_other and is_named(view["engine"], engine) and choice in _strategies(view):

@@ -10,7 +10,7 @@ from workbench.judge.case import Case
 from workbench.runs.live import LiveEngine
 from workbench.views.repro import chosen_parsers
 
-_RELEASE_RUN = re.compile(r"\w+-(?P<version>\d+(\.\d+)*)(-(?P<api>messages|responses|ollama))?")
+_RELEASE_RUN = re.compile(r"\w+-(?P<version>\d+(\.\d+)*)(-messages|-responses|-ollama)?")
 
 _started: dict[tuple[object, ...], LiveEngine] = {}
 _borrowed: list[Engine] = []
@@ -59,9 +59,8 @@ def engine_of(case: Case, hub: Path | None = None) -> Engine | None:
     if spec is None:
         return None
     options: EngineOptions = {"hub": hub}
-    release = _RELEASE_RUN.fullmatch(case.engine)
-    if release and release["api"]:
-        options["api"] = release["api"]
+    if case.api != "chat":
+        options["api"] = case.api
     if spec.startswith(("vllm", "sglang")):
         parsers = chosen_parsers(case, spec.partition("@")[0])
         options["tool_parser"] = parsers.get("tool_parser")

@@ -67,15 +67,12 @@ class Widget(anywidget.AnyWidget):
         try:
             yield
         except WorkbenchError as error:
-            self.failed(str(error))
+            self.say(str(error), "error")
         except KeyboardInterrupt:
-            self.failed("Interrupted.")
+            self.say("Interrupted.", "error")
         except Exception as error:
-            self.failed(f"The workbench itself failed, with {error!r}. The log console has the traceback.")
+            self.say(f"The workbench itself failed, with {error!r}. The log console has the traceback.", "error")
             raise
-
-    def failed(self, message: str) -> None:
-        self.say(message, "error")
 
     def set_state(self, sync_data: Json) -> None:
         self._is_page_setting = True
