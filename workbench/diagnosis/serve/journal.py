@@ -126,7 +126,7 @@ class Journal:
             [sys.executable, "-P", "-m", "workbench.diagnosis.serve.scribe"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            start_new_session=True,  # Ctrl+C must not end it before it has saved; the end of its input does
+            process_group=0,  # Ctrl+C must not end it before it has saved; the end of its input does
         )
         assert self._scribe.stdin and self._scribe.stdout
         self._to_scribe, self._from_scribe = self._scribe.stdin, self._scribe.stdout
