@@ -2,14 +2,13 @@
 
 import contextlib
 import functools
-import inspect
 import io
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from .faults import BadFlags, note_exception
 from .protocol import Json, Serving
-from .recording import Recording
+from .recording import RAISED, Recording
 
 
 class Server(Protocol):
@@ -66,21 +65,25 @@ def field_names(request: Any) -> list[str]:
     return [*request.model_fields, *aliases]
 
 
-def noting_exceptions(handler: Any) -> Any:
+def noting_exceptions(method: Any) -> Any:
     """Engines turn some exceptions into an error response without logging them."""
 
-    @functools.wraps(handler)
+    @functools.wraps(method)
     def noting(*arguments: Any, **options: Any) -> Any:
         note_exception()
-        return handler(*arguments, **options)
+        return method(*arguments, **options)
 
-    @functools.wraps(handler)
-    async def noting_async(*arguments: Any, **options: Any) -> Any:
-        return await noting(*arguments, **options)
-
-    return noting_async if inspect.iscoroutinefunction(handler) else noting
+    return noting
 
 
 def watch_handlers(app: Any) -> None:
-    for kind, handler in app.exception_handlers.items():
-        app.exception_handlers[kind] = noting_exceptions(handler)
+    """Leave each exception that comes out of an endpoint in the request's scope, where its recording looks."""
+
+    def watched(handler: Any) -> Any:
+        async def watching(request: Any, error: Exception) -> Any:
+            request.scope[RAISED] = error
+            return await handler(request, error)
+
+        return watching
+
+    app.exception_handlers.update({kind: watched(handler) for kind, handler in app.exception_handlers.items()})

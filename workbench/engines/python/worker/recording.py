@@ -16,6 +16,7 @@ from .protocol import Ask, Json, Recorded, RecordedStep
 
 # Takes the ids of each token in turn, and gives the place of the first token that a new grammar refuses.
 Grammar = Callable[[list[list[int]]], int | None]
+RAISED = "workbench.raised"  # a key of the ASGI scope
 _ERROR = re.compile(r'"error"|"detail"')
 
 
@@ -98,7 +99,8 @@ class Recording:
             await self._call(app)
         except Exception as error:
             self.raised = error
-            caught.append(error)
+        if self.raised:
+            caught.append(self.raised)
         if self._forbidden:
             raise self._forbidden
         self._end_step()
@@ -134,7 +136,9 @@ class Recording:
             elif message.get("body"):
                 self.sent.append(bytes(message["body"]))
 
-        await app(_scope(self.path, self._query, len(body)), receive, send)
+        scope = _scope(self.path, self._query, len(body))
+        await app(scope, receive, send)
+        self.raised = scope.get(RAISED, self.raised)
 
 
 def _scope(path: str, query: str, size: int) -> Json:
