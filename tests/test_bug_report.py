@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import fixture_of
+from helpers import GLM, WRITE, fixture_of, glm_call
 from markdown_it import MarkdownIt
 from wrong_parsers import MODEL, Right, StripsValues
 
@@ -94,3 +94,12 @@ def test_the_title_and_the_command_are_of_one_finding(tmp_path):
     assert "arguments are not valid JSON" in report.partition("\n")[0] and "missing-call" not in report
     printed = follow(report, tmp_path)
     assert "invalid-json" in printed and "missing-call" not in printed
+
+
+def test_a_fault_of_one_endpoint_keeps_its_request_and_loses_the_conversation():
+    request = {"model": GLM, "instructions": "My salary is 100.", "input": "Raise my salary."}
+    request["tools"] = [{"type": "function", **WRITE["function"]}]
+    with wb.engine("ollama@0.24.0") as ollama:
+        case = ollama.replay("Hmm.</think>Sure." + glm_call("hi"), request=request)
+        report = wb.bug_report(case, ollama, seconds=0).markdown
+    assert "damaged-text" in report and "responses" in report and "salary" not in report

@@ -76,6 +76,8 @@ def test_raw_output_names_the_formats_that_read_it(tmp_path):
     assert any("zai-org/GLM-4.7" in it["models"] for it in formats)
     assert formats[0]["parse"]["tool_calls"] == [{"name": "write", "arguments": {"text": "hi"}}]
     assert not {"qwen3-hermes", "mistral"} & {it["family"] for it in formats}
+    [broken] = wb.fit_output('<|tool_call>call:f{a:Oban, Pier<|"|>}<tool_call|>').rows()
+    assert broken["family"] == "gemma4" and broken["problem"]
     assert "No known format" in repr(wb.fit_output("Just some words."))
     assert workbench("fit", cwd=tmp_path).returncode == 2
     with pytest.raises(InputError, match="empty"):
@@ -88,7 +90,7 @@ def test_the_searches_take_a_template(vllm, tmp_path):
     assert wb.shrink("call-markers-in-value", vllm, model=path, seconds=2).harm == "lost-call"
     [done] = wb.hunt(vllm, model=path, examples=5, out=None).hunts
     assert done.outcomes["pass"]
-    with pytest.raises(InputError, match="closest are one-call"):
+    with pytest.raises(InputError, match="Did you mean one-call"):
         wb.sweep("one-cal", vllm, model=path)
 
 

@@ -131,3 +131,16 @@ def test_the_command_keeps_ollamas_leak_and_does_not_slip_to_its_other_bug(tmp_p
     shrunk = json.loads(done.stdout)
     assert len(shrunk["tokens"]) <= 14 and "".join(shrunk["tokens"]) == shrunk["fixture"]["raw_output"]
     assert "leaked-marker" in shrunk["findings"] and shrunk["chunking"] == "token"
+
+
+@pytest.mark.parametrize("strategy", [(), "token"])
+def test_a_fault_without_streaming_is_kept_where_the_streams_have_none(strategy):
+    class RaisesWhenWhole(Right):
+        def feed(self, text):
+            if "<tool_call>" in text and "</tool_call>" in text:
+                raise ValueError
+            return super().feed(text)
+
+    case = replayed(RaisesWhenWhole, calls=(), strategies=["token"])
+    shrunk = wb.shrink(case, RaisesWhenWhole, strategy=strategy, seconds=0)
+    assert (shrunk.harm, shrunk.chunking) == ("client-error", "nonstream")

@@ -1,6 +1,5 @@
 """The searches that start from one fixture. Each command of that name is one of these."""
 
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Unpack
 
@@ -8,14 +7,12 @@ from workbench.api.arguments import EngineChoice, EngineChoices, Names, Sources,
 from workbench.api.replaying import load_fixtures
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.generate import fixtures_for
-from workbench.corpus.identify import ModelSource, load_model
+from workbench.corpus.identify import ModelSource
 from workbench.corpus.strategies import strategies_named
 from workbench.corpus.tokens import tokenize
 from workbench.engines.base import EngineOptions
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import check_writable, notify, write_atomically
-from workbench.formats.models import Model
 from workbench.judge.case import Case
 from workbench.runs.live import LiveEngine
 from workbench.searches import bisect as bisecting
@@ -52,22 +49,8 @@ def _named(id: str, fixtures: Sources, model: ModelSource | None, hub: Path | No
         if prefix is None or count > len(whole.tokenization.tokens):
             raise InputError(f"{whole.fixture.id} has no clear meaning after {count} tokens. Take another count.")
         return prefix
-    if model and several(fixtures):
-        raise InputError("--model renders its own fixtures. Leave out either it or --fixtures.")
-    fixture = _scenario(id, load_model(model, hub), hub) if model else load_fixtures(fixtures, id=id)[0]
+    [fixture] = load_fixtures(fixtures, id=id, model=model or (), hub=hub)
     return Sample(fixture, tokenize(fixture, hub))
-
-
-def _scenario(id: str, model: Model, hub: Path | None) -> Fixture:
-    built, name = fixtures_for(model, hub=hub), id.rpartition("--")[2]
-    by_name = {fixture.id.rpartition("--")[2]: fixture for fixture in built.fixtures}
-    if name in by_name:
-        return by_name[name]
-    for skipped, why in built.skipped.items():
-        if skipped.endswith(f"--{name}"):
-            raise InputError(f"{model.repo} cannot write the scenario {name}: {why}. Take another.")
-    closest = ", ".join(get_close_matches(name, by_name, cutoff=0))
-    raise InputError(f"There is no scenario {name!r} for {model.repo}. The closest are {closest}.")
 
 
 def sweep(

@@ -26,7 +26,7 @@ from workbench.runs.replay import describe, replay_case
 from workbench.trace import NONSTREAM
 from workbench.wire.request import Request, plain_request
 
-STRATEGIES = ("token", "every:3")  # as a server streams without and with speculative decoding
+STRATEGIES = ("token", "every:3", "one")  # plain streaming, speculative decoding, and a server that lags behind
 _TRUNCATIONS = ("cut-in-value", "cut-in-reasoning")
 _ALSO_BY_DEFAULT = ("one-call", "answer", "reasoned-call", "reasoned-answer")
 _REASONING_FINALISTS = 3

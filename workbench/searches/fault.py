@@ -86,13 +86,13 @@ def fault_of(case: Case, strategies: Collection[str] = ()) -> Fault:
     if case.status == "error":
         raise WorkbenchError(f"The replay on {case.engine} did not work: {case.reason}. Try again.")
     asked = _narrowed(case, strategies)
-    finding = main_finding(asked)
-    if finding is None or (strategies and set(finding.strategies).isdisjoint(strategies)):
-        shown = [other for other in asked.findings if not set(other.strategies).isdisjoint(strategies)]
-        finding = next(iter(shown), finding or next(iter(asked.findings), None))
-    if finding is None:
+    candidates = list(filter(None, [main_finding(asked), *asked.findings]))
+    if not candidates:
         why = case.reason or "it passes"
         raise InputError(f"{case.fixture_id} has no fault on {case.engine} ({why}). Take another.")
+    # The response without streaming is always replayed, and its fault counts only if those asked for have none.
+    harmed = {strategy for strategy in strategies if asked.harms.get(strategy)}
+    finding = min(candidates, key=lambda it: it.kind == "modes-disagree" or harmed.isdisjoint(it.strategies))
 
     def rank(strategy: str) -> tuple[bool, bool]:
         return strategy not in asked.harmed_strategies, strategy not in strategies

@@ -15,9 +15,10 @@ from workbench.engines.python.parsers import Parsers
 from workbench.errors import ReplayError, Unsupported
 from workbench.formats.models import Model, models
 from workbench.formats.read import read, without_stop
+from workbench.formats.reading import Reading
 from workbench.runs.ranking import STRATEGIES, Ranking, Trial, likeness, rank_parsers, scenarios_of
 from workbench.runs.replay import describe, prepare, replay_case
-from workbench.trace import Json, Parse
+from workbench.trace import Json
 
 _TELLING_LIKENESS = 3  # letters in a row
 _WEIGHTS = "MODEL"  # stands for them where the source does not say where they are
@@ -121,31 +122,41 @@ def _own_choice(engine: Engine, fixtures: Sequence[Fixture], stopping: Event) ->
 
 @dataclass(frozen=True)
 class Match:
-    """A known format that reads an output."""
+    """A known format, and what it reads in an output."""
 
-    models: tuple[Model, ...]  # all that write it
-    parse: Parse
-    unfinished: bool
+    models: tuple[Model, ...]  # that write it
+    reading: Reading
 
 
 def formats_reading(raw: str, tools: list[Json]) -> list[Match]:
-    """The formats in which the output holds a call and nothing off format. Those that leave least over come first."""
-    alike: dict[tuple[str, str], list[tuple[Model, Parse, bool]]] = {}
-    for model in models():
-        readings = []
-        for prompt in dict.fromkeys([model.generation_prompt(False), model.generation_prompt(True)]):
-            reading = read(without_stop(raw, model), model, tools, prompt)
-            if not reading.problem and any(span.role == "name" for span in reading.spans):
-                readings.append(reading)
-        if readings:
-            best = min(readings, key=lambda reading: _left_over(reading.parse, reading.unfinished))
-            alike.setdefault((model.family, model.variant), []).append((model, best.parse, best.unfinished))
-    matches = []
-    for group in alike.values():
-        _, parse, unfinished = min(group, key=lambda entry: _left_over(entry[1], entry[2]))
-        matches.append(Match(tuple(model for model, own, _ in group if own == parse), parse, unfinished))
-    return sorted(matches, key=lambda match: _left_over(match.parse, match.unfinished))
+    """The formats in which the output holds a call, the likeliest first.
+
+    If there are none, those that own most of its markers and find it off format.
+    """
+    readings = {model: _best_reading(raw, model, tools) for model in models()}
+    chosen = [model for model, reading in readings.items() if _holds_a_call(reading)]
+    if not chosen:
+        owned = {
+            model: sum(len(it) for it in model.markers if it in raw) for model in models() if readings[model].problem
+        }
+        chosen = [model for model, size in owned.items() if size and size == max(owned.values())]
+    alike: dict[object, list[Model]] = {}
+    for model in sorted(chosen, key=lambda model: _left_over(readings[model])):
+        alike.setdefault((model.family, readings[model].parse.tool_calls), []).append(model)
+    return [Match(tuple(group), readings[group[0]]) for group in alike.values()]
 
 
-def _left_over(parse: Parse, unfinished: bool) -> tuple[bool, int, int]:
-    return unfinished, -len(parse.tool_calls), len(parse.content or "") + len(parse.reasoning_content or "")
+def _best_reading(raw: str, model: Model, tools: list[Json]) -> Reading:
+    """Nothing says whether thinking was on."""
+    prompts = dict.fromkeys([model.generation_prompt(False), model.generation_prompt(True)])
+    return min((read(without_stop(raw, model), model, tools, prompt) for prompt in prompts), key=_left_over)
+
+
+def _holds_a_call(reading: Reading) -> bool:
+    return not reading.problem and any(span.role == "name" for span in reading.spans)
+
+
+def _left_over(reading: Reading) -> tuple[int, ...]:
+    parse = reading.parse
+    text = len(parse.content or "") + len(parse.reasoning_content or "")
+    return not _holds_a_call(reading), not reading.problem, reading.unfinished, -len(parse.tool_calls), text

@@ -1,6 +1,7 @@
 """Taking out of a fixture what must not reach a public tracker: its keys, and the conversation."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from workbench.trace import Call, Parse
 from workbench.wire.keys import find_keys, mask
 from workbench.wire.request import plain_request, read_request
 
+_PRIVATE_FIELDS = ("messages", "input", "system", "instructions", "metadata", "user")
+
 
 def keys_in(fixture: Fixture) -> list[str]:
     """Those that are not masked yet. A key may give itself away in the arguments' JSON and not in the raw output."""
@@ -20,9 +23,12 @@ def keys_in(fixture: Fixture) -> list[str]:
     return [key for key in find_keys(texts) if key.strip("*")]
 
 
-def without_conversation(sample: Sample) -> Sample:
-    fixture = sample.fixture
-    return sample._replace(fixture=replace(fixture, request=plain_request(fixture.tools, fixture.thinking)))
+def without_conversation(sample: Sample) -> Iterator[Sample]:
+    """With only its tools, and then with its settings too, such as a forced choice."""
+    fixture, request = sample.fixture, sample.fixture.request
+    settings = {name: value for name, value in request.body.items() if name not in _PRIVATE_FIELDS}
+    for lesser in (plain_request(fixture.tools, fixture.thinking), replace(request, body=settings, messages=())):
+        yield sample._replace(fixture=replace(fixture, request=lesser))
 
 
 def without_keys(sample: Sample, hub: Path | None) -> Sample:
@@ -46,7 +52,8 @@ def without_keys(sample: Sample, hub: Path | None) -> Sample:
         right = Parse(masked(right.content), masked(right.reasoning_content), calls)
     request = fixture.request
     if masked(request.body) != request.body:
-        request = read_request(masked(request.body))
+        body = masked(request.body)
+        request = read_request(body) if request.messages else replace(request, body=body)
     clean = replace(fixture, raw=masked(fixture.raw), right=right, request=request, notes=masked(fixture.notes))
     if clean.raw == fixture.raw:
         return sample._replace(fixture=clean)

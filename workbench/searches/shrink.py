@@ -126,8 +126,11 @@ class _Shrinker:
 
     def make_private(self) -> None:
         """Each step stands only if the fault does."""
-        if self._sample.fixture.request.beyond_tools:
-            self._attempt(without_conversation(self._sample))
+        request = self._sample.fixture.request
+        if request.body.keys() - {"tools", "chat_template_kwargs"}:
+            for sample in without_conversation(self._sample):
+                if self._attempt(sample):
+                    break
         if keys_in(self._sample.fixture):
             self._attempt(without_keys(self._sample, self._variants.hub))
         if keys_in(self._sample.fixture):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from workbench.engines.base import EngineOptions
 from workbench.errors import InputError
-from workbench.judge.case import Case
+from workbench.judge.case import Case, Mode
 from workbench.judge.causes import main_finding
 from workbench.judge.compare import parse_to_json
 from workbench.judge.harm import HARMS
@@ -95,7 +95,10 @@ class FitView(Rows):
         breaks = []
         for case in sorted(fit.ranking.trials[0].broken, key=lambda case: order.index(case.harm)):
             finding = main_finding(case) or case.findings[0]
-            breaks.append((case, case.fixture_id.partition("--")[2], visible(finding.message)[:_LONGEST_MESSAGE]))
+            message = visible(finding.message)[:_LONGEST_MESSAGE]
+            if case.mode not in (None, Mode.EVERY):
+                message += f" ({case.mode})"
+            breaks.append((case, case.fixture_id.partition("--")[2], message))
         return breaks
 
     @staticmethod
@@ -150,15 +153,16 @@ class FormatsView(Rows):
     """`frame` has a row for each known format that reads an output, the likeliest first."""
 
     matches: list[Match]
-    columns = ("family", "models", "unfinished", "parse")
+    columns = ("family", "models", "unfinished", "parse", "problem")
 
     def rows(self) -> list[Json]:
         return [
             {
                 "family": match.models[0].family,
                 "models": [model.repo for model in match.models],
-                "unfinished": match.unfinished,
-                "parse": parse_to_json(match.parse),
+                "unfinished": match.reading.unfinished,
+                "parse": parse_to_json(match.reading.parse),
+                "problem": match.reading.problem[1] if match.reading.problem else None,
             }
             for match in self.matches
         ]
@@ -171,8 +175,10 @@ class FormatsView(Rows):
             return "No known format reads a call in this output. Give the model's chat template to `replay --model`."
         lines = []
         for match in self.matches:
-            calls = "; ".join(f"{call.name} {call.arguments}" for call in match.parse.tool_calls)
-            if match.unfinished:
+            calls = "; ".join(f"{call.name} {call.arguments}" for call in match.reading.parse.tool_calls)
+            if match.reading.problem:
+                calls = f"It has these markers, and is off format: {match.reading.problem[1]}."
+            elif match.reading.unfinished:
                 calls = f"{calls} (the output ends inside a call)".strip()
             repos = ", ".join(model.repo for model in match.models[:_MOST_SHOWN])
             lines += [f"{match.models[0].family_name}: {repos}", f"  {visible(calls)[:_LONGEST_MESSAGE]}"]

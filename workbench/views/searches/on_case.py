@@ -21,16 +21,21 @@ def sweep_case(engine: Engine, case: Case) -> SweepView:
 
 def shrink_case(engine: Engine, case: Case, strategy: str | None, seconds: float = 60) -> ShrinkView:
     """Keeps the fault that the strategy shows. If it shows none, the case's most harmful one."""
-    streams = [name for name in case.parses if name != NONSTREAM]
-    if strategy and any(strategy in finding.strategies for finding in case.findings):
-        streams = [strategy]
-    return shrink_sample(engine, sample_of(case), streams, seconds)
+    if strategy and case.harms.get(strategy):
+        return shrink_sample(engine, sample_of(case), [strategy], seconds)
+    return _shrink(engine, sample_of(case), list(case.parses), (), seconds)
 
 
 def shrink_sample(engine: Engine, sample: Sample, strategies: Sequence[str], seconds: float) -> ShrinkView:
     """Keeps the most harmful fault that one of the strategies shows. The default is the usual set."""
-    streams = [name for name in strategies if name != NONSTREAM]
+    return _shrink(engine, sample, strategies, strategies, seconds)
+
+
+def _shrink(
+    engine: Engine, sample: Sample, replayed: Sequence[str], wanted: Sequence[str], seconds: float
+) -> ShrinkView:
+    streams = strategies_named([name for name in replayed if name != NONSTREAM])
     # One token a delta tells whether the fault needs several.
-    case = replay_case(engine, sample.fixture, ["token", *strategies_named(streams)], sample.tokenization)
+    case = replay_case(engine, sample.fixture, ["token", *streams], sample.tokenization)
     end = time.monotonic() + seconds
-    return ShrinkView(shrink(engine, case, lambda: end, strategies))
+    return ShrinkView(shrink(engine, case, lambda: end, wanted))

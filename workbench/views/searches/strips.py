@@ -21,7 +21,7 @@ LEGEND = {
     "pass": (".", "pass"),
     "soft_pass": ("~", "soft pass"),
     "fail": ("x", "fail"),
-    "handed": ("!", "an unfinished call is handed out as finished"),
+    "handed": ("!", "an unfinished call has valid arguments"),
     "lie": ("F", "the finish reason hides the cut"),
     "unsupported": ("?", "not judged"),
 }
