@@ -170,6 +170,16 @@ def test_a_required_call_forbids_a_plain_answer(engine, repo):
         engine.replay(asked(repo, "Noon", tool_choice="required"), [])
 
 
+def test_a_schema_that_only_the_fallback_grammar_takes_is_obeyed(engine):
+    only(engine, "vllm")
+    schema = {"type": "json_schema", "json_schema": {"name": "even", "schema": {"type": "integer", "multipleOf": 2}}}
+    assert engine.replay(asked(text="4", tools=None, response_format=schema), []).traces["nonstream"].parse == Parse(
+        "4"
+    )
+    with pytest.raises(Blocked):
+        engine.replay(asked(text="3", tools=None, response_format=schema), [])
+
+
 def test_a_refusal_is_in_the_engines_words(engine):
     named = {"type": "function", "function": {"name": "moon"}}
     fields, words = (

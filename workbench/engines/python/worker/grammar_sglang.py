@@ -9,7 +9,7 @@ from sglang.srt.parser.reasoning_parser import ReasoningParser
 
 from .faults import EnginesVerdict
 from .recording import Grammar
-from .standins import Stub
+from .standins import Stub, fill_vocabulary
 
 # A request waits in a queue while its grammar compiles. Ours waits on the spot.
 grammar_manager.move = lambda *_: None
@@ -19,6 +19,8 @@ class Grammars:
     def __init__(self, server_args: Any, tokenizer: Any, vocab_size: int, stop_ids: set[int]) -> None:
         """`tokenizer` is a copy into which no script's tokens are swapped, so that compiled grammars last."""
         self._tokenizer = tokenizer
+        if server_args.grammar_backend == "llguidance":
+            fill_vocabulary(tokenizer, vocab_size)
         think_end, selectable = None, []
         if server_args.reasoning_parser:
             parser = ReasoningParser(server_args.reasoning_parser, stream_reasoning=False, tokenizer=tokenizer)

@@ -9,7 +9,7 @@ from vllm.v1.structured_output import StructuredOutputManager
 
 from .protocol import Json
 from .recording import Grammar
-from .standins import Stub
+from .standins import Stub, fill_vocabulary
 
 
 class Grammars:
@@ -20,6 +20,9 @@ class Grammars:
     @cached_property
     def _tokenizer(self) -> Any:
         """A copy into which no script's tokens are swapped, so that compiled grammars last."""
+        return self._new_tokenizer()
+
+    def _new_tokenizer(self) -> Any:
         model = self._config.model_config
         return get_tokenizer(model.tokenizer, tokenizer_mode=model.tokenizer_mode)
 
@@ -27,8 +30,12 @@ class Grammars:
         if backend not in self._managers:
             in_this_thread = Stub(distributed_executor_backend="external_launcher")
             parts = {"parallel_config": in_this_thread, "scheduler_config": Stub(max_num_seqs=1)}
-            self._managers[backend] = StructuredOutputManager(Stub(**vars(self._config) | parts))
-            self._managers[backend].tokenizer = self._tokenizer
+            manager = StructuredOutputManager(Stub(**vars(self._config) | parts))
+            manager.tokenizer = self._tokenizer
+            if backend == "guidance":
+                manager.tokenizer = self._new_tokenizer()
+                fill_vocabulary(manager.tokenizer, self._config.model_config.get_vocab_size())
+            self._managers[backend] = manager
         return self._managers[backend]
 
     def compile(self, sampling: Any, prompt: str, options: Json) -> Grammar:

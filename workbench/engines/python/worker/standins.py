@@ -192,6 +192,14 @@ def remember_sound_schemas() -> None:
     Draft202012Validator.check_schema = check_once  # type: ignore[method-assign,assignment]
 
 
+def fill_vocabulary(tokenizer: Any, size: int) -> None:
+    """llguidance wants ids without gaps. Filling them takes a second, so it is done for that library alone."""
+    if hasattr(tokenizer, "backend_tokenizer"):
+        vocabulary = tokenizer.get_vocab()
+        gaps = set(range(size)).difference(vocabulary.values())
+        swap_vocabulary(tokenizer, vocabulary | {f"<unused{id}>": id for id in gaps})
+
+
 def swap_vocabulary(tokenizer: Any, vocabulary: dict[str, Any]) -> None:
     _encodings.clear()
     if hasattr(tokenizer, "backend_tokenizer"):
