@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,6 @@ from pathlib import Path
 import nbformat
 import pytest
 
-import workbench as wb
 from workbench.views.notebooks import execute
 
 ROOT = Path(__file__).parents[1]
@@ -39,9 +39,9 @@ def test_links_lead_somewhere():
             )
 
 
-def test_the_manual_names_every_public_call():
-    manual = (ROOT / "docs/debugging.md").read_text()
-    assert [name for name in dir(wb) if not re.search(rf"`{name}[(`]", manual)] == []
+def test_the_api_reference_is_what_the_docstrings_say():
+    reference = runpy.run_path(str(ROOT / "scripts/write_api_reference.py"))["reference"]
+    assert (ROOT / "docs/api.md").read_text() == reference(), "run scripts/write_api_reference.py"
 
 
 def test_committed_notebooks_have_no_outputs():

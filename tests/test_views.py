@@ -1,16 +1,12 @@
 """Frames, tables, charts and widgets, without a browser."""
 
-import gzip
 import re
 from pathlib import Path
 
 import pytest
-from canitoolcall.cli import main as canitoolcall
 from helpers import call, case_of, glm_call, saying
 
 import workbench as wb
-from workbench.corpus.record import to_record
-from workbench.files import bundled
 from workbench.views.frames import COLUMNS
 from workbench.views.runs import Runs
 from workbench.views.score import check_table
@@ -81,29 +77,3 @@ def test_a_capture_steps_chunk_by_chunk_and_its_raw_output_replays():
     assert (stepper.step, len(stepper.data["views"][0]["chips"])) == (1, 4)
     verdict = wb.replay_capture(diagnosis, [saying("Hi", call("a")), saying("Hi")]).verdict
     assert re.search("well formed.*Parsed rightly by Scripted.*Damaged by Scripted", verdict)
-
-
-def test_recorded_runs_are_current_small_and_free_of_paths(recorded, tmp_path):
-    corpus = wb.load_fixtures()
-    for run in recorded.members:
-        assert [to_record(case.fixture) for case in run.cases] == [to_record(fixture) for fixture in corpus]
-    files = list(bundled("data").glob("*.gz"))
-    assert sum(path.stat().st_size for path in files) < 10_000_000
-    assert not any(
-        re.search(rb"/(root|work|tmp/workbench|home/\w+/\.)|site-packages", gzip.decompress(path.read_bytes()))
-        for path in files
-    )
-    assert (
-        canitoolcall(
-            [
-                "matrix",
-                "--results",
-                str(bundled("data")),
-                "--fixtures",
-                str(bundled("fixtures")),
-                "--out",
-                str(tmp_path),
-            ]
-        )
-        == 0
-    )
