@@ -74,6 +74,7 @@ def _installs(name: str) -> dict[str, Path]:
 
 
 def list_engines() -> list[Listing]:
+    """The engines, each with its tested and installed versions."""
     listings = []
     for name, point in _entry_points().items():
         engine = _load(point)
@@ -83,7 +84,11 @@ def list_engines() -> list[Listing]:
 
 
 def remove_engine(spec: str) -> list[str]:
-    """Remove one installed version, or all of them for a bare name."""
+    """Remove an engine from the cache, and return the builds that went.
+
+    Args:
+        spec: `NAME@VERSION`, or `NAME` for all its versions.
+    """
     name, _, wanted = spec.partition("@")
     installs = _installs(name) if name in _entry_points() else {}
     versions = [version for version in installs if wanted in ("", version)]
