@@ -3,6 +3,7 @@ import shlex
 
 import pytest
 from helpers import glm_call, workbench
+from wrong_parsers import MODEL, Right, StripsValues
 
 import workbench as wb
 from workbench.errors import InputError
@@ -67,6 +68,14 @@ def test_a_known_model_gets_its_known_flags_or_better_ones(vllm):
     usual = frame.query("tool_parser == 'hermes' and reasoning_parser == 'qwen3'")
     assert list(frame["passed"]) == sorted(frame["passed"], reverse=True) and len(usual) == 1
     assert frame["reasoning_parser"].notna().all() and frame["command"][0].startswith("vllm serve Qwen/Qwen3-0.6B ")
+
+
+def test_an_engine_without_flags_is_judged_on_its_own_choice():
+    [right] = wb.fit(MODEL, Right).rows()
+    [wrong] = wb.fit(MODEL, StripsValues).rows()
+    assert wrong["passed"] < right["passed"] and wrong["tool_parser"] is None
+    assert [harm for id, harm in wrong["breaks"].items() if id.endswith("trailing-newline")] == ["wrong-call"]
+    assert "None fits" in repr(wb.fit("zai-org/GLM-4.7", Right))
 
 
 def test_raw_output_names_the_formats_that_read_it(tmp_path):

@@ -71,6 +71,7 @@ class Ranking:
     trials: list[Trial] = field(default_factory=list)  # the best first
     tried: int = 0  # tool parsers
     not_judged: dict[str, str] = field(default_factory=dict)  # tool parsers that gave no response, and why
+    only_whole: set[str] = field(default_factory=set)  # those that lose the plain call only when streaming
 
     def is_favourite(self, trial: Trial) -> bool:
         return self.favourite is not None and trial.parsers == replace(self.favourite, choice=trial.parsers.choice)
@@ -174,6 +175,8 @@ class _Contest:
         case = self._replay(parsers, self._fixtures[0], strategies=())
         if _returns_the_call(case):
             case = self._replay(parsers, self._fixtures[0], strategies=["token"])
+            if not _returns_the_call(case):
+                self._ranking.only_whole.add(str(parsers.tool))
         if case.parses:
             self._ranking.not_judged.pop(str(parsers.tool), None)
         elif parsers.reasoning == self._reasonings[0]:

@@ -73,7 +73,7 @@ class Fault:
     @property
     def _sides(self) -> set[str]:
         """The kinds of finding on the same bytes. They are one bug seen from several sides."""
-        own, kinds = self.finding, set()
+        own, kinds = self.finding, set[str]()
         for other in self.case.findings:
             overlaps = other.start < own.end and own.start < other.end
             if overlaps and not other.soft and set(own.strategies) <= set(other.strategies):

@@ -117,7 +117,10 @@ class FitView(Rows):
     def remarks(fit: Fit) -> list[str]:
         ranking = fit.ranking
         if not ranking.trials:
-            return [f"{name} was not judged: {visible(why)[:_LONGEST_MESSAGE]}" for name, why in fit.obstacles.items()]
+            remarks = [f"{name} returns the call only without streaming." for name in sorted(ranking.only_whole)]
+            for name, why in fit.obstacles.items():
+                remarks.append(f"{name} was not judged: {visible(why)[:_LONGEST_MESSAGE]}")
+            return remarks
         for trial in filter(ranking.is_favourite, ranking.trials[1:]):
             caution = "A parser that was written for another model may change with that model. The usual command is:"
             return [caution, str(fit.command(trial))]
