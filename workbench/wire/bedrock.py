@@ -6,17 +6,10 @@ from typing import Any
 from workbench.trace import CallDelta, Delta, Json
 from workbench.wire.chat import json_text
 from workbench.wire.envelope import Envelope
+from workbench.wire.messages import STOP_REASONS
 
 _EVENTS = {"messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop"}
-_FINISH = {
-    "tool_use": "tool_calls",
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "content_filtered": "content_filter",
-    "guardrail_intervened": "content_filter",
-}
+_FINISH = STOP_REASONS | {"content_filtered": "content_filter", "guardrail_intervened": "content_filter"}
 
 
 def recognises(event: Json) -> bool:

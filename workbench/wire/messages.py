@@ -7,7 +7,7 @@ from workbench.trace import CallDelta, Delta, Json
 from workbench.wire.chat import json_text, text_of
 from workbench.wire.envelope import Envelope
 
-_FINISH = {
+STOP_REASONS = {
     "tool_use": "tool_calls",
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -65,7 +65,7 @@ class AnthropicReader:
 
 def _finish(holder: Json) -> str | None:
     reason: str = holder.get("stop_reason") or ""
-    return _FINISH.get(reason, reason) or None
+    return STOP_REASONS.get(reason, reason) or None
 
 
 def note(event: Json, envelope: Envelope) -> None:
