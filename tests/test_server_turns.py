@@ -13,6 +13,7 @@ import pytest
 from helpers import GLM, WRITE, glm_call, workbench
 
 import workbench as wb
+from workbench.corpus.generate import fixtures_for
 from workbench.corpus.identify import load_model
 from workbench.corpus.pasted import pasted_fixture
 from workbench.corpus.script import script_for
@@ -291,3 +292,25 @@ def test_a_stop_token_that_is_also_a_stop_string_is_no_departure(server):
 def test_llama_server_shows_the_request_to_no_one_else(llamacpp):
     llamacpp.replay("Hi", request=asking())
     assert httpx.get(llamacpp.engine._http.base_url.join("/slots"), trust_env=False).status_code == 401
+
+
+def test_a_new_ollama_on_the_public_fixtures_of_its_glm_parser(started, public):
+    fixtures = [fixture for fixture in public.values() if fixture.family == "glm" and "glm45" not in fixture.id]
+    cases = started("new-ollama").run(fixtures, jobs=1).cases
+    failing = {case.fixture_id.removeprefix("glm/glm47-") for case in cases if case.status == "fail"}
+    assert failing == {"marker-in-arguments", "significant-whitespace", "truncated-before-close-call"}
+    assert sum(case.status == "pass" for case in cases) == 29
+
+
+def test_a_grammar_behind_an_error_that_made_ollama_give_up_is_a_block(started, tmp_path):
+    # llama-server takes the id of its own sample call for a marker, and then fails to parse what its grammar allows.
+    (path := tmp_path / "ids.jinja").write_text(
+        "{{ tools | tojson if tools }}{% for m in messages %}<|begin|>{{ m.role }}"
+        "{% if m.content %}<|content|>{{ m.content }}{% endif %}{% if m.tool_calls %}<|calls|>"
+        "{% for c in m.tool_calls %}<|call|>{{ c.id }}<|name|>{{ c.function.name }}"
+        "<|args|>{{ c.function.arguments | tojson }}<|done|>{% endfor %}{% endif %}<|end|>{% endfor %}"
+        "{% if add_generation_prompt %}<|begin|>assistant{% endif %}"
+    )
+    [fixture] = (each for each in fixtures_for(load_model(path)).fixtures if each.id.endswith("--two-calls"))
+    behind, direct = (started(name).replay(fixture) for name in ("new-ollama", "new-llamacpp"))
+    assert (behind.shown_status, behind.refused_token) == ("blocked", direct.refused_token)

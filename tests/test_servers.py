@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from dataclasses import replace
 
 import psutil
@@ -55,7 +56,7 @@ def servers(parent=None):
 
 def test_ollama_on_the_public_glm_fixtures(ollama, public):
     run = ollama.run([fixture for fixture in public.values() if fixture.family == "glm"], jobs=1)
-    assert repr(run) == "Run(ollama-0.24.0: 30 pass, 2 fail, 19 unsupported)"
+    assert Counter(case.status for case in run.cases) == {"pass": 30, "fail": 2, "unsupported": 19}
     failures = {
         case.fixture_id: [(f.kind, f.text) for f in case.findings] for case in run.cases if case.status == "fail"
     }

@@ -5,7 +5,6 @@ import hashlib
 import re
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
 from pathlib import Path
 
 import httpx
@@ -14,12 +13,13 @@ from workbench.corpus.script import Script
 from workbench.engines import cue, ollama_build
 from workbench.engines.base import Build, Settings
 from workbench.engines.llamacpp import template_error
+from workbench.engines.ollama_endpoints import HEEDED, THINKING_OFF, count_in, has_format, pieces_in, repeats_too_often
 from workbench.engines.ollama_setup import Setup, file_details, setup_for, setup_in
 from workbench.engines.process import Process
 from workbench.engines.proof import Arrival, Stopped, character_ends, follow, token_trace
 from workbench.engines.puppet import Puppet, spoken
 from workbench.engines.reply import Event, Reply, encoded
-from workbench.engines.server import PuppetServer, Turn, logprobs
+from workbench.engines.server import PuppetServer, Turn
 from workbench.engines.slot import VARIABLES, Slot, Task, grammar_abort
 from workbench.errors import Blocked, InputError, ReplayError, Unsupported, WorkbenchError
 from workbench.formats.models import Model
@@ -28,23 +28,6 @@ from workbench.wire.request import Request
 
 _RUNNER_FAULT = re.compile("model runner|while running the model|llama runner|llm response|reading llama-server")
 _CUT = "StreamCut: the response ended with no finish reason"
-_MOST_REPEATS = 30  # of one token, after which Ollama gives up
-# The fields that an endpoint reads, besides the tools and the thinking switch, under their names in any protocol.
-_HISTORY = ("messages", "input", "system", "instructions")
-_STOPS = ("stop", "stop_sequences", "options")
-_FORMATS = ("response_format", "text", "format", "output_config")
-_HEEDED = {
-    "chat": (*_HISTORY, *_STOPS, *_FORMATS),
-    "messages": (*_HISTORY, *_STOPS),
-    "responses": (*_HISTORY, *_FORMATS),
-    "ollama": (*_HISTORY, *_STOPS, *_FORMATS, "truncate", "shift"),
-}
-_THINKING_OFF: dict[str, Json] = {
-    "chat": {"reasoning_effort": "none"},
-    "messages": {"thinking": {"type": "disabled"}},
-    "responses": {"reasoning": {"effort": "none"}},
-    "ollama": {"think": False},
-}
 
 
 class Ollama(PuppetServer):
@@ -81,7 +64,7 @@ class Ollama(PuppetServer):
         return ollama_build.runs_llama_server(self.binary)
 
     def _ignored(self, request: Request, api: str) -> list[str]:
-        return [name for name in request.beyond_tools if name not in _HEEDED[api]]
+        return [name for name in request.beyond_tools if name not in HEEDED[api]]
 
     def _configure(self, model: Model, thinking: bool | None, any_prompt: bool = False) -> Json:
         if model not in self._setups:
@@ -170,7 +153,7 @@ class Ollama(PuppetServer):
         thinks = script.model.thinks if script.thinking is None else script.thinking
         if thinks:
             return body
-        return {name: value for name, value in body.items() if name != "reasoning"} | _THINKING_OFF[api]
+        return {name: value for name, value in body.items() if name != "reasoning"} | THINKING_OFF[api]
 
     def _shows_prompt(self, api: str) -> bool:
         return api in ("chat", "ollama")
@@ -227,7 +210,7 @@ class Ollama(PuppetServer):
             return
         self._check_unsteered(turn)
         # Ollama cancels the task when it gives up, and the slot then still shows the text of the task before.
-        was_cancelled = (reply.error or _repeats_too_often(script)) and task.generated == before.generated
+        was_cancelled = (reply.error or repeats_too_often(script)) and task.generated == before.generated
         if was_cancelled:
             departure = self._departure_before_giving_up(turn, slot) if task.constrained else None
         if departure is not None:
@@ -254,41 +237,41 @@ class Ollama(PuppetServer):
 
     def _prove_by_logprobs(self, turn: Turn, reply: Reply) -> None:
         script, body = turn.script, reply.last.data
-        said = follow(script.tokens, _pieces(body))
+        said = follow(script.tokens, pieces_in(body))
         ended = not reply.error and reply.finish_reason is not None
-        if ended and said.whole and _count_in(body) == len(spoken(script)):
+        if ended and said.whole and count_in(body) == len(spoken(script)):
             return
         if reply.error:
             self.close()  # the request's goroutine may hold the runner for ever
         self._check_unsteered(turn)
         self._prove_without_parser(turn)
-        if _has_format(turn):
+        if has_format(turn):
             if not (ended and self._tells_tokens(turn.api, turn.body)):
                 raise Unsupported("we cannot tell here whether the answer's format kept the puppet on script (our gap)")
             place = min(said.reached, len(spoken(script)) - 1)
             text = spoken(script)[place].text
             raise Blocked(f"Ollama's grammar for the format forbids this output (token {place}, {text!r})", place)
-        if ended and _count_in(body) != len(spoken(script)) and not _repeats_too_often(script):
-            raise ReplayError(f"the response ended after {_count_in(body)} of {len(spoken(script))} tokens")
+        if ended and count_in(body) != len(spoken(script)) and not repeats_too_often(script):
+            raise ReplayError(f"the response ended after {count_in(body)} of {len(spoken(script))} tokens")
 
     def _check_unsteered(self, turn: Turn) -> None:
         """Raise if the request itself is why the server did not generate the script in one go."""
         if stopped := Stopped.at_string(turn.script, cue.stop_strings(turn.body)):
             raise stopped
-        if _has_format(turn) and not self._is_native and not turn.body.items() >= _THINKING_OFF[turn.api].items():
+        if has_format(turn) and not self._is_native and not turn.body.items() >= THINKING_OFF[turn.api].items():
             raise Unsupported("Ollama starts anew after the reasoning to apply a format, which loses the cue (our gap)")
 
     def _prove_without_parser(self, turn: Turn) -> None:
         self._revive()
         script, options = turn.script, {"temperature": 0, "num_predict": len(spoken(turn.script))}
         body = self._post("/api/generate", prompt=turn.prompt, raw=True, think=False, logprobs=True, options=options)
-        said = follow(script.tokens, _pieces(body), gaps=True)
+        said = follow(script.tokens, pieces_in(body), gaps=True)
         ending = "stop" if script.stop else "length"
         if "error" not in body and said.on_script:
-            if not body["done"] or (_count_in(body), body["done_reason"]) == (len(spoken(script)), ending):
+            if not body["done"] or (count_in(body), body["done_reason"]) == (len(spoken(script)), ending):
                 return
-            if body["done_reason"] == "stop" and _count_in(body) <= len(script.tokens):
-                raise Stopped.at_token(script, _count_in(body) - 1)
+            if body["done_reason"] == "stop" and count_in(body) <= len(script.tokens):
+                raise Stopped.at_token(script, count_in(body) - 1)
         raise ReplayError(f"the puppet left its script after token {said.reached}")
 
     def _tells_tokens(self, api: str, body: Json) -> bool:
@@ -303,7 +286,7 @@ class Ollama(PuppetServer):
             events = reply.events
         else:
             # The /v1 endpoints drop an error in mid-stream. Both modes parse token by token, so the other has its text.
-            error = whole_error or (_CUT if _repeats_too_often(turn.script) else None)
+            error = whole_error or (_CUT if repeats_too_often(turn.script) else None)
             if error is None:
                 raise ReplayError("Ollama's stream broke off, though the same request without streaming did not")
             events = [*reply.events, Event({}, Delta(error=error), reply.last.seconds if reply.events else 0.0)]
@@ -313,7 +296,7 @@ class Ollama(PuppetServer):
 
     def _stream_by_token(self, turn: Turn, whole_error: str | None) -> Trace:
         tokens, events = turn.script.tokens, self._stream_events(turn, whole_error)
-        pieces = [piece for event in events for piece in _pieces(event.data)]
+        pieces = [piece for event in events for piece in pieces_in(event.data)]
         said = follow(spoken(turn.script), pieces, gaps=True)  # a parser may ask to be given the stop token too
         if not said.on_script:
             raise ReplayError(f"the puppet left its script after token {said.reached}")
@@ -323,31 +306,7 @@ class Ollama(PuppetServer):
             if event.delta and event.delta.error:
                 failing = next((end for end in character_ends(tokens) if end > said.reached), None)
                 return token_trace([*arrivals, Arrival(failing, event.delta, event.seconds)], failing or len(tokens))
-            heard += len(_pieces(event.data))
+            heard += len(pieces_in(event.data))
             at_end = not heard or (event.delta and event.delta.finish_reason)
             arrivals.append(Arrival(None if at_end else said.fed[heard - 1], event.delta, event.seconds))
         return token_trace(arrivals, len(tokens))
-
-
-def _pieces(chunk: Json) -> list[bytes]:
-    return [bytes(entry.get("bytes") or ()) for entry in logprobs(chunk)]
-
-
-def _count_in(body: Json) -> int:
-    """The tokens that a whole response of any protocol says were generated."""
-    usage = body.get("usage") or {}
-    return int(body.get("eval_count") or usage.get("completion_tokens") or usage.get("output_tokens") or 0)
-
-
-def _has_format(turn: Turn) -> bool:
-    match turn.api:
-        case "chat":
-            return (turn.body.get("response_format") or {}).get("type") in ("json_object", "json_schema")
-        case "responses":
-            return ((turn.body.get("text") or {}).get("format") or {}).get("type") == "json_schema"
-    return turn.api == "ollama" and bool(turn.body.get("format"))
-
-
-def _repeats_too_often(script: Script) -> bool:
-    runs = groupby(token.data.strip() for token in script.tokens)
-    return any(len(list(run)) > _MOST_REPEATS for _, run in runs)
