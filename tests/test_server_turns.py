@@ -13,7 +13,6 @@ import pytest
 from helpers import GLM, WRITE, glm_call, workbench
 
 import workbench as wb
-from workbench.corpus.generate import fixtures_for
 from workbench.corpus.identify import load_model
 from workbench.corpus.pasted import pasted_fixture
 from workbench.corpus.script import script_for
@@ -306,11 +305,13 @@ def test_a_grammar_behind_an_error_that_made_ollama_give_up_is_a_block(started, 
     # llama-server takes the id of its own sample call for a marker, and then fails to parse what its grammar allows.
     (path := tmp_path / "ids.jinja").write_text(
         "{{ tools | tojson if tools }}{% for m in messages %}<|begin|>{{ m.role }}"
-        "{% if m.content %}<|content|>{{ m.content }}{% endif %}{% if m.tool_calls %}<|calls|>"
-        "{% for c in m.tool_calls %}<|call|>{{ c.id }}<|name|>{{ c.function.name }}"
-        "<|args|>{{ c.function.arguments | tojson }}<|done|>{% endfor %}{% endif %}<|end|>{% endfor %}"
+        "{% if m.content %}<|content|>{{ m.content }}{% endif %}{% if m.tool_calls %}<|tool_calls|>"
+        "{% for c in m.tool_calls %}<|one|>{{ c.id }}<|name|>{{ c.function.name }}"
+        "<|args|>{{ c.function.arguments | tojson }}<|done|>{% endfor %}{% endif %}<|im_end|>{% endfor %}"
         "{% if add_generation_prompt %}<|begin|>assistant{% endif %}"
     )
-    [fixture] = (each for each in fixtures_for(load_model(path)).fixtures if each.id.endswith("--two-calls"))
+    # It is long, so that Ollama gives up before the task has ended.
+    raw = '<|tool_calls|><|one|>call00000<|name|>write<|args|>{"text": "' + "one two " * 150 + '"}<|done|>'
+    fixture = pasted_fixture(raw, load_model(path), asking())
     behind, direct = (started(name).replay(fixture) for name in ("new-ollama", "new-llamacpp"))
     assert (behind.shown_status, behind.refused_token) == ("blocked", direct.refused_token)

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import ClassVar
 
 import httpx
@@ -66,11 +67,10 @@ class PuppetServer(PuppetHost):
             if self._template:
                 _check_same_start(turn)
             whole = self._whole(turn)
-            traces = {
-                NONSTREAM: Trace(NONSTREAM, (Step(len(script.tokens), (whole.delta or Delta(),), whole.seconds),))
-            }
+            answer = whole.delta or Delta()
+            traces = {NONSTREAM: Trace(NONSTREAM, (Step(len(script.tokens), (answer,), whole.seconds),))}
             if strategies:  # however they are named, they are all one token a delta
-                stream, placing = self._stream(turn, traces[NONSTREAM].parse.exception)
+                stream, placing = self._stream(turn, answer.error)
                 traces |= {strategy: replace(stream, strategy=strategy) for strategy in strategies}
                 if placing:
                     config["steps"] = placing
@@ -86,11 +86,10 @@ class PuppetServer(PuppetHost):
             return self._render(api, body | {"model": self._model_name})
 
     def exchange(self, script: Script, path: str, body: bytes, strategy: str) -> RawResponse:
-        api = next((api for api in self.apis if PATHS[api] == path.partition("?")[0]), None)
+        served = {PATHS[api]: api for api in self.apis}
+        api = served.get(path.partition("?")[0])
         if api is None:
-            raise Unsupported(
-                f"{self.program} is not asked at {path}; use {', '.join(map(PATHS.__getitem__, self.apis))}"
-            )
+            raise Unsupported(f"{self.program} is not asked at {path}; use {', '.join(served)}")
         if not self.can_stream(strategy):
             raise Unsupported(f"{self.program} sends one token a delta, and never streams as {strategy!r} does")
         self._configure(script.model, script.thinking)
@@ -153,7 +152,7 @@ class PuppetServer(PuppetHost):
         needs = replace(self._needs(script.model, api, body), tokens=spoken(script), delay=count)
         puppet = self._serve(needs)
         body = self._as_scripted(script, api, body) | {"model": self._model_name}
-        for place, _ in zip(cue.places(body), range(_PLACES_TO_TRY), strict=False):
+        for place in islice(cue.places(body), _PLACES_TO_TRY):
             head, found, tail = self._marked_prompt(api, cue.with_cue(body, place, MARK)).rpartition(MARK)
             if found:
                 break
