@@ -22,6 +22,7 @@ from workbench.engines.base import Settings
 from workbench.engines.ollama_setup import setup_for, setup_in
 from workbench.engines.puppet import Puppet
 from workbench.engines.registry import list_engines
+from workbench.engines.slot import Slot
 from workbench.engines.versions import version_order
 from workbench.errors import Blocked, InputError, Refused, Unsupported
 from workbench.formats.models import Template, like, model_named
@@ -301,7 +302,7 @@ def test_a_new_ollama_on_the_public_fixtures_of_its_glm_parser(started, public):
     assert sum(case.status == "pass" for case in cases) == 29
 
 
-def test_a_grammar_behind_an_error_that_made_ollama_give_up_is_a_block(started, tmp_path):
+def test_a_grammar_behind_an_error_that_made_ollama_give_up_is_a_block(started, tmp_path, monkeypatch):
     # llama-server takes the id of its own sample call for a marker, and then fails to parse what its grammar allows.
     (path := tmp_path / "ids.jinja").write_text(
         "{{ tools | tojson if tools }}{% for m in messages %}<|begin|>{{ m.role }}"
@@ -310,8 +311,15 @@ def test_a_grammar_behind_an_error_that_made_ollama_give_up_is_a_block(started, 
         "<|args|>{{ c.function.arguments | tojson }}<|done|>{% endfor %}{% endif %}<|im_end|>{% endfor %}"
         "{% if add_generation_prompt %}<|begin|>assistant{% endif %}"
     )
-    # It is long, so that Ollama gives up before the task has ended.
-    raw = '<|tool_calls|><|one|>call00000<|name|>write<|args|>{"text": "' + "one two " * 150 + '"}<|done|>'
-    fixture = pasted_fixture(raw, load_model(path), asking())
-    behind, direct = (started(name).replay(fixture) for name in ("new-ollama", "new-llamacpp"))
-    assert (behind.shown_status, behind.refused_token) == ("blocked", direct.refused_token)
+    raw = '<|tool_calls|><|one|>call00000<|name|>write<|args|>{"text": "one two one two"}<|done|>'
+    last_task = Slot.last_task
+
+    def as_if_cancelled(slot):
+        """Whether Ollama cancels a task before its end is a race. A cancelled one leaves no text of its own."""
+        task = last_task(slot)
+        return replace(task, generated=b"") if b"two" in task.generated else task
+
+    live = started("new-ollama")
+    monkeypatch.setattr(Slot, "last_task", as_if_cancelled)
+    case = live.replay(pasted_fixture(raw, load_model(path), asking()))
+    assert (case.shown_status, case.refused_token) == ("blocked", 4)
