@@ -131,11 +131,12 @@ def test_a_link_to_a_fixture_that_passes_or_is_not_there_says_so(reports, page):
 def test_the_index_filters_by_its_address_and_keeps_its_header_in_view(reports, page):
     page.goto((reports / "index.html").as_uri())
     expect(page.locator(".matrix").first.locator("thead")).not_to_contain_text("ollama-0.1.0")
+    page.set_viewport_size({"width": 1280, "height": 400})
     last = page.locator(".grid tbody tr").last
     page.mouse.wheel(0, 10_000)
     last.scroll_into_view_if_needed()
     page.wait_for_timeout(300)
-    assert page.locator(".grid").bounding_box()["height"] > 720
+    assert page.locator(".grid").bounding_box()["height"] > 400
     assert in_view(last.locator("th")) and in_view(page.locator(".grid thead th").nth(1))
     page.get_by_label("Regressed").check()
     page.reload()
@@ -183,7 +184,8 @@ def test_model_output_stays_text_and_the_pages_commands_need_nothing_else(report
 def test_text_that_is_held_and_never_comes_out_is_shown_as_such(recorded, page, tmp_path):
     case = recorded.case("qwen3-hermes/qwen3--answer-ends-in-angle", "vllm-0.36.0")
     show(page, tmp_path, wb.stepper(case, strategy="token")._saved().body)
-    expect(page.locator(".cell", has_text="Held back").locator("pre")).to_contain_text("< never comes out")
+    page.locator(".wb-stepper").press("End")
+    expect(page.locator(".cell", has_text="Held back").locator("pre")).to_have_text("< never comes out")
 
 
 def test_no_green_pass_stands_under_a_fault_that_is_elsewhere(recorded, page, tmp_path):

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from workbench.diagnosis.doctor import Diagnosis
 
 _FIRST_FAULT = -1  # as a step, it has the page find the first fault of the traces on show
+_CHIPS_KEPT_EACH_STEP = 3000
 
 
 class Stepper(Widget):
@@ -54,6 +55,7 @@ class Stepper(Widget):
         self.cases: Sequence[Case] = ()
         self.buttons = Actions(self, Path(folder))
         self._is_placing = False
+        self._kept: Json | None = None
         super().__init__("stepper")
 
     def __repr__(self) -> str:
@@ -96,6 +98,13 @@ class Stepper(Widget):
 
     def requests(self) -> dict[str, Callable[..., object]]:
         return self.buttons.by_name()
+
+    def keep(self) -> None:
+        """A long capture takes seconds to save again, which a mere step is not worth."""
+        is_long = sum(len(view["chips"]) for view in self._views) > _CHIPS_KEPT_EACH_STEP
+        if not (is_long and self._kept is self.data):
+            self._kept = self.data
+            super().keep()
 
     def still(self) -> Markup:
         if not self._views:

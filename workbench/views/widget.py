@@ -103,14 +103,18 @@ class Widget(anywidget.AnyWidget):
 
     def _ipython_display_(self) -> None:
         live, _ = super()._repr_mimebundle_() or ({}, {})
-        # Where widgets do not run, the first output should show nothing.
-        display(live | {"text/html": "<span></span>", "text/plain": ""}, raw=True)  # type: ignore[no-untyped-call]
+        display_live(live)
         handle = display(self._twin_bundle(), raw=True, display_id=True)  # type: ignore[no-untyped-call]
         self._twins += [handle] if handle else []
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         live, metadata = super()._repr_mimebundle_(**options) or ({}, {})
         return live | self._twin_bundle(), metadata
+
+
+def display_live(bundle: Json) -> None:
+    """The first of the two outputs. Where widgets do not run it shows nothing, and leaves the rest to the twin."""
+    display(bundle | {"text/html": "<span></span>", "text/plain": ""}, raw=True)  # type: ignore[no-untyped-call]
 
 
 def sendable(value: Any) -> Any:

@@ -18,10 +18,10 @@ export default {
       autocomplete: "off",
       spellcheck: false,
     });
-    const button = make("button", { textContent: "Diagnose" });
+    const button = make("button", { className: "plain primary", textContent: "Diagnose" });
     const chooser = make("input", { type: "file", multiple: true, ariaLabel: "Files of your capture" });
     const status = make("span", { className: "note", role: "status" });
-    const box = make("div", { className: "wb wb-paste" }, text, make("p", {}, button, " or ", chooser, status));
+    const box = make("div", { className: "wb wb-live wb-paste" }, text, make("p", {}, button, " or ", chooser, status));
 
     async function send(files) {
       if (files.reduce((size, file) => size + file.size, 0) > LIMIT) {

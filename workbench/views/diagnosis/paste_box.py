@@ -16,13 +16,14 @@ from workbench.trace import Json
 from workbench.views import display as shown
 from workbench.views.html import Html, asset, render
 from workbench.views.stepper import stepper
+from workbench.views.widget import display_live
 from workbench.wire.keys import mask
 
 _STYLE = """
 .wb-paste textarea { width: 100%; padding: 8px; font: 12.5px/1.5 var(--mono); color: var(--ink);
   background: var(--panel); border: 1px dashed var(--faint); border-radius: 6px; }
-.wb-paste button { padding: 4px 14px; font: inherit; cursor: pointer; }
 """
+_TWIN = Html('<p class="wb wb-twin">A capture is never saved with the notebook. Run this cell to paste one.</p>')
 
 
 class _Entry(anywidget.AnyWidget):
@@ -42,6 +43,10 @@ class PasteBox(ipywidgets.VBox):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return "PasteBox(run this cell in Jupyter to paste a capture)"
+
+    def _ipython_display_(self) -> None:
+        display_live(self._repr_mimebundle_())
+        display(_TWIN)  # type: ignore[no-untyped-call]
 
     def show(self, *sources: object) -> None:
         """Diagnose files in place of a paste, as plain output of the cell, which a saved notebook keeps."""
