@@ -73,7 +73,7 @@ def test_a_known_model_gets_its_known_flags_or_better_ones(vllm):
 def test_an_engine_without_flags_is_judged_on_its_own_choice():
     [right] = wb.fit(MODEL, Right).rows()
     [wrong] = wb.fit(MODEL, StripsValues).rows()
-    assert wrong["passed"] < right["passed"] and wrong["tool_parser"] is None
+    assert wrong["passed"] < right["passed"] and wrong["command"] is None
     assert [harm for id, harm in wrong["breaks"].items() if id.endswith("trailing-newline")] == ["wrong-call"]
     assert "None fits" in repr(wb.fit("zai-org/GLM-4.7", Right))
 

@@ -90,11 +90,15 @@ def signature(case: Case) -> Signature | None:
     return Signature(case.harm, finding.kind, place_of(finding), case.mode, found_trigger)
 
 
+def can_be_a_cause(finding: Finding) -> bool:
+    return not finding.soft and finding.kind in _EFFECTS
+
+
 def main_finding(case: Case) -> Finding | None:
     """The fault that does the case's harm, in a strategy that shows that harm. The others mostly follow from it."""
     if (harm := case.harm) is None:
         return None
-    candidates = [finding for finding in case.findings if not finding.soft and finding.kind in _EFFECTS]
+    candidates = [finding for finding in case.findings if can_be_a_cause(finding)]
 
     def rank(finding: Finding) -> tuple[bool, bool, int, int]:
         is_elsewhere = set(finding.strategies).isdisjoint(case.harmed_strategies)

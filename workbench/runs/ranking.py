@@ -52,7 +52,7 @@ class Trial:
 
     @property
     def passed(self) -> int:
-        return len(self.judged) - len(self.broken)
+        return sum(map(_passes, self.cases))
 
     @property
     def returns_the_call(self) -> bool:
@@ -126,7 +126,7 @@ class _Contest:
         self, engine: PythonEngine, fixtures: Sequence[Fixture], favourite: Parsers | None, stopping: threading.Event
     ) -> None:
         self._engine, self._fixtures, self._stopping = engine, fixtures, stopping
-        self._breaks = Counter[Fixture]()
+        self._misses = Counter[Fixture]()
         self._tokens = {fixture: tokenize(fixture, engine.settings.hub) for fixture in fixtures}
         self._cases: dict[tuple[Parsers, Fixture], Case] = {}
         tool, reasoning = engine.settings.tool_parser, engine.settings.reasoning_parser
@@ -186,13 +186,13 @@ class _Contest:
     def _reasoning_finalists(self, leader: Parsers) -> list[str | None]:
         telling = [self._fixtures[0], *filter(_tells_reasoning_parsers_apart, self._fixtures[1:])]
         reasoned = [fixture for fixture in telling if "reasoning" in fixture.tags and not fixture.truncated]
-        if not reasoned and not _is_broken(self._replay(leader, telling[0], strategies=())):
+        if not reasoned and _passes(self._replay(leader, telling[0], strategies=())):
             return [leader.reasoning]
         pairs = [leader]
         for name in self._reasonings:
             pair = replace(leader, reasoning=name)
             case = self._replay(pair, (reasoned or telling)[0], strategies=())
-            if case.parses and not _is_broken(case):
+            if _passes(case):
                 pairs.append(pair)
         trials = self._ranked(sorted(pairs, key=self._preference), telling)
         return [trial.parsers.reasoning for trial in trials[:_REASONING_FINALISTS]] or [leader.reasoning]
@@ -207,7 +207,7 @@ class _Contest:
         """The favourite, and each pair that was not behind the best so far."""
         trials: list[Trial] = []
         for pair in dict.fromkeys(pairs):
-            allowed = min((len(trial.broken) for trial in trials), default=len(fixtures))
+            allowed = len(fixtures) - max((trial.passed for trial in trials), default=0)
             trial = self._trial(pair, fixtures, len(fixtures) if pair == self._favourite else allowed)
             if trial:
                 trials.append(trial)
@@ -225,16 +225,16 @@ class _Contest:
         )
 
     def _trial(self, parsers: Parsers, fixtures: Sequence[Fixture], allowed: int) -> Trial | None:
-        """None as soon as it loses the plain call, or breaks more scenarios than are allowed."""
-        plain, broken = fixtures[0], 0
-        # What has broken other pairs is likeliest to end this trial early.
-        for fixture in [plain, *sorted(fixtures[1:], key=lambda fixture: -self._breaks[fixture])]:
+        """None as soon as it loses the plain call, or misses more scenarios than are allowed."""
+        plain, missed = fixtures[0], 0
+        # What other pairs have missed is likeliest to end this trial early.
+        for fixture in [plain, *sorted(fixtures[1:], key=lambda fixture: -self._misses[fixture])]:
             if (parsers, fixture) not in self._cases:
                 self._cases[parsers, fixture] = self._replay(parsers, fixture, STRATEGIES)
-            if _is_broken(self._cases[parsers, fixture]):
-                self._breaks[fixture] += 1
-                broken += 1
-            if broken > allowed or not _returns_the_call(self._cases[parsers, plain]):
+            if not _passes(self._cases[parsers, fixture]):
+                self._misses[fixture] += 1
+                missed += 1
+            if missed > allowed or not _returns_the_call(self._cases[parsers, plain]):
                 return None
         return Trial(parsers, tuple(self._cases[parsers, fixture] for fixture in fixtures))
 
@@ -246,6 +246,10 @@ class _Contest:
 
 def _is_broken(case: Case) -> bool:
     return case.blocked or case.harm not in (None, "harmless")
+
+
+def _passes(case: Case) -> bool:
+    return bool(case.parses) and not _is_broken(case)
 
 
 def _returns_the_call(case: Case) -> bool:

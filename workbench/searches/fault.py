@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.case import Case, Mode
-from workbench.judge.causes import Signature, main_finding, place_of
+from workbench.judge.causes import Signature, can_be_a_cause, main_finding, place_of
 from workbench.judge.checks import run_checks, status_of
 from workbench.judge.compare import exception_type
 from workbench.judge.findings import Finding
@@ -15,7 +15,6 @@ from workbench.judge.triggers import trigger
 from workbench.trace import NONSTREAM
 
 _WHICH_ARGUMENT = re.compile(r"\[\d+\]|(?<=arguments).*", re.DOTALL)
-_WITHOUT_A_CAUSE = ("wrong-finish-reason", "blocked-by-grammar", "off-format")
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Fault:
     @property
     def cause(self) -> Signature | None:
         finding, truth = self.finding, self.case.truth
-        if self.harm is None or truth is None or finding.soft or finding.kind in _WITHOUT_A_CAUSE:
+        if self.harm is None or truth is None or not can_be_a_cause(finding):
             return None
         found_trigger = trigger(truth, finding, self.mode is Mode.MULTI_TOKEN)
         return Signature(self.harm, finding.kind, place_of(finding), self.mode, found_trigger)
