@@ -327,6 +327,16 @@ def test_a_wrong_client_is_named_with_its_layer(rig, change, layer):
     assert not any("as they were sent" in line for line in rig.lines)
 
 
+def test_a_question_that_is_asked_again_and_answered_in_words_is_no_lost_call(rig):
+    ask = ASK | {"messages": [{"role": "user", "content": "Once more?"}]}
+    rig.client.post("/chat/completions", json=ask)
+    rig.answer = lambda request: text_stream()
+    rig.client.post("/chat/completions", json=ask)
+    later = [{"role": "assistant", "content": "Rain."}, {"role": "user", "content": "Thanks."}]
+    rig.client.post("/chat/completions", json=ask | {"messages": ask["messages"] + later})
+    assert len(rig.saved()) == len(rig.lines) == 3
+
+
 @contextmanager
 def command(upstream, out):
     words = [sys.executable, "-m", "workbench", "serve", "--upstream", upstream.url, "--out", out]

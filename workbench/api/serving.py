@@ -9,7 +9,8 @@ from workbench.api.arguments import EngineChoice, several, started
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.identify import ModelSource, load_model
 from workbench.diagnosis.serve.answers import Answerer
-from workbench.diagnosis.serve.scripted import Say, Scripted
+from workbench.diagnosis.serve.lines import Say
+from workbench.diagnosis.serve.scripted import Scripted
 from workbench.diagnosis.serve.server import Server
 from workbench.diagnosis.serve.upstream import Upstream
 from workbench.engines.base import EngineOptions

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from workbench.engines.base import EngineOptions
 
 app = typer.Typer()
-_MODEL = "A known name, a Hub id, a model folder, a .gguf, a .jinja template or ollama:NAME. Default: the request's."
+_MODEL = f"In place of the request's model: {options.MODEL_SOURCES}."
 
 
 @app.command()

@@ -43,8 +43,7 @@ def _without_empty(fields: Json) -> Json:
 def _history(request: Request) -> list[Message]:
     """The messages, with the instructions first where the protocol keeps them apart."""
     for key in ("system", "instructions"):
-        is_read = any(message.path.startswith(f"$.{key}") for message in request.messages)
-        if request.body.get(key) and not is_read:
+        if request.body.get(key):
             return [Message(f"$.{key}", "system", text_of(request.body[key])), *request.messages]
     return list(request.messages)
 

@@ -13,7 +13,7 @@ from workbench.judge.compare import brief
 from workbench.wire.keys import mask
 from workbench.wire.request import Request
 
-# How many turns with calls are remembered, and how many bytes of them.
+# How many turns are remembered, and how many bytes of them.
 _MOST_TURNS, _MOST_BYTES = 64, 8 << 20
 _OF_THE_CLIENT = ("replay", "assembly")
 
@@ -24,6 +24,12 @@ class _Turn:
     keys: list[str]
     size: int
     told: frozenset[tuple[str, str]]  # the code and the place of each finding that has been printed
+
+    @property
+    def has_sound_calls(self) -> bool:
+        """Of calls that were cut off, nobody can say that they came back whole."""
+        trace = self.capture.trace
+        return bool(trace.parse.tool_calls and trace.finish_reason) and not self.capture.has_gaps
 
 
 class Commentary:
@@ -47,12 +53,18 @@ class Commentary:
         lines = [mask(f"{path}: {_summary(exchange, diagnosis)}", keys)]
         for each in found:
             lines += [f"  {each.severity} {each.code} [{each.layer}] {each.where}", f"    {each.message}"]
-        if before and not any(each.layer in _OF_THE_CLIENT and each.severity != "note" for each in found):
-            lines.append(f"  The client replayed the calls of {Path(before.capture.source).name} as they were sent.")
+        is_faulted = any(each.layer in _OF_THE_CLIENT and each.severity != "note" for each in found)
+        if before and before.has_sound_calls and not is_faulted:
+            name = Path(before.capture.source).name
+            if capture.request and capture.request.continues_stored:
+                lines.append(f"  The client answered the calls of {name}, which the server keeps.")
+            else:
+                lines.append(f"  The client replayed the calls of {name} as they were sent.")
         if any(each.is_error for each in found):
             lines.append(f"  {diagnosis.verdict}")
 
-        if capture.trace.parse.tool_calls:
+        # Turns without calls too, or a later answer to the same question would be taken for this one's replay.
+        if capture.accepted:
             told = frozenset((each.code, each.where) for each in diagnosis.findings)
             self._turns.append(_Turn(capture, exchange.all_keys(), path.stat().st_size, told))
             while sum(turn.size for turn in self._turns) > _MOST_BYTES:

@@ -1,0 +1,78 @@
+"""What the model is to say in a turn: from a `--say` to the script for one request."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from workbench.corpus.fixture import Fixture
+from workbench.corpus.fixture_files import load_fixtures
+from workbench.corpus.pasted import pasted_fixture
+from workbench.corpus.script import Script, script_for
+from workbench.corpus.tokens import tokenize
+from workbench.errors import InputError
+from workbench.files import read_text
+from workbench.formats.models import Model
+from workbench.formats.turn import opens_reasoning
+from workbench.wire.request import Request, plain_request
+
+_FIXTURE_ID = re.compile(r"[\w-]+/[\w.-]+--[\w.-]+")
+
+
+@dataclass(frozen=True)
+class Said:
+    """Raw output for `wb.serve`, given as text where a string would name a file or a fixture.
+
+    Args:
+        text: What the model writes, markers included.
+    """
+
+    text: str
+
+
+Say = str | Path | Said | Fixture  # as the user gives it
+Line = Said | Fixture  # once it is read
+
+
+def line_of(say: Say) -> Line:
+    if isinstance(say, Fixture | Said):
+        return say
+    # Unlike Path.exists, this is simply false for text that could be no file's name.
+    if not os.path.exists(say):  # noqa: PTH110
+        if _FIXTURE_ID.fullmatch(str(say)):
+            return load_fixtures(ids=[str(say)])[0]
+        raise InputError(
+            f"--say {str(say)[:80]!r} is neither a file nor a fixture's id. In Python, give raw text as wb.Said(text)."
+        )
+    text = read_text(Path(say))
+    if not text.strip():
+        raise InputError(f"{say}: the file is empty. Give the text that the model wrote, markers included.")
+    return Said(text)
+
+
+def script_of(line: Line, model: Model, request: Request, hub: Path | None) -> Script:
+    # The tools are the engine's to accept or refuse, and the script needs none.
+    bare = plain_request([], request.thinking)
+    if isinstance(line, Said):
+        fixture = pasted_fixture(line.text, model, bare)
+    else:
+        raw = _fitted(line, model.generation_prompt(request.thinking))
+        if raw == line.raw and line.model.repo == model.repo:
+            fixture = replace(line, request=bare, stated_prompt=None)  # which keeps its own tokens
+        else:
+            fixture = pasted_fixture(raw, model, bare, truncated=line.truncated)
+    return replace(script_for(fixture, tokenize(fixture, hub)), request=request)
+
+
+def _fitted(fixture: Fixture, prompt: str) -> str:
+    """A fixture's output as the model would write it after this prompt, which may open a thought or not."""
+    format = fixture.model.format
+    was_open, is_open = opens_reasoning(fixture.generation_prompt, format), opens_reasoning(prompt, format)
+    if was_open == is_open:
+        return fixture.raw
+    close = format.reasoning_close[0]
+    return close + fixture.raw if is_open else fixture.raw.partition(close)[2] or fixture.raw
+
+
+def usual_request(line: Line) -> Request:
+    return plain_request(line.tools, line.thinking) if isinstance(line, Fixture) else plain_request([])
