@@ -98,7 +98,7 @@ class Actions:
         point = self._swept.points[number]
         with self._stepper.hold_sync():
             self._stepper.point = number
-            self._stepper.turn_to([point.case], point.case, point.strategy if point.case.parses else None)
+            self._stepper.turn_to(point.case, point.strategy if point.case.parses else None)
 
     def shrink(self) -> "ShrinkView":
         from workbench.views.searches.on_case import shrink_case
@@ -109,7 +109,7 @@ class Actions:
         self._shrunk = shrunk = shrink_case(engine, self._case, self._stepper.strategy)
         self._remember_origin()
         with self._stepper.hold_sync():
-            self._stepper.turn_to([shrunk.case], shrunk.case, shrunk.chunking)
+            self._stepper.turn_to(shrunk.case, shrunk.chunking)
             self._stepper.tab, self._stepper.report = "step", ""
             self._stepper.say(f"Shrunk {shrunk.summary} {remark}".strip(), "done")
         return shrunk

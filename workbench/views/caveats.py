@@ -43,8 +43,10 @@ def footing(case: Case) -> Iterator[str]:
 
 def parser_line(case: Case) -> str | None:
     """Which parsers ran, and how they were chosen."""
-    kinds = [kind for kind in ("tool", "reasoning") if case.config.get(f"{kind}_parser")]
-    parts = [f"{case.config[f'{kind}_parser']} ({kind})" for kind in kinds]
+    parts = []
+    for kind in ("tool", "reasoning"):
+        if parser := case.config.get(f"{kind}_parser"):
+            parts.append(f"{parser} ({kind})")
     if choice := case.config.get("parser_choice"):
-        parts.append(f"choice: {choice}")
-    return f"Parser: {', '.join(parts)}" if parts else None
+        parts.append(str(choice))
+    return f"Parser: {' · '.join(parts)}" if parts else None

@@ -88,7 +88,7 @@ class Explorer(Widget):
     @traitlets.observe("chosen")
     def _open(self, change: object) -> None:
         if case := self.case:
-            self.stepper.show(self._runs.by_fixture[case.fixture_id], case)
+            self.stepper.show(case, among=self._runs.by_fixture[case.fixture_id])
         else:
             self.stepper.clear()
 

@@ -67,7 +67,7 @@ def matrix(runs: Runs, links: bool = False, notes: Sequence[str] = ()) -> Html:
         columns=in_grid,
         totals={run.name: score(run.cases) for run in columns},
         ages={run.name: age(run.engine) for run in columns},
-        families=sorted({case.family for case in runs.all_cases}),
+        families_of=lambda shown: sorted({case.family for run in shown for case in run.cases}),
         scores={run.name: _by_family(run) for run in columns},
         filters=[(name, label, counts[name]) for name, label in _filters(builds).items()],
         rows=rows,

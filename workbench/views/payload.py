@@ -1,6 +1,7 @@
 """All that the stepper shows, worked out beforehand, so that a step needs no kernel. `assets/track.js` reads it."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple, NotRequired, TypedDict
 
@@ -60,7 +61,7 @@ class CaseView(TypedDict):
     disagreement: str | None
 
 
-def stepper_payload(cases: list[Case]) -> Json:
+def stepper_payload(cases: Sequence[Case]) -> Json:
     """One fixture, on one engine or several."""
     return {"title": cases[0].fixture_id, "views": [case_view(case) for case in cases]}
 

@@ -228,7 +228,7 @@ class Playground(Widget):
             self._is_showing_cuts = True
             self.stepper.cuts = [int(cut) for cut in own.removeprefix(_CUTS).split(",")] if own else []
             self._is_showing_cuts = False
-            self.stepper.show([case], case, own if own in case.parses else None, cuttable=cuttable)
+            self.stepper.show(case, own if own in case.parses else None, cuttable=cuttable)
 
     def _cut(self, change: traitlets.Bunch) -> None:
         """The clicked cuts take the place of the first chunking by cuts. They are of the text that was replayed."""

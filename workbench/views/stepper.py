@@ -66,20 +66,17 @@ class Stepper(Widget):
     def case(self) -> Case | None:
         return next((case for case in self.cases if case.engine == self.engine), None)
 
-    def show(
-        self, cases: list[Case], first: Case, strategy: str | None = None, beside: str = "", **extras: object
-    ) -> None:
-        """Begin anew with one fixture's cases, and open `first` on its first fault. `extras` join the payload."""
+    def show(self, case: Case, strategy: str | None = None, among: Sequence[Case] = (), cuttable: bool = False) -> None:
+        """Begin anew on a case's first fault. `among` are all the engines' cases of its fixture."""
         with self.hold_sync():
             self.buttons.forget()
-            self.turn_to(cases, first, strategy, beside, **extras)
+            self.cases = among or [case]
+            self.load(stepper_payload(self.cases) | {"cuttable": cuttable}, case.engine, strategy)
 
-    def turn_to(
-        self, cases: Sequence[Case], first: Case, strategy: str | None = None, beside: str = "", **extras: object
-    ) -> None:
+    def turn_to(self, case: Case, strategy: str | None) -> None:
         """As `show`, but a sweep and the way back are kept."""
-        self.cases = cases
-        self.load(stepper_payload(list(cases)) | extras, first.engine, strategy, beside)
+        self.cases = [case]
+        self.load(stepper_payload([case]), case.engine, strategy)
 
     def load(self, payload: Json, engine: str = "", strategy: str | None = None, beside: str = "") -> None:
         with self.hold_sync(), self._placing():
@@ -227,9 +224,9 @@ def stepper(
     """
     widget = Stepper(folder)
     if isinstance(source, Runs):
-        first = source.case(fixture_id, engine)
-        widget.show(source.by_fixture[fixture_id], first, strategy, beside, problem=problem)
-    elif isinstance(source, Case | list):
+        engine = source.case(fixture_id, engine).engine
+        source = source.by_fixture[fixture_id]
+    if isinstance(source, Case | list):
         widget.cases = cases = source if isinstance(source, list) else [source]
         if not cases:
             raise InputError("There is no case to step through. Give at least one.")
