@@ -1,1 +1,1 @@
-"""Fixtures, and what it takes to replay one: tokens, chunkings and templates."""
+"""Fixtures and scenarios, their tokens and strategies, and a model from the user's files."""

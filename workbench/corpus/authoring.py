@@ -124,7 +124,7 @@ def _right_when_cut(whole: Parse, reading: Reading) -> Parse | GracefulFailure:
 
 def _tags(message: Json, reading: Reading) -> Iterator[str]:
     calls = message["tool_calls"]
-    yield ("no-call", "single-call", "parallel-calls")[min(len(calls), 2)]
+    yield {0: "no-call", 1: "single-call"}.get(len(calls), "parallel-calls")
     if any(not call["arguments"] for call in calls):
         yield "empty-arguments"
     if message["reasoning_content"]:

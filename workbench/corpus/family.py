@@ -30,7 +30,8 @@ def _reference(model: Model, tokenizer: Pin) -> Json:
     reference: Json = {"repo": model.repo, "revision": tokenizer.revision}
     if not tokenizer.revision:
         # The spec wants 40 hex digits. Where we know no revision, the start of the template's hash stands for it.
-        reference["revision"] = (model.template.sha256 if model.template else model.template_sha256 or "0" * 40)[:40]
+        sha256 = model.template.sha256 if model.template else model.template_sha256
+        reference["revision"] = sha256[:40] if sha256 else "0" * 40
     elif tokenizer.repo != model.repo:
         reference["revision"] = model.revision
         reference["mirror"] = msgspec.to_builtins(Pin(tokenizer.repo, tokenizer.revision))

@@ -35,6 +35,9 @@ _HUB_ID = re.compile(
     r"(?:https://huggingface\.co/)?(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:@(?P<revision>\w[\w./-]*))?/?", re.ASCII
 )
 _FILE_SUFFIXES = (".jinja", ".jinja2", ".j2", ".gguf", ".json")
+_WEIGHTS_SUFFIXES = (".safetensors", ".pt", ".pth")
+# Each of these stands for the folder that it is in.
+_FOLDER_FILES = ("tokenizer_config.json", "chat_template.json", "tokenizer.json", "config.json")
 _USUAL_BOS, _USUAL_EOS = "<s>", "</s>"  # for a template that names them, where nothing says what they are
 _loaded: dict[str, Model] = {}
 
@@ -47,10 +50,13 @@ def load_model(source: ModelSource, hub: Path | None = None, like: str | Model |
     if isinstance(source, Model):
         return source
     name = str(source)
+    if not name:
+        raise InputError("The model's name is empty. Give a name, a Hub id, a folder, a .gguf or a .jinja template.")
     if name.startswith("ollama:"):
         return from_files(model_files.in_ollama(name.removeprefix("ollama:")), like)
     path = Path(name).expanduser()
-    if isinstance(source, Path) or name.endswith(_FILE_SUFFIXES) or name.startswith(("/", ".", "~")) or path.exists():
+    looks_like_a_path = name.endswith(_FILE_SUFFIXES) or name.startswith(("/", ".", "~"))
+    if isinstance(source, Path) or looks_like_a_path or path.exists():
         return from_files(_files_at(path), like)
     hub_id = _HUB_ID.fullmatch(name)
     if not hub_id or known_model(name) or (hub and (hub / name).is_dir()):
@@ -75,8 +81,12 @@ def identify(name: str, hub: Path | None) -> Model:
 def _files_at(path: Path) -> ModelFiles:
     if not path.exists():
         raise InputError(f"There is no model at {path}. Give a model's folder, a .gguf or a .jinja template.")
-    if path.suffix == ".json":  # such as tokenizer_config.json, which holds the template
+    if path.name in _FOLDER_FILES:
         path = path.parent
+    elif path.suffix == ".json" and not path.is_dir():
+        return model_files.in_config(path)
+    elif path.suffix in _WEIGHTS_SUFFIXES:
+        raise InputError(f"{path} holds only weights. Give the folder that has the model's template and tokenizer.")
     if not path.is_dir():
         if path.suffix == ".gguf" or is_gguf(path):
             return model_files.in_gguf(path, path.stem)
@@ -94,12 +104,8 @@ def from_files(files: ModelFiles, stated: str | Model | None = None) -> Model:
     """The same files give the same value, since engines tell models apart by identity."""
     key = repr((files, stated))
     if key not in _loaded:
-        if (
-            known_model(files.name)
-            and "/" in files.name
-            and files.template
-            and files.template.source != "Hugging Face Hub"
-        ):
+        is_from_elsewhere = files.template is not None and files.template.source != "Hugging Face Hub"
+        if is_from_elsewhere and "/" in files.name and known_model(files.name):
             # The known names stand for the pinned files, so other files of that name get another owner.
             files = replace(files, name=files.name.partition("/")[2])
         _loaded[key] = _proven(_with_own_files(_with_format(files, stated), files))
@@ -134,9 +140,8 @@ def _with_format(files: ModelFiles, stated: str | Model | None) -> Model:
 
 def _likeliest_first(name: str) -> list[Model]:
     def likeness(model: Model) -> tuple[bool, float]:
-        return bool(re.search(model.like, name.lower())), SequenceMatcher(
-            None, name.lower(), model.repo.lower()
-        ).ratio()
+        similarity = SequenceMatcher(None, name.lower(), model.repo.lower()).ratio()
+        return bool(re.search(model.like, name.lower())), similarity
 
     return sorted(models(), key=likeness, reverse=True)
 

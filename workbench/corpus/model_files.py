@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.corpus.downloads import hub_model_folder
 from workbench.corpus.gguf_file import read_metadata
-from workbench.corpus.templates import template_in
+from workbench.corpus.templates import template_in, template_in_config
 from workbench.corpus.vocabulary import tokenizer_in
 from workbench.errors import InputError
 from workbench.files import read_bytes, read_json, read_text
@@ -39,6 +39,15 @@ class ModelFiles:
 def in_template(path: Path) -> ModelFiles:
     name = path.resolve().parent.name if path.stem == "chat_template" else path.stem
     return ModelFiles(name, Template(read_text(path), "template file", official=True))
+
+
+def in_config(path: Path) -> ModelFiles:
+    """A tokenizer_config.json under another name, which says nothing of the files beside it."""
+    config = _settings(path)
+    text = template_in_config(config)
+    template = None if text is None else Template(text, "template file", official=True)
+    bos, eos = _token_text(config.get("bos_token")), _token_text(config.get("eos_token"))
+    return ModelFiles(path.stem, template, bos=bos, eos=eos)
 
 
 def in_folder(folder: Path, name: str, source: str) -> ModelFiles:

@@ -1,20 +1,26 @@
 """The user's own tools: reading them from a file, and scenarios that call them with awkward but valid values."""
 
+import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from workbench.corpus.json_schema import BrokenSchema, argument_problems, check_tool_schema
+from workbench.corpus.keyless import keyless
 from workbench.corpus.scenarios import Scenario
 from workbench.errors import InputError
 from workbench.files import notify, read_json
 from workbench.formats.schema_types import Schema
 from workbench.trace import Json
-from workbench.wire.request import function_of
+from workbench.wire.request import is_request, plain_request, read_request
 
 ToolsSource = str | Path | Json | list[Json]
 _MAX_DEPTH = 4  # a schema may refer to itself
+_MAX_ITEMS = 20
+# Where a value that we make up may break one of these, the schema's own example serves better.
+_HARD_RULES = {"pattern", "multipleOf", "uniqueItems", "contains", "not", "oneOf", "if", "minProperties"}
+_NO_PARAMETERS = {"type": "object", "properties": {}}
 
 
 @dataclass(frozen=True)
@@ -28,9 +34,15 @@ class _Style:
     number: float = 2.5
     is_empty: bool = False  # null where that is allowed, and empty lists
 
+    def varied(self, place: int) -> "_Style":
+        """For the item at that place of a list whose items must differ."""
+        if place == 0:
+            return self
+        return replace(self, text=f"{place}{self.text}", integer=self.integer + place, number=self.number + place)
 
-_STYLES = (
-    _Style("plain", "Plain values."),
+
+_PLAIN = _Style("plain", "Plain values.")
+_AWKWARD = (
     _Style("whitespace", "Strings with whitespace at their edges.", text="  indented\n\tline\n"),
     _Style("lookalike", "Strings that look like numbers.", text="3.10"),
     _Style("json-text", "Strings that hold JSON.", text='{"a": [1, true]}'),
@@ -48,23 +60,35 @@ _FORMATS = {
 
 
 def read_tools(source: ToolsSource) -> list[Json]:
-    """The tools of a request, of a list, or of MCP's `tools/list`, as Chat Completions takes them."""
-    is_file = isinstance(source, str | Path)
-    value: Any = read_json(Path(source)) if isinstance(source, str | Path) else source
-    where = str(source) if is_file else "`tools`"
+    """The tools of a request, of a list, or of MCP's `tools/list`, as Chat Completions takes them.
+
+    Keys are masked here, as a schema's default or example may become a part of an output that is saved.
+    """
+    if isinstance(source, str | Path):
+        where, value = str(source), read_json(Path(source))
+    else:
+        where, value = "`tools`", source
+    tools = []
+    for function in _functions(value, where):
+        parameters = function.get("parameters") or _NO_PARAMETERS
+        tools.append({"type": "function", "function": function | {"parameters": parameters}})
+    if not tools:
+        raise InputError(f"{where} holds no tools. Give a request, a list of tools, or the result of MCP's tools/list.")
+    return list(keyless(tools))
+
+
+def _functions(value: Any, where: str) -> list[Json]:
+    if isinstance(value, dict) and is_request(value) and value.keys() != {"tools"}:
+        return list(read_request(value, where).functions.values())
     for wrapper in ("result", "tools"):
         if isinstance(value, dict) and wrapper in value:
             value = value[wrapper]
-    entries = value if isinstance(value, list) else [value]
-    functions = [function_of(_as_api_tool(entry)) for entry in entries if isinstance(entry, dict)]
-    named = {function["name"]: function for function in functions if isinstance(function.get("name"), str)}
-    if not named:
-        raise InputError(f"{where} holds no tools. Give a request, a list of tools, or the result of MCP's tools/list.")
-    empty = {"parameters": {"type": "object", "properties": {}}}
-    return [
-        {"type": "function", "function": function | (empty if "parameters" not in function else {})}
-        for function in named.values()
-    ]
+    if isinstance(value, dict) and value.keys() & {"function", "parameters", "input_schema", "inputSchema"}:
+        value = [value]
+    if not isinstance(value, list):
+        return []
+    tools = [_as_api_tool(entry) for entry in value if isinstance(entry, dict)]
+    return list(plain_request(tools).functions.values())
 
 
 def _as_api_tool(entry: Json) -> Json:
@@ -99,7 +123,7 @@ def scenarios_for(tools: list[Json]) -> list[Scenario]:
 def _arguments_by_style(parameters: Json) -> dict[_Style, Json]:
     check_tool_schema(parameters)
     schema = Schema([parameters], parameters)
-    plain = _value(schema, _STYLES[0], 0, "object")
+    plain = _object(schema, _PLAIN, 0)
     for key in list(plain):
         # An optional argument that we cannot make valid is left out.
         without = {other: value for other, value in plain.items() if other != key}
@@ -107,57 +131,94 @@ def _arguments_by_style(parameters: Json) -> dict[_Style, Json]:
             plain = without
     if problems := argument_problems(parameters, plain):
         raise BrokenSchema(f"no valid arguments were found ({problems[0]}). Give that part `examples`")
-    found = {_STYLES[0]: plain}
-    for style in _STYLES[1:]:
-        arguments, wanted = dict(plain), _value(schema, style, 0, "object")
+    found = {_PLAIN: plain}
+    for style in _AWKWARD:
+        arguments, wanted = dict(plain), _object(schema, style, 0)
         for key in plain:
-            if not argument_problems(parameters, arguments | {key: wanted[key]}):
+            if key in wanted and not argument_problems(parameters, arguments | {key: wanted[key]}):
                 arguments[key] = wanted[key]
         if arguments not in found.values():
             found[style] = arguments
     return found
 
 
-def _value(schema: Schema, style: _Style, depth: int, kind: str | None = None) -> Any:
+def _value(schema: Schema, style: _Style, depth: int) -> Any:
+    rules, types = _rules(schema), schema.types()
+    if "const" in rules:
+        return rules["const"]
+    if rules.get("enum"):
+        return rules["enum"][0 if style is _PLAIN else -1]
+    if style is _PLAIN and rules.get("examples") and rules.keys() & _HARD_RULES:
+        return rules["examples"][0]
+    if "null" in types and (style.is_empty or len(types) == 1 or depth >= _MAX_DEPTH):
+        return None
+    if "string" in types:
+        return _string(rules, style)
+    if "number" in types:
+        return _number(rules, style)
+    if "boolean" in types:
+        return not style.is_empty
+    if "array" in types:
+        return _array(schema, style, depth)
+    if "object" in types or "properties" in rules:
+        return _object(schema, style, depth)
+    return _string(rules, style)
+
+
+def _rules(schema: Schema) -> Json:
+    """The keywords of all its branches. The first to have a keyword decides."""
     rules: Json = {}
     for branch in reversed(schema.branches()):
         rules |= branch
-    types = schema.types()
-    if kind is None:
-        if "const" in rules:
-            return rules["const"]
-        if rules.get("enum"):
-            return rules["enum"][0 if style is _STYLES[0] else -1]
-        if "null" in types and (style.is_empty or len(types) == 1 or depth >= _MAX_DEPTH):
-            return None
-        kinds = ("string", "number", "boolean", "array", "object")
-        kind = next((kind for kind in kinds if kind in types), "object" if "properties" in rules else "string")
-    if kind == "object":
-        keys = [key for branch in schema.branches() for key in branch.get("properties") or ()]
-        wanted = [key for key in keys if depth < _MAX_DEPTH or key in rules.get("required", ())]
-        return {key: _value(schema.member(key), style, depth + 1) for key in wanted if depth < 2 * _MAX_DEPTH}
-    if kind == "array":
-        count = max(rules.get("minItems", 0), 0 if style.is_empty or depth >= _MAX_DEPTH else 1)
-        return [_value(schema.item(), style, depth + 1)] * min(count, 20)
-    if kind == "boolean":
-        return not style.is_empty
-    return _number(rules, style) if kind == "number" else _string(rules, style)
+    return rules
+
+
+def _object(schema: Schema, style: _Style, depth: int) -> Json:
+    rules, keys = _rules(schema), []
+    for branch in schema.branches():
+        keys += branch.get("properties", ())
+    if not keys and isinstance(rules.get("additionalProperties"), dict) and not style.is_empty:
+        keys = ["key"]  # a map, whose keys are free
+    if depth >= _MAX_DEPTH:
+        keys = [key for key in keys if key in rules.get("required", ())]
+    if depth >= 2 * _MAX_DEPTH:
+        keys = []
+    return {key: _value(schema.member(key), style, depth + 1) for key in keys}
+
+
+def _array(schema: Schema, style: _Style, depth: int) -> list[Any]:
+    rules = _rules(schema)
+    if rules.get("prefixItems"):
+        return [_value(Schema([item], schema.root), style, depth + 1) for item in rules["prefixItems"]]
+    wanted = 0 if style.is_empty or depth >= _MAX_DEPTH else 1
+    count = min(max(wanted, rules.get("minItems", 0)), _MAX_ITEMS)
+    if not rules.get("uniqueItems"):
+        return [_value(schema.item(), style, depth + 1)] * count if count else []
+    return [_value(schema.item(), style.varied(place), depth + 1) for place in range(count)]
 
 
 def _number(rules: Json, style: _Style) -> float:
     number = style.number if "number" in str(rules.get("type")) else style.integer
-    lowest = rules.get("minimum", rules.get("exclusiveMinimum", -float("inf")) + 1)
-    highest = rules.get("maximum", rules.get("exclusiveMaximum", float("inf")) - 1)
-    return float((lowest + highest) / 2) if lowest > highest else max(lowest, min(number, highest))
+    lowest = rules.get("minimum", rules.get("exclusiveMinimum", -math.inf) + 1)
+    highest = rules.get("maximum", rules.get("exclusiveMaximum", math.inf) - 1)
+    if lowest > highest:
+        return float((lowest + highest) / 2)
+    allowed: float = max(lowest, min(number, highest))
+    if "multipleOf" in rules:
+        allowed -= allowed % rules["multipleOf"]
+        if allowed < lowest:
+            allowed += rules["multipleOf"]
+    return allowed
 
 
 def _string(rules: Json, style: _Style) -> str:
     if rules.get("format") in _FORMATS:
         return _FORMATS[rules["format"]]
-    if "pattern" in rules and style is _STYLES[0]:
-        given = [text for text in (*rules.get("examples", ()), rules.get("default")) if isinstance(text, str)]
-        return given[0] if given else _matching(rules["pattern"])
-    return style.text.ljust(min(rules.get("minLength", 0), 10_000), "x")[: rules.get("maxLength")]
+    if "pattern" in rules and style is _PLAIN:
+        default = rules.get("default")
+        return default if isinstance(default, str) else _matching(rules["pattern"])
+    shortest = min(rules.get("minLength", 0), 10_000)
+    return style.text.ljust(shortest, "x")[: rules.get("maxLength")]
 
 
 def _matching(pattern: str) -> str:

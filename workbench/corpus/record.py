@@ -10,9 +10,9 @@ import msgspec
 
 from workbench.corpus.fixture import Finish, Fixture, GracefulFailure, Provenance
 from workbench.corpus.json_schema import schema_problems
+from workbench.corpus.keyless import keyless
 from workbench.formats.models import Basis, Model, Pin, like, model_from_json, models, without_format
 from workbench.trace import Call, Json, Parse
-from workbench.wire.keys import mask
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request, plain_request, read_request
 
@@ -126,7 +126,7 @@ def request_to_json(request: Request) -> Json | None:
     """What is saved beside a record where the request says more than the record can. Keys are masked."""
     if not request.beyond_tools:
         return None
-    return {"protocol": request.protocol, "body": json.loads(mask(json.dumps(request.body)))}
+    return {"protocol": request.protocol, "body": keyless(request.body)}
 
 
 def request_from_json(saved: Json) -> Request:

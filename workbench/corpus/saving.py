@@ -11,11 +11,12 @@ from filelock import FileLock
 from workbench.corpus.family import family_file
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import entries_beside, fixture_records, load_fixtures, sidecar
+from workbench.corpus.keyless import keyless_fixture
 from workbench.corpus.record import record_problems, request_to_json, to_record
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, pieces_file, stored_tokens_of
 from workbench.corpus.validate import tool_problems
 from workbench.errors import InputError
-from workbench.files import write_json, write_json_lines, writing
+from workbench.files import notify, write_json, write_json_lines, writing
 from workbench.formats.models import model_to_json
 from workbench.trace import Json, Token
 
@@ -40,15 +41,19 @@ def locked(home: Path) -> Iterator[None]:
 def save_fixture(
     fixture: Fixture, tokens: Tokenization | None, name: str, folder: Path, file: str = "saved"
 ) -> Fixture:
-    """Add it to `folder/<family>/<file>.jsonl` as `<family>/<name>`, with all that goes beside it."""
+    """Add it to `folder/<family>/<file>.jsonl` as `<family>/<name>`, with all that goes beside it and no key."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9._-]*", name):
         raise InputError(f"{name!r} cannot be a fixture's name. Use lower-case letters, digits and hyphens.")
     model, home = fixture.model, folder / fixture.family
     if not model.has_format:
         raise InputError(f"The format of {model.repo} is unknown, so its fixture cannot be saved. Name a known model.")
-    fixture = replace(fixture, id=f"{fixture.family}/{name}")
-    for problem in [*record_problems(to_record(fixture)), *tool_problems(fixture)]:
-        raise InputError(f"This would not be a valid fixture: {problem}. Mend its tools.")
+    clean = keyless_fixture(fixture)
+    if clean.raw != fixture.raw:
+        notify("A key in the output is saved masked, and so without its tokens. Replay the fixture to check it.")
+        tokens = None
+    fixture = replace(clean, id=f"{fixture.family}/{name}")
+    if problems := [*record_problems(to_record(fixture)), *tool_problems(fixture)]:
+        raise InputError(f"This would not be a valid fixture: {problems[0]}. Mend its tools.")
     real_tokens: Sequence[Token] = ()
     tokenizer = fixture.tokenizer or model.tokenizer
     if tokens and tokens.source != APPROXIMATE and tokenizer.revision:
@@ -76,7 +81,8 @@ def write_beside(home: Path, added: Sequence[tuple[Fixture, Sequence[Token]]], o
     if used:
         write_json(home / "pieces.json", pieces_file([*stored_tokens_of(others), *used]))
     old = sidecar("family", home)
-    if not (twin and old and model.repo in [entry["repo"] for entry in old["reference_models"]]):
+    listed = [entry["repo"] for entry in old["reference_models"]] if old else []
+    if twin is None or model.repo not in listed:
         write_json(home / "family.json", family_file(model, first.tokenizer or model.tokenizer, old, others), indent=2)
     _add_beside("models", home, {model.repo: saved_model})
     _add_beside("strategies", home, {fixture.id: fixture.strategies for fixture, _ in added})

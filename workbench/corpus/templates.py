@@ -41,13 +41,18 @@ def template_in(folder: Path) -> str | None:
             return read_text(folder / name)
     for name in ("chat_template.json", "tokenizer_config.json"):
         config = read_json(folder / name) if (folder / name).is_file() else None
-        text = config.get("chat_template") if isinstance(config, dict) else None
-        if isinstance(text, list):
-            named = {str(entry.get("name")): entry.get("template") for entry in text if isinstance(entry, dict)}
-            text = named.get("tool_use", named.get("default"))
-        if isinstance(text, str):
+        text = template_in_config(config)
+        if text is not None:
             return text
     return None
+
+
+def template_in_config(config: object) -> str | None:
+    text = config.get("chat_template") if isinstance(config, dict) else None
+    if isinstance(text, list):
+        named = {str(entry.get("name")): entry.get("template") for entry in text if isinstance(entry, dict)}
+        text = named.get("tool_use", named.get("default"))
+    return text if isinstance(text, str) else None
 
 
 @cache

@@ -1,1 +1,1 @@
-"""What we know of each model family: one data file, and a reader of its raw output."""
+"""How a model writes its turn: the format as data, learning it from a template, and the one reader of it."""

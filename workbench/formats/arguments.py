@@ -9,6 +9,7 @@ from workbench.formats.cursor import Cursor, Cut, OffFormat, Path
 from workbench.formats.description import Argument, Format
 from workbench.formats.escapes import Unescaped, scheme_of, string
 from workbench.formats.patterns import KEY, SLOTS, VALUE, Steps, markers_in, opener, reach, steps, word_before
+from workbench.formats.reading import Role
 from workbench.formats.schema_types import Schema
 from workbench.formats.values import MAX_DEPTH, Members, as_json, value
 
@@ -62,13 +63,19 @@ class ArgumentReader:
                 cursor.blank()
                 if self._ends_at(cursor.at):
                     raise Cut
-                start = self.format.argument_separator.strip() if count else ""
-                wanted = [start or opener(self.format.arguments[0].pattern) or "a key", *filter(None, self.ends)]
+                wanted = [self._next_start(count), *filter(None, self.ends)]
                 raise OffFormat(f"expected {' or '.join(wanted)}")
             if count:
                 follow(cursor, steps(self.format.argument_separator))
             yield count
             count += 1
+
+    def _next_start(self, count: int) -> str:
+        """What would start an argument after `count` others, for a message."""
+        separator = self.format.argument_separator.strip()
+        if count and separator:
+            return separator
+        return opener(self.format.arguments[0].pattern) or "a key"
 
     def _ends_at(self, at: int, whole: bool = False) -> bool:
         raw = self.cursor.raw
@@ -106,10 +113,12 @@ class ArgumentReader:
         rest, start = steps(after), cursor.at
         is_enclosed = bool(before.strip() and rest and not after[0].isspace())
 
+        role: Role = "key" if members else "markup"
+
         def read_key() -> str:
             if is_enclosed:
-                return string(cursor, rest[0], "key" if members else "markup", (), self.format.key_escapes)
-            return cursor.word("a key", "key" if members else "markup", word_before(rest))
+                return string(cursor, rest[0], role, (), self.format.key_escapes)
+            return cursor.word("a key", role, word_before(rest))
 
         key = members.key(read_key) if members else read_key()
         if "\n" in key or cursor.holds_marker(key):
@@ -162,9 +171,8 @@ class ArgumentReader:
         close, padding = opener(tail), tail[: len(tail) - len(tail.lstrip())]
         gap = padding + self.format.argument_separator
         signs = [close] if close else [gap or opener(form.pattern), *self.ends]
-        signs_or_escape = f"(?P<escape>{scheme_of(form.escapes).special})|" + "|".join(
-            re.escape(sign) for sign in signs if sign
-        )
+        any_sign = "|".join(re.escape(sign) for sign in signs if sign)
+        signs_or_escape = f"(?P<escape>{scheme_of(form.escapes).special})|{any_sign}"
         end = None
         for found in re.compile(signs_or_escape).finditer(raw, start):
             if found["escape"] is not None and not found[0].isspace():
@@ -188,7 +196,8 @@ class ArgumentReader:
     def _note_missing_close(self, form: Argument, close: str, end: int | None) -> None:
         """A value that holds the start of another argument has probably run on."""
         before, _, after = form.pattern.partition(VALUE)[0].partition(KEY)
-        signs = [opener(after) if markers_in(opener(after)) and after.startswith("</") else before.rstrip(" ")]
+        key_has_closing_tag = after.startswith("</") and bool(markers_in(opener(after)))
+        signs = [opener(after) if key_has_closing_tag else before.rstrip(" ")]
         if end is None:
             signs += self.ends
         for sign in signs:

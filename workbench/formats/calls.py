@@ -36,7 +36,7 @@ def read_calls(cursor: Cursor, calls: Calls, format: Format) -> None:
         return
     try:
         follow(cursor, steps(calls.open))
-        while not (close and _sees(cursor, close, whole=True) and (count or not calls.bare)):
+        while not _section_ends(cursor, calls, count):
             lead = separator if count else ()
             starts = [lead + steps(opener(pattern)) for pattern in calls.call]
             if count and close and _sees(cursor, close):
@@ -51,9 +51,18 @@ def read_calls(cursor: Cursor, calls: Calls, format: Format) -> None:
             count += 1
         follow(cursor, close)
     except Cut:
-        if count and calls.close.lstrip().startswith("]") and not cursor.raw[: cursor.at].rstrip().endswith("]"):
+        is_a_list = calls.close.lstrip().startswith("]")
+        is_closed = cursor.raw[: cursor.at].rstrip().endswith("]")
+        if count and is_a_list and not is_closed:
             cursor.doubt("this list is never closed, so its whole calls may or may not count", start)
         raise
+
+
+def _section_ends(cursor: Cursor, calls: Calls, count: int) -> bool:
+    if calls.bare and count == 0:
+        return False  # with no marker, an empty list is text
+    close = steps(calls.close)
+    return bool(close) and _sees(cursor, close, whole=True)
 
 
 def _sees(cursor: Cursor, wanted: Steps, whole: bool = False) -> bool:

@@ -6,7 +6,7 @@ from workbench.formats.cursor import Cursor
 from workbench.formats.harmony import read_harmony
 from workbench.formats.models import Model
 from workbench.formats.reading import Reading, Span
-from workbench.formats.strays import note_strays
+from workbench.formats.strays import note_strays, note_unlearned_markers
 from workbench.formats.turn import read_turn
 from workbench.trace import Json, Parse
 
@@ -28,13 +28,25 @@ def read(raw: str, model: Model, tools: list[Json], generation_prompt: str) -> R
     if not model.has_format:
         return Reading((Span(0, len(raw), "content", raw),), Parse())
     said = without_stop(raw, model).removesuffix(model.format.ending)
-    functions = [tool.get("function", tool) for tool in tools if isinstance(tool, dict)]
-    schemas = {str(tool.get("name")): tool.get("parameters") for tool in functions if isinstance(tool, dict)}
-    cursor = Cursor(said, tuple(model.markers), schemas)
+    cursor = Cursor(said, tuple(model.markers), _schemas(tools))
     if model.format.harmony:
         read_harmony(cursor)
     else:
         read_turn(cursor, model.format, generation_prompt)
     note_strays(cursor, model.format)
+    if model.basis == "learned" and model.template:
+        note_unlearned_markers(cursor, model.template.text)
     reading = cursor.reading()
-    return reading if said == raw else replace(reading, spans=(*reading.spans, Span(len(said), len(raw), "markup")))
+    if said == raw:
+        return reading
+    ending = Span(len(said), len(raw), "markup")
+    return replace(reading, spans=(*reading.spans, ending))
+
+
+def _schemas(tools: list[Json]) -> dict[str, object]:
+    schemas: dict[str, object] = {}
+    for tool in tools:
+        function = tool.get("function", tool) if isinstance(tool, dict) else None
+        if isinstance(function, dict):
+            schemas[str(function.get("name"))] = function.get("parameters")
+    return schemas

@@ -54,16 +54,20 @@ def marked_openers(format: Format) -> dict[str, Calls]:
     """The texts that start calls wherever they stand, with and without the whitespace that the format puts first."""
     found: dict[str, Calls] = {}
     for calls in format.calls:
+        if calls.bare:
+            continue
         pattern = calls.open or calls.call[0]
         padding = pattern[: len(pattern) - len(pattern.lstrip())]
-        for text in [] if calls.bare else openers(calls):
+        for text in openers(calls):
             found |= {padding + text: calls, text: calls}
     return found
 
 
 def _spellings(texts: Iterable[str]) -> list[str]:
     """Each text with and without the whitespace at its edges, the longest first."""
-    found = {spelling for text in texts for spelling in (text, text.lstrip(), text.rstrip(), text.strip())}
+    found: set[str] = set()
+    for text in texts:
+        found |= {text, text.lstrip(), text.rstrip(), text.strip()}
     return sorted(filter(None, found), key=lambda text: (-len(text), text))
 
 
@@ -74,7 +78,10 @@ def _is_cut_short(cursor: Cursor, texts: Iterable[str]) -> bool:
 def _bare_calls(cursor: Cursor, format: Format) -> Calls | None:
     if cursor.past_blank(cursor.at) == len(cursor.raw):
         return None
-    return next((it for it in format.calls if it.bare and looks_like_calls(cursor, cursor.at, it, format)), None)
+    for calls in format.calls:
+        if calls.bare and looks_like_calls(cursor, cursor.at, calls, format):
+            return calls
+    return None
 
 
 def _calls(cursor: Cursor, calls: Calls, format: Format) -> None:

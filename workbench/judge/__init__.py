@@ -1,1 +1,1 @@
-"""Pure functions from a trace and a fixture to checks, findings and causes."""
+"""Pure functions from a trace and a fixture to checks, findings, harm and causes."""

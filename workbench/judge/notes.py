@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
+from workbench.corpus.fixture import Fixture
 from workbench.formats.read import read
-from workbench.judge.compare import arguments_or_text, compare, same_call
+from workbench.judge.compare import arguments_or_text, brief, compare, same_call
 from workbench.judge.harm import Harm
 from workbench.judge.response import Response
 from workbench.judge.truth import Truth
@@ -23,10 +24,32 @@ def harm_note(harm: Harm, response: Response, fits_schema: bool) -> str | None:
         return "The call has every argument that the model wrote. The fault is that the response hides the cut."
     if truth.fixture.expected is None:
         return None
+    if reason := _reason_to_hold_back(truth.fixture, harm):
+        return f"{reason}, so an engine may do this on purpose."
     for find_doubt in (_closing_marker_in_a_value, _doubtful_reading):
         if note := find_doubt(truth):
             return note
     return _doubtful_type(response) if fits_schema else None
+
+
+def _reason_to_hold_back(fixture: Fixture, harm: Harm) -> str | None:
+    """How the request itself asks for less than the model wrote."""
+    request = fixture.request
+    stops = request.body.get("stop") or request.body.get("stop_sequences")
+    for stop in stops if isinstance(stops, list) else [stops]:
+        if isinstance(stop, str) and stop and stop in fixture.raw:
+            return f"The output holds the request's stop text {brief(stop)}"
+    calls = fixture.expected.tool_calls if fixture.expected else ()
+    if harm not in ("lost-call", "client-error") or not calls:
+        return None
+    if request.choice[0] == "none":
+        return "The request's tool_choice forbids calls"
+    if len(calls) > 1 and request.body.get("parallel_tool_calls") is False:
+        return "The request allows only one call"
+    for call in calls:
+        if call.name not in request.functions:
+            return f"The request does not offer the tool {brief(call.name)}"
+    return None
 
 
 def _is_cut_after_its_arguments(response: Response) -> bool:

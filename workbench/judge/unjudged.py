@@ -47,6 +47,9 @@ def format_problem(truth: Truth) -> Finding | None:
     if truth.reading.ambiguous:
         kind = "ambiguous"
         message = f"The format cannot say what the output means at line {line}, column {column}: {problem}."
+    elif truth.fixture.model.not_understood:
+        kind = "ambiguous"
+        message = f"The format was learned only in part, and does not cover line {line}, column {column}: {problem}."
     if "\r\n" in truth.raw:
         message += " It has CRLF line ends: are they the model's?"
     return finding_at(truth, (at, at + len(text)), kind, "raw_output", text, message)

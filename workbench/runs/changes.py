@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.record import message_of
+from workbench.corpus.keyless import keyless_request
+from workbench.corpus.record import message_of, request_to_json
 from workbench.judge.case import Case
 from workbench.judge.checks import ALL_STREAMS
 from workbench.judge.compare import compare
 from workbench.judge.harm import HARMS, worst_harm
+from workbench.wire.request import Request
 
 _STATUS_RANKS = {"pass": 0, "soft_pass": 1, "fail": 2}
 
@@ -127,9 +129,19 @@ def _difference(before: Case, after: Case) -> str | None:
 def _was_edited(before: Case, after: Case) -> bool:
     if before.fixture is None or after.fixture is None:
         return False
+    if not _is_same_request(before.fixture.request, after.fixture.request):
+        return True
     return _judged_by(before.fixture) != _judged_by(after.fixture)
 
 
 def _judged_by(fixture: Fixture) -> object:
     expected = message_of(fixture.expected) if fixture.expected else fixture.expected_error
-    return fixture.raw, fixture.request.tools, fixture.generation_prompt, fixture.truncated, expected
+    return fixture.raw, fixture.generation_prompt, fixture.truncated, expected
+
+
+def _is_same_request(before: Request, after: Request) -> bool:
+    """A saved run has its keys masked, which is no edit."""
+    if before.body == after.body:
+        return True
+    before, after = keyless_request(before), keyless_request(after)
+    return before.tools == after.tools and request_to_json(before) == request_to_json(after)

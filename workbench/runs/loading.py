@@ -35,7 +35,8 @@ def _lacks_fixtures(run: Run) -> bool:
 def _with_tokens(run: Run, hub: Path | None) -> Run:
     """Only where there is a fault to point at, as a tokenizer may be a download."""
     wanting = [case for case in run.cases if case.fixture and not case.tokenization and case.faults]
-    in_order = sorted((case.fixture for case in wanting if case.fixture), key=lambda fixture: fixture.model.repo)
+    fixtures = [case.fixture for case in wanting if case.fixture]
+    in_order = sorted(fixtures, key=lambda fixture: fixture.model.repo)
     tokens = {fixture.id: tokenize(fixture, hub) for fixture in in_order}
     cases = (replace(case, tokenization=tokens.get(case.fixture_id, case.tokenization)) for case in run.cases)
     return replace(run, cases=tuple(cases))

@@ -88,8 +88,10 @@ class _Making:
         """A model's prompt is checked after its last case, while an instance still has it loaded."""
         with self._lock:
             cases = [self._cases.get(task.fixture.id) for task in self.batches[model.repo]]
+            if None in cases or model.repo in self._prompts:
+                return
             was_served = any(case.parses for case in cases if case)
-            if None in cases or model.repo in self._prompts or not was_served or not makes_prompts(engine):
+            if not was_served or not makes_prompts(engine):
                 return
             self._prompts[model.repo] = None
         self._prompts[model.repo] = survey(engine, model)

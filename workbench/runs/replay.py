@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from workbench.corpus.fixture import Fixture
+from workbench.corpus.keyless import keys_of
 from workbench.corpus.script import script_for
 from workbench.corpus.strategies import DEFAULT_STRATEGIES, is_realistic
 from workbench.corpus.tokens import Tokenization, tokenize
@@ -17,6 +18,7 @@ from workbench.judge.harm import harm_of
 from workbench.judge.unjudged import has_no_right_answer
 from workbench.runs.sharing import Task
 from workbench.trace import NONSTREAM, Json
+from workbench.wire.keys import mask
 
 Outcome = Replay | Unsupported | ReplayError
 _DELTA_SIZES = (range(2, 5), range(5, 9), range(9, 17), range(17, 33))  # in rounds, as most faults show early
@@ -44,12 +46,13 @@ def judged(engine: Engine, task: Task, outcome: Outcome) -> Case:
     config = _config(engine, fixture, tokens)
     name = describe(engine).run_name
     case = Case(name, fixture.id, "error", config=config, fixture=fixture, tokenization=tokens, replayer=engine)
-    if isinstance(outcome, ReplayError):
-        return replace(case, reason=str(outcome))
-    if isinstance(outcome, Unsupported):
+    if not isinstance(outcome, Replay):
+        reason = mask(str(outcome), keys_of(fixture.request.body))  # an engine's words may quote the request
+        if isinstance(outcome, ReplayError):
+            return replace(case, reason=reason)
         token = outcome.token if isinstance(outcome, Blocked) else None
         is_refused = isinstance(outcome, Refused)
-        return replace(case, status="unsupported", reason=str(outcome), refused_token=token, refused=is_refused)
+        return replace(case, status="unsupported", reason=reason, refused_token=token, refused=is_refused)
 
     traces = {name: outcome.traces[name] for name in (NONSTREAM, *task.strategies) if name in outcome.traces}
     case = replace(

@@ -7,7 +7,9 @@ from workbench.judge.case import Case
 
 def caveats(case: Case) -> Iterator[str]:
     model = case.fixture.model if case.fixture else None
-    if case.model_fault:
+    if case.model_fault and model and model.basis == "guess":
+        yield "The output leaves the guessed format. If the guess is right, that is the model's fault."
+    elif case.model_fault:
         yield "The output leaves the model's own format. That is the model's fault, not the engine's."
     if case.refused:
         yield "The engine turned the request down, so its parser never saw the output."

@@ -118,6 +118,8 @@ def _writer_of_calls(template: str, bos: str, eos: str) -> Writer:
         raise NotLearned("it writes a call's name, but not its arguments")
     if not written and "tool_calls" in template:
         raise NotLearned(f"it refuses a message with a tool call ({refusal.rstrip('.')})")
+    if not written:
+        raise NotLearned(f"it fails on every message ({refusal.rstrip('.')})")
     raise NotLearned("it writes no tool calls")
 
 
