@@ -108,6 +108,6 @@ def test_the_notebook_goes_from_a_template_to_a_report(tmp_path):
     outputs = [
         out for cell in execute("check-your-model.ipynb", parameters, tmp_path).cells for out in cell.get("outputs", ())
     ]
-    assert "--tool-call-parser longcat" in "".join(out.get("data", {}).get("text/html", "") for out in outputs)
+    assert "--tool-call-parser longcat" in "".join(out.get("data", {}).get("text/plain", "") for out in outputs)
     [page] = (tmp_path / "reports").glob("vllm*.html")
     assert "call-markers-in-value" in page.read_text()
