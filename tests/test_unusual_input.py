@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from dataclasses import replace
 
 import pytest
 from helpers import GLM, WRITE, call, case_of, fixture_of, glm_call, saying
@@ -14,6 +15,9 @@ from workbench.corpus.record import to_record
 from workbench.errors import InputError
 from workbench.runs.changes import changes
 from workbench.runs.live import LiveEngine
+from workbench.runs.store import load_run, save_run
+from workbench.trace import Delta, Step
+from workbench.wire.translate import body_for
 
 KEY = "sk-proj-" + "Zq8vB3nM1xK7" * 3
 PLAIN_KEY = "9f8e7d6c5b4a3928" * 2  # only its place gives it away
@@ -162,3 +166,35 @@ def test_a_template_that_always_fails_says_why(tmp_path):
     (tmp_path / "sad.jinja").write_text("{{ raise_exception('A system message must come first') }}")
     with pytest.raises(InputError, match="A system message must come first"):
         wb.model(tmp_path / "sad.jinja")
+
+
+def test_runs_that_differ_only_in_a_finish_reason_do_not_replace_each_other(tmp_path):
+    cut = fixture_of(glm_call("hi").removesuffix("</tool_call>"))
+    run = LiveEngine(saying(call())).run([cut], ["token"], jobs=1)
+
+    def ending_in(reason):
+        [case] = run.cases
+        traces = {}
+        for strategy, trace in case.traces.items():
+            last = Step(trace.steps[-1].fed, (Delta(finish_reason=reason),), 0.0)
+            traces[strategy] = replace(trace, steps=(*trace.steps, last))
+        return replace(run, cases=(replace(case, traces=traces),))
+
+    saved = [save_run(ending_in(reason), tmp_path) for reason in ("length", "tool_calls")]
+    assert [load_run(run.path).cases[0].harm for run in saved] == ["cut-call", "wrong-call"]
+
+
+@pytest.mark.parametrize(
+    "request_body",
+    [
+        {"contents": [{"parts": [{"text": "Go."}]}], "tools": [{"functionDeclarations": [WRITE["function"]]}]},
+        REQUEST | {"tools": [{"type": "function", "function": WRITE["function"] | {"description": None}}]},
+    ],
+)
+def test_the_tools_of_any_request_reach_the_engine_and_the_saved_fixture(request_body, tmp_path):
+    case = LiveEngine(saying(call())).replay("Hm.</think>" + glm_call("hi"), model=GLM, request=request_body)
+    wb.save_fixture(case, "mine", tmp_path)
+    for fixture in (case.fixture, *wb.load_fixtures(tmp_path)):
+        [tool] = body_for(fixture.request, "chat")["tools"]
+        assert tool["function"].keys() == {"name", "parameters"}
+        assert tool["function"]["parameters"]["required"] == ["text"]

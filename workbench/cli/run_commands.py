@@ -72,6 +72,8 @@ def run(
     """Replay fixtures through an engine, and save the results and traces."""
     from workbench.files import check_writable
 
+    if junit and junit.is_dir():
+        raise InputError(f"{junit} is a folder. Give --junit the name of a file, such as {junit / 'junit.xml'}.")
     if junit:
         check_writable(junit.parent)
     earlier = wb.load_runs(baseline, fixtures=fixtures, hub=settings["hub"]) if baseline else None

@@ -37,10 +37,14 @@ def fixture_files(source: Source) -> list[Path]:
     if not path.is_dir():
         return [path]
     # Jupyter keeps copies of edited files in a hidden folder, and macOS adds hidden twins to archives.
-    files = [file for file in sorted(path.rglob("*.jsonl")) if "/." not in f"/{file.relative_to(path).as_posix()}"]
+    files = [file for file in sorted(path.rglob("*.jsonl")) if not _is_hidden(file.relative_to(path))]
     if not files:
         raise InputError(f"{path} holds no .jsonl file. Give a fixture file by name, another folder, or `public`.")
     return files
+
+
+def _is_hidden(path: Path) -> bool:
+    return any(part.startswith(".") for part in path.parts)
 
 
 def files_of(sources: Iterable[Source]) -> dict[Path, str]:
@@ -54,7 +58,9 @@ def files_of(sources: Iterable[Source]) -> dict[Path, str]:
 
 def fixture_records(path: Path) -> Iterator[tuple[int, Any]]:
     for line, value in read_records(path):
-        yield from ((line, record) for record in (value if isinstance(value, list) else [value]))
+        records = value if isinstance(value, list) else [value]
+        for record in records:
+            yield line, record
 
 
 def load_fixtures(

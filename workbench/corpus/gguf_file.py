@@ -13,8 +13,11 @@ _STRING, _ARRAY = 8, 9
 
 
 def is_gguf(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == b"GGUF"
+    try:
+        with path.open("rb") as file:
+            return file.read(4) == b"GGUF"
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path and the file.") from None
 
 
 def read_metadata(path: Path) -> Json:
@@ -37,7 +40,12 @@ class _Header:
 
     def metadata(self) -> Json:
         _magic, _version, _tensors, count = struct.unpack("<4sIQQ", self._take(24))
-        return {self._value(_STRING): self._value(self._numbers("I")[0]) for _ in range(count)}
+        found = {}
+        for _ in range(count):
+            key = self._value(_STRING)
+            [kind] = self._numbers("I")
+            found[key] = self._value(kind)
+        return found
 
     def _take(self, size: int) -> bytes:
         if self._at + size > len(self._data):

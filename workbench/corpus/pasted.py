@@ -6,12 +6,14 @@ from workbench.corpus.fixture import Fixture, GracefulFailure, Provenance
 from workbench.corpus.json_schema import part_problems
 from workbench.corpus.record import GUESSED, parse_from_json
 from workbench.errors import InputError
+from workbench.files import notify
 from workbench.formats.escapes import SURROGATE
 from workbench.formats.models import Model
 from workbench.formats.read import read, without_stop
 from workbench.formats.reading import Reading
 from workbench.trace import Json, Parse
-from workbench.wire.request import Request
+from workbench.wire.protocols import PATHS
+from workbench.wire.request import Request, plain_request
 
 
 def pasted_fixture(
@@ -30,6 +32,7 @@ def pasted_fixture(
         raise InputError("The raw output is empty. Give the text that the model wrote, markers included.")
     if SURROGATE.search(raw):
         raise InputError("The raw output holds half of a surrogate pair, which is not text. Mend it.")
+    request = _replayable(request)
     if problems := part_problems("fixture", "tools", request.tools):
         raise InputError(f"The tools cannot be used: {problems[0]}. Mend them.")
     prompt = model.generation_prompt(request.thinking)
@@ -58,6 +61,24 @@ def pasted_fixture(
         stated_prompt=prompt,
         other_models=(model.base.repo,) if model.base else (),
     )
+
+
+def _replayable(request: Request) -> Request:
+    if request.protocol not in PATHS:
+        notify(f"No engine has the {request.protocol} API, so only the tools of this request are replayed.")
+        return plain_request(request.tools, request.thinking)
+    if not isinstance(request.tools, list):
+        return request
+    tools = [_without_nulls(tool) for tool in request.tools]
+    return request if tools == request.tools else request.with_tools(tools)
+
+
+def _without_nulls(tool: Any) -> Any:
+    """Typed clients write a field that is not set as null, which the spec's fixtures have no place for."""
+    if not isinstance(tool, dict) or not isinstance(tool.get("function"), dict):
+        return tool
+    function = {name: value for name, value in tool["function"].items() if value is not None}
+    return tool | {"function": function}
 
 
 def _read_parse(reading: Reading) -> Parse | GracefulFailure:

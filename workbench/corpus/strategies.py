@@ -1,4 +1,4 @@
-"""Chunking strategies: how a stream groups tokens into deltas."""
+"""Strategies: how a stream groups tokens into deltas."""
 
 import random
 import re
@@ -34,7 +34,8 @@ def units(strategy: str, tokens: Sequence[Token]) -> Sequence[Token]:
     """What the strategy groups, and so what its trace counts: tokens, or characters for `char`."""
     if is_realistic(strategy):
         return tokens
-    return [Token(char.encode()) for char in b"".join(token.data for token in tokens).decode(errors="replace")]
+    text = b"".join(token.data for token in tokens).decode(errors="replace")
+    return [Token(char.encode()) for char in text]
 
 
 def chunk_ends(strategy: str, tokens: Sequence[Token]) -> list[int]:

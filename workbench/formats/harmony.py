@@ -1,6 +1,7 @@
 """Harmony: a row of messages, each with a header that gives its channel and, for a call, its recipient."""
 
 import re
+from itertools import product
 
 from workbench.formats.cursor import Cursor, OffFormat
 from workbench.formats.reading import Role
@@ -11,7 +12,7 @@ _HEADER_END = re.compile(r"<\|(?:message|end|call|return)\|>|\Z")
 _RECIPIENT = re.compile(r" to=(functions\.)?([^\s<]*)")
 _HEADER = re.compile(r"(?:<\|start\|>assistant)?<\|channel\|>(analysis|commentary|final)\b ?(?:<\|constrain\|> ?)?\w*")
 _ROLES: dict[str, Role] = {"analysis": "reasoning", "commentary": "content", "final": "content"}
-_PLAIN_HEADERS = [f"{role}<|channel|>{channel}" for role in ("", "<|start|>assistant") for channel in _ROLES]
+_PLAIN_HEADERS = [f"{start}<|channel|>{channel}" for start, channel in product(("", "<|start|>assistant"), _ROLES)]
 
 
 def read_harmony(cursor: Cursor) -> None:

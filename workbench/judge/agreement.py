@@ -42,7 +42,10 @@ def disagreement(
         is_unexplained = bool(failed) and all(finding.soft for finding in found)
         return _text_before_the_error(truth, failed[0], parses) if is_unexplained else None
 
-    row = min(rows, key=lambda row: (row.status != "fail", row.strategy not in parses, row.strategy != "token"))
+    def most_telling(row: Check) -> tuple[bool, bool, bool]:
+        return row.status != "fail", row.strategy not in parses, row.strategy != "token"
+
+    row = min(rows, key=most_telling)
     place = finding_at(truth, truth.end, "modes-disagree", "message", "", "")
     for finding in found:
         if (row.strategy in finding.strategies) != (NONSTREAM in finding.strategies):

@@ -127,7 +127,8 @@ class TextInspection:
 
         # A short text is traced only to its own place, or to markup.
         is_separator = text.isspace() and all(span.role == "markup" for span in spans)
-        is_traced = len(text.strip()) > _BY_CHANCE or is_separator or near in whole or text != unmarked
+        is_distinctive = len(text.strip()) > _BY_CHANCE or text != unmarked
+        is_traced = is_distinctive or is_separator or near in whole
         if is_traced:
             self._route(source, (0, len(text)), got, start)
         for marker in self._markers.finditer(text):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workbench.judge.case import Case
-from workbench.judge.harm import HARMS
+from workbench.judge.harm import HARMS, worst_harm
 from workbench.runs.run import Run
 
 
@@ -54,5 +54,5 @@ def _ending(case: Case, other: Case) -> str | None:
     """The worst harm over the strategies that both tried, so that trying fewer is no difference."""
     if not case.parses:
         return case.shown_status
-    harms = [harm for strategy, harm in case.harms.items() if harm and (strategy in other.parses or not other.parses)]
-    return min(harms, key=HARMS.index, default=None)
+    tried = other.parses or case.parses
+    return worst_harm(harm for strategy, harm in case.harms.items() if strategy in tried)

@@ -74,7 +74,8 @@ class Run:
             parses = {strategy: without_ids(parse) for strategy, parse in case.parses.items()}
             # The digest is the spec's, and covers only the tools of a request.
             asked = request_to_json(case.fixture.request) if case.fixture else None
-            total.update(_canonical([case.fixture_id, case.status, case.config, parses, asked]))
+            harm = case.harm if case.traces else None  # a finish reason can change it, and no parse shows that
+            total.update(_canonical([case.fixture_id, case.status, harm, case.config, parses, asked]))
         return total.hexdigest()
 
 

@@ -49,9 +49,9 @@ def _as_object(write: Write, text: str) -> tuple[Format, re.Pattern[str]] | None
     if (spell(_INTEGER) or "").strip() != str(_INTEGER):
         return None  # it only looks like an object: its values do not show their types
     notation = _notation(spell)
-    return Format(notation=changed(notation, bare_keys=notation.bare_keys or not found["k"])), re.compile(
-        re.escape(found[0])
-    )
+    if not found["k"]:
+        notation = changed(notation, bare_keys=True)
+    return Format(notation=notation), re.compile(re.escape(found[0]))
 
 
 def _one_by_one(write: Write, text: str) -> tuple[Format, re.Pattern[str]]:
@@ -122,18 +122,20 @@ def _forms(plain: str, argument: Spell, general: Callable[[str], str]) -> Format
         return None
 
     escapes = {pattern: _escapes(table) for pattern, table in tables.items()}
-    for quote in "\"'":
-        if others and plain == others[0].replace(VALUE, quote + VALUE + quote) and escapes[plain] in _NAMED_SCHEMES[:3]:
-            return _literals(others[0], quote, escapes[plain], spell)
+    if others and escapes[plain] in ("none", "json", "python"):
+        for quote in "\"'":
+            if plain == others[0].replace(VALUE, quote + VALUE + quote):
+                return _literals(others[0], quote, escapes[plain], spell)
     other_escapes = _other_escapes(spell, escapes[plain])
     forms = [Argument(it, "either" if it in others else "string", escapes[it]) for it in tables]
     forms += [Argument(it, "other", other_escapes) for it in others if it not in tables]
 
     def unescaped(value: Any) -> str | None:
         written = spell(value)
-        return written and scheme_of(other_escapes).decoded(written)
+        return None if written is None else scheme_of(other_escapes).decoded(written)
 
-    item = re.match(_expression(plain.partition(VALUE)[0], "zzitem", "").replace("zzitem", r"(\w+)"), spell([1]) or "")
+    head_with_any_key = _expression(plain.partition(VALUE)[0], "zzitem", "").replace("zzitem", r"(\w+)")
+    item = re.match(head_with_any_key, spell([1]) or "")
     return Format(arguments=tuple(forms), notation=_notation(unescaped), list_item=item[1] if item else None)
 
 
@@ -173,19 +175,21 @@ def _notation(spell: Spell) -> Notation:
     alone = [spell(value) or "" for value in (True, False, None)]
     for spellings in (in_list, alone):
         if len(spellings) == 3:
-            meanings = zip(spellings, ("true", "false", "null"), strict=True)
-            words |= {
-                word: meaning for word, meaning in meanings if word != meaning and re.fullmatch(r"\S{1,12}", word)
-            }
+            for word, meaning in zip(spellings, ("true", "false", "null"), strict=True):
+                if word != meaning and re.fullmatch(r"\S{1,12}", word):
+                    words[word] = meaning
     if words.keys() & _PYTHON_WORDS.keys():
         words |= _PYTHON_WORDS
     if not inner:
         return Notation(words=words)
-    if inner[2] == "'":
-        return Notation(('"', "'"), "python", not inner[1], words)
+    key_quote, quote = inner.groups()
+    if quote == "'":
+        return Notation(('"', "'"), "python", bare_keys=not key_quote, words=words)
     table = {}
     for character in _AWKWARD:
         if found := re.search("zzfrom(.*)zzto", spell([f"zzfrom{character}zzto"]) or "", re.DOTALL):
             table[character] = found[1]
     escapes = _escapes(table)
-    return Notation((inner[2],), "json" if escapes == "none" and inner[2] == '"' else escapes, not inner[1], words)
+    if escapes == "none" and quote == '"':
+        escapes = "json"
+    return Notation((quote,), escapes, bare_keys=not key_quote, words=words)
