@@ -58,8 +58,21 @@ def test_it_fails_on_the_engine_alone_and_passes_on_a_mended_parser(vllm, tmp_pa
     assert results == [[name, "fails"], [name, "passes"]], done.stderr
 
 
-def test_sglang_gets_a_test_with_the_deltas_that_show_the_fault(tmp_path):
-    wb.bug_report("qwen3-hermes/qwen3--text-with-call", "sglang", strategy="one", seconds=0, test=tmp_path / "t.py")
+@pytest.fixture(scope="module")
+def sglang():
+    with wb.engine("sglang") as warm:
+        yield warm
+
+
+def test_a_lost_call_is_lost_for_the_reported_reason_alone(sglang, tmp_path):
+    # gpt-oss's parser needs the stop token. A test without it would lose any call, and look just as right.
+    wb.bug_report("gpt-oss/20b--dotted-name", sglang, seconds=0, test=tmp_path / "t.py")
+    without_the_dot = (tmp_path / "t.py").read_text().replace("repo.list", "repo_list").replace("'.list'", "'_list'")
+    assert not sglang.engine.run_test(without_the_dot, "parse_stream")["fails"]
+
+
+def test_sglang_gets_a_test_with_the_deltas_that_show_the_fault(sglang, tmp_path):
+    wb.bug_report("qwen3-hermes/qwen3--text-with-call", sglang, strategy="one", seconds=0, test=tmp_path / "t.py")
     text = (tmp_path / "t.py").read_text()
     deltas = next(node.value for node in ast.parse(text).body if ast.unparse(node).startswith("DELTAS"))
     assert len(ast.literal_eval(deltas)) == 1 and "EXPECTED_CONTENT = 'I will read the file first.'" in text

@@ -1,14 +1,16 @@
 """A pytest file for the maintainers of vLLM or SGLang, which shows one fault and needs only their engine.
 
 It calls the parsers as their own tests do, without the serving code around them. So it is run before it is handed
-out, and must give the very parse that the whole engine gave.
+out, and must give the very parse that the whole engine gave, for this output and for a plain call.
 """
 
 import codecs
 import json
 import pprint
 import re
-from itertools import pairwise
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise, product
 from pathlib import Path
 
 import jinja2
@@ -21,6 +23,8 @@ from workbench.engines.python.worker.protocol import TestOutcome
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.compare import arguments_or_text
+from workbench.runs.ranking import scenarios_of
+from workbench.runs.replay import replay_case
 from workbench.searches.fault import Fault
 from workbench.searches.shrink import sample_of
 from workbench.trace import NONSTREAM, Call, Json, Parse
@@ -47,18 +51,46 @@ def regression_test(engine: PythonEngine, fault: Fault) -> str:
     case = fault.case
     if fault.harm in (None, "harmless") or fault.finding.kind == "wrong-finish-reason":
         raise InputError(f"{case.fixture_id} harms no call or text, so no test can show it. Leave out --test.")
-    # SGLang's server works this out from the template. Whichever value gives its result will do.
-    thinks = bool(sample_of(case).fixture.thinking)
-    for force_reasoning in (thinks, not thinks) if engine.name == "sglang" else (None,):
-        text = _written(engine.name, fault, force_reasoning)
-        outcome = engine.run_test(text, "parse_whole" if fault.strategy == NONSTREAM else "parse_stream")
-        if outcome["fails"] and _is_the_same(outcome, case.parses[fault.strategy]):
+    function = "parse_whole" if fault.strategy == NONSTREAM else "parse_stream"
+    control, control_strategy = _plain_call(engine, case), NONSTREAM if fault.strategy == NONSTREAM else "token"
+    title, detail = fault.cause.sentence if fault.cause else fault.finding.kind, ""
+    for server in _servers(engine.name, bool(sample_of(case).fixture.thinking)):
+        text = _written(engine.name, fault, server, title)
+        outcome = engine.run_test(text, function)
+        if outcome["raised"]:
+            detail = f" ({outcome['raised']})"
+        if not outcome["fails"] or not _is_the_same(outcome, case.parses[fault.strategy]):
+            continue
+        # A test that loses every call would give the same result as a lost call, and no fix would make it pass.
+        sound = _written(engine.name, replace(fault, case=control, strategy=control_strategy), server, title)
+        if _is_the_same(engine.run_test(sound, function), control.parses[control_strategy]):
             return text
-    detail = f" ({outcome['raised']})" if outcome["raised"] else ""
     raise InputError(
         f"On their own, the parsers of {case.engine} do not give this result{detail}. It needs the serving code or "
         "the model's own tokenizer, so no test was written. The report's commands show it."
     )
+
+
+def _servers(engine: str, thinks: bool) -> Iterator[Json]:
+    """What SGLang's server works out from the model, the likeliest first. Whichever gives its results will do."""
+    if engine != "sglang":
+        yield {}
+        return
+    for keeps, forces in product((False, True), (thinks, not thinks)):
+        yield {"FORCE_REASONING": forces, "KEEPS_STOP_TOKEN": keeps}
+
+
+def _plain_call(engine: PythonEngine, case: Case) -> Case:
+    fixture = sample_of(case).fixture
+    wanted = "reasoned-call" if fixture.thinking else "one-call"
+    scenarios = scenarios_of(fixture.model, engine)
+    plain = next((other for other in scenarios if other.id.endswith(f"--{wanted}")), scenarios[0])
+    control = replay_case(engine, plain, ["token"])
+    if not control.parses:
+        raise InputError(
+            f"A test is checked against {plain.id}, which has no result: {control.reason}. Leave out --test."
+        )
+    return control
 
 
 def _is_the_same(outcome: TestOutcome, served: Parse) -> bool:
@@ -74,7 +106,7 @@ def _gist(parse: Parse) -> str:
     return json.dumps([(parse.reasoning_content or "").strip(), (parse.content or "").strip(), calls])
 
 
-def _written(engine: str, fault: Fault, force_reasoning: bool | None) -> str:
+def _written(engine: str, fault: Fault, server: Json, title: str) -> str:
     case, (fixture, tokenization) = fault.case, sample_of(fault.case)
     script, expected = script_for(fixture, tokenization), fixture.expected or Parse()
     stop = script.stop.text if script.stop else None
@@ -83,7 +115,7 @@ def _written(engine: str, fault: Fault, force_reasoning: bool | None) -> str:
     constants: Json = {
         "TOOL_PARSER": case.config["tool_parser"],
         "REASONING_PARSER": case.config["reasoning_parser"],
-        "FORCE_REASONING": force_reasoning,
+        **server,
         "REQUEST": {name: body[name] for name in _PARSER_FIELDS if name in body},
         "END_OF_PROMPT": fixture.generation_prompt,
         "DELTAS": _deltas(case, fault.strategy, stop),
@@ -94,11 +126,11 @@ def _written(engine: str, fault: Fault, force_reasoning: bool | None) -> str:
         "ADDED_TOKENS": [text for text, kind in markers.items() if kind == "added"],
         "SPECIAL_TOKENS": [text for text, kind in markers.items() if kind == "special"],
     }
-    del constants["FORCE_REASONING" if engine == "vllm" else "END_OF_PROMPT"]
+    if engine == "sglang":
+        del constants["END_OF_PROMPT"]
     checks_text = fault.harm == "damaged-text"
     if not checks_text:
         del constants["EXPECTED_REASONING"], constants["EXPECTED_CONTENT"]
-    title = fault.cause.sentence if fault.cause else fault.finding.kind
     return _TEMPLATES.get_template(f"{engine}.py.jinja").render(
         title=_NOT_FOR_A_DOCSTRING.sub("", title),
         name=re.sub(r"\W", "_", f"{case.config['tool_parser']}_{fault.finding.kind}", flags=re.ASCII),
