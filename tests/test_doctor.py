@@ -117,6 +117,7 @@ CASES = [
     ("capture-stopped", [stream(OPEN, finish=None, done=False) + STOP], [stream(*SOUND) + STOP]),
     ("arguments-merged", [f"bad arguments: {OBAN}{UIG}"], [f"bad arguments: {OBAN}"]),
     ("answer-empty", [request(), whole()], [request(*turn()), whole()]),
+    ("failure-reported", [f"It hangs.\n{stream(*SOUND)}"], [f"It says:\n{stream(*SOUND)}"]),
     ("tool-reply-repeated", [request(*turn(), reply())], [request(*turn(), *turn())]),
     ("history-malformed", [request(*turn(result={"at": 6}))], [request(*turn(result=[{"type": "text", "text": "6"}]))]),
     ("output-swallowed", [counted(whole(), 57)], [counted(whole(), 57, reasoning_tokens=55)]),

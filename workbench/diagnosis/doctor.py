@@ -13,7 +13,7 @@ from workbench.diagnosis.paste.sources import Sources
 from workbench.diagnosis.raw_output import RawOutput, recover
 from workbench.diagnosis.rules.arrival import check_response
 from workbench.diagnosis.rules.client_copy import check_client
-from workbench.diagnosis.rules.complaints import check_errors
+from workbench.diagnosis.rules.complaints import check_errors, check_reports
 from workbench.diagnosis.rules.raw_evidence import weighed_by_raw_output
 from workbench.diagnosis.rules.replayed_history import check_history
 from workbench.diagnosis.rules.request_shape import check_request
@@ -126,6 +126,9 @@ def diagnose(
             (faulty_parses if errors else parses).append(parse)
         if capture.answered or found:
             failures[capture] = errors
+    if not any(symptom.is_error for symptom in symptoms):
+        for capture in captures:
+            symptoms += _listed(check_reports(capture), capture)
     symptoms.sort(key=weight)
     unread = [f"{capture.envelope.unread} at {capture.where()}" for capture in captures if capture.envelope.unread]
     skipped = (*skipped, *unread)

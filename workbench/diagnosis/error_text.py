@@ -5,7 +5,7 @@ Such text is escaped several times over, wrapped and cut, so it is made readable
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import msgspec
@@ -31,16 +31,29 @@ _TEMPLATE = re.compile(r"\{\{.{0,2000}?\}\}|\{%.{0,500}?%\}|example_format: '[^'
 _ERROR_LINE = re.compile(
     r"""(?:Error|Exception)\b(?: ?[:(\]]|$| - | code)|\b(?:ERROR|FATAL|panic)\b|Traceback \(|curl: \(\d+\)"""
     r"""|(?<![\w-])(?i:error)(?:["']? ?[:=] ?(?!["']{2}|null|None|undefined|false|False|\[\]|\{\}|0\b| )| [45]\d\d\b)"""
-    r"""|(?i:status)[ _]?(?i:code)?["']?[:=]? ?[45]\d\d\b|\b[45]\d\d (?:Bad|Unauth|Internal|Too Many|Unprocessable)""",
+    r"""|(?i:status)[ _]?(?i:code)?["']?[:=]? ?[45]\d\d\b|\b[45]\d\d (?:Bad|Unauth|Internal|Too Many|Unprocessable)"""
+    r"""|^\W{0,4}(?:Failed|Unable) to |\| [45]\d\d \|""",
     re.MULTILINE,
 )
 _TROUBLE = re.compile(
     r"error|exception|fail|invalid|malformed|unexpected|unable to|cannot|can't|could not|warn|\bbad\b|missing"
     r"|not (?:found|supported|allowed|valid|return)|unsupported|unknown|\bmust\b|timed? ?out|^\W*[45]\d\d\b|错误|失败"
+    r"|\| [45]\d\d \|"
 )
+# People tell of a failure in any words and any language, so this is wide. It never names a layer.
+_COMPLAINT = re.compile(
+    r"\b(?:no|not|never|nothing|without|instead|but|expected|wrong|broken?|breaks|bug|issue|problem|empty|stuck|hangs?"
+    r"|crash\w*|dies|loops?|ignore[sd]|stops|stopped|ended|dropped|lost|leak\w*|incorrect\w*|abort\w*|refuse[sd])\b"
+    r"|n['’]t\b|[^\W\x00-\u024f]{3}"
+)
+_CURL_LINE = re.compile(r"[*<>] |[\w-]++: \S++$")  # what `curl -v` prints, and a header
+_FIRST_PERSON = re.compile(r"^(?:[a-z][a-z ,']{0,200}? )?(?:i|my)[ '][a-z][^\n{\"]*+$", re.MULTILINE)
+# A dump repeats the request, whose field names are not what the server found fault with.
+_FIELD_NAME = re.compile(r"""[{,]\s*+["']?\w++["']? ?: ?(?=["'\[{\d]|undefined|true|false|null|none)""")
 _STATUS = re.compile(
     r"""(?:error|status|code|http|failed|returned)["']?[:=]? ?["'(\[]?([45]\d\d)\b"""
-    r"""|(?:^|[\[(])([45]\d\d)\b(?=[ :]+[a-z{\[])|\b(4\d\d)(?::? [{\[]| bad request| unauthorized| too many)""",
+    r"""|(?:^|[\[(])([45]\d\d)\b(?=[ :]+[a-z{\[])|\b(4\d\d)(?::? [{\[]| bad request| unauthorized| too many)"""
+    r"""|\| ([45]\d\d) \|""",
     re.MULTILINE,
 )
 _STATUS_BY_NAME = {
@@ -110,15 +123,44 @@ class ErrorText:
         told = [int(match[match.lastindex or 0]) for match in _STATUS.finditer(self.lowered)]
         if told:
             return min(told)
-        return next((status for name, status in _STATUS_BY_NAME.items() if re.search(name, self.lowered)), None)
+        for name, status in _STATUS_BY_NAME.items():
+            if re.search(name, self.lowered):
+                return status
+        return None
 
     @property
     def reads_as_refusal(self) -> bool:
         return bool(_REFUSAL.search(self.lowered))
 
+    def complaint(self) -> Quote | None:
+        """The first line that may tell of a failure, in anyone's words."""
+        for number, line in enumerate(self.text.split("\n")):
+            lowered = line.lower()
+            if not _CURL_LINE.match(line) and (_TROUBLE.search(lowered) or _COMPLAINT.search(lowered)):
+                return Quote(line.strip()[:_QUOTED], number)
+        return None
+
+    @cached_property
+    def _without_prose(self) -> str:
+        """A user's own guess at the cause is no evidence. Places in the text stay as they are."""
+
+        def blanked(line: re.Match[str]) -> str:
+            return line[0] if _ERROR_LINE.search(self.text, line.start(), line.end()) else _blank(line)
+
+        return _FIRST_PERSON.sub(blanked, self.lowered)
+
+    @cached_property
+    def _own_words(self) -> str:
+        """From the line on which the error starts, without the names of fields."""
+        text = self._without_prose
+        marks = (_TROUBLE.search(text), _STATUS.search(text), _MESSAGE.search(text))
+        first = min((mark.start() for mark in marks if mark), default=0)
+        start = text.rfind("\n", 0, first) + 1
+        return " " * start + _FIELD_NAME.sub(_blank, text[start:])
+
     def matches(self) -> Iterator[tuple[Wording, Quote]]:
         for wording, pattern in wordings().items():
-            if match := pattern.search(self.lowered):
+            if match := pattern.search(self._own_words if wording.refusal else self._without_prose):
                 yield wording, self._quote_around(match.start())
 
     def quote(self) -> Quote:
@@ -145,6 +187,10 @@ class ErrorText:
         if len(words) > _QUOTED:
             words = f"{words[:_QUOTED]}…"
         return Quote(words, self.text.count("\n", 0, start))
+
+
+def _blank(found: re.Match[str]) -> str:
+    return " " * len(found[0])
 
 
 def _likely_part(text: str) -> str:

@@ -109,6 +109,10 @@ def _without_errors(captures: Sequence[Capture], symptoms: Sequence[Symptom], sk
     if suspects:
         start = f"No error shows, but suspect {_WORDS[suspects[0].layer]} ({suspects[0].code})"
         return Verdict(cast(Layer, suspects[0].layer), f"{start}; {_next_step(captures)}.")
+    for symptom in symptoms:
+        if symptom.code == "failure-reported":
+            start = f"The paste tells of a failure {_cited(symptom)} that its traffic does not show"
+            return Verdict("unknown", f"{start}; {_next_step(captures)}.")
     if not any(capture.protocol or capture.request for capture in captures):
         return Verdict("unknown", f"Nothing here could be checked; {_CAPTURE_IT} would settle it.")
     if skipped:

@@ -13,7 +13,7 @@ from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.paste.exchanges import read_exchanges
 from workbench.diagnosis.paste.pairing import pair
 from workbench.diagnosis.paste.pieces import read_pieces
-from workbench.diagnosis.rules.complaints import remarks_show_fault
+from workbench.diagnosis.rules.complaints import check_reports, remarks_show_fault
 from workbench.errors import InputError
 from workbench.files import read_text
 from workbench.wire.keys import find_keys, mask
@@ -147,6 +147,8 @@ def _worth_keeping(items: list[Request | Capture]) -> list[Request | Capture]:
             kept.append(item)
         elif remarks_show_fault(item, on_their_own=not has_traffic):
             kept.append(replace(item, symptoms=(), has_gaps=False))  # an error is read however it is cut
+        elif has_traffic and any(check_reports(item)):
+            kept.append(item)
         elif item.symptoms and (has_traffic or not item.shows("paste-unreadable")):
             kept.append(item)
     return kept

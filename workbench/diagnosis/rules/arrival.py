@@ -78,7 +78,11 @@ def _check_limit(capture: Capture, sent: Sequence[SentCall], in_call: bool) -> I
     if finish in ("length", "content_filter"):
         cause = "the token limit" if finish == "length" else "a content filter"
         is_empty = finish == "length" and not (capture.trace.parse.content or "").strip()
-        severity = "error" if in_call else "warning" if is_empty and capture.functions else "note"
+        severity = "note"
+        if in_call:
+            severity = "error"
+        elif is_empty and capture.functions:
+            severity = "warning"
         yield Symptom("output-truncated", _last_step(capture), f"The output was stopped by {cause}", severity)
         return
     lacks_call = finish == "tool_calls" or not (capture.trace.parse.content or "").strip()

@@ -15,7 +15,7 @@ from workbench.judge.fragments import SentCall, why_unusable
 
 _FAILED_FINISH = re.compile(r"(?i)error|malformed|unexpected|too_many|missing|failed|timeout|abort")
 _CONNECTION = re.compile(
-    r"connection ?(?:failed|error|reset|closed|refused)|curl: \((?:7|18|28|52|56|92)\)|remoteprotocolerror"
+    r"connection ?(?:failed|error|reset|closed)|curl: \((?:18|28|52|56|92)\)|remoteprotocolerror"
     r"|(?:read|connect|api)timeout|timed out|econnreset|socket hang up|premature close|incomplete chunked"
 )
 _NOT_JSON = re.compile(
@@ -25,6 +25,8 @@ _NOT_JSON = re.compile(
 _ABOUT_CALLS = re.compile(r"tool|function.?call|argument")
 _TWO_VALUES = re.compile(r"extra data|non-whitespace character after json|trailing characters|after top-level value")
 _QUOTED_OBJECT = re.compile(r"""(?i:arguments|args|input|got|raw|text|value|json)\W{1,12}?(?=\{\s*+["'}])""")
+# A tool has connections and statuses of its own, which say nothing of the model's server.
+_OF_A_TOOL = re.compile(r"mcp ?error|(?:executing|execute|running|calling|invoking) (?:\w+ )?tool|tool ?execution")
 _MOST_QUOTES = 50
 
 
@@ -51,13 +53,27 @@ def remarks_show_fault(capture: Capture, on_their_own: bool) -> bool:
     return any(text.has_error_line for _, text in capture.remark_texts)
 
 
+def check_reports(capture: Capture) -> Iterator[Symptom]:
+    """Words that tell of a failure and prove none. Beside them, sound traffic is no reason to say that all is well."""
+    for line, text in capture.remark_texts:
+        if quote := text.complaint():
+            at = f"{capture.source}:{line + quote.line}"
+            yield Symptom("failure-reported", at, f"The paste says “{quote.words}”")
+            return
+    request = capture.request
+    if request and request.messages and not capture.answered:
+        last = request.messages[-1]
+        if last.role == "tool" and ErrorText(last.text[:200]).has_error_line:
+            yield Symptom("failure-reported", request.where(last.path), f"The last result is {brief(last.text)}")
+
+
 def check_errors(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Symptom]:
     """At most one symptom, as a log repeats an error in the words of each program that it passed through."""
     answers = list(_in_answer(capture))
     remarks = [_Found(text, None, line) for line, text in capture.remark_texts]
     if not answers and not remarks and (capture.status or 200) < 300:
         return
-    status = _status(capture, answers, remarks)
+    status = _status(capture, answers, [found for found in remarks if not _is_of_a_tool(found)])
     symptom = _by_wording(capture, [*answers, *remarks], status)
     if not symptom and not answers and (capture.status or 200) < 300:
         symptom = _of_client(capture, remarks, sent, status)
@@ -97,9 +113,16 @@ def _status(capture: Capture, answers: list[_Found], remarks: list[_Found]) -> i
     return next(filter(None, (text.status for text in texts)), None)
 
 
+def _is_of_a_tool(remark: _Found) -> bool:
+    return bool(_OF_A_TOOL.search(remark.text.quote().words.lower()))
+
+
 def _counts(capture: Capture, remark: _Found) -> bool:
     """Beside a response, a sentence about a failure is only the user's account of it."""
-    return remark.text.has_error_line or (not capture.protocol and remark.text.hints_at_trouble)
+    text = remark.text
+    if text.has_error_line or capture.protocol:
+        return text.has_error_line
+    return text.hints_at_trouble or bool(re.search(r"\btool|function.?call", text.lowered) and text.complaint())
 
 
 def _symptom(code: str, capture: Capture, found: _Found, quote: Quote, status: int | None) -> Symptom:
@@ -144,7 +167,7 @@ def _of_client(capture: Capture, remarks: list[_Found], sent: Sequence[SentCall]
             return symptom
         if status or not _counts(capture, found):
             continue
-        if _CONNECTION.search(text.lowered) and not capture.finish_reason:
+        if _CONNECTION.search(text.lowered) and not capture.finish_reason and not _is_of_a_tool(found):
             symptom = _symptom("stream-cut", capture, found, text.quote(), None)
             return replace(symptom, at=len(capture.chunks) - 1) if capture.chunks else symptom
         if not _NOT_JSON.search(text.lowered):

@@ -23,6 +23,7 @@ _UNLIKE_HTML = re.compile(r"[|｜]|think|^\[")
 _NAME = r"([\w.:-]{1,128})"
 _ARGUMENTS = r"""["'](?:arguments|parameters|input|args|tool_input|action_input)["']"""
 _JSON_CALL = re.compile(rf"""["'](?:name|tool|tool_name|function|action)["']: ?["']{_NAME}["'],\s*+{_ARGUMENTS}""")
+_DEFINITION = re.compile(r"""["']parameters["']: ?\{\s*+["'](?:type["']: ?["']object|properties)""")  # in quoted code
 _JSON_NAME_LAST = re.compile(rf"""\}},\s*+["']name["']: ?["']{_NAME}["']\s*+\}}""")
 _TAGGED_CALL = re.compile(rf"""<(?:function=|(?:\w+:)?invoke name=["']|(?:function|tool)\w* name=["']){_NAME}""")
 _TAG_NAMED_AS_TOOL = re.compile(rf"(?m)^[ \t]*+<{_NAME}>\s*+[<{{]")
@@ -135,6 +136,7 @@ def leak_in_remarks(capture: Capture) -> Symptom | None:
     """Text as a chat window or a log showed it, with no response around it."""
     for line, text in capture.remark_texts:
         said = text.text.replace("`", " ")  # here, code marks are the paste's and not the model's
+        said = _DEFINITION.sub(lambda definition: " " * len(definition[0]), said)
         found = _in_content(capture, said, False, set())
         if not found or not found[1].is_error:
             continue

@@ -115,7 +115,10 @@ def _check_function(function: Json, at: str) -> Iterator[Symptom]:
 
 
 def _strict_problems(schema: Any, path: str, all_required: bool) -> Iterator[str]:
-    """In strict mode every object is closed, and at OpenAI every field is required."""
+    """In strict mode every object is closed, and at OpenAI every field is required.
+
+    Their SDKs do the same: see `lib/_pydantic.py` in openai, `lib/_parse/_transform.py` in anthropic.
+    """
     if not isinstance(schema, dict):
         return
     fields = schema.get("properties")
@@ -180,9 +183,9 @@ def _choice_problem(request: Request) -> str | None:
     if request.protocol == "messages":
         if not isinstance(choice, dict) or choice.get("type") not in ("auto", "any", "tool", "none"):
             return 'Messages takes tool_choice as {"type": "auto"}, "any", "none", or "tool" with a name'
-        return (
-            "tool_choice has the type `tool` and no name" if choice["type"] == "tool" and "name" not in choice else None
-        )
+        if choice["type"] == "tool" and "name" not in choice:
+            return "tool_choice has the type `tool` and no name"
+        return None
     if not isinstance(choice, dict):
         return None
     if choice.get("type") == "allowed_tools":
