@@ -62,3 +62,81 @@ def test_words_that_no_server_said_of_the_request_name_no_layer(paste):
 )
 def test_the_words_of_engines_and_clients(words, layer, code):
     assert lead(words) == (layer, code)
+
+
+def test_a_complaint_about_a_history_that_pairs_up_does_not_blame_the_client():
+    refusal = 'HTTP/1.1 400 Bad\n\n{"error": {"message": "Unexpected tool call id call_a1b2c3 in tool results"}}'
+    assert lead(request(assistant(call()), reply()), refusal) == ("unknown", "tool-reply-unknown-id")
+    assert lead(request(assistant(call()), reply(id="call_other")), refusal) == ("replay", "tool-reply-unknown-id")
+    assert "rule out a proxy" in doctor(refusal).verdict
+
+
+@pytest.mark.parametrize(
+    ("words", "layer", "advice"),
+    [
+        ("ValidationError: 1 validation error for Tide\nharbour\n  Field required [type=missing]", "unknown", "repair"),
+        ("ValidationError: 1 validation error for ChatCompletion\nchoices\n  Field required", "provider", "Retry"),
+        ("Error: Model tried to call unavailable tool 'tides'. No tools are available.", "request", "Declare"),
+        ('{"name": "tides", "arguments": {"harbour": "Oban"}}', "unknown", "--model"),
+    ],
+    ids=range(4),
+)
+def test_a_clients_words_get_a_next_step(words, layer, advice):
+    diagnosis = doctor(words)
+    assert diagnosis.layer == layer
+    assert advice in diagnosis.findings[0].advice
+
+
+@pytest.mark.parametrize("padding", range(250, 290, 7))
+def test_a_key_at_the_cut_of_a_quoted_account_is_masked(padding):
+    diagnosis = doctor(f"It hangs {'x' * padding} api_key=Zq8Wv3Rt6Yp1Lk4Jh7Gf0Ds9\n{SOUND}")
+    assert diagnosis.layer == "unknown"
+    assert "Zq8Wv3Rt" not in json.dumps(diagnosis.to_json())
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'tides{"harbour": "Oban"}',
+        'function tides\n```json\n{"harbour": "Oban"}\n```',
+        "tides\nharbour\nOban",
+        'Thought: look it up\nAction: tides\nAction Input: {"harbour": "Oban"}',
+        '{"tides": {"harbour": "Oban"}}',
+        '{"harbour": "Oban"}',
+        "&lt;tool_call&gt;tides",
+    ],
+    ids=range(7),
+)
+def test_a_call_without_its_markup_is_seen_and_blames_no_one(content):
+    assert lead(request(), whole(content=content)) == ("unknown", "call-in-content")
+
+
+def test_an_answer_that_only_resembles_a_call_is_sound():
+    assert doctor(request(), whole(content="tides\nturn at six")).layer == "none"
+    asked = request(response_format={"type": "json_object"})
+    assert doctor(asked, whole(content='{"harbour": "Oban"}')).layer == "none"
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Killed",
+        "Das Werkzeug wird nie aufgerufen",
+        '{"message": "Please wait."}',
+        'HTTP/1.1 200 OK\n\n{"code": 1214, "success": false}',
+        '{"object": "chat.completion", "choices": []}',
+        '{"usageMetadata": {"promptTokenCount": 5}, "modelVersion": "gemini-2.5-pro"}',
+        '{"choices": [{"message": {"function_call": {"name": "tides"}}, "finish_reason": "function_call"}]}',
+    ],
+    ids=range(7),
+)
+def test_what_stands_in_place_of_an_answer_is_not_called_sound(answer):
+    assert doctor(f"{json.dumps(request())}\n{answer}").layer == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("result", "layer"), [("<tool_use_error>InputValidationError: no harbour", "unknown"), ("Error: exit 1", "none")]
+)
+def test_a_session_log_shows_a_call_that_the_client_turned_down(result, layer):
+    record = {"message": {"role": "user", "content": [{"type": "tool_result", "content": result}]}}
+    assert doctor(f"{SOUND}\n{json.dumps(record)}").layer == layer

@@ -18,7 +18,7 @@ from workbench.diagnosis.rules.raw_evidence import weighed_by_raw_output
 from workbench.diagnosis.rules.replayed_history import check_history
 from workbench.diagnosis.rules.request_shape import check_request
 from workbench.diagnosis.symptoms import Symptom
-from workbench.diagnosis.verdict import Layer, verdict_of, weight, what_was_read
+from workbench.diagnosis.verdict import UNPAIRED, Layer, verdict_of, weight, what_was_read
 from workbench.formats.models import Model
 from workbench.judge.compare import parse_to_json
 from workbench.judge.fragments import SentCall, follow_calls
@@ -120,6 +120,7 @@ def diagnose(
         if raw := recover(capture, {symptom.code for symptom in found if symptom.severity != "note"}):
             raw_outputs.append(raw)
             found = weighed_by_raw_output(found, raw, parse)
+        found = [_weighed_by_history(symptom, capture) for symptom in found]
         symptoms += found
         errors = {symptom.code for symptom in found if symptom.is_error}
         if capture.protocol:
@@ -169,6 +170,18 @@ def _outranked(symptom: Symptom) -> Symptom:
     if not symptom.refusable or symptom.severity == "note":
         return symptom
     return replace(symptom, severity="note", seen=f"{symptom.seen}, though this server took it")
+
+
+def _weighed_by_history(symptom: Symptom, capture: Capture) -> Symptom:
+    """A server may fault calls and replies that were in order when they left the client."""
+    request = capture.request
+    if not (symptom.told and symptom.code in UNPAIRED and request and request.calls) or request.continues_stored:
+        return symptom
+    if any(check_history(request, capture, set())):
+        return symptom
+    seen = f"{symptom.seen}, yet in this request every call has its one reply"
+    advice = "If this is the request that was refused, a proxy or the server changed it. Send it past any proxy."
+    return replace(symptom, seen=seen, layer="unknown", advice=advice)
 
 
 def examine(capture: Capture, is_next_accepted: bool = False) -> tuple[Parse, list[Symptom]]:

@@ -31,7 +31,8 @@ _TEMPLATE = re.compile(r"\{\{.{0,2000}?\}\}|\{%.{0,500}?%\}|example_format: '[^'
 _ERROR_LINE = re.compile(
     r"""(?:Error|Exception)\b(?: ?[:(\]]|$| - | code)|\b(?:ERROR|FATAL|panic)\b|Traceback \(|curl: \(\d+\)"""
     r"""|(?<![\w-])(?i:error)(?:["']? ?[:=] ?(?!["']{2}|null|None|undefined|false|False|\[\]|\{\}|0\b| )| [45]\d\d\b)"""
-    r"""|(?i:status)[ _]?(?i:code)?["']?[:=]? ?[45]\d\d\b|\b[45]\d\d (?:Bad|Unauth|Internal|Too Many|Unprocessable)"""
+    r"""|(?i:status)[ _]?(?i:code)?["']?[:=]? ?[45]\d\d\b"""
+    r"""|\b[45]\d\d (?:Bad|Unauth|Internal|Too Many|Unprocessable|Gateway|Service Un)"""
     r"""|^\W{0,4}(?:Failed|Unable) to |\| [45]\d\d \|""",
     re.MULTILINE,
 )
@@ -53,6 +54,7 @@ _FIELD_NAME = re.compile(r"""[{,]\s*+["']?\w++["']? ?: ?(?=["'\[{\d]|undefined|t
 _STATUS = re.compile(
     r"""(?:error|status|code|http|failed|returned)["']?[:=]? ?["'(\[]?([45]\d\d)\b"""
     r"""|(?:^|[\[(])([45]\d\d)\b(?=[ :]+[a-z{\[])|\b(4\d\d)(?::? [{\[]| bad request| unauthorized| too many)"""
+    r"""|\b(50[234]) (?:bad gateway|gateway|service un)"""
     r"""|\| ([45]\d\d) \|""",
     re.MULTILINE,
 )
@@ -60,7 +62,7 @@ _STATUS_BY_NAME = {
     r"invalid_?(?:request|argument)|bad ?request|validationexception": 400,
     r"authentication_?error|invalid_api_key": 401,
     r"rate_?limit|throttlingexception|resource_exhausted": 429,
-    r"overloaded|internal_?server|server_error|service_?unavailable": 500,
+    r"overloaded|internal[_ ]?server|server_error|service_?unavailable": 500,
 }
 # Words with which a validator refuses a request, for a paste that leaves the status out.
 _REFUSAL = re.compile(
@@ -134,11 +136,23 @@ class ErrorText:
 
     def complaint(self) -> Quote | None:
         """The first line that may tell of a failure, in anyone's words."""
-        for number, line in enumerate(self.text.split("\n")):
+        for number, line in self._lines():
             lowered = line.lower()
-            if not _CURL_LINE.match(line) and (_TROUBLE.search(lowered) or _COMPLAINT.search(lowered)):
-                return Quote(line.strip()[:_QUOTED], number)
+            if _TROUBLE.search(lowered) or _COMPLAINT.search(lowered):
+                return Quote(_shortened(line), number)
         return None
+
+    def statement(self) -> Quote | None:
+        """The first line that is more than a label or a heading."""
+        for number, line in self._lines():
+            if re.search(r"\w", line) and not line.rstrip().endswith(":") and not line.startswith(("#", "```")):
+                return Quote(_shortened(line), number)
+        return None
+
+    def _lines(self) -> Iterator[tuple[int, str]]:
+        for number, line in enumerate(self.text.split("\n")):
+            if not _CURL_LINE.match(line):
+                yield number, line
 
     @cached_property
     def _without_prose(self) -> str:
@@ -183,10 +197,13 @@ class ErrorText:
 
     def _quote_from(self, start: int, through: int = 0) -> Quote:
         end = _MESSAGE_END.search(self.text, max(start, through), start + 4 * _QUOTED)
-        words = " ".join(self.text[start : end.start() if end else start + 4 * _QUOTED].split())
-        if len(words) > _QUOTED:
-            words = f"{words[:_QUOTED]}…"
-        return Quote(words, self.text.count("\n", 0, start))
+        stop = end.start() if end else start + 4 * _QUOTED
+        return Quote(_shortened(self.text[start:stop]), self.text.count("\n", 0, start))
+
+
+def _shortened(text: str) -> str:
+    words = " ".join(text.split())
+    return f"{words[:_QUOTED]}…" if len(words) > _QUOTED else words
 
 
 def _blank(found: re.Match[str]) -> str:

@@ -159,6 +159,8 @@ class Recorder:
         if self.protocol == "gemini" and len(event.get("candidates") or ()) > 1:
             self._envelope.unread = "every candidate but the first"
         for choice in event.get("choices") or ():
+            if choice.get("finish_reason") == "function_call" and not (choice.get("message") or {}).get("tool_calls"):
+                self._envelope.unread = "a call in the old form `function_call`"
             index = choice.get("index")
             if index in (0, "0", None):
                 continue

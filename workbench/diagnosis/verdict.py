@@ -18,6 +18,7 @@ _WORDS = {
 # These follow from a fault as often as they are one, so any other error leads.
 _CONSEQUENCES = {"history-invalid-json", "retry-loop", "finish-reason-wrong", "tool-choice-ignored", "stream-cut"}
 MODEL_OR_PARSER = {"arguments-invalid-json", "arguments-schema", "tool-unknown", "marker-leaked", "parser-failed"}
+UNPAIRED = {"tool-reply-missing", "tool-reply-unknown-id", "tool-reply-repeated"}
 _CAPTURE_IT = "a capture of the response (`curl -N … > stream.sse`)"
 
 
@@ -71,6 +72,8 @@ def _of_errors(errors: Sequence[Symptom], raw_outputs: Sequence[RawOutput]) -> V
     then = ""
     if lead.code == "history-invalid-json":
         then = "; who first broke the call is open, and that turn's response would settle it"
+    elif lead.told and lead.code in UNPAIRED and not (lead.capture and lead.capture.request):
+        then = "; the request as the client sent it would rule out a proxy or a server that changed it"
     elif lead.layer == "provider" and lead.code in MODEL_OR_PARSER and not lead.settled:
         has_raw = any(raw.capture is lead.capture for raw in raw_outputs)
         step = "replaying the recovered raw output" if has_raw else "a capture with logprobs"
@@ -84,6 +87,8 @@ def _settler(symptom: Symptom) -> str:
         if capture and capture.request:
             return "`workbench probe --request` or the server's own log would settle it"
         return "the request that was refused would settle it"
+    if symptom.code in UNPAIRED:
+        return "the request as the server received it would settle it"
     if not capture or not capture.protocol:
         return f"{_CAPTURE_IT}, with its request, would settle it"
     if symptom.code == "error-unexplained":

@@ -1,6 +1,7 @@
 """Takes requests and responses out of what holds them: lists, log records, session logs and a browser's HAR."""
 
 import base64
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -13,6 +14,8 @@ from workbench.wire.request import is_request
 
 _REQUEST_FIELDS = ("request", "request_body", "requestBody", "requestBodyValues", "json_data", "payload")
 _RESPONSE_FIELDS = ("body", "response", "response_body", "responseBody", "message", "data", "chunk", "stream")
+# A result in which the client, and not the tool, turns the call down.
+_REJECTS_CALL = re.compile(r'"<tool_use_error>(?:InputValidationError|Error: No such tool)')
 
 
 def unpacked(pieces: Iterable[Piece], source: str) -> Iterator[Piece]:
@@ -63,7 +66,7 @@ def _unpacked(piece: Piece, source: str) -> Iterator[Piece]:
             found += _unpacked(piece._replace(text=json_text(item), value=item), source)
     if any(inner.kind != "remark" for inner in found):
         yield from (inner for inner in found if inner.kind != "remark")
-    elif not _is_users_turn(value):
+    elif not _is_users_turn(value) or _REJECTS_CALL.search(piece.text):
         yield piece._replace(kind="remark", value=None)
 
 

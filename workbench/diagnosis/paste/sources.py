@@ -142,16 +142,20 @@ def _worth_keeping(items: list[Request | Capture]) -> list[Request | Capture]:
     """Beside traffic, loose text counts only if it plainly holds an error. On its own, a hint of one will do."""
     has_traffic = any(isinstance(item, Request) or item.answered for item in items)
     kept: list[Request | Capture] = []
-    for item in items:
+    for before, item in zip([None, *items], items, strict=False):
         if isinstance(item, Request) or item.answered:
             kept.append(item)
         elif remarks_show_fault(item, on_their_own=not has_traffic):
             kept.append(replace(item, symptoms=(), has_gaps=False))  # an error is read however it is cut
-        elif has_traffic and any(check_reports(item)):
-            kept.append(item)
-        elif item.symptoms and (has_traffic or not item.shows("paste-unreadable")):
+        elif _casts_doubt(replace(item, request=before) if isinstance(before, Request) else item, has_traffic):
             kept.append(item)
     return kept
+
+
+def _casts_doubt(capture: Capture, has_traffic: bool) -> bool:
+    if has_traffic:
+        return bool(capture.symptoms) or any(check_reports(capture))
+    return bool(capture.symptoms) and not capture.shows("paste-unreadable")
 
 
 def _refusal(paste: Paste) -> InputError:

@@ -134,9 +134,16 @@ def _check_choice(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Sympto
         yield Symptom("tool-choice-ignored", sent[1].step, seen, "warning")
 
 
+def _holds_nothing(capture: Capture) -> bool:
+    parse = capture.trace.parse
+    return bool(capture.chunks) and not (capture.finish_reason or parse.content or parse.reasoning_content)
+
+
 def _check_output(capture: Capture) -> Iterator[Symptom]:
     """A finished response with no call: did all that the model wrote come out?"""
     envelope, parse = capture.envelope, capture.trace.parse
+    if not (capture.streamed or capture.has_gaps or envelope.has_other_output) and _holds_nothing(capture):
+        yield Symptom("answer-empty", 0, f"The answer holds no message: {brief(capture.chunks[0].text)}")
     if envelope.has_other_output or capture.finish_reason not in ("stop", "tool_calls"):
         return
     content, reasoning = (parse.content or "").strip(), parse.reasoning_content or ""

@@ -27,6 +27,12 @@ _TWO_VALUES = re.compile(r"extra data|non-whitespace character after json|traili
 _QUOTED_OBJECT = re.compile(r"""(?i:arguments|args|input|got|raw|text|value|json)\W{1,12}?(?=\{\s*+["'}])""")
 # A tool has connections and statuses of its own, which say nothing of the model's server.
 _OF_A_TOOL = re.compile(r"mcp ?error|(?:executing|execute|running|calling|invoking) (?:\w+ )?tool|tool ?execution")
+# Pydantic's and Zod's words, which do not say what was being checked.
+_MISFIT = re.compile(r"\[type=(?:missing|\w+_type|extra_forbidden)|expected \w+, received \w+")
+_IF_ARGUMENTS = (
+    "If this is about a call's arguments, send it back as a repair turn, and flatten the schema if it recurs. "
+    "The response as it came shows who spoiled them."
+)
 _MOST_QUOTES = 50
 
 
@@ -55,12 +61,14 @@ def remarks_show_fault(capture: Capture, on_their_own: bool) -> bool:
 
 def check_reports(capture: Capture) -> Iterator[Symptom]:
     """Words that tell of a failure and prove none. Beside them, sound traffic is no reason to say that all is well."""
+    request = capture.request
     for line, text in capture.remark_texts:
-        if quote := text.complaint():
+        # Whatever stands in place of the answer is no answer.
+        is_answer = request and not capture.protocol and (line > request.line or capture.source != request.source)
+        if quote := text.statement() if is_answer else text.complaint():
             at = f"{capture.source}:{line + quote.line}"
             yield Symptom("failure-reported", at, f"The paste says “{quote.words}”")
             return
-    request = capture.request
     if request and request.messages and not capture.answered:
         last = request.messages[-1]
         if last.role == "tool" and ErrorText(last.text[:200]).has_error_line:
@@ -170,6 +178,8 @@ def _of_client(capture: Capture, remarks: list[_Found], sent: Sequence[SentCall]
         if _CONNECTION.search(text.lowered) and not capture.finish_reason and not _is_of_a_tool(found):
             symptom = _symptom("stream-cut", capture, found, text.quote(), None)
             return replace(symptom, at=len(capture.chunks) - 1) if capture.chunks else symptom
+        if not capture.protocol and _MISFIT.search(text.lowered):
+            return replace(_symptom("error-unexplained", capture, found, text.quote(), None), advice=_IF_ARGUMENTS)
         if not _NOT_JSON.search(text.lowered):
             continue
         if _joins_soundly(capture, sent):

@@ -8,6 +8,7 @@ from typing import Any
 
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.raw_output import STRIPPED_HARMONY, reading_of
+from workbench.diagnosis.rules.remains import remains_of_call
 from workbench.diagnosis.symptoms import Symptom
 from workbench.formats.models import Model, models
 from workbench.judge.compare import arguments_or_text, brief, same_arguments, strings_in
@@ -45,6 +46,7 @@ _UNSETTLED = (
     "Check that the server runs this model's template and tool parser. "
     "Logprobs or raw mode would show what the model wrote."
 )
+_NAME_THE_MODEL = f"{_UNSETTLED} Name the model with --model to check the text against its format."
 
 
 @cache
@@ -144,7 +146,7 @@ def leak_in_remarks(capture: Capture) -> Symptom | None:
         symptom = replace(symptom, at=f"{capture.source}:{line + said.count(chr(10), 0, place)}")
         if symptom.layer == "model" or _STRIPPED.search(said) or _holds_whole_call(said):
             return symptom
-        return replace(symptom, layer="unknown", advice=_UNSETTLED)
+        return replace(symptom, layer="unknown", advice=_UNSETTLED if capture.known_model else _NAME_THE_MODEL)
     return None
 
 
@@ -168,9 +170,10 @@ def _in_content(capture: Capture, content: str, has_calls: bool, requested: set[
         seen = f"The content is raw output with its special tokens removed: {brief(content[stripped.start() :])}"
         advice = "Start the server with this model's tool and reasoning parsers, and with special tokens kept."
         return stripped.start(), Symptom("marker-leaked", None, seen, advice=advice, settled=True)
-    bare = None if of_calls or has_calls or requested else _bare_call(capture, content)
-    if bare:
-        return 0, bare
+    if not (of_calls or has_calls or requested):
+        bare = _bare_call(capture, content) or remains_of_call(capture, content)
+        if bare:
+            return 0, bare
     if not stray:
         return None
     first = (of_calls or stray)[0]
