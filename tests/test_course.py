@@ -366,3 +366,10 @@ def test_the_stepper_shows_as_held_back_what_the_lesson_says_is(number, place, h
     page.locator(".wb-stepper").press("End")
     text = page.locator(".cell", has_text="Held back").inner_text()
     assert held in text and "never comes out" in text
+
+
+def test_the_recorded_ollama_loses_what_lesson_9_says():
+    assert 'course.recorded_prompt("ollama-0.24.0", "zai-org/GLM-4.7")' in sources(9, "code")
+    shown = course.recorded_prompt("ollama-0.24.0", "zai-org/GLM-4.7").body
+    for lost in ("pattern: ", "minimum: ", "const: ", "$ref: ", "reasoning_content: ", "12345678901234567000"):
+        assert lost in shown
