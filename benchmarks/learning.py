@@ -7,7 +7,7 @@ from pathlib import Path
 
 from workbench.corpus.identify import learned_model
 from workbench.corpus.model_files import in_template
-from workbench.corpus.proof import not_understood
+from workbench.corpus.reading_back import not_understood
 from workbench.errors import InputError
 from workbench.formats.learning.learn import learn
 

@@ -14,7 +14,7 @@ from workbench.corpus.fixture_files import load_fixtures
 from workbench.corpus.generate import fixtures_for
 from workbench.corpus.identify import from_files, learned_model
 from workbench.corpus.model_files import ModelFiles
-from workbench.corpus.proof import not_understood
+from workbench.corpus.reading_back import not_understood
 from workbench.corpus.templates import find_template
 from workbench.errors import InputError
 from workbench.formats import sandbox

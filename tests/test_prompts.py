@@ -17,9 +17,9 @@ from workbench.engines.base import Build, Engine, Settings
 from workbench.errors import InputError, Refused
 from workbench.formats.models import model_named
 from workbench.prompts import experiments
-from workbench.prompts.compare import compare_prompt
 from workbench.prompts.official import official_prompt
 from workbench.prompts.sample import sample_request
+from workbench.prompts.side_by_side import compare_prompt
 from workbench.runs.store import traces_path
 from workbench.views.prompts import Prompts, blocks_of, prompt_section, terminal_lines
 from workbench.wire.protocols import PATHS
@@ -295,9 +295,15 @@ def test_the_command_prints_json_with_each_engine_as_it_was_named(tmp_path):
 
 
 def test_hundreds_of_dropped_keywords_take_few_experiments(monkeypatch):
-    monkeypatch.setattr("workbench.prompts.findings._MOST_MARKED", 5)
+    monkeypatch.setattr("workbench.prompts.losses._MOST_MARKED", 5)
     monkeypatch.setattr(experiments, "MOST_EXPERIMENTS", 30)
     body = sample()
     properties = {f"p{number}": {"type": "integer", "minimum": number, "readOnly": True} for number in range(150)}
     body["tools"][0]["function"]["parameters"] = {"type": "object", "properties": properties}
     assert len(found(without("minimum", "readOnly"), body)) == 300
+
+
+def test_a_request_of_an_api_that_no_engine_has_is_refused():
+    gemini = {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}], "tools": [{"functionDeclarations": []}]}
+    with pytest.raises(wb.WorkbenchError, match="no engine has the gemini API"):
+        wb.prompt(gemini, "ollama", model="zai-org/GLM-4.7")

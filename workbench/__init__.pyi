@@ -5,8 +5,8 @@ from .api.fitting import fit as fit
 from .api.fitting import fit_output as fit_output
 from .api.hunting import cost as cost
 from .api.hunting import hunt as hunt
-from .api.models import load_fixtures as load_fixtures
-from .api.models import model as model
+from .api.own_models import load_fixtures as load_fixtures
+from .api.own_models import model as model
 from .api.prompting import prompt as prompt
 from .api.replaying import engine as engine
 from .api.replaying import explain as explain
@@ -30,7 +30,7 @@ from .errors import WorkbenchError as WorkbenchError
 from .views.charts import fault_chart as fault_chart
 from .views.charts import token_chart as token_chart
 from .views.comparison import compare as compare
-from .views.endpoints import endpoints as endpoints
+from .views.endpoint_section import endpoints as endpoints
 from .views.explorer import explorer as explorer
 from .views.matrix import matrix as matrix
 from .views.playground import playground as playground

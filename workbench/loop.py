@@ -20,8 +20,8 @@ from workbench.diagnosis.paste.sources import as_text
 from workbench.diagnosis.symptoms import Symptom
 from workbench.diagnosis.unlisted import unlisted_keys
 from workbench.errors import InputError, WorkbenchError
+from workbench.judge.call_fragments import why_unusable
 from workbench.judge.compare import brief, decode_arguments, same_arguments, strings_in
-from workbench.judge.fragments import why_unusable
 from workbench.trace import Call, Json, Parse
 from workbench.wire.chat import json_text
 from workbench.wire.request import read_request

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from workbench.api.arguments import EngineChoices, all_started
+from workbench.api.choices import EngineChoices, all_started
 from workbench.corpus.identify import ModelSource, load_model
 from workbench.diagnosis.blame import Recovered, replay_recovered
 from workbench.diagnosis.doctor import Diagnosis, doctor

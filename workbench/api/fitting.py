@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Unpack
 
-from workbench.api.arguments import EngineChoices, all_started
+from workbench.api.choices import EngineChoices, all_started
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.identify import ModelSource, load_model
 from workbench.corpus.own_tools import ToolsSource, read_tools

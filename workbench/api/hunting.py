@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Unpack
 
-from workbench.api.arguments import EngineChoices, Names, Sources, all_started, several
+from workbench.api.choices import EngineChoices, Names, Sources, all_started, several
 from workbench.api.replaying import load_runs
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.identify import ModelSource, load_model

@@ -3,15 +3,16 @@
 from pathlib import Path
 from typing import Unpack
 
-from workbench.api.arguments import EngineChoice, EngineChoices, all_started, several
+from workbench.api.choices import EngineChoice, EngineChoices, all_started, several
 from workbench.corpus.identify import ModelSource, identify, load_model
 from workbench.engines.base import EngineOptions
 from workbench.errors import InputError
 from workbench.files import read_json
-from workbench.prompts.compare import compare_prompt, with_question
 from workbench.prompts.sample import sample_request
+from workbench.prompts.side_by_side import compare_prompt, with_question
 from workbench.trace import Json
 from workbench.views.prompts import Prompts
+from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request, is_request, read_request
 
 
@@ -58,4 +59,7 @@ def _read(given: Json | str | Path) -> Request:
     body = given if isinstance(given, dict) else read_json(Path("/dev/stdin" if source == "-" else given))
     if not isinstance(body, dict) or not (is_request(body) or "tools" in body or "input" in body):
         raise InputError(f"{source}: not a request. Give the JSON body that the application sent.")
-    return read_request(body, source)
+    request = read_request(body, source)
+    if request.protocol not in PATHS:
+        raise InputError(f"{source}: no engine has the {request.protocol} API. Give a request of {', '.join(PATHS)}.")
+    return request

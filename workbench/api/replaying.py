@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Unpack
 
-from workbench.api.arguments import EngineChoice, EngineChoices, Names, Sources, all_started, several, started
-from workbench.api.models import ModelSources
-from workbench.api.models import load_fixtures as load_fixtures
+from workbench.api.choices import EngineChoice, EngineChoices, Names, Sources, all_started, several, started
+from workbench.api.own_models import ModelSources
+from workbench.api.own_models import load_fixtures as load_fixtures
 from workbench.corpus import saving
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Unpack
 
-from workbench.api.arguments import EngineChoice, EngineChoices, Names, Sources, all_started, several, started
+from workbench.api.choices import EngineChoice, EngineChoices, Names, Sources, all_started, several, started
 from workbench.api.replaying import load_fixtures
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture

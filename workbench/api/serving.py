@@ -5,13 +5,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Unpack
 
-from workbench.api.arguments import EngineChoice, several, started
+from workbench.api.choices import EngineChoice, several, started
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.identify import ModelSource, load_model
 from workbench.diagnosis.serve.answers import Answerer
 from workbench.diagnosis.serve.lines import Say
-from workbench.diagnosis.serve.scripted import Scripted
-from workbench.diagnosis.serve.server import Server
+from workbench.diagnosis.serve.listening import Server
+from workbench.diagnosis.serve.saying import Scripted
 from workbench.diagnosis.serve.upstream import Upstream
 from workbench.engines.base import EngineOptions
 from workbench.errors import InputError

@@ -41,7 +41,7 @@ def explain(
     as_json: options.AsJson = False,
 ) -> None:
     """Replay one fixture, and point at the bytes that the engine damaged."""
-    from workbench.api.arguments import all_started
+    from workbench.api.choices import all_started
 
     with all_started(engine, settings) as lives:
         _show([wb.explain(id, live, fixtures, model=model, strategy=strategy) for live in lives], as_json)
@@ -60,7 +60,7 @@ def replay(
     as_json: options.AsJson = False,
 ) -> None:
     """Replay raw output of your own, and point at the bytes that the engine damaged."""
-    from workbench.api.arguments import all_started
+    from workbench.api.choices import all_started
     from workbench.wire.request import read_request
 
     body = read_json(request)

@@ -80,7 +80,7 @@ def shrink(
     as_json: options.AsJson = False,
 ) -> None:
     """Find the smallest output, tools and chunking with the same fault."""
-    from workbench.api.arguments import all_started
+    from workbench.api.choices import all_started
 
     with all_started(engine, settings) as lives:
         views = [wb.shrink(id, live, fixtures, model=model, strategy=strategy, seconds=seconds) for live in lives]
@@ -100,7 +100,7 @@ def bug_report(
     test: Annotated[Path | None, Option(help="Also write a pytest file that needs only vLLM or SGLang.")] = None,
 ) -> None:
     """Shrink a failing fixture, and print Markdown for the engine's tracker. Nothing is posted."""
-    from workbench.api.arguments import all_started
+    from workbench.api.choices import all_started
 
     if test and len(engine) > 1:
         raise InputError("A test is for one engine. Give --test with a single --engine.")

@@ -9,7 +9,7 @@ from workbench.corpus import model_files
 from workbench.corpus.downloads import NotOnHub
 from workbench.corpus.gguf_file import is_gguf
 from workbench.corpus.model_files import ModelFiles
-from workbench.corpus.proof import not_understood
+from workbench.corpus.reading_back import not_understood
 from workbench.corpus.render import Inexpressible, express
 from workbench.corpus.scenarios import our_scenarios
 from workbench.corpus.vocabulary import open_vocabulary

@@ -12,7 +12,7 @@ from workbench.corpus.fixture import Provenance
 from workbench.corpus.generate import Built, write_all
 from workbench.corpus.identify import learned_model
 from workbench.corpus.model_files import ModelFiles
-from workbench.corpus.proof import not_understood
+from workbench.corpus.reading_back import not_understood
 from workbench.corpus.scenarios import our_scenarios
 from workbench.corpus.templates import template_in
 from workbench.corpus.tokens import encoder_for

@@ -8,8 +8,8 @@ from functools import cache
 from workbench.corpus.templates import find_template
 from workbench.errors import InputError, WorkbenchError
 from workbench.formats.escapes import SURROGATE
-from workbench.formats.history import Writer, without_empty_thought
 from workbench.formats.models import Model, Template
+from workbench.formats.past_turn import Writer, without_empty_thought
 from workbench.formats.read import read
 from workbench.formats.reading import Reading
 from workbench.formats.sandbox import TemplateRefused

@@ -11,8 +11,8 @@ from workbench.corpus.json_schema import read_checked
 from workbench.corpus.render import Inexpressible, express
 from workbench.errors import InputError
 from workbench.files import bundled
-from workbench.formats.history import History
 from workbench.formats.models import Model, Template
+from workbench.formats.past_turn import History
 from workbench.formats.reading import Reading
 from workbench.formats.turn import opens_reasoning
 from workbench.trace import Json

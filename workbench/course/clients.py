@@ -7,7 +7,7 @@ from itertools import chain, zip_longest
 from typing import Any
 
 from workbench.course.examples import stream
-from workbench.course.verdict import Attempt
+from workbench.course.grade_sheet import Attempt
 from workbench.diagnosis.doctor import doctor
 from workbench.judge.compare import brief
 from workbench.trace import Json, Parse, assemble

@@ -3,9 +3,9 @@
 from typing import Any
 
 from workbench.course.clients import try_client
-from workbench.course.parsers import exercises, try_parser
+from workbench.course.grade_sheet import Verdict
+from workbench.course.parser_exercises import exercises, try_parser
 from workbench.course.renderers import try_renderer
-from workbench.course.verdict import Verdict
 from workbench.errors import InputError
 
 

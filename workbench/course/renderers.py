@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from workbench.course.examples import example
-from workbench.course.verdict import Attempt
+from workbench.course.grade_sheet import Attempt
 from workbench.errors import Refused
-from workbench.prompts.compare import compare_renderers
 from workbench.prompts.sample import sample_request
+from workbench.prompts.side_by_side import compare_renderers
 from workbench.trace import Json
 from workbench.views.prompts import Prompts, blocks_of
 from workbench.wire.chat import json_text

@@ -20,8 +20,8 @@ from workbench.diagnosis.rules.request_shape import check_request
 from workbench.diagnosis.symptoms import Symptom
 from workbench.diagnosis.verdict import UNPAIRED, Layer, verdict_of, weight, what_was_read
 from workbench.formats.models import Model
+from workbench.judge.call_fragments import SentCall, follow_calls
 from workbench.judge.compare import parse_to_json
-from workbench.judge.fragments import SentCall, follow_calls
 from workbench.trace import Json, Parse
 from workbench.wire.request import Request
 

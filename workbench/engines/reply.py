@@ -10,7 +10,7 @@ from httpx_sse import EventSource
 
 from workbench.trace import Delta, Json
 from workbench.wire.chat import error_text
-from workbench.wire.protocols import PATHS, reader_for
+from workbench.wire.protocols import PATHS, Reader, reader_for
 from workbench.wire.responses import Contradiction
 
 
@@ -49,11 +49,7 @@ def ask(http: httpx.Client, api: str, body: Json) -> Reply:
     with http.stream("POST", PATHS[api], content=encoded(body)) as response:
         for data in _objects(response):
             seconds = time.perf_counter() - start
-            error = error_in(data, response.status_code)
-            try:
-                events.append(Event(data, Delta(error=error) if error else read(data), seconds))
-            except Contradiction as contradiction:  # the server's fault, which must not pass for ours
-                events.append(Event(data, Delta(error=f"Contradiction: {contradiction}"), seconds))
+            events.append(Event(data, read_event(data, read, response.status_code), seconds))
     return Reply(response.status_code, events)
 
 
@@ -62,10 +58,24 @@ def encoded(body: Json) -> bytes:
     return json.dumps(body).encode()
 
 
-def error_in(data: Json, status: int) -> str | None:
+def read_event(data: Json, read: Reader, status: int = 200) -> Delta | None:
+    if error := error_in(data, status):
+        return Delta(error=error)
+    try:
+        return read(data)
+    except Contradiction as contradiction:  # the server's fault, which must not pass for ours
+        return Delta(error=f"Contradiction: {contradiction}")
+
+
+def error_in(data: Json, status: int = 200) -> str | None:
     if data.get("error"):
         return error_text(data["error"])
-    if status >= 400 or ("code" in data and "message" in data):  # llama-server's Messages endpoint sends it bare
+    if data.get("type") == "response.failed":
+        return error_in(data["response"])
+    if "detail" in data:  # FastAPI's own
+        return f"error: {data['detail']}"
+    is_bare = "code" in data and "message" in data  # as llama-server's Messages endpoint sends it
+    if status >= 400 or is_bare or "error" in (data.get("object"), data.get("type")):
         return error_text(data)
     return None
 

@@ -2,10 +2,10 @@
 
 import re
 
-from workbench.formats.arguments import ArgumentReader, argument_start, follow
 from workbench.formats.cursor import Cursor, Cut, OffFormat
 from workbench.formats.description import Calls, Format
 from workbench.formats.escapes import Unescaped, scheme_of, string
+from workbench.formats.keyed_arguments import ArgumentReader, argument_start, follow
 from workbench.formats.patterns import ARGUMENTS, ENVELOPE, NAME, Steps, opener, reach, steps, word_before
 from workbench.formats.reading import Role
 from workbench.formats.schema_types import Schema

@@ -17,7 +17,7 @@ import msgspec
 
 from workbench.errors import InputError
 from workbench.formats.description import Format
-from workbench.formats.history import History
+from workbench.formats.past_turn import History
 from workbench.trace import Json, Token
 
 # How we know a model's format: it is one of ours, its template writes one of ours, it was learned from its template,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
-from workbench.judge.fragments import SlipCode
+from workbench.judge.call_fragments import SlipCode
 from workbench.judge.truth import Range, Truth
 
 Kind = Literal[

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from workbench.corpus.strategies import units
+from workbench.judge.call_fragments import follow_calls
 from workbench.judge.compare import brief
 from workbench.judge.findings import Finding, Kind, finding_at
-from workbench.judge.fragments import follow_calls
 from workbench.judge.inspection import Inspection
 from workbench.judge.truth import Truth
 from workbench.trace import Delta, Parse, Trace, offsets

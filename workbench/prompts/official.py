@@ -4,8 +4,8 @@ import json
 from contextlib import suppress
 
 from workbench.errors import Refused
-from workbench.formats.history import History
 from workbench.formats.models import Model, Template
+from workbench.formats.past_turn import History
 from workbench.formats.sandbox import TemplateRefused, render_template
 from workbench.trace import Json
 from workbench.wire.chat import text_of

@@ -5,8 +5,8 @@ import msgspec
 from workbench.engines.base import Engine
 from workbench.errors import InputError, ReplayError
 from workbench.formats.models import Model
-from workbench.prompts.compare import PromptCheck, compare_prompt, has_own_template
 from workbench.prompts.sample import sample_request
+from workbench.prompts.side_by_side import PromptCheck, compare_prompt, has_own_template
 
 
 def makes_prompts(engine: Engine) -> bool:

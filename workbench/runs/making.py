@@ -15,7 +15,7 @@ from workbench.engines.base import Engine, Replay
 from workbench.formats.models import Model
 from workbench.judge.case import Case
 from workbench.judge.compare import NORMALIZATION
-from workbench.prompts.compare import PromptCheck
+from workbench.prompts.side_by_side import PromptCheck
 from workbench.prompts.survey import makes_prompts, survey
 from workbench.runs.progress import progress_bar
 from workbench.runs.replay import Outcome, attempt, batch_of, describe, judged, prepare, with_smallest_delta

@@ -16,7 +16,7 @@ from workbench.judge.case import Case
 from workbench.judge.checks import without_ids
 from workbench.judge.compare import STATUSES
 from workbench.judge.harm import HARMS, Harm
-from workbench.prompts.compare import PromptCheck
+from workbench.prompts.side_by_side import PromptCheck
 
 OUR_TOOL = "toolcall-workbench"
 

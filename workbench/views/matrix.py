@@ -12,7 +12,7 @@ from workbench.judge.causes import signature
 from workbench.runs.changes import ChangeKind, changes
 from workbench.runs.endpoints import endpoint_pairs
 from workbench.runs.run import Run
-from workbench.views.endpoints import endpoints
+from workbench.views.endpoint_section import endpoints
 from workbench.views.html import Html, render
 from workbench.views.runs import Runs
 from workbench.views.score import HARMFUL, VERDICTS, Score, score, severity

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Literal
 from markupsafe import Markup
 
 from workbench.formats.models import Model
-from workbench.prompts.compare import Prompt, PromptCheck
 from workbench.prompts.experiments import Span
-from workbench.prompts.findings import PromptFinding
+from workbench.prompts.losses import PromptFinding
+from workbench.prompts.side_by_side import Prompt, PromptCheck
 from workbench.trace import Json
 from workbench.views.html import Html, render
 from workbench.views.repro import prompt_command

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from workbench.corpus.json_schema import BrokenSchema, argument_problems, check_tool_schema
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.symptoms import Symptom
+from workbench.judge.call_fragments import SentCall, why_unusable
 from workbench.judge.compare import brief, decode_arguments
-from workbench.judge.fragments import SentCall, why_unusable
 from workbench.trace import Json
 
 if TYPE_CHECKING:

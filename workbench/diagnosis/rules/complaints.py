@@ -10,8 +10,8 @@ from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.error_text import ErrorText, Quote, Wording
 from workbench.diagnosis.rules.leaks import leak_in_remarks
 from workbench.diagnosis.symptoms import Symptom
+from workbench.judge.call_fragments import SentCall, why_unusable
 from workbench.judge.compare import brief
-from workbench.judge.fragments import SentCall, why_unusable
 
 _FAILED_FINISH = re.compile(r"(?i)error|malformed|unexpected|too_many|missing|failed|timeout|abort")
 _CONNECTION = re.compile(

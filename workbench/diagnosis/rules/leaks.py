@@ -11,8 +11,8 @@ from workbench.diagnosis.raw_output import STRIPPED_HARMONY, reading_of
 from workbench.diagnosis.rules.remains import remains_of_call
 from workbench.diagnosis.symptoms import Symptom
 from workbench.formats.models import Model, models
+from workbench.judge.call_fragments import SentCall
 from workbench.judge.compare import arguments_or_text, brief, same_arguments, strings_in
-from workbench.judge.fragments import SentCall
 from workbench.trace import Call
 from workbench.wire.request import Request
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from workbench.engines.python.worker.protocol import Recorded
+from workbench.engines.reply import error_in, read_event
 from workbench.trace import NONSTREAM, Delta, Json, Step, Trace
-from workbench.wire.chat import error_text, sse_chunks
+from workbench.wire.chat import sse_chunks
 from workbench.wire.protocols import Reader, reader_for
-from workbench.wire.responses import Contradiction
 
 _NOTHING = Delta()
 
@@ -30,7 +30,7 @@ def read_trace(recorded: Recorded, api: str, strategy: str, ends: list[int]) -> 
 
 def refusal_words(recorded: Recorded) -> str:
     """What the engine said in place of asking for a token."""
-    errors = filter(None, map(_error_in, _events(recorded["refusal"], recorded)))
+    errors = filter(None, map(error_in, _events(recorded["refusal"], recorded)))
     words = next(errors, None) or recorded["raised"] or recorded["refusal"]
     return f"{' '.join(words.split())[:600]} (HTTP {recorded['status']})"
 
@@ -42,27 +42,9 @@ def _events(text: str, recorded: Recorded) -> Iterator[Json]:
         yield json.loads(text)
 
 
-def _error_in(event: Json) -> str | None:
-    if event.get("error"):
-        return error_text(event["error"])
-    if "error" in (event.get("object"), event.get("type")):
-        return error_text(event)
-    if event.get("type") == "response.failed":
-        return _error_in(event["response"])
-    return f"error: {event['detail']}" if "detail" in event else None
-
-
 def _deltas(text: str, recorded: Recorded, read: Reader) -> tuple[Delta, ...]:
-    deltas = []
-    for event in _events(text, recorded):
-        error = _error_in(event)
-        try:
-            delta = Delta(error=error) if error else read(event)
-        except Contradiction as contradiction:
-            delta = Delta(error=f"Contradiction: {contradiction}")
-        if delta and delta != _NOTHING:
-            deltas.append(delta)
-    return tuple(deltas)
+    deltas = (read_event(event, read) for event in _events(text, recorded))
+    return tuple(delta for delta in deltas if delta and delta != _NOTHING)
 
 
 def _with_own_ending(steps: list[Step]) -> list[Step]:

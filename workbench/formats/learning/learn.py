@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from msgspec.structs import replace as changed
 
 from workbench.formats.description import Format
-from workbench.formats.history import History
 from workbench.formats.learning.markup import learn_calls, learn_reasoning_closes, with_text_markup
 from workbench.formats.learning.notation import learn_arguments
 from workbench.formats.learning.outline import learn_outline
 from workbench.formats.learning.probes import PLAIN, TEXT, THOUGHT, message
 from workbench.formats.learning.sketches import Sketcher
+from workbench.formats.past_turn import History
 from workbench.formats.patterns import markers_in, opener, steps
 from workbench.formats.turn import opens_reasoning
 

@@ -8,7 +8,6 @@ from typing import Literal
 from msgspec.structs import replace as changed
 
 from workbench.formats.description import Format
-from workbench.formats.history import History, Writer, without_empty_thought
 from workbench.formats.learning.probes import (
     KEYS,
     NAMES,
@@ -21,6 +20,7 @@ from workbench.formats.learning.probes import (
     message,
     tools_for,
 )
+from workbench.formats.past_turn import History, Writer, without_empty_thought
 from workbench.formats.patterns import MARKER, atoms, markers_in, steps
 from workbench.formats.sandbox import TemplateRefused
 from workbench.trace import Json

@@ -11,7 +11,7 @@ from workbench.corpus.pasted import pasted_fixture
 from workbench.corpus.strategies import units
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, approximate_tokens
 from workbench.course.examples import example, parsed
-from workbench.course.verdict import Attempt
+from workbench.course.grade_sheet import Attempt
 from workbench.judge.case import Case
 from workbench.judge.causes import main_finding
 from workbench.judge.compare import brief

@@ -10,7 +10,7 @@ from workbench.engines.base import Engine
 from workbench.errors import Refused, Unsupported
 from workbench.formats.models import Model
 from workbench.prompts.experiments import MOST_EXPERIMENTS, Render, is_reordering
-from workbench.prompts.findings import Inquiry, PromptFinding, refusal
+from workbench.prompts.losses import Inquiry, PromptFinding, refusal
 from workbench.prompts.official import official_prompt
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request, read_request
