@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from captures import assistant, call, reply, request, whole
+from captures import SOUND as FRAGMENTS
+from captures import assistant, call, reply, request, stream, whole
 
 from workbench.diagnosis.doctor import doctor
 
@@ -140,3 +141,8 @@ def test_what_stands_in_place_of_an_answer_is_not_called_sound(answer):
 def test_a_session_log_shows_a_call_that_the_client_turned_down(result, layer):
     record = {"message": {"role": "user", "content": [{"type": "tool_result", "content": result}]}}
     assert doctor(f"{SOUND}\n{json.dumps(record)}").layer == layer
+
+
+@pytest.mark.parametrize("opening", ["data:\xa0", "\x1b[32mdata: \x1b[0m"], ids=["web page", "terminal"])
+def test_what_copying_does_to_a_stream_is_not_the_providers_fault(opening):
+    assert doctor(stream(*FRAGMENTS).replace("data: ", opening)).layer == "none"

@@ -45,6 +45,8 @@ _AROUND = re.compile(
 )
 _ONLY_FRAMING = re.compile(r"(?:\s++|(?:event:|id:|retry:|:|```)[^\n]*+|[,\[\]`])*+")
 _PLAIN_FRAME = re.compile(r"(?:event: ?[\w.-]++\n)?data: ?(\{[^\n]*+|\[DONE\])\n\n++(?=data:|event:|\Z)")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*+m")
+_SPACED_BY_A_PAGE = re.compile(r'^(?:data:)?\xa0|[^\\]":\xa0', re.MULTILINE)  # no-break spaces outside any string
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _DECODER = json.JSONDecoder()
 
@@ -58,6 +60,10 @@ class Piece(NamedTuple):
 
 def read_pieces(text: str, source: str) -> Iterator[Piece]:
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").removeprefix("\ufeff")
+    if "\x1b" in text:  # which JSON cannot hold, so it is a terminal's
+        text = _COLOUR.sub("", text)
+    if "\xa0" in text and _SPACED_BY_A_PAGE.search(text):
+        text = text.replace("\xa0", " ")
     if not re.search(r"^[^>\n]", text, re.MULTILINE):  # quoted in Markdown
         text = re.sub(r"^> ?", "", text, flags=re.MULTILINE)
     numbers: list[int] = []
