@@ -146,3 +146,14 @@ def test_a_session_log_shows_a_call_that_the_client_turned_down(result, layer):
 @pytest.mark.parametrize("opening", ["data:\xa0", "\x1b[32mdata: \x1b[0m"], ids=["web page", "terminal"])
 def test_what_copying_does_to_a_stream_is_not_the_providers_fault(opening):
     assert doctor(stream(*FRAGMENTS).replace("data: ", opening)).layer == "none"
+
+
+def test_a_comment_that_points_into_a_response_is_an_account_of_a_failure():
+    paste = json.dumps(whole(call()), indent=2).replace('"assistant",', '"assistant",  # <-- look here')
+    assert lead(paste) == ("unknown", "failure-reported")
+    assert doctor(json.dumps(whole(content="a <-- b"), indent=2)).layer == "none"
+
+
+def test_a_404_with_no_reason_names_no_layer():
+    assert lead("Request failed with status: 404 Not Found") == ("unknown", "request-rejected")
+    assert lead("Error: 404 model 'tide-7b' not found") == ("request", "request-rejected")

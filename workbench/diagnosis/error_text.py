@@ -45,7 +45,7 @@ _TROUBLE = re.compile(
 _COMPLAINT = re.compile(
     r"\b(?:no|not|never|nothing|without|instead|but|expected|wrong|broken?|breaks|bug|issue|problem|empty|stuck|hangs?"
     r"|crash\w*|dies|loops?|ignore[sd]|stops|stopped|ended|dropped|lost|leak\w*|incorrect\w*|abort\w*|refuse[sd])\b"
-    r"|n['’]t\b|[^\W\x00-\u024f]{3}"
+    r"|<--|←|n['’]t\b|[^\W\x00-\u024f]{3}"
 )
 _CURL_LINE = re.compile(r"[*<>] |[\w-]++: \S++$")  # what `curl -v` prints, and a header
 _FIRST_PERSON = re.compile(r"^(?:[a-z][a-z ,']{0,200}? )?(?:i|my)[ '][a-z][^\n{\"]*+$", re.MULTILINE)
@@ -67,6 +67,7 @@ _STATUS_BY_NAME = {
 # Words with which a validator refuses a request, for a paste that leaves the status out.
 _REFUSAL = re.compile(
     r"invalid json payload|unknown name|missing required param|unsupported [^.\n]{0,40}(?:schema|param)"
+    r"|invalid \w+ api request"
 )
 _MESSAGE = re.compile(r"""(?i:message|msg|detail|error|raw)["']? ?[:=] ?["'`](?=[^{\["'`])""")
 _MESSAGE_END = re.compile(r"""["'`]\s*+(?:,\s*+["']?\w+["']? ?[:=]|\}|\)\s*+$|,?\s*+$)|\n\s*+\n|\n\s*+at """)

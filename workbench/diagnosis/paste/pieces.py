@@ -47,6 +47,7 @@ _ONLY_FRAMING = re.compile(r"(?:\s++|(?:event:|id:|retry:|:|```)[^\n]*+|[,\[\]`]
 _PLAIN_FRAME = re.compile(r"(?:event: ?[\w.-]++\n)?data: ?(\{[^\n]*+|\[DONE\])\n\n++(?=data:|event:|\Z)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*+m")
 _SPACED_BY_A_PAGE = re.compile(r'^(?:data:)?\xa0|[^\\]":\xa0', re.MULTILINE)  # no-break spaces outside any string
+_POINTER = re.compile(r"""(?:<--|←)[^"'\n]{0,300}+\n""")
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _DECODER = json.JSONDecoder()
 
@@ -189,6 +190,8 @@ def _read_block(block: str) -> Iterator[_Found]:
             if wrapped:
                 yield start, "wrapped", "", "a line break splits a value"
             yield start, "frame" if framed else "value", block[start:end], value
+            if not framed and (annotation := _annotation(block, start, end)):
+                yield annotation.start(), "remark", annotation[0], None
         else:
             # Another frame may begin inside the damaged one.
             spliced = block.rfind('data: {"', start, _line_end(block, start)) if framed else -1
@@ -200,6 +203,13 @@ def _read_block(block: str) -> Iterator[_Found]:
             if spliced <= 0:
                 break
     yield from _around(block, end, len(block))
+
+
+def _annotation(block: str, start: int, end: int) -> re.Match[str] | None:
+    """A comment with which someone points at the fault, inside a value that spans lines."""
+    if end - start > MAX_PRINTED or block.find("\n", start, end) < 0:
+        return None
+    return _POINTER.search(block, start, end)
 
 
 def _next_opening(block: str, end: int) -> re.Match[str] | None:

@@ -256,6 +256,9 @@ def _by_status(capture: Capture, answers: list[_Found], remarks: list[_Found], s
             "Do what the server says. If it is unclear, cut the tools and the history down until the request passes."
         )
         return replace(symptom, layer="unknown", advice=advice)
+    if status == 404 and not capture.status and not answers:
+        advice = "Check the URL and the model's name. An aggregator also answers 404 if no route takes tools."
+        return replace(symptom, layer="unknown", advice=advice)
     if code == "server-error" and found and _ABOUT_CALLS.search(found.text.quote().words.lower()):
         # Servers answer 500 to a history that they cannot read and to a call that the model botched, too.
         return replace(
