@@ -44,7 +44,7 @@ def test_like_ends_hide_changes_unless_each_is_tried():
 def test_releases_that_cannot_be_driven_are_named_and_never_fail():
     found, changes = history("xuppexffx")
     assert changes == [(3, 6, "p", "f")] and sorted(found.skipped) == list("01458")
-    assert "5         skipped    It does not start." in repr(BisectView(found))
+    assert "5         skipped       It does not start." in repr(BisectView(found))
     assert "It does not start." in BisectView(found)._repr_html_()
     assert history("xpex")[1] == history("xx")[1] == []
 

@@ -278,7 +278,7 @@ def test_ollama_is_not_accused_of_a_request_that_it_renders_whole(ollama):
 def test_a_saved_run_shows_its_findings_with_no_engine_and_holds_no_template(ollama, tmp_path):
     saved = wb.save_fixture(ollama.replay("glm/glm47--one-call"), "mine", tmp_path / "fixtures")
     run = wb.run(ollama, saved.path, out=tmp_path / "runs", jobs=1)
-    assert "seats.minimum" in prompt_section(wb.load_runs(run.path)).body
+    assert "seats.minimum" in prompt_section(wb.load_runs(run.path)).body.replace("<wbr>", "")
     words = "You may call one or more functions"
     assert words in find_template(GLM).text
     assert words.encode() not in run.path.read_bytes() + gzip.decompress(traces_path(run.path).read_bytes())

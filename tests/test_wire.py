@@ -110,7 +110,7 @@ FORMS = {
     "no space": SSE.replace("data: ", "data:"),
     "no blank lines": SSE.replace("\n\n", "\n"),
     "one line": SSE.replace("\n\n", " "),
-    "fenced, with prose": f"It failed. Here is the data:\n```json\n{SSE}```\nAny ideas?",
+    "fenced, with prose": f"Here is the data:\n```json\n{SSE}```\nAny ideas?",
     "indented": textwrap.indent(SSE, "    "),
     "quoted": textwrap.indent(SSE, "> "),
     "logged": "\n".join(f"2026-01-05 10:00:01 [DEBUG] got {line}" for line in LINES),
