@@ -12,8 +12,10 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 import workbench as wb
-from workbench.corpus.fixture import digest
+from workbench.corpus.record import digest
 from workbench.runs.store import write_run
 
 LIMIT = 15
@@ -62,7 +64,8 @@ def copied(run, times):
         for case in run.cases:
             fixture = replace(case.fixture, id=f"{case.fixture_id}-{copy}")
             cases.append(replace(case, fixture_id=fixture.id, fixture=fixture))
-    return replace(run, cases=tuple(cases), info=run.info | {"fixtures_digest": digest(case.fixture for case in cases)})
+    info = msgspec.structs.replace(run.info, fixtures_digest=digest(case.fixture for case in cases))
+    return replace(run, cases=tuple(cases), info=info)
 
 
 def compare(what, sizes, times):

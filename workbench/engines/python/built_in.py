@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain, islice
 from pathlib import Path
+from typing import ClassVar
 
 from workbench.corpus.downloads import hub_download
 from workbench.corpus.script import Script
@@ -22,7 +23,8 @@ _CONFIG = "tokenizer_config.json"
 
 class Vllm(PythonEngine):
     name = "vllm"
-    tested = ("0.30.0", "0.36.0")
+    released: ClassVar = {"0.30.0": "2026-09-22", "0.36.0": "2026-12-25"}
+    tested = tuple(released)
     indirect = ("jinja2", "uvloop")
 
     def provide(self, parsers: Parsers) -> None:
@@ -37,7 +39,8 @@ class Vllm(PythonEngine):
 
 class Sglang(PythonEngine):
     name = "sglang"
-    tested = ("0.5.20", "1.0.1")
+    released: ClassVar = {"0.5.20": "2026-09-18", "1.0.1": "2026-12-19"}
+    tested = tuple(released)
     indirect = ("jinja2", "dill")
     chooses = True
 
@@ -56,7 +59,8 @@ class Sglang(PythonEngine):
 
 class Transformers(PythonEngine):
     name = "transformers"
-    tested = ("5.17.0", "5.27.1")
+    released: ClassVar = {"5.17.0": "2026-09-09", "5.27.1": "2026-12-11"}
+    tested = tuple(released)
     accepts = ("version", "python", "source", "inside", "api")
     apis = ("chat", "responses")
     needs_linux = False

@@ -29,6 +29,7 @@ _START_SECONDS = 300  # a first import with real torch compiles thousands of fil
 
 class HostedEngine(Engine):
     indirect: ClassVar[tuple[str, ...]] = ("jinja2",)  # what it imports, and gets only by way of heavy packages
+    released: ClassVar[dict[str, str]] = {}  # the day on which each tested version was published
     needs_linux: ClassVar[bool] = True
     patience = 60.0  # seconds for one step
 
@@ -55,7 +56,7 @@ class HostedEngine(Engine):
     def _build(self) -> Build:
         self._start()  # so that it imports while the caller reads tokenizers
         if not self._own and self._version in self.tested:
-            return Build(self._version, {"torch": "stand-in"})
+            return Build(self._version, {"torch": "stand-in", "date": self.released[self._version]})
         self._prove()
         details = {"torch": self.found["torch"]}
         if not self._own:
