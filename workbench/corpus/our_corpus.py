@@ -45,6 +45,7 @@ class Entry(msgspec.Struct, forbid_unknown_fields=True):
     engines: dict[str, Json] = {}
     tokenizer_config: dict[str, str] = {}
     eos: str = "</s>"
+    stand_in: bool = False  # the template is not from the model's maker
 
 
 def plan() -> list[Entry]:
@@ -60,7 +61,7 @@ def learn_families(hub: Path, path: Path) -> None:
         if gaps := not_understood(model):
             raise InputError(f"Part of the format of {entry.repo} was not understood: {gaps}. Leave it out.")
         model = replace(model, family=entry.family, family_name=entry.family_name, engines=entry.engines)
-        model = replace(model, tokenizer_config=entry.tokenizer_config)
+        model = replace(model, tokenizer_config=entry.tokenizer_config, pins_a_stand_in=entry.stand_in)
         saved[entry.repo] = (model_to_json(model) or {}) | {"basis": "known", "template": None}
     lines = [json.dumps(saved[entry.repo], ensure_ascii=False) for entry in plan() if entry.repo in saved]
     write_atomically(path, '{"models": [\n' + ",\n".join(lines) + "\n]}\n")

@@ -19,7 +19,8 @@ def find_template(model: Model, hub: Path | None = None) -> Template | None:
     text = template_in(hub / model.repo) if hub else None
     if text is not None:
         template = Template(text, "hub folder", official=True)
-        if model.base is None and template.sha256 != model.template_sha256:
+        is_makers = template.sha256 == model.template_sha256 and not model.pins_a_stand_in
+        if model.base is None and not is_makers:
             return replace(template, official=False)
         return template
     if model.base:

@@ -80,6 +80,7 @@ class Model:
     bos: str | None = None
     mirror: Pin | None = None  # an ungated copy of the tokenizer
     template_sha256: str | None = None  # of the official Jinja template, if there is one
+    pins_a_stand_in: bool = False  # that hash is of a template that someone else wrote for the model
     tokenizer_mode: str = "hf"
     byte_level: bool = True  # false where the tokenizer decodes as SentencePiece does
     architecture: str = "LlamaForCausalLM"  # as in its config.json; engines choose code by this and the next
