@@ -47,6 +47,16 @@ def test_format_1_still_opens():
     assert case.trace.finish_reason == "tool_calls"
 
 
+def test_a_saved_model_and_request_of_the_users_own_open():
+    """These files hold models 1 and requests 1. Never regenerate them."""
+    folder = Path(__file__).parent / "saved/own-model"
+    case = wb.load_runs(folder / "runs").case("tune/mine")
+    assert (case.harm, case.findings[0].kind) == ("lost-call", "missing-call")
+    for fixture in (case.fixture, *wb.load_fixtures(folder / "fixtures")):
+        assert fixture.request.body["tool_choice"] == "required"
+        assert fixture.model.format.calls[0].call == ("<do $NAME>$ARGUMENTS</do>",)
+
+
 def test_results_without_traces_get_findings_without_steps(tmp_path):
     run = run_into(tmp_path)
     (bare := tmp_path / "other.json.gz").write_bytes(gzip.compress(run.path.read_bytes()))
