@@ -165,7 +165,31 @@ def test_a_key_in_the_arguments_reaches_the_tool_and_no_message(functions, ran, 
 def test_a_call_repeated_under_a_new_id_runs_once(functions, ran, parallel):
     send = scripted(whole(call(), call('{"harbour":"Oban"}', "call_again")), DONE)
     run_loop(send, request(parallel_tool_calls=parallel), functions)
-    assert (ran, send.bodies[1]["messages"][2:]) == (["Oban"], [reply(), reply("call_again")])
+    first, again = send.bodies[1]["messages"][2:]
+    assert (ran, first, again["tool_call_id"]) == (["Oban"], reply(), "call_again")
+    assert "not run again" in again["content"] and again["content"].endswith("06:10")
+
+
+def turn_of(*harbours):
+    return whole(*(call(json.dumps({"harbour": name}), f"call_{at:06}") for at, name in enumerate(harbours)))
+
+
+def test_a_call_is_run_again_if_another_stands_between():
+    visited = []
+
+    def tides(harbour):
+        visited.append(harbour)
+        return f"visit {len(visited)}"
+
+    send = scripted(turn_of("Oban", "Uig", "Oban"), DONE)
+    run_loop(send, request(), {"tides": tides})
+    assert visited == ["Oban", "Uig", "Oban"]
+    assert [message["content"] for message in send.bodies[1]["messages"][2:]] == ["visit 1", "visit 2", "visit 3"]
+
+
+def test_a_repeat_inside_one_turn_does_not_count_as_two_turns(functions, ran):
+    run_loop(scripted(turn_of("Mull"), turn_of("Oban", "Uig", "Oban"), turn_of("Oban"), DONE), request(), functions)
+    assert ran == ["Mull", "Oban", "Uig", "Oban", "Oban"]
 
 
 def test_the_same_call_with_the_same_reply_stops_the_loop_but_polling_does_not(functions, ran):

@@ -362,7 +362,7 @@ def test_the_command_keeps_an_exchange_under_way_however_it_is_ended(ending, tmp
         with httpx.stream("POST", f"{url}/chat/completions", json=ASK, trust_env=False) as response:
             lines = response.iter_lines()
             next(lines)
-            time.sleep(0.2)  # for the note of it to reach the scribe
+            time.sleep(0.2)
             process.send_signal(ending)
             _, errors = process.communicate(timeout=PATIENCE)
             with pytest.raises(httpx.TransportError):

@@ -9,10 +9,10 @@ from helpers import GLM, WRITE, call, case_of, fixture_of, glm_call, saying
 
 import workbench as wb
 from workbench.corpus.json_schema import argument_problems
-from workbench.corpus.keyless import keyless
 from workbench.corpus.own_tools import read_tools, scenarios_for
 from workbench.corpus.record import to_record
 from workbench.errors import InputError
+from workbench.redact import mask
 from workbench.runs.changes import changes
 from workbench.runs.live import LiveEngine
 from workbench.runs.store import load_run, save_run
@@ -56,7 +56,7 @@ def test_a_run_masks_the_keys_in_its_tools_and_that_is_no_edit(tmp_path):
 def test_what_only_looks_like_a_key_is_kept():
     schema = {"required": ["api_key", "region_v2"]}
     body = {"schema": schema, "reasoning_effort": "none", "headers": {"Authorization": "Bearer none"}}
-    assert keyless(body) == body | {"headers": {"Authorization": "Bearer ****"}}
+    assert mask(body) == body | {"headers": {"Authorization": "Bearer ****"}}
 
 
 def test_an_edited_request_is_not_the_engines_fix():

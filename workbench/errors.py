@@ -1,10 +1,15 @@
 """Errors that users meet. Each message is one line: the cause, then the next step."""
 
+from workbench.redact import mask
+
 
 class WorkbenchError(Exception):
     """The workbench or an engine could not do its job."""
 
     exit_status = 3
+
+    def __init__(self, message: str) -> None:
+        super().__init__(mask(message))  # it may quote what the user gave
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of a traceback, which would only bury the message.

@@ -18,6 +18,7 @@ import platformdirs
 from filelock import FileLock
 
 from workbench.errors import InputError, WorkbenchError, printable
+from workbench.redact import mask
 
 MAX_FILE_BYTES = 512 << 20
 _BLANK = re.compile(r"\s*")
@@ -30,7 +31,7 @@ def bundled(name: str) -> Path:
 
 
 def notify(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    print(printable(mask(message)), file=sys.stderr, flush=True)
 
 
 def is_gzip(path: Path) -> bool:

@@ -14,7 +14,7 @@ from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.doctor import examine
 from workbench.diagnosis.endpoint import Endpoint
 from workbench.diagnosis.exchange import Exchange, capture_of
-from workbench.diagnosis.masking import Masker
+from workbench.diagnosis.masking import CaptureRedactor
 from workbench.diagnosis.next_turn import assistant_message
 from workbench.diagnosis.paste.sources import as_text
 from workbench.diagnosis.symptoms import Symptom
@@ -22,6 +22,7 @@ from workbench.diagnosis.unlisted import unlisted_keys
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.call_fragments import why_unusable
 from workbench.judge.compare import brief, decode_arguments, same_arguments, strings_in
+from workbench.redact import Redactor
 from workbench.trace import Call, Json, Parse
 from workbench.wire.chat import json_text
 from workbench.wire.request import read_request
@@ -37,6 +38,7 @@ _MENDABLE_REFUSALS = {"parser-failed", "tool-unknown", "arguments-schema"}
 # No word to the model can mend these.
 _FATAL = {"stream-cut", "frame-corrupt", "server-error", "rate-limited", "request-rejected", "error-unexplained"}
 _REPAIR = "No tool was run. Send the call again, with valid JSON that matches the tool's schema, and nothing else."
+_NOT_RUN_AGAIN = "This call was not run again, as it repeats the one before it. That one's result was: "
 _REPLACEMENT = "\ufffd"  # what a decoder leaves of bytes that are not UTF-8
 
 
@@ -89,10 +91,10 @@ class _Loop:
         self.messages: list[Json] = body["messages"]
         self._repairs: list[Json] = []
         self._outcomes: list[list[tuple[Call, str]]] = []  # each turn's calls, with their results
-        self._masker = Masker([], [])
+        self._redactor = Redactor(body)
 
     def stopped(self, reason: str) -> LoopStopped:
-        return LoopStopped(self._masker.message(reason), self.messages)
+        return LoopStopped(self._redactor.message(reason), self.messages)
 
     def ask(self, turn: int) -> Capture:
         # A marker that a repair turn quotes must not pass for one that the user asked for.
@@ -101,12 +103,13 @@ class _Loop:
         try:
             answer = self._send(self._body | {"messages": list(self.messages)})
             if isinstance(answer, Exchange):
-                capture, keys = replace(answer.capture(source), request=request), answer.all_keys()
+                capture = replace(answer.capture(source), request=request)
+                self._redactor.take_over(answer.redactor())
             else:
-                capture, keys = capture_of(answer, request, source), []
+                capture = capture_of(answer, request, source)
         except Exception as error:
             raise self.stopped(f"Request {turn} failed with {error!r}. No tool was run for it.") from error
-        self._masker = Masker([capture], keys)
+        self._redactor = CaptureRedactor([capture], self._redactor)
         return capture
 
     def inspect(self, capture: Capture) -> tuple[Parse, list[str]]:
@@ -164,12 +167,13 @@ class _Loop:
         self.messages.append(assistant_message(capture, parse))
         outcome: list[tuple[Call, str]] = []
         for call in parse.tool_calls:
-            # A call that is repeated under a new id gets the first one's result.
-            result = next((text for earlier, text in outcome if _is_same(earlier, call)), None)
-            if result is None:
-                result = self._result(call)
-                outcome.append((call, result))
-            self.messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+            # Only straight after its twin, as any call between them may have changed what it does.
+            if outcome and _is_same(outcome[-1][0], call):
+                reply = _NOT_RUN_AGAIN + outcome[-1][1]
+            else:
+                reply = self._result(call)
+                outcome.append((call, reply))
+            self.messages.append({"role": "tool", "tool_call_id": call.id, "content": reply})
         self._outcomes.append(outcome)
         if self._body.get("tool_choice") not in (None, "auto"):
             self._body["tool_choice"] = _unforced(self._body["tool_choice"])
@@ -178,10 +182,9 @@ class _Loop:
         """Polling repeats a call too, but its replies change."""
         if len(self._outcomes) < 2:
             return False
-        recent = [*self._outcomes[-2], *self._outcomes[-1]]
         for call in calls:
-            results = [text for earlier, text in recent if _is_same(earlier, call)]
-            if len(results) < 2 or results[0] != results[1]:
+            before, last = ({text for ran, text in turn if _is_same(ran, call)} for turn in self._outcomes[-2:])
+            if not last or before != last:
                 return False
         return True
 

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Unpack
 
 from workbench.api.choices import EngineChoices, all_started
@@ -12,6 +13,7 @@ from workbench.engines.base import EngineOptions
 from workbench.errors import InputError
 from workbench.files import notify
 from workbench.formats.models import Model
+from workbench.redact import Redactor
 from workbench.runs.replay import cores
 from workbench.searches import fit as fitting
 from workbench.views.searches.fits import FitView, FormatsView
@@ -47,4 +49,7 @@ def fit_output(raw: str, tools: ToolsSource | None = None) -> FormatsView:
     """
     if not raw.strip():
         raise InputError("The raw output is empty. Give the text that the model wrote, markers included.")
-    return FormatsView(fitting.formats_reading(raw, read_tools(tools) if tools else []))
+    offered = read_tools(tools) if tools else []
+    matches = fitting.formats_reading(raw, offered)
+    redactor = Redactor(raw, offered, [match.reading.parse for match in matches])
+    return FormatsView([replace(match, reading=redactor.value(match.reading)) for match in matches])

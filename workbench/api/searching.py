@@ -8,6 +8,7 @@ from workbench.api.replaying import load_fixtures
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.identify import ModelSource
+from workbench.corpus.masking import masked_fixture, masked_tokens
 from workbench.corpus.strategies import strategies_named
 from workbench.corpus.tokens import tokenize
 from workbench.engines.base import EngineOptions
@@ -45,7 +46,9 @@ def _named(id: str, fixtures: Sources, model: ModelSource | None, hub: Path | No
     cut = sweeping.TRUNCATED_ID.fullmatch(id)
     if cut and (model or all(fixture.id != id for fixture in load_fixtures(fixtures))):
         whole, count = _named(cut["whole"], fixtures, model, hub), int(cut["count"])
-        prefix = sweeping.truncated(whole, count)
+        masked = masked_fixture(whole.fixture)
+        tokens = masked_tokens(whole.tokenization, whole.fixture.raw, masked.raw)
+        prefix = sweeping.truncated(Sample(masked, tokens), count)
         if prefix is None or count > len(whole.tokenization.tokens):
             raise InputError(f"{whole.fixture.id} has no clear meaning after {count} tokens. Take another count.")
         return prefix

@@ -19,6 +19,7 @@ from workbench.corpus.tokens import encoder_for
 from workbench.errors import InputError
 from workbench.files import bundled, write_json_lines
 from workbench.formats.models import Model
+from workbench.redact import mask
 from workbench.trace import Json, Token
 
 Made = list[tuple[Fixture, list[Token]]]
@@ -90,7 +91,7 @@ def build_fixtures(
     author = author_for(load_model(folder, hub, like), hub)
     source = Path(scenarios) if scenarios else bundled("fixtures") / "scenarios.json"
     path = Path(out) / author.model.family / f"{author.label}-{source.stem}.jsonl"
-    return write_all(path, author, load_scenarios(source))
+    return write_all(path, author, [mask(scenario) for scenario in load_scenarios(source)])
 
 
 def make_all(author: Author, scenarios: Iterable[Scenario]) -> tuple[Made, dict[str, str]]:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from workbench.corpus.json_schema import BrokenSchema, argument_problems, check_tool_schema
-from workbench.corpus.keyless import keyless
 from workbench.corpus.scenarios import Scenario
 from workbench.errors import InputError
 from workbench.files import notify, read_json
@@ -60,10 +59,7 @@ _FORMATS = {
 
 
 def read_tools(source: ToolsSource) -> list[Json]:
-    """The tools of a request, of a list, or of MCP's `tools/list`, as Chat Completions takes them.
-
-    Keys are masked here, as a schema's default or example may become a part of an output that is saved.
-    """
+    """The tools of a request, of a list, or of MCP's `tools/list`, as Chat Completions takes them."""
     if isinstance(source, str | Path):
         where, value = str(source), read_json(Path(source))
     else:
@@ -74,7 +70,7 @@ def read_tools(source: ToolsSource) -> list[Json]:
         tools.append({"type": "function", "function": function | {"parameters": parameters}})
     if not tools:
         raise InputError(f"{where} holds no tools. Give a request, a list of tools, or the result of MCP's tools/list.")
-    return list(keyless(tools))
+    return tools
 
 
 def _functions(value: Any, where: str) -> list[Json]:

@@ -10,7 +10,6 @@ import msgspec
 
 from workbench.corpus.fixture import Finish, Fixture, GracefulFailure, Provenance
 from workbench.corpus.json_schema import schema_problems
-from workbench.corpus.keyless import keyless
 from workbench.formats.models import Basis, Model, Pin, like, model_from_json, models, without_format
 from workbench.trace import Call, Json, Parse
 from workbench.wire.protocols import PATHS
@@ -123,10 +122,10 @@ def to_record(fixture: Fixture) -> Json:
 
 
 def request_to_json(request: Request) -> Json | None:
-    """What is saved beside a record where the request says more than the record can. Keys are masked."""
+    """What is saved beside a record where the request says more than the record can."""
     if not request.beyond_tools:
         return None
-    return {"protocol": request.protocol, "body": keyless(request.body)}
+    return {"protocol": request.protocol, "body": request.body}
 
 
 def request_from_json(saved: Json) -> Request:

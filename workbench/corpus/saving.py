@@ -11,7 +11,7 @@ from filelock import FileLock
 from workbench.corpus.family import family_file
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import entries_beside, fixture_records, load_fixtures, sidecar
-from workbench.corpus.keyless import keyless_fixture
+from workbench.corpus.masking import masked_fixture, masked_model, masked_tokens
 from workbench.corpus.record import record_problems, request_to_json, to_record
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, pieces_file, stored_tokens_of
 from workbench.corpus.validate import tool_problems
@@ -47,10 +47,10 @@ def save_fixture(
     model, home = fixture.model, folder / fixture.family
     if not model.has_format:
         raise InputError(f"The format of {model.repo} is unknown, so its fixture cannot be saved. Name a known model.")
-    clean = keyless_fixture(fixture)
+    clean = masked_fixture(fixture)
     if clean.raw != fixture.raw:
         notify("A key in the output is saved masked, and so without its tokens. Replay the fixture to check it.")
-        tokens = None
+        tokens = tokens and masked_tokens(tokens, fixture.raw, clean.raw)
     fixture = replace(clean, id=f"{fixture.family}/{name}")
     if problems := [*record_problems(to_record(fixture)), *tool_problems(fixture)]:
         raise InputError(f"This would not be a valid fixture: {problems[0]}. Mend its tools.")
@@ -73,7 +73,7 @@ def save_fixture(
 def write_beside(home: Path, added: Sequence[tuple[Fixture, Sequence[Token]]], others: list[Fixture]) -> None:
     """Write what new fixtures of one model need beside them, and keep what the folder's `others` need."""
     first = added[0][0]
-    model, saved_model = first.model, model_to_json(first.model)
+    model = masked_model(first.model)
     twin = next((other.model for other in others if other.model.repo == model.repo), None)
     if twin and twin.template and model.template and twin.template.sha256 != model.template.sha256:
         raise InputError(f"{home} has fixtures of {model.repo} with another template. Choose another folder.")
@@ -84,7 +84,7 @@ def write_beside(home: Path, added: Sequence[tuple[Fixture, Sequence[Token]]], o
     listed = [entry["repo"] for entry in old["reference_models"]] if old else []
     if twin is None or model.repo not in listed:
         write_json(home / "family.json", family_file(model, first.tokenizer or model.tokenizer, old, others), indent=2)
-    _add_beside("models", home, {model.repo: saved_model})
+    _add_beside("models", home, {model.repo: model_to_json(model)})
     _add_beside("strategies", home, {fixture.id: fixture.strategies for fixture, _ in added})
     _add_beside("requests", home, {fixture.id: request_to_json(fixture.request) for fixture, _ in added})
 

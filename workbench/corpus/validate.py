@@ -11,6 +11,7 @@ from workbench.corpus.record import from_record, record_problems, request_from_j
 from workbench.corpus.strategies import strategies_named
 from workbench.corpus.tokens import stored_tokens
 from workbench.errors import InputError
+from workbench.redact import Redactor
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ def validate_fixtures(sources: Iterable[Source] = ()) -> Validation:
                     if fixture.id in places:
                         found.append(f"the id {fixture.id} is also at {places[fixture.id]}")
                     places.setdefault(fixture.id, place)
-                problems += [f"{place}: {problem}" for problem in found]
+                redactor = Redactor(record if found else None)  # a problem may quote a value
+                problems += [redactor.message(f"{place}: {problem}") for problem in found]
         except InputError as error:
             problems.append(str(error))
     return Validation(checked, list(dict.fromkeys(problems)))

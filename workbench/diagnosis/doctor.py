@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from workbench.diagnosis.capture import Capture
-from workbench.diagnosis.masking import Masker
+from workbench.diagnosis.masking import CaptureRedactor
 from workbench.diagnosis.paste.sources import Sources
 from workbench.diagnosis.raw_output import RawOutput, recover
 from workbench.diagnosis.rules.arrival import check_response
@@ -22,6 +22,7 @@ from workbench.diagnosis.verdict import UNPAIRED, Layer, verdict_of, weight, wha
 from workbench.formats.models import Model
 from workbench.judge.call_fragments import SentCall, follow_calls
 from workbench.judge.compare import parse_to_json
+from workbench.redact import Redactor
 from workbench.trace import Json, Parse
 from workbench.wire.request import Request
 
@@ -89,7 +90,7 @@ def doctor(*sources: object, provider: str | None = None, model: str | Path | Mo
         model: The model that answered, in place of the name in the captures: anything that `model` takes.
     """
     given = Sources.of(*sources)
-    keys = given.find_keys()  # first, as it takes a copy of the text
+    redactor = given.redactor()  # first, as it takes a copy of the text
     captures = given.captures()
     if provider:
         host = provider.rpartition("://")[2].partition("/")[0].rpartition("@")[2].lower()
@@ -99,15 +100,18 @@ def doctor(*sources: object, provider: str | None = None, model: str | Path | Mo
 
         stated = load_model(model)
         captures = [replace(capture, model=stated.repo, stated_model=stated) for capture in captures]
-    return diagnose(captures, keys=keys, skipped=given.skipped)
+    return diagnose(captures, redactors=[redactor], skipped=given.skipped)
 
 
 def diagnose(
-    captures: Sequence[Capture], known: Iterable[Symptom] = (), keys: Iterable[str] = (), skipped: Iterable[str] = ()
+    captures: Sequence[Capture],
+    known: Iterable[Symptom] = (),
+    redactors: Iterable[Redactor] = (),
+    skipped: Iterable[str] = (),
 ) -> Diagnosis:
     """Judge the captures as they are, and give a diagnosis in which every key is masked.
 
-    `known` are symptoms that the captures alone do not show, and `keys` are keys that they may not give away.
+    `known` are symptoms that the captures alone do not show, and `redactors` know keys that they may not give away.
     """
     accepted: set[Request | None] = {capture.request for capture in captures if capture.request and capture.accepted}
     symptoms = [*known, *_of_requests(captures, accepted)]
@@ -134,7 +138,7 @@ def diagnose(
     unread = [f"{capture.envelope.unread} at {capture.where()}" for capture in captures if capture.envelope.unread]
     skipped = (*skipped, *unread)
     verdict = verdict_of(captures, symptoms, raw_outputs, skipped)
-    masker = Masker(captures, keys)
+    masker = CaptureRedactor(captures, *redactors)
     return Diagnosis(
         captures=tuple(map(masker.capture, captures)),
         findings=tuple(map(masker.symptom, symptoms)),

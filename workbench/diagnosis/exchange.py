@@ -10,16 +10,16 @@ import httpx
 from httpx_sse import EventSource
 
 from workbench.diagnosis.capture import Capture, Chunk
-from workbench.diagnosis.masking import Masker
 from workbench.diagnosis.paste.pieces import MAX_NESTING, STOPPED, is_too_deep
 from workbench.diagnosis.recorder import Recorder
+from workbench.diagnosis.stream_masking import masked_body
 from workbench.diagnosis.symptoms import Symptom
 from workbench.errors import InputError
 from workbench.files import write_atomically
 from workbench.judge.compare import brief
+from workbench.redact import Redactor
 from workbench.trace import Json
 from workbench.wire.chat import json_text
-from workbench.wire.keys import find_keys, mask
 from workbench.wire.request import Request, read_request
 
 _REQUEST_LINE, _STATUS_LINE, _BODY_LINE = 3, 5, 7  # in a saved exchange
@@ -41,11 +41,9 @@ class Exchange:
     def __repr__(self) -> str:
         return f"Exchange(status {self.status}, {len(self.body)} bytes)"
 
-    def all_keys(self) -> list[str]:
-        """The keys that were sent, and those that the text gives away. Pass them to `diagnose`."""
-        # A placeholder such as `ollama` is no secret, and masking it would hide the model's words.
-        sent = [key for key in self.keys if len(key) >= 8]
-        return [*sent, *find_keys([self.url, json_text(self.request), self.body.decode(errors="replace")])]
+    def redactor(self) -> Redactor:
+        """It knows the keys that were sent, and those that the text gives away. Pass it to `diagnose`."""
+        return Redactor(self.url, self.request, self.body.decode(errors="replace"), keys=self.keys)
 
     def capture(self, source: str) -> Capture:
         """`source` names it in symptoms. Their lines are those of the file that `save` writes."""
@@ -60,45 +58,24 @@ class Exchange:
 
     def save(self, path: Path) -> None:
         """Write it as a file that `doctor` reads."""
-        write_atomically(path, self.head() + self.masked_body() + self.tail())
+        redactor = self.redactor()
+        masked_body(self.body, redactor)  # to learn first the keys that are split over events
+        head, body = self.request_text(redactor) + self.status_text(), masked_body(self.body, redactor)
+        write_atomically(path, head + body + self.ending_text(redactor))
 
-    def head(self) -> str:
-        status = f"HTTP/1.1 {self.status}" if self.status else ""
-        return mask(f"POST {self.url}\n\n{json.dumps(self.request)}\n\n{status}\n\n", self.all_keys())
+    def request_text(self, redactor: Redactor) -> str:
+        return f"POST {redactor.text(self.url)}\n\n{json.dumps(redactor.value(self.request))}\n\n"
 
-    def masked_body(self) -> str:
-        """It may be any run of whole events from a stream."""
-        recorder = Recorder("body", _STATUS_LINE)
-        _record_body(recorder, self.body)
-        capture, body = recorder.capture(None), self.body.decode(errors="replace")
-        masker = Masker([capture], self.all_keys())
-        return mask(_with_chunks(body, capture, masker.capture(capture)), masker.keys) if masker.keys else body
+    def status_text(self) -> str:
+        return f"HTTP/1.1 {self.status}\n\n" if self.status else "\n\n"
 
-    def tail(self) -> str:
+    def ending_text(self, redactor: Redactor) -> str:
         text = "\n"
         if self.failure:
             text += f"\nError: connection failed: {type(self.failure).__name__}: {self.failure}\n"
         if self.stopped:
             text += f"\n{STOPPED}{self.stopped}\n"
-        return mask(text, self.all_keys())
-
-
-def _with_chunks(body: str, capture: Capture, masked: Capture) -> str:
-    """The body with each chunk as it is once masked, since a key may be split over several."""
-    parts, end = [], 0
-    for chunk, hidden in zip(capture.chunks, masked.chunks, strict=True):
-        for line, hidden_line in zip(chunk.text.split("\n"), _lines_like(hidden.text, chunk.text), strict=True):
-            start = body.find(line, end)
-            if start < 0:  # the body spells it in another way, so the masked chunks stand in for it
-                return "\n".join(hidden.text for hidden in masked.chunks)
-            parts += [body[end:start], hidden_line]
-            end = start + len(line)
-    return "".join(parts) + body[end:]
-
-
-def _lines_like(text: str, other: str) -> list[str]:
-    lines = text.split("\n")
-    return lines + [""] * (other.count("\n") + 1 - len(lines))
+        return redactor.text(text)
 
 
 def capture_of(answer: object, request: Request, source: str) -> Capture:

@@ -5,7 +5,6 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 from typing import ClassVar, TypedDict
 
@@ -13,11 +12,10 @@ from workbench.corpus.script import Script
 from workbench.corpus.strategies import is_realistic
 from workbench.errors import InputError, Unsupported
 from workbench.formats.models import Model
+from workbench.redact import masked_flags, without_keys_of
 from workbench.trace import Json, Trace
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request
-
-_SECRET_FLAG = re.compile(r"[-_](key|token|password)$", re.IGNORECASE)
 
 
 class EngineOptions(TypedDict, total=False):
@@ -77,6 +75,10 @@ class Settings:
         except ValueError as error:
             raise InputError(f"--engine-arg cannot be split into words: {error}. Quote it as for a shell.") from None
 
+    def masked(self, text: str) -> str:
+        """An engine's words, which may quote its flags."""
+        return without_keys_of(self.flags, text)
+
     @property
     def details(self) -> Json:
         """What a run records of the endpoint and the flags."""
@@ -84,20 +86,21 @@ class Settings:
         if self.api not in (None, "chat"):
             details["api"] = self.api
         if self.flags:
-            details["engine_args"] = _fit_to_share(self.flags)
+            details["engine_args"] = _fit_to_share(masked_flags(self.flags))
         return details
 
 
 def _fit_to_share(flags: list[str]) -> list[str]:
-    """The flags without keys, and with each path cut to its last part."""
+    """The flags without keys or templates, and with each path cut to its last part."""
     shared = []
-    for before, word in pairwise(["", *flags]):
-        name, equals, value = word.rpartition("=")
-        if _SECRET_FLAG.search(name or before) and not value.startswith("-"):
-            value = "***"
+    for word in flags:
+        name = re.match(r"--[\w.-]+=|[A-Z_]+=|", word)[0]  # type: ignore[index]
+        value = word.removeprefix(name)
+        if re.search(r"\{%|\{\{", value):
+            value = "TEMPLATE"
         elif value.startswith(("/", "~")):
             value = Path(value).name
-        shared.append(name + equals + value)
+        shared.append(name + value)
     return shared
 
 

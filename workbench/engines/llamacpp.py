@@ -122,7 +122,7 @@ class LlamaCpp(PuppetServer):
         process.start(command, VARIABLES | {"LLAMA_API_KEY": self._key})
         if self._came_up(process, "/health"):
             return
-        log = process.log()
+        log = self.settings.masked(process.log())
         if words := template_error(log):
             self._unloadable[self._template] = words
             raise Unsupported(words)

@@ -106,7 +106,8 @@ class Ollama(PuppetServer):
             env["OLLAMA_DEBUG"] = "2"  # so that it logs each prompt
         process.start([self.binary, "serve"], ollama_build.variables_in(self.settings.flags) | env)
         if not self._came_up(process, "/api/version"):
-            raise WorkbenchError(f"Ollama does not start: {process.log(300).strip()}. Try another version or --bin.")
+            last_words = self.settings.masked(process.log())[-300:].strip()
+            raise WorkbenchError(f"Ollama does not start: {last_words}. Try another version or --bin.")
         blob = gguf.read_bytes()
         self._blob, self._created, self._slot = f"sha256:{hashlib.sha256(blob).hexdigest()}", None, None
         self._http.post(f"/api/blobs/{self._blob}", content=blob).raise_for_status()

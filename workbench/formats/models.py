@@ -9,7 +9,7 @@ import json
 import re
 import tomllib
 from dataclasses import dataclass, field, fields, replace
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -104,6 +104,10 @@ class Model:
     def original(self) -> "Model":
         """The model whose published files stand in where this one's are missing."""
         return self.base or self
+
+    @cached_property  # engines tell models apart by identity
+    def without_template(self) -> "Model":
+        return replace(self, template=None) if self.template else self
 
     @property
     def tokenizer(self) -> Pin:

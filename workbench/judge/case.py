@@ -266,6 +266,11 @@ class Case:
         return self.config.get("tokens") == APPROXIMATE
 
     @property
+    def masked(self) -> bool:
+        """Whether its output or request held a key, which the engine saw and the case does not show."""
+        return bool(self.config.get("masked"))
+
+    @property
     def ignored(self) -> list[str]:
         """The request's fields that had no effect on the replay."""
         return list(self.config.get("ignored", ()))

@@ -12,6 +12,7 @@ from workbench.formats.models import Model
 from workbench.prompts.experiments import MOST_EXPERIMENTS, Render, is_reordering
 from workbench.prompts.losses import Inquiry, PromptFinding, refusal
 from workbench.prompts.official import official_prompt
+from workbench.redact import Redactor
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request, read_request
 from workbench.wire.translate import body_for
@@ -47,11 +48,20 @@ def compare_prompt(engine: Engine, model: Model, request: Request) -> Prompt:
     template = _template_of(model, engine.settings.hub)
     whose = "the official template" if has_own_template(engine, model) else "the stand-in template"
     official = partial(official_prompt, model, template) if template else None
-    prompt = compare_renderers(model, request, partial(engine.prompt, model), official, whose)
+    prompt = _masked(compare_renderers(model, request, partial(engine.prompt, model), official, whose), request)
     if prompt.text is None and prompt.check.findings and not has_own_template(engine, model):
         doubt = "The model's own template is not at hand, so what stood in for it may be the cause."
         return replace(prompt, check=msgspec.structs.replace(prompt.check, unchecked=doubt))
     return prompt
+
+
+def _masked(prompt: Prompt, request: Request) -> Prompt:
+    redactor = Redactor(request.body, prompt)
+    if not redactor.has_found:
+        return prompt
+    prompt = redactor.value(prompt)
+    findings = tuple(replace(found, message=redactor.message(found.message)) for found in prompt.check.findings)
+    return replace(prompt, check=msgspec.structs.replace(prompt.check, findings=findings))
 
 
 def has_own_template(engine: Engine, model: Model) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.keyless import keyless_request
 from workbench.corpus.record import message_of, request_to_json
 from workbench.judge.case import Case
 from workbench.judge.checks import ALL_STREAMS
@@ -140,8 +139,6 @@ def _judged_by(fixture: Fixture) -> object:
 
 
 def _is_same_request(before: Request, after: Request) -> bool:
-    """A saved run has its keys masked, which is no edit."""
     if before.body == after.body:
         return True
-    before, after = keyless_request(before), keyless_request(after)
     return before.tools == after.tools and request_to_json(before) == request_to_json(after)

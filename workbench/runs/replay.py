@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.keyless import keys_of
 from workbench.corpus.script import script_for
 from workbench.corpus.strategies import DEFAULT_STRATEGIES, is_realistic
 from workbench.corpus.tokens import Tokenization, tokenize
@@ -16,9 +15,10 @@ from workbench.judge.case import Case, Mode
 from workbench.judge.checks import run_checks, status_of
 from workbench.judge.harm import harm_of
 from workbench.judge.unjudged import has_no_right_answer
+from workbench.redact import mask
+from workbench.runs.masking import masked_case
 from workbench.runs.sharing import Task
 from workbench.trace import NONSTREAM, Json
-from workbench.wire.keys import mask
 
 Outcome = Replay | Unsupported | ReplayError
 _DELTA_SIZES = (range(2, 5), range(5, 9), range(9, 17), range(17, 33))  # in rounds, as most faults show early
@@ -42,12 +42,17 @@ def attempt(engine: Engine, task: Task) -> Outcome:
 
 
 def judged(engine: Engine, task: Task, outcome: Outcome) -> Case:
+    """Every case is made here, so none holds a key."""
+    return masked_case(_judged(engine, task, outcome))
+
+
+def _judged(engine: Engine, task: Task, outcome: Outcome) -> Case:
     fixture, tokens = task.fixture, task.tokenization
     config = _config(engine, fixture, tokens)
     name = describe(engine).run_name
     case = Case(name, fixture.id, "error", config=config, fixture=fixture, tokenization=tokens, replayer=engine)
     if not isinstance(outcome, Replay):
-        reason = mask(str(outcome), keys_of(fixture.request.body))  # an engine's words may quote the request
+        reason = engine.settings.masked(str(outcome))
         if isinstance(outcome, ReplayError):
             return replace(case, reason=reason)
         token = outcome.token if isinstance(outcome, Blocked) else None
@@ -107,7 +112,7 @@ def describe(engine: Engine, label: str | None = None) -> Build:
     build = engine.build()
     details = build.details | engine.settings.details | {"tokens_per_step": "many" if engine.multi_token else "one"}
     if label:
-        details["label"] = label
+        details["label"] = mask(label)
     return replace(build, name=engine.name, details=details)
 
 

@@ -14,7 +14,6 @@ import msgspec
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import is_public
-from workbench.corpus.keyless import keyless_request
 from workbench.corpus.record import from_record, request_from_json, request_to_json, to_record
 from workbench.corpus.tokens import Tokenization, token_from_json, token_to_json
 from workbench.errors import InputError
@@ -110,8 +109,7 @@ def case_to_line(case: Case) -> bytes:
         refused=case.refused,
         finest_strategy=case.finest_strategy,
     )
-    if case.fixture:
-        fixture = replace(case.fixture, request=keyless_request(case.fixture.request))
+    if fixture := case.fixture:
         line.fixture, line.markers, line.family_name = to_record(fixture), fixture.markers, fixture.family_name
         line.model = model_to_json(fixture.model)
         line.request, line.place = request_to_json(fixture.request), _place(fixture)

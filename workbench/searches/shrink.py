@@ -14,17 +14,18 @@ from workbench.corpus.fixture import Fixture
 from workbench.corpus.json_schema import BrokenSchema, argument_problems
 from workbench.corpus.record import message_of, to_record
 from workbench.corpus.strategies import DEFAULT_STRATEGIES, chunk_ends
-from workbench.corpus.tokens import APPROXIMATE
+from workbench.corpus.tokens import APPROXIMATE, tokenize
 from workbench.engines.base import Build, Engine
 from workbench.engines.server import PuppetServer
+from workbench.errors import InputError
 from workbench.formats.read import read
 from workbench.judge.case import Case, Mode
 from workbench.runs.replay import describe, prepare, replay_case
 from workbench.searches.fault import Fault, fault_of
-from workbench.searches.privacy import keys_in, without_conversation, without_keys
 from workbench.searches.smaller import empties, halves, smaller_messages, smaller_tools, token_runs
 from workbench.searches.variants import Sample, Variants, plain_tools
 from workbench.trace import NONSTREAM, Json
+from workbench.wire.request import plain_request
 
 _BLOCK = 12  # candidates that a server learns the tokens of in one restart
 _MOST_CUTS = 40  # two-way splits tried on a candidate
@@ -60,6 +61,13 @@ def sample_of(case: Case) -> Sample:
     return Sample(case.fixture, case.tokenization)
 
 
+def needs_its_key(case: Case) -> InputError:
+    return InputError(
+        f"{case.fixture_id} holds a key, and the fault goes away when that is masked. "
+        "Replace the key with other text that shows the fault, and try again."
+    )
+
+
 def size(sample: Sample) -> tuple[int, ...]:
     """The one meaning of smaller. After length come less punctuation, and then the plainest tools."""
     raw, tools = sample.fixture.raw, sample.fixture.tools
@@ -79,13 +87,13 @@ def shrink(
     The deadline is by `time.monotonic`, and may move while it runs.
     """
     shrinker = _Shrinker(engine, fault_of(case, strategies), deadline, keep_tools)
-    # Before any edit and whatever the budget, since the stump of a key can no longer be told for one.
-    shrinker.make_private()
+    shrinker.make_private()  # whatever the budget
     finished = False
     with suppress(KeyboardInterrupt, _OutOfTime):
         shrinker.shrink_output()
         shrinker.shrink_strategy()
         finished = True
+    shrinker.drop_template()
     shrunk = Shrunk(shrinker.best, case, shrinker.replays, finished, describe(engine))
     strategy = shrunk.fault.strategy
     extra = () if strategy in (NONSTREAM, *DEFAULT_STRATEGIES) else (strategy,)
@@ -126,16 +134,27 @@ class _Shrinker:
 
     def make_private(self) -> None:
         """Each step stands only if the fault does."""
-        request = self._sample.fixture.request
-        if request.body.keys() - {"tools", "chat_template_kwargs"}:
-            for sample in without_conversation(self._sample):
-                if self._attempt(sample):
-                    break
-        if keys_in(self._sample.fixture):
-            self._attempt(without_keys(self._sample, self._variants.hub))
-        if keys_in(self._sample.fixture):
-            self._deadline = lambda: float("-inf")  # the keys stay whole, so that a report can see them and refuse
+        fixture, tokenization = self._sample
+        if self.best.case.masked and tokenization.source == APPROXIMATE:
+            tokenization = tokenize(fixture, self._variants.hub)
+        requests = [fixture.request] if self.best.case.masked else []
+        plain = plain_request(fixture.tools, fixture.request.thinking)
+        if fixture.request.body != plain.body:
+            requests[:0] = [plain, fixture.request.without_conversation()]
+        for request in requests:
+            if self._attempt(self._variants.sample(replace(fixture, request=request), tokenization)):
+                break
+        if self.best.case.masked:
+            self._deadline = lambda: float("-inf")  # the fault needs the key, so no edit of the masked text can keep it
         self._variants.base = replace(self._variants.base, request=self._sample.fixture.request)
+
+    def drop_template(self) -> None:
+        """A model's own template may be private too. It goes last, as the edits need it."""
+        fixture, strategy = self._sample.fixture, self.best.strategy
+        if fixture.model.template:
+            bare = self._sample._replace(fixture=replace(fixture, model=fixture.model.without_template))
+            if self._shows(bare, [name for name in self.best.case.parses if name != NONSTREAM]):
+                self.best = replace(self.best, strategy=strategy)
 
     def shrink_output(self) -> None:
         """Passes over the edits, until one changes nothing. After a success, a pass goes on where it was."""
@@ -213,9 +232,10 @@ class _Shrinker:
     def _shows(self, sample: Sample, strategies: Sequence[str]) -> bool:
         self.replays += 1
         found = self._wanted.found_in(replay_case(self._engine, sample.fixture, strategies, sample.tokenization))
-        if found:
-            self.best = found
-        return found is not None
+        if found is None or found.case.masked:  # what it shows would not be what was replayed
+            return False
+        self.best = found
+        return True
 
     def _check_time(self) -> None:
         if time.monotonic() > self._deadline():

@@ -11,6 +11,7 @@ from workbench.judge.compare import Status, worst
 from workbench.judge.harm import Harm
 from workbench.runs.progress import progress_bar
 from workbench.runs.replay import prepare, replay_case
+from workbench.searches.shrink import sample_of
 from workbench.searches.variants import Sample, Variants
 from workbench.trace import NONSTREAM, Parse
 
@@ -55,7 +56,8 @@ def sweep(engine: Engine, sample: Sample) -> list[Point]:
     for strategy, (axis, at) in places.items():
         if strategy in case.parses:
             points.append(Point(axis, at, _status(case, strategy), _message(case, strategy), case, strategy))
-    prefixes = list(filter(None, (truncated(sample, kept) for kept in range(1, count + 1))))
+    shown = sample_of(case)  # with its keys masked, as the start of a key can no longer be told for one
+    prefixes = list(filter(None, (truncated(shown, kept) for kept in range(1, count + 1))))
     prepare(engine, prefixes)
     with progress_bar(case.engine, len(prefixes)) as advance:
         for prefix in prefixes:

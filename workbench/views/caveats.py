@@ -28,6 +28,8 @@ def caveats(case: Case) -> Iterator[str]:
         yield "The response template was a stand-in, as the model's files were out of reach. Its own may differ."
     if case.config.get("thinking"):
         yield f"Thinking was {case.config['thinking']}."
+    if case.masked:
+        yield "A key was replayed as it was written, and is shown masked."
     if case.ignored:
         yield f"The replay ignored these fields of the request: {', '.join(case.ignored)}."
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from workbench.corpus.fixture import Fixture
+from workbench.corpus.masking import masked_fixture
 from workbench.diagnosis.blame import Recovered
 from workbench.diagnosis.doctor import Diagnosis
 from workbench.diagnosis.probe.conclusions import Probe
@@ -30,7 +31,7 @@ def model(shown: Model) -> Any:
 
 
 def fixture(shown: Fixture) -> Any:
-    return render("fixture", fixture=shown)
+    return render("fixture", fixture=masked_fixture(shown))
 
 
 def diagnosis(shown: Diagnosis) -> Any:

@@ -7,6 +7,7 @@ from dataclasses import asdict
 import pandas as pd
 
 from workbench.corpus.fixture import Fixture
+from workbench.corpus.masking import masked_fixture
 from workbench.judge.case import Case
 from workbench.judge.causes import causes, signature
 from workbench.judge.findings import PUBLIC_FIELDS
@@ -168,7 +169,7 @@ def fixture_rows(fixtures: Iterable[Fixture]) -> Iterator[Json]:
             "provenance": fixture.provenance.kind,
             "calls": len(fixture.expected.tool_calls) if fixture.expected else None,
             "truncated": fixture.truncated,
-            "raw_output": fixture.raw,
+            "raw_output": masked_fixture(fixture).raw,
         }
 
 

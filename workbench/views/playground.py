@@ -22,6 +22,7 @@ from workbench.errors import InputError, WorkbenchError
 from workbench.files import cache_dir, write_atomically
 from workbench.formats.models import Model, models
 from workbench.judge.case import Case
+from workbench.redact import mask
 from workbench.runs.live import LiveEngine
 from workbench.runs.replay import replay_case
 from workbench.trace import Json
@@ -31,7 +32,6 @@ from workbench.views.form import Form, fixture_of, form_of
 from workbench.views.html import fragment, pretty
 from workbench.views.stepper import Stepper
 from workbench.views.widget import Widget
-from workbench.wire.keys import mask
 
 _CUTS = "cuts:"
 

@@ -30,7 +30,9 @@ class Repro(NamedTuple):
     advice: list[str]  # what else its reader must know; it may quote a results file
 
 
-def repro(case: Case, build: Build, strategy: str | None = None, standalone: bool = False) -> Repro:
+def repro(
+    case: Case, build: Build, strategy: str | None = None, standalone: bool = False, is_whole: bool = False
+) -> Repro:
     """The commands that replay a case.
 
     Args:
@@ -38,6 +40,7 @@ def repro(case: Case, build: Build, strategy: str | None = None, standalone: boo
         build: The engine that ran it.
         strategy: The chunking that the command must show.
         standalone: Write the fixture out even if the reader's workbench should have it.
+        is_whole: Also write out the request's conversation and the model's own template, which may be private.
     """
     fixture = case.fixture
     words = ["explain", case.fixture_id, "--engine", release_of(build) or build.name]
@@ -49,6 +52,9 @@ def repro(case: Case, build: Build, strategy: str | None = None, standalone: boo
         command += " --fixtures public"
         advice.append("The run's fixtures were not at hand. If they are not the public ones, give their folder.")
     elif is_written:
+        if not is_whole:
+            fixture, left_out = _fit_to_publish(fixture)
+            advice += left_out
         command = f'{_writing(fixture, case.tokenization)}\n{command} --fixtures "$fixtures"'
     elif is_public(fixture.origin):
         command += f" --fixtures {shlex.quote(fixture.origin)}"
@@ -87,6 +93,18 @@ def chosen_parsers(case: Case, engine: str) -> dict[str, str]:
         if parser != usual.get(kind):
             chosen[f"{kind}_parser"] = str(parser or "")
     return chosen
+
+
+def _fit_to_publish(fixture: Fixture) -> tuple[Fixture, list[str]]:
+    """With advice on what was left out."""
+    request, model = fixture.request.without_conversation(), fixture.model.without_template
+    advice = []
+    if request.body != fixture.request.body:
+        advice.append("The request's conversation is left out. If the result differs, give your own --fixtures.")
+    if model is not fixture.model:
+        place = f"DIR/{model.repo}/chat_template.jinja"
+        advice.append(f"The model's chat template is left out. To use it, save it as {place} and add --hub DIR.")
+    return replace(fixture, request=request, model=model), advice
 
 
 def _build_advice(build: Build) -> Iterator[str]:

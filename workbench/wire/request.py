@@ -24,6 +24,10 @@ _ENDPOINTS = {
 _ENTRY_READERS = {"gemini": history.read_gemini_entry, "bedrock": history.read_bedrock_entry}
 _LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens", "num_predict", "maxTokens")
 _THINKING_FIELDS = ("enable_thinking", "think", "thinking", "reasoning", "reasoning_effort")
+_SETTINGS = (
+    *("model", "tools", "tool_choice", "stop", "stop_sequences", "options", "stream_options", "include"),
+    *("response_format", "format", "text", "output_format", "output_config", "structured_outputs"),
+)
 # A script decides what the model says and how it is streamed, so these fields have nothing left to change.
 _SCRIPTED_FIELDS = (
     *("model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "max_output_tokens"),
@@ -135,6 +139,21 @@ class Request:
         usual = ("tools", *_THINKING_FIELDS, *_SCRIPTED_FIELDS)
         return [name for name, value in body.items() if name not in usual and value not in (None, [])]
 
+    def without_conversation(self) -> "Request":
+        """With its tools and settings alone. A field that we do not know stays only if it holds no text."""
+        body = {name: value for name, value in self.body.items() if _is_setting(name, value)}
+        if isinstance(arguments := self.body.get("chat_template_kwargs"), dict):
+            body["chat_template_kwargs"] = {name: it for name, it in arguments.items() if _is_setting(name, it)}
+        return replace(self, body=body, messages=())
+
+    @property
+    def conversation(self) -> list[str]:
+        """What its messages say."""
+        texts = [text for message in self.messages for text in (message.text, message.reasoning)]
+        texts += [call.arguments or "" for call in self.calls]
+        texts += [text_of(self.body.get(name)) for name in ("system", "instructions", "chat_template")]
+        return list(filter(None, texts))
+
     def with_tools(self, tools: list[Json]) -> "Request":
         """The same request with other tools, which are given as Chat Completions takes them."""
         if self.protocol in ("chat", "ollama"):
@@ -179,6 +198,10 @@ class Request:
         if isinstance(choice, dict) and choice:  # Bedrock's, which has one key
             return choice.get("tool") or next(iter(choice))
         return gemini.get(config, "functionCallingConfig") or "auto"
+
+
+def _is_setting(name: str, value: object) -> bool:
+    return name in (*_SETTINGS, *_THINKING_FIELDS) or not isinstance(value, str | list | dict)
 
 
 def _flattened(tools: Any) -> Iterator[Json]:

@@ -16,7 +16,7 @@ from workbench.diagnosis.paste.pieces import read_pieces
 from workbench.diagnosis.rules.complaints import check_reports, remarks_show_fault
 from workbench.errors import InputError
 from workbench.files import read_text
-from workbench.wire.keys import find_keys, mask
+from workbench.redact import Redactor
 from workbench.wire.request import Request
 
 MAX_CAPTURE_BYTES = 128 << 20
@@ -46,11 +46,14 @@ class Sources:
             sources._add(source, f"paste {place}")
         if not sources.pastes:
             hint = f" This was skipped: {sources.skipped[0]}." if sources.skipped else ""
-            raise InputError(mask(f"There is nothing to read.{hint} Give a capture, a request or an error line."))
+            raise InputError(f"There is nothing to read.{hint} Give a capture, a request or an error line.")
         return sources
 
-    def find_keys(self) -> list[str]:
-        return find_keys(paste.text for paste in self.pastes)
+    def redactor(self) -> Redactor:
+        redactor = Redactor()
+        for paste in self.pastes:
+            redactor.learn(paste.text)
+        return redactor
 
     def captures(self) -> list[Capture]:
         """Every exchange, as it was sent. A file with nothing to read is skipped if another has something."""
@@ -162,6 +165,6 @@ def _refusal(paste: Paste) -> InputError:
     for piece in read_pieces(paste.text, paste.name):
         if piece.kind == "unreadable":
             cause = f"cannot read the value that starts here: {piece.value}"
-            return InputError(mask(f"{paste.name}:{piece.line}: {cause}. Mend it."))
+            return InputError(Redactor(paste.text).message(f"{paste.name}:{piece.line}: {cause}. Mend it."))
     step = "Check the path or the paste. For a model's raw output, use `workbench replay`."
-    return InputError(mask(f"{paste.name}: holds no request, response or error line. {step}"))
+    return InputError(f"{paste.name}: holds no request, response or error line. {step}")

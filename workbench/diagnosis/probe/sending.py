@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from email.utils import mktime_tz, parsedate_tz
-from itertools import chain, product
+from itertools import product
 from pathlib import Path
 from time import sleep
 
@@ -17,7 +17,7 @@ from workbench.diagnosis.doctor import diagnose, examine
 from workbench.diagnosis.endpoint import Endpoint
 from workbench.diagnosis.exchange import Exchange
 from workbench.diagnosis.next_turn import assistant_message
-from workbench.diagnosis.paste.sources import Paste, Sources
+from workbench.diagnosis.paste.sources import Sources
 from workbench.diagnosis.probe import plans
 from workbench.diagnosis.probe.conclusions import Probe, Row, conclude
 from workbench.diagnosis.probe.plans import Trial
@@ -25,9 +25,9 @@ from workbench.diagnosis.symptoms import Symptom
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import check_writable, notify
 from workbench.judge.compare import arguments_or_text, brief, call_names, same_json
+from workbench.redact import Redactor
 from workbench.runs.progress import progress_bar
 from workbench.trace import Json, Parse
-from workbench.wire.keys import mask
 from workbench.wire.request import Request
 
 GIVE_UP_AFTER = 4  # unanswered requests in a row, on one route
@@ -41,7 +41,7 @@ class _Route:
     endpoint: Endpoint
     model: str
     sent: int = 0
-    keys: dict[str, None] = field(default_factory=dict)  # to be masked in the diagnosis
+    redactor: Redactor = field(default_factory=Redactor)  # for the diagnosis
     wait: float = 0  # seconds before the next request
     left: str | None = None  # why it gets no more requests
     silences: int = 0  # unanswered requests in a row
@@ -109,8 +109,7 @@ def probe(
         reasons = [f"{route.name} was left when {route.left}" for route in routes if route.left]
         reason = "; ".join(reasons) or "those that they depend on failed"
         conclusion += f" {total - len(captures)} requests were not sent, as {reason}."
-    keys = chain.from_iterable(route.keys for route in routes)
-    return Probe(tuple(rows), conclusion, folder, diagnose(captures, surprises, keys))
+    return Probe(tuple(rows), conclusion, folder, diagnose(captures, surprises, [route.redactor for route in routes]))
 
 
 def _listed(value: str | Sequence[str]) -> list[str]:
@@ -119,14 +118,14 @@ def _listed(value: str | Sequence[str]) -> list[str]:
 
 def _only_request(source: object) -> Request:
     given = Sources.of(source)
-    # A key inside the request must not reach another route. One without a digit is a placeholder, such as `lm-studio`.
-    keys = [key for key in given.find_keys() if re.search(r"\d", key)]
-    captures = Sources([Paste(name, mask(text, keys)) for name, text in given.pastes]).captures()
+    captures = given.captures()
     requests = {capture.request for capture in captures} | {capture.next_request for capture in captures}
     request, *others = requests - {None} or {None}
     if not request or others or request.protocol != "chat" or not request.messages:
         raise InputError(f"{captures[0].source}: a probe needs exactly one Chat Completions request. Give only that.")
-    return request
+    # A key inside the request must not reach another route. A short one with no digit is a placeholder: `lm-studio`.
+    keys = [key for key in given.redactor().keys if len(key) >= 16 or re.search(r"\d", key)]
+    return Redactor(request.body, keys=keys).value(request)
 
 
 def _routes(urls: list[str], models: list[str], key_envs: list[str], timeout: float) -> list[_Route]:
@@ -155,7 +154,7 @@ def _exchange(route: _Route, body: Json, path: Path) -> Capture:
         sleep(route.wait)
     exchange = route.endpoint(body)
     exchange.save(path)
-    route.keys.update(dict.fromkeys(exchange.all_keys()))
+    route.redactor.take_over(exchange.redactor())
     route.sent += 1
     if route.sent == 1:
         _check_reachable(exchange, path)

@@ -1,5 +1,6 @@
 """What to say of each exchange as it ends, including whether the client replayed the turn before it."""
 
+import json
 from collections import deque
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from workbench.diagnosis.exchange import Exchange
 from workbench.errors import printable
 from workbench.formats.models import Model
 from workbench.judge.compare import brief
-from workbench.wire.keys import mask
+from workbench.redact import Redactor
 from workbench.wire.request import Request
 
 # How many turns are remembered, and how many bytes of them.
@@ -21,7 +22,7 @@ _OF_THE_CLIENT = ("replay", "assembly")
 @dataclass(frozen=True)
 class _Turn:
     capture: Capture
-    keys: list[str]
+    redactor: Redactor
     size: int
     told: frozenset[tuple[str, str]]  # the code and the place of each finding that has been printed
 
@@ -39,18 +40,19 @@ class Commentary:
         self._turns: deque[_Turn] = deque(maxlen=_MOST_TURNS)
 
     def on(self, exchange: Exchange, path: Path) -> list[str]:
-        capture, keys = exchange.capture(str(path)), exchange.all_keys()
+        capture, redactor = exchange.capture(str(path)), exchange.redactor()
         if self._model:
             capture = replace(capture, model=self._model.repo, stated_model=self._model)
         before = self._continued_by(capture.request) if capture.request else None
         if before:
-            keys += before.keys
-            diagnosis = diagnose([replace(before.capture, next_request=capture.request), capture], keys=keys)
+            redactor.take_over(before.redactor)
+            earlier = replace(before.capture, next_request=capture.request)
+            diagnosis = diagnose([earlier, capture], redactors=[redactor])
         else:
-            diagnosis = diagnose([capture], keys=keys)
+            diagnosis = diagnose([capture], redactors=[redactor])
         found = [each for each in diagnosis.findings if not before or (each.code, each.where) not in before.told]
 
-        lines = [mask(f"{path}: {_summary(exchange, diagnosis)}", keys)]
+        lines = [f"{path}: {_summary(exchange, diagnosis)}"]
         for each in found:
             lines += [f"  {each.severity} {each.code} [{each.layer}] {each.where}", f"    {each.message}"]
         is_faulted = any(each.layer in _OF_THE_CLIENT and each.severity != "note" for each in found)
@@ -66,7 +68,8 @@ class Commentary:
         # Turns without calls too, or a later answer to the same question would be taken for this one's replay.
         if capture.accepted:
             told = frozenset((each.code, each.where) for each in diagnosis.findings)
-            self._turns.append(_Turn(capture, exchange.all_keys(), path.stat().st_size, told))
+            size = len(exchange.body) + len(json.dumps(exchange.request))
+            self._turns.append(_Turn(capture, redactor, size, told))
             while sum(turn.size for turn in self._turns) > _MOST_BYTES:
                 self._turns.popleft()
         return [printable(line) for line in lines]

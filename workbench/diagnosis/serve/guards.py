@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import unquote
 
-from workbench.diagnosis.serve.answers import Asked, Stop
+from workbench.diagnosis.serve.answers import Stop
 
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
-_SECRET_NAME = re.compile(r"auth|key|token|secret|password|cookie|signature|^sig$", re.IGNORECASE)
 
 
 def check_caller(headers: Mapping[str, str], target: str) -> None:
@@ -21,14 +20,3 @@ def check_caller(headers: Mapping[str, str], target: str) -> None:
     is_plain = re.fullmatch(r"/(?!/)[!-~]*", target) and "#" not in target
     if not is_plain or ".." in re.split(r"[/\\]", unquote(path)):
         raise Stop(400, "bad_path", "The path must lie below the base URL. This server is no general proxy.")
-
-
-def keys_in(asked: Asked) -> list[str]:
-    """The secrets that came with a request. Headers are never saved, but an answer may echo them."""
-    keys = []
-    for name, value in (*asked.headers, *parse_qsl(asked.query)):
-        if name.lower() == "cookie":
-            keys += [part.partition("=")[2].strip() for part in value.split(";")]
-        elif _SECRET_NAME.search(name):
-            keys.append(value.strip().rpartition(" ")[2])  # without a scheme such as Bearer
-    return keys

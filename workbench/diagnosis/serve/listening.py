@@ -15,7 +15,7 @@ from tornado.web import Application
 
 from workbench.diagnosis.doctor import Diagnosis, doctor
 from workbench.diagnosis.serve.answers import Answerer
-from workbench.diagnosis.serve.journal import Journal
+from workbench.diagnosis.serve.capture_writer import CaptureFolder
 from workbench.diagnosis.serve.relay import Relay
 from workbench.errors import InputError
 from workbench.files import check_writable
@@ -51,8 +51,8 @@ class Server:
         check_writable(out)
         self.url = f"http://127.0.0.1:{sockets[0].getsockname()[1]}/v1"
         self.out, self._model = out, model
-        self._journal = Journal(out, model, show)
-        resources.callback(self._journal.close)
+        self._folder = CaptureFolder(out, model, show)
+        resources.callback(self._folder.close)
         started: Future[Callable[[], object]] = Future()
         thread = threading.Thread(
             target=lambda: asyncio.run(self._listen(sockets, answerer, started)), name="serve", daemon=True
@@ -78,8 +78,8 @@ class Server:
     @property
     def captures(self) -> list[Path]:
         """The files that this server has saved. It first waits for the exchanges under way."""
-        self._journal.wait()
-        return list(self._journal.paths)
+        self._folder.wait()
+        return sorted(self._folder.paths, key=lambda path: int(path.stem))
 
     def diagnosis(self) -> Diagnosis:
         """What `doctor` says of the captures."""
@@ -94,7 +94,7 @@ class Server:
         started: Future[Callable[[], object]],
     ) -> None:
         running: set[asyncio.Task[None]] = set()
-        shared = {"answerer": answerer, "journal": self._journal, "running": running}
+        shared = {"answerer": answerer, "captures": self._folder, "running": running}
         # Tornado's log would print each URL, and a query may hold a key.
         application = Application([(r".*", Relay, shared)], log_function=lambda _: None)
         server = HTTPServer(application, max_body_size=MAX_REQUEST_BYTES)

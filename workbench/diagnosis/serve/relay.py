@@ -4,24 +4,25 @@ import asyncio
 import json
 import logging
 from contextlib import aclosing
+from urllib.parse import parse_qsl
 
 import httpx
 from tornado.iostream import StreamClosedError
 from tornado.web import RequestHandler, stream_request_body
 
 from workbench.diagnosis.serve.answers import Answer, Answerer, Asked, Stop
-from workbench.diagnosis.serve.guards import check_caller, keys_in
-from workbench.diagnosis.serve.journal import Journal, Page
+from workbench.diagnosis.serve.capture_writer import CaptureFolder, CaptureWriter
+from workbench.diagnosis.serve.guards import check_caller
 from workbench.files import notify
-from workbench.wire.keys import mask
+from workbench.redact import keys_of_headers
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 
 
 @stream_request_body  # so that a refused body is not kept, and no body is taken for a form
 class Relay(RequestHandler):
-    def initialize(self, answerer: Answerer, journal: Journal, running: set[asyncio.Task[None]]) -> None:
-        self._answerer, self._journal, self._running = answerer, journal, running
+    def initialize(self, answerer: Answerer, captures: CaptureFolder, running: set[asyncio.Task[None]]) -> None:
+        self._answerer, self._captures, self._running = answerer, captures, running
         self._body = bytearray()
         self._task: asyncio.Task[None] | None = None
         self._refusal: Stop | None = None
@@ -63,51 +64,52 @@ class Relay(RequestHandler):
         path = request.path.removeprefix("/v1") if request.path.startswith(("/v1/v1/", "/v1/api/")) else request.path
         asked = Asked(str(request.method), path, request.query, list(request.headers.get_all()), bytes(self._body))
         self._body.clear()
-        page = self._journal.page(self._answerer.url_of(asked), asked, keys_in(asked))
-        self._task = asyncio.create_task(self._relay(asked, page))
+        keys = keys_of_headers([*asked.headers, *parse_qsl(asked.query)])
+        writer = self._captures.begin(self._answerer.url_of(asked), asked, keys)
+        self._task = asyncio.create_task(self._relay(asked, writer))
         self._running.add(self._task)
         self._task.add_done_callback(self._running.discard)
         try:
             await self._task
         except asyncio.CancelledError:
-            page.stop("the client hung up" if self._hung_up else "the server was stopped")
+            writer.stop("the client hung up" if self._hung_up else "the server was stopped")
             self._end(Stop(503, "stopped", "The server was stopped."), asked.api)
         finally:
-            page.close()
+            self._captures.end(writer)
 
     get = put = patch = delete = head = options = post
 
-    async def _relay(self, asked: Asked, page: Page) -> None:
+    async def _relay(self, asked: Asked, writer: CaptureWriter) -> None:
         try:
             async with self._answerer.answer(asked) as answer:
-                await self._pass_back(answer, page)
+                await self._pass_back(answer, writer)
         except StreamClosedError:
-            page.stop("the client hung up")
+            writer.stop("the client hung up")
         except Stop as stop:
-            page.stop(f"`serve` ended it with {stop.status}: {str(stop).rstrip('.')}")
+            writer.stop(f"`serve` ended it with {stop.status}: {str(stop).rstrip('.')}")
             self._end(stop, asked.api)
         except httpx.TimeoutException as error:
-            page.fail(error, "the upstream went silent")
+            writer.fail(error, "the upstream went silent")
             message = "The upstream went silent for longer than --timeout. Try again, or raise that limit."
             self._end(Stop(504, "upstream_stalled", message), asked.api)
         except httpx.HTTPError as error:
-            page.fail(error, "the connection to the upstream broke")
+            writer.fail(error, "the connection to the upstream broke")
             if self._started:  # the client should meet what it would have met without us
                 self._cut()
                 return
-            cause = mask(f"{type(error).__name__}: {error}", keys_in(asked))
+            cause = writer.redactor.message(f"{type(error).__name__}: {error}")
             self._end(
                 Stop(502, "upstream_failed", f"The upstream gave no answer ({cause}). Check --upstream."), asked.api
             )
 
-    async def _pass_back(self, answer: Answer, page: Page) -> None:
+    async def _pass_back(self, answer: Answer, writer: CaptureWriter) -> None:
         headers = httpx.Headers(answer.headers, encoding="latin-1")
         if answer.status in _REDIRECTS:
             # Not passed on either: the client would follow it, key in hand.
             place = headers.get("Location", "").partition("?")[0]
             message = f"The upstream redirects ({answer.status}) to {place}. If you trust that, give it as --upstream."
             raise Stop(502, "upstream_redirected", message)
-        page.answered(answer.status, headers.get("Retry-After"))
+        writer.answered(answer.status, headers.get("Retry-After"))
         self.set_status(answer.status)
         for name in ("Server", "Date", "Content-Type"):
             self.clear_header(name)
@@ -118,7 +120,7 @@ class Relay(RequestHandler):
         await self.flush()
         async with aclosing(answer.chunks) as chunks:
             async for chunk in chunks:
-                page.write(chunk)
+                writer.write(chunk)
                 self._last = (self._last + chunk[-4:])[-4:]
                 self.write(chunk)
                 await self.flush()  # which waits for a slow client, so that nothing piles up here

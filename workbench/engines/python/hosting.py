@@ -94,6 +94,7 @@ class HostedEngine(Engine):
         what = f"in {self._own}" if self._own else self._version
         step = "Mend it, or use" if self._own else "Use"
         tested = ", ".join(self.tested)
+        cause = self.settings.masked(str(cause))
         return WorkbenchError(f"Cannot drive {self.name} {what}: {cause}. {step} a tested version: {tested}.")
 
     def _start(self) -> Connection:
@@ -124,7 +125,7 @@ class HostedEngine(Engine):
         if not answers:
             self.close()
             if "bad_flags" in done:
-                raise InputError(f"{self.name} turns the --engine-arg down: {done['bad_flags']}")
+                raise InputError(f"{self.name} turns the --engine-arg down: {self.settings.masked(done['bad_flags'])}")
             raise self._undriveable(done["fault"])
         self._found, self._greeted = cast(Found, answers[0]), True
         return connection

@@ -12,12 +12,12 @@ from workbench.diagnosis.blame import Recovered
 from workbench.diagnosis.doctor import Diagnosis
 from workbench.diagnosis.paste.sources import Paste
 from workbench.errors import WorkbenchError
+from workbench.redact import mask
 from workbench.trace import Json
 from workbench.views import display as shown
 from workbench.views.html import Html, asset, render
 from workbench.views.stepper import stepper
 from workbench.views.widget import display_live
-from workbench.wire.keys import mask
 
 _STYLE = """
 .wb-paste textarea { width: 100%; padding: 8px; font: 12.5px/1.5 var(--mono); color: var(--ink);

@@ -4,17 +4,15 @@ import json
 import re
 from dataclasses import dataclass
 
-from workbench.errors import InputError
 from workbench.judge.compare import parse_to_json
 from workbench.judge.harm import HARM_MEANINGS
+from workbench.redact import mask
 from workbench.searches.fault import Fault
-from workbench.searches.privacy import keys_in
-from workbench.searches.shrink import Shrunk, sample_of
+from workbench.searches.shrink import Shrunk, needs_its_key, sample_of
 from workbench.trace import NONSTREAM, Parse
 from workbench.views.html import pretty, render
 from workbench.views.repro import repro
 from workbench.views.text import visible
-from workbench.wire.keys import mask
 
 MOST_FINDINGS = 6
 _PLAIN_WORDS = re.compile(r"[A-Za-z0-9 .,'-]+")
@@ -50,11 +48,8 @@ def code(text: object) -> str:
 
 
 def bug_report(shrunk: Shrunk) -> BugReport:
-    if keys_in(shrunk.fixture):
-        raise InputError(
-            f"{shrunk.fixture.id} holds a key, and the fault goes away when that is masked. "
-            "Replace the key with other text that shows the fault, and try again."
-        )
+    if shrunk.case.masked:
+        raise needs_its_key(shrunk.case)
     parts = [*_heading(shrunk), *_input(shrunk), *_outcome(shrunk.fault), *_reproduction(shrunk)]
     return BugReport("\n\n".join(parts) + "\n")
 
@@ -114,9 +109,11 @@ def _outcome(fault: Fault) -> list[str]:
 
 
 def _reproduction(shrunk: Shrunk) -> list[str]:
-    command, advice = repro(shrunk.case, shrunk.engine, shrunk.fault.strategy, standalone=True)
+    command, advice = repro(shrunk.case, shrunk.engine, shrunk.fault.strategy, standalone=True, is_whole=True)
     # Advice may quote a version or the names of a request's fields.
     notes = [note if _PLAIN_WORDS.fullmatch(note) else code(note) for note in advice]
+    if shrunk.fixture.model.template:
+        notes.append("The fault needs the model's chat template, so these commands hold it. Read it before you post.")
     return [
         "## Reproduce",
         " ".join(["This replays the tokens through the engine's own code, with no weights and no GPU.", *notes]),

@@ -7,7 +7,7 @@ from workbench.corpus.strategies import strategies_named
 from workbench.engines.base import Engine
 from workbench.judge.case import Case
 from workbench.runs.replay import replay_case
-from workbench.searches.shrink import sample_of, shrink
+from workbench.searches.shrink import needs_its_key, sample_of, shrink
 from workbench.searches.sweep import sweep
 from workbench.searches.variants import Sample
 from workbench.trace import NONSTREAM
@@ -21,6 +21,10 @@ def sweep_case(engine: Engine, case: Case) -> SweepView:
 
 def shrink_case(engine: Engine, case: Case, strategy: str | None, seconds: float = 60) -> ShrinkView:
     """Keeps the fault that the strategy shows. If it shows none, the case's most harmful one."""
+    if case.masked and case.findings:
+        fixture, tokens = sample_of(case)
+        if not replay_case(engine, fixture, [name for name in case.parses if name != NONSTREAM], tokens).findings:
+            raise needs_its_key(case)
     if strategy and case.harms.get(strategy):
         return shrink_sample(engine, sample_of(case), [strategy], seconds)
     return _shrink(engine, sample_of(case), list(case.parses), (), seconds)

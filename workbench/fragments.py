@@ -12,6 +12,7 @@ _CONTENT, _REASONING = -2, -1
 
 class Fragment(NamedTuple):
     step: int
+    delta: int  # its place in the step
     slot: int  # the place of its call in the delta, or one of the two above
     text: str
 
@@ -20,14 +21,14 @@ def fields(steps: Sequence[Step]) -> list[list[Fragment]]:
     """The fragments of the content, of the reasoning, and of the arguments under each index."""
     found: dict[object, list[Fragment]] = {}
     for number, step in enumerate(steps):
-        for delta in step.deltas:
+        for at, delta in enumerate(step.deltas):
             if delta.content:
-                found.setdefault("content", []).append(Fragment(number, _CONTENT, delta.content))
+                found.setdefault("content", []).append(Fragment(number, at, _CONTENT, delta.content))
             if delta.reasoning:
-                found.setdefault("reasoning", []).append(Fragment(number, _REASONING, delta.reasoning))
+                found.setdefault("reasoning", []).append(Fragment(number, at, _REASONING, delta.reasoning))
             for place, call in enumerate(delta.calls):
                 if call.arguments:
-                    found.setdefault(call.index, []).append(Fragment(number, place, call.arguments))
+                    found.setdefault(call.index, []).append(Fragment(number, at, place, call.arguments))
     return list(found.values())
 
 
@@ -40,9 +41,10 @@ def changes(steps: Sequence[Step], change: Callable[[list[str]], list[str]]) -> 
                 yield fragment, text
 
 
-def with_text(step: Step, slot: int, text: str) -> Step:
-    (delta,) = step.deltas
-    return replace(step, deltas=(_with_text(delta, slot, text),))
+def with_text(step: Step, fragment: Fragment, text: str) -> Step:
+    deltas = list(step.deltas)
+    deltas[fragment.delta] = _with_text(deltas[fragment.delta], fragment.slot, text)
+    return replace(step, deltas=tuple(deltas))
 
 
 def _with_text(delta: Delta, slot: int, text: str) -> Delta:
@@ -58,7 +60,7 @@ def _with_text(delta: Delta, slot: int, text: str) -> Delta:
 def join_surrogates(steps: Sequence[Step]) -> tuple[Step, ...]:
     joined = list(steps)
     for fragment, text in changes(steps, _paired):
-        joined[fragment.step] = with_text(joined[fragment.step], fragment.slot, text)
+        joined[fragment.step] = with_text(joined[fragment.step], fragment, text)
     return tuple(joined)
 
 

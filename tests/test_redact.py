@@ -1,0 +1,190 @@
+"""What counts as a key, how far it reaches, and what only looks like one."""
+
+import json
+import random
+import string
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from workbench.corpus.fixture_files import load_fixtures
+from workbench.corpus.masking import masked_fixture
+from workbench.diagnosis.stream_masking import masked_body
+from workbench.redact import Redactor, mask, masked_flags
+
+# Each says that all of SECRET is secret.
+PLACES = [
+    "Authorization: Bearer SECRET",
+    "authorization: SSWS SECRET\nAccept: */*",
+    "Authorization: SECRET",
+    "Authorization: DeepL-Auth-Key SECRET",
+    "curl -H 'Authorization: Bearer SECRET' -d '{}'",
+    'curl -H "X-Portkey-Virtual-Key: SECRET" -d x',
+    "{'Authorization': 'Token SECRET', 'Accept': 'text'}",
+    '"x-api-key": "SECRET"',
+    "curl -s -u me:SECRET https://a.test",
+    "curl --user 'me:SECRET' https://a.test",
+    "MISTRAL_API_KEY=SECRET python run.py",
+    "TOKEN=SECRET",
+    "export DB_PASSWORD='SECRET'",
+    'client = OpenAI(api_key="SECRET", base_url=url)',
+    'api_key: str = "SECRET"',
+    "aws_secret_access_key = SECRET",
+    "X-Amz-Security-Token: SECRET",
+    "vllm serve m --api-key SECRET --port 1",
+    "vllm serve m --api-key Zmlyc3Qta2V5 SECRET",
+    "--hf-token=SECRET",
+    "<arg_key>api_key</arg_key><arg_value>SECRET</arg_value>",
+    "<parameter=password>\nSECRET\n</parameter>",
+    "<arg_value>export TOKEN=SECRET</arg_value></tool_call>",
+]
+SECRETS = [
+    "123|madeUpKey0123456789abcdef",
+    "1234abcd5678ef:madeUpSecret0123456789",
+    "Zm9vMTIzNDU2Nzg=",
+    "QwErTyUiOpAsDfGhJkLzXcVbNmQwErTy",
+    "qzjxkvwpfmgbhtndrlsc",
+    "x9!t$2^k&7(q)#w,e;r@5~",
+    "pä55wört-Ünï-77q",
+]
+
+
+@pytest.mark.parametrize("secret", SECRETS)
+@pytest.mark.parametrize("place", PLACES)
+def test_the_place_decides_and_nothing_around_it_is_masked(place, secret):
+    text = f"{place}\nNo such key SECRET, sorry."
+    wanted = text.replace("SECRET", "*" * len(secret)).replace("Zmlyc3Qta2V5", "*" * 12)
+    text = text.replace("SECRET", secret)
+    assert mask(text) == wanted
+    assert json.loads(mask(json.dumps(text))) == wanted
+    assert json.loads(json.loads(mask(json.dumps(json.dumps(text))))) == wanted
+    assert mask(wanted) == wanted
+
+
+@pytest.mark.parametrize(
+    ("text", "secrets"),
+    [
+        (
+            "Authorization: AWS4-HMAC-SHA256 Credential=AKIAQ7W2E9R4T6Y1U3I5/20270101/us-east-1/bedrock/aws4_request, "
+            "SignedHeaders=host;x-amz-date, Signature=5d672d79c15b13162d9279b0855cfba6",
+            ["Q7W2E9R4T6Y1U3I5", "5d672d79"],
+        ),
+        ("GET /?X-Amz-Credential=ASIAQ7W2E9R4T6Y1U3I5%2F1&X-Amz-Signature=5d672d79c15b1316&a=1", ["Q7W2E9", "5d672d"]),
+        ("The user AKIAQ7W2E9R4T6Y1U3I5 may not invoke this model.", ["Q7W2E9R4T6Y1U3I5"]),
+        ('Authorization: Digest username="me", nonce="dcd98b7102dd", response="6629fae49393a053"', ["6629fae4"]),
+        ("curl https://a.test -u k7Qw92LmZx01:", ["k7Qw92"]),
+        ("Cookie: theme=dark; session=k7Qw92LmZx01; b=c", ["k7Qw92"]),
+        ("postgres://me:p@ss9word@db.test/x", ["p@ss", "9word"]),
+        ('PASSWORD="correct horse battery"', ["correct", "battery"]),
+        ("TOKEN=swordfish", ["swordfish"]),
+        (
+            "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkq\nhkiG9w0BAQEFAASC\n-----END PRIVATE KEY-----",
+            ["MIIE", "AASC"],
+        ),
+        ({"properties": {"api_key": {"type": "string", "default": "k7Qw92LmZx01"}}}, ["k7Qw92"]),
+        ([{"name": "X-Api-Key", "value": "k7Qw92LmZx01"}], ["k7Qw92"]),
+    ],
+)
+def test_keys_with_parts(text, secrets):
+    assert [secret for secret in secrets if secret in str(mask(text))] == []
+
+
+def test_keys_of_makers_are_known_by_their_prefix():
+    dice = random.Random(0)
+    for prefix, letters, size in [
+        ("hf_", string.ascii_letters, 34),
+        ("fw_", string.ascii_letters + string.digits, 24),
+        ("sk-", string.hexdigits[:16], 32),
+        ("AIza", string.ascii_letters + string.digits + "_-", 35),
+        ("sk-ant-api03-", string.ascii_letters + string.digits + "_-", 95),
+    ]:
+        keys = ["".join(dice.choices(letters, k=size)) for _ in range(500)]
+        assert [key for key in keys if key in mask(f"I used {prefix}{key} there.")] == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "fw_rule_create_ipv4_allow hf_searchModelsByTask sk_learn_fit_model_v2 sk-learn-tutorial-2024",
+        '{"name": "hf_searchModelsByTaskAndLibraryNameV2"} <tool_call>hf_searchModelsByTaskAndLibraryNameV2',
+        "<tool_call>get_api_key<arg_key>service</arg_key><arg_value>mail_v2</arg_value>",
+        "<function=get_api_key>\n<parameter=service>\nmail2\n</parameter>",
+        "<|tool_call_begin|>functions.refresh_token:0<|tool_call_argument_begin|>{}",
+        'api_key = os.environ["OPENAI_API_KEY"]; OpenAI(api_key=api_key, token=self.config.token_v2)',
+        "def login(password: str, api_key: Optional[str] = None, token=None):",
+        'headers = {"Authorization": f"Bearer {token}"}',
+        'curl -H "Authorization: Bearer $OPENAI_API_KEY" -u "$USER:$PASSWORD" https://a.test',
+        "export TOKEN=$(cat token.txt) API_KEY=<your-key> HF_TOKEN=${HF_TOKEN}",
+        'MAX_TOKENS=4096 EOS_TOKEN="</s>" PRIMARY_KEY = "user_id_2" SORT_KEY=created_at',
+        '{"token": "Hello", "next_page_token": "CAESBk1hZGVVcDEy", "key": "a1b2c3d4e5f6"}',
+        '{"required": ["api_key", "region_v2"], "api_key": {"type": "string"}}',
+        '{"content": "Enter your password:", "role": "assistant"}',
+        'input("Password: ") + "x"',
+        "The bearer token goes in the Authorization header. Pass --api-key to set it.",
+        "if token == expected_token_2: key = keys[0]",
+        "git push -u origin main:main; docker run -u 1000:1000 image",
+    ],
+)
+def test_names_and_code_pass_unchanged(text):
+    assert (mask(text), mask(json.dumps(text))) == (text, json.dumps(text))
+
+
+def test_no_shipped_fixture_is_changed(public):
+    fixtures = [*load_fixtures(), *public.values()]
+    assert [fixture.id for fixture in fixtures if masked_fixture(fixture) is not fixture] == []
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ("--api-key Zm9vMTIzNDU2Nzg= --seed 1", "--api-key *** --seed 1"),
+        ("--api-key=Zm9vMTIzNDU2Nzg=", "--api-key=***"),
+        ("--api-key first -Xs3cond A=B -np 2", "--api-key *** *** *** -np 2"),
+        ("OLLAMA_API_KEY=abc OLLAMA_DEBUG=1", "OLLAMA_API_KEY=*** OLLAMA_DEBUG=1"),
+        ('--extra {"api_key":"k7Qw"}', '--extra {"api_key":"****"}'),
+        ("--api-key-file keys.txt --eos-token </s> --max-tokens 9", None),
+    ],
+)
+def test_flags(given, kept):
+    assert " ".join(masked_flags(given.split())) == (kept or given)
+
+
+TEXTS = st.lists(st.sampled_from(["api_key", "TOKEN=", "password", *"\"'\\:=,{}[] \n<>é😀", "k7Qw92Lm", "Bearer "]))
+
+
+@settings(max_examples=300)
+@given(st.dictionaries(TEXTS.map("".join), TEXTS.map("".join), max_size=3))
+def test_json_stays_json_and_text_keeps_its_length(value):
+    text = json.dumps(value)
+    assert (len(mask(text)), type(json.loads(mask(text)))) == (len(text), dict)
+
+
+def frames(*deltas):
+    return "".join(f"data: {json.dumps({'id': 'c', 'choices': [delta]})}\n\n" for delta in deltas).encode()
+
+
+def joined(body, get):
+    return "".join(get(json.loads(line[5:])["choices"][0]) for line in body.split("\n") if line)
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 11])
+@pytest.mark.parametrize("known", [True, False])
+def test_a_stream_is_masked_as_its_whole_text_is(size, known):
+    secret = "".join(random.Random(size).choices(string.ascii_letters + string.digits, k=400))
+    text = f"{'So far. ' * 40}{'Yours is ' if known else 'TOKEN='}{secret} and hf_searchModelsByTask is hf_x"
+    pieces = [text[at : at + size] for at in range(0, len(text), size)]
+    deltas = []
+    for piece in pieces:
+        entry = {"token": piece, "bytes": list(piece.encode()), "top_logprobs": [{"token": piece}]}
+        deltas.append({"index": 0, "delta": {"anything": piece}, "logprobs": {"content": [entry]}})
+        deltas.append({"index": 1, "delta": {"anything": ""}})
+    body = masked_body(frames(*deltas), Redactor(keys=[secret] if known else []))
+    wanted = text.replace(secret, "*" * 400)
+    assert joined(body, lambda choice: choice["delta"]["anything"]) == wanted
+
+    def spelled(choice):
+        entries = choice.get("logprobs", {}).get("content", ())
+        return "".join(bytes(entry["bytes"]).decode() if "bytes" in entry else entry["token"] for entry in entries)
+
+    assert joined(body, spelled) == wanted

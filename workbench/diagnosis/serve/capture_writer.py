@@ -1,0 +1,199 @@
+"""Writes each exchange to its file as it arrives, already masked, and has it diagnosed when it ends."""
+
+import json
+import threading
+import zlib
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from io import FileIO
+from itertools import count
+from pathlib import Path
+
+import httpx
+
+from workbench.diagnosis.exchange import Exchange
+from workbench.diagnosis.paste.pieces import is_too_deep
+from workbench.diagnosis.paste.sources import MAX_CAPTURE_BYTES
+from workbench.diagnosis.serve.answers import Asked
+from workbench.diagnosis.serve.commentary import Commentary
+from workbench.diagnosis.stream_masking import Event, EventSplitter, StreamMasker
+from workbench.errors import WorkbenchError, printable
+from workbench.formats.models import Model
+from workbench.redact import Redactor
+from workbench.trace import Json
+
+_LONGEST_DIAGNOSED = 4 << 20  # reading an answer takes many times its size in memory
+_OPEN_EVENTS, _OPEN_CHARACTERS = 128, 256 << 10  # at the file's end, which a later event may show to hold a key
+_UNFINISHED = "the server was killed, or is still writing this file"
+
+
+class CaptureWriter:
+    """One exchange. With no file it keeps nothing, as for a request that asks for no turn of the model.
+
+    The file is whole after each chunk, and ends in a note that it is unfinished. So no signal can lose it.
+    """
+
+    def __init__(self, exchange: Exchange, file: FileIO | None = None) -> None:
+        self.exchange, self._file = exchange, file
+        self.redactor = Redactor(exchange.url, exchange.request, keys=exchange.keys)
+        self.keys_at_start = len(self.redactor.keys)
+        self.size = 0  # of the answer
+        self.trouble: str | None = None  # why the file lacks a part
+        self._splitter, self._masker = EventSplitter(), StreamMasker(self.redactor)
+        self._settled = 0  # bytes of the file that stay as they are
+        self._open: deque[Event] = deque()
+        # The diagnosis judges the answer as it was sent, so that waits in memory, where a stream packs small.
+        self._packer, self._packed = zlib.compressobj(1), bytearray()
+        self._save(exchange.request_text(self.redactor))
+        self._room = MAX_CAPTURE_BYTES - self._settled - (1 << 20)  # so that `doctor` still opens the file
+
+    def answered(self, status: int, retry_after: str | None) -> None:
+        self.exchange = replace(self.exchange, status=status, retry_after=retry_after)
+        self._save(self.exchange.status_text())
+
+    def write(self, chunk: bytes) -> None:
+        if self._file is None or self.trouble:
+            return
+        if self.size + len(chunk) > self._room:
+            self.trouble = f"the capture reached its limit of {MAX_CAPTURE_BYTES >> 20} MB"
+            self.stop(self.trouble)
+            return
+        self.size += len(chunk)
+        if self.size <= _LONGEST_DIAGNOSED:
+            self._packed += self._packer.compress(chunk)
+        self._open += map(self._masker.add, self._splitter.feed(chunk))
+        settled, characters = [], sum(len(event.text) for event in self._open)
+        while len(self._open) > _OPEN_EVENTS or characters > _OPEN_CHARACTERS:
+            characters -= len(self._open[0].text)
+            settled.append(self._open.popleft().masked)
+        self._save("".join(settled))
+
+    def stop(self, reason: str) -> None:
+        self.exchange = replace(self.exchange, stopped=self.exchange.stopped or printable(reason))
+
+    def fail(self, error: httpx.HTTPError, meaning: str) -> None:
+        self.exchange = replace(self.exchange, failure=type(error)(str(error) or meaning))
+
+    def close(self) -> None:
+        if self._file is None:
+            return
+        self._open.append(self._masker.add(self._splitter.rest()))
+        if not (self.exchange.stopped or self.exchange.failure):
+            self._masker.end()
+        self._save("" if self.exchange.status else self.exchange.status_text(), is_last=True)
+        self._file.close()
+
+    def as_sent(self) -> Exchange | None:
+        """The whole exchange once it is closed, unless it is too long."""
+        if self.size > _LONGEST_DIAGNOSED:
+            return None
+        body = zlib.decompress(self._packed + self._packer.flush())
+        return replace(self.exchange, body=body, keys=tuple(self.redactor.keys))
+
+    def _save(self, settled: str, is_last: bool = False) -> None:
+        """Add to what is settled, and write all that follows it anew."""
+        if self._file is None:
+            return
+        ending = self.exchange if is_last else replace(self.exchange, stopped=_UNFINISHED)
+        kept = settled.encode(errors="backslashreplace")
+        rest = "".join(event.masked for event in self._open) + ending.ending_text(self.redactor)
+        data = memoryview(kept + rest.encode(errors="backslashreplace"))
+        try:
+            self._file.seek(self._settled)
+            while data:
+                data = data[self._file.write(data) :]
+            self._file.truncate()
+        except OSError as error:  # a full disk ends the capture, and not the client's stream
+            self.trouble = f"the capture could not be written ({error.strerror})"
+            self.stop(self.trouble)
+        else:
+            self._settled += len(kept)
+
+
+class CaptureFolder:
+    """Saves into `out`, and calls `show` with each line of the diagnosis."""
+
+    def __init__(self, out: Path, model: Model | None, show: Callable[[str], None]) -> None:
+        self.paths: list[Path] = []
+        self._out, self._home, self._show = out, Path.cwd(), show  # the process may move later
+        last = max((int(path.stem) for path in out.glob("*.txt") if path.stem.isdecimal()), default=0)
+        self._numbers = count(last + 1)
+        self._under_way: dict[CaptureWriter, Path] = {}
+        self._changed = threading.Condition()
+        self._commentary = Commentary(model)
+        self._doctor = ThreadPoolExecutor(1, "diagnosis")  # so that no stream waits for one
+
+    def begin(self, url: str, asked: Asked, keys: list[str]) -> CaptureWriter:
+        if asked.api is not None:
+            try:
+                path, file = self._new_file()
+            except OSError as error:
+                self._doctor.submit(self._say, [f"An exchange is not being saved in {self._out}: {error.strerror}."])
+            else:
+                writer = CaptureWriter(Exchange(url, _body(asked.body), None, keys=tuple(keys)), file)
+                with self._changed:
+                    self._under_way[writer] = path
+                return writer
+        return CaptureWriter(Exchange(url, {}, None, keys=tuple(keys)))
+
+    def _new_file(self) -> tuple[Path, FileIO]:
+        """Under the next free number. Another server may be taking numbers in the same folder."""
+        (self._home / self._out).mkdir(parents=True, exist_ok=True)
+        while True:
+            path = self._out / f"{next(self._numbers):04}.txt"
+            with suppress(FileExistsError):
+                return path, FileIO(self._home / path, "x")
+
+    def end(self, writer: CaptureWriter) -> None:
+        try:
+            writer.close()
+        finally:
+            if writer in self._under_way:
+                self._doctor.submit(self._report, writer)
+
+    def _report(self, writer: CaptureWriter) -> None:
+        path = self._under_way[writer]
+        try:
+            self._say(self._diagnosed(writer, path))
+        finally:
+            with self._changed:
+                self.paths.append(self._home / self._under_way.pop(writer))
+                self._changed.notify_all()
+
+    def _diagnosed(self, writer: CaptureWriter, path: Path) -> list[str]:
+        if writer.trouble:
+            return [f"{path}: not saved whole, as {writer.trouble}."]
+        exchange = writer.as_sent()
+        if exchange is None:
+            return [f"{path}: {writer.size >> 20} MB, too long to read now. `workbench doctor` reads it."]
+        try:
+            if len(writer.redactor.keys) > writer.keys_at_start:  # which may stand earlier in the file too
+                exchange.save(self._home / path)
+            return self._commentary.on(exchange, path)
+        except Exception as error:  # whatever one exchange holds, the later ones must be diagnosed
+            words = str(error) if isinstance(error, WorkbenchError) else f"The workbench failed with {error!r}."
+            return [printable(writer.redactor.message(f"{path}: saved, but not diagnosed. {words}"))]
+
+    def _say(self, lines: list[str]) -> None:
+        with suppress(OSError):  # nobody reads the output any more, and the captures are still wanted
+            for line in lines:
+                self._show(line)
+
+    def wait(self, seconds: float = 60) -> None:
+        """Until every exchange that has begun is saved and diagnosed."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._under_way, seconds)
+
+    def close(self) -> None:
+        self._doctor.shutdown()
+
+
+def _body(data: bytes) -> Json:
+    text = data.decode("utf-8-sig", "replace")
+    with suppress(ValueError):
+        if not is_too_deep(text) and isinstance(body := json.loads(text), dict):
+            return body
+    return {"messages": [], "unreadable_request": text}
