@@ -16,7 +16,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from statistics import median, quantiles
 from urllib.parse import urlsplit
 
@@ -86,17 +85,16 @@ def conversations(port, clients):
     return together(clients, work)
 
 
-def peak_memory(processes, out, work):
-    """The most megabytes that each process held, from the start of the work until its captures were saved."""
-    saved = len(list(out.glob("*.txt")))
-    peaks, deadline = [0.0] * len(processes), time.monotonic() + 300
+def peak_memory(server, told, work):
+    """The most megabytes that the server held, from the start of the work until it had told of each exchange."""
+    before, peak, deadline = len(told), 0.0, time.monotonic() + 300
     with ThreadPoolExecutor(1) as pool:
         job = pool.submit(work)
-        while not job.done() or len(list(out.glob("*.txt"))) < saved + job.result():
+        while not job.done() or len(told) < before + job.result():
             assert time.monotonic() < deadline
-            peaks = [max(peak, each.memory_info().rss / 1e6) for peak, each in zip(peaks, processes, strict=True)]
+            peak = max(peak, server.memory_info().rss / 1e6)
             time.sleep(0.01)
-    return peaks
+    return peak
 
 
 def streams(port, clients, megabytes):
@@ -104,15 +102,15 @@ def streams(port, clients, megabytes):
     return clients
 
 
-def measure(direct, proxied, processes, out):
+def measure(direct, proxied, server, told):
     is_met = True
     loads = {"1 x 5 MB": (1, 5), "1 x 50 MB": (1, 50), "4 x 5 MB": (4, 5), "20 x 5 MB": (20, 5)}
     peaks = {}
     for name, load in loads.items():
-        peaks[name] = peak_memory(processes, out, lambda load=load: streams(proxied, *load))
-        print(f"{name:>10}: peak memory {peaks[name][0]:.0f} MB in the server, {peaks[name][1]:.0f} MB in its scribe")
+        peaks[name] = peak_memory(server, told, lambda load=load: streams(proxied, *load))
+        print(f"{name:>10}: peak memory {peaks[name]:.0f} MB")
     for small, large in (("1 x 5 MB", "1 x 50 MB"), ("4 x 5 MB", "20 x 5 MB")):
-        growth = sum(peaks[large]) / sum(peaks[small])
+        growth = peaks[large] / peaks[small]
         print(f"{small} to {large}: {growth:.2f} times the memory")
         is_met &= growth < MOST_GROWTH
 
@@ -140,9 +138,10 @@ def main():
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
             try:
                 port = urlsplit(server.stdout.readline().strip()).port
-                threading.Thread(target=server.stdout.read, daemon=True).start()
-                processes = [psutil.Process(server.pid), *psutil.Process(server.pid).children()]
-                return measure(provider.server_port, port, processes, Path(out))
+                told = []
+                lines = (line for line in server.stdout if not line.startswith(" "))
+                threading.Thread(target=told.extend, args=[lines], daemon=True).start()
+                return measure(provider.server_port, port, psutil.Process(server.pid), told)
             finally:
                 server.terminate()
                 server.wait()

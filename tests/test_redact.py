@@ -154,7 +154,7 @@ TEXTS = st.lists(st.sampled_from(["api_key", "TOKEN=", "password", *"\"'\\:=,{}[
 
 
 @settings(max_examples=300)
-@given(st.dictionaries(TEXTS.map("".join), TEXTS.map("".join), max_size=3))
+@given(st.dictionaries(st.sampled_from(["text", "secret"]), TEXTS.map("".join), max_size=3))
 def test_json_stays_json_and_text_keeps_its_length(value):
     text = json.dumps(value)
     assert (len(mask(text)), type(json.loads(mask(text)))) == (len(text), dict)

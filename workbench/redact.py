@@ -17,7 +17,7 @@ import msgspec
 
 from workbench import fragments
 from workbench.credentials import Span, credential_spans, is_secret, is_words, key_spans, secrecy
-from workbench.trace import Trace
+from workbench.trace import Json, Trace
 
 T = TypeVar("T")
 _APART = "\0"  # joins texts that are masked in one pass; no key reaches across it
@@ -91,9 +91,9 @@ class Redactor:
             spans += _start_at_end(text, key) if is_cut else ()
         return _starred(text, spans)
 
-    def message(self, text: str) -> str:
-        """Our own words may quote a value with its middle left out, and so with only a little of a key."""
-        return self.text(text, scrap=6)
+    def message(self, value: T) -> T:
+        """Our own words, or plain data with them. They may quote a value with only a little of a key left."""
+        return _changed(value, lambda named: [self.text(text, scrap=6) for _, text in named])
 
     def pieces(self, texts: Sequence[str], between: str = "", is_cut: bool = False) -> list[str]:
         """Mask the texts as one, and cut the whole at the same places again."""
@@ -110,16 +110,13 @@ class Redactor:
 
     def value(self, value: T) -> T:
         """Text, or plain data with text anywhere in it. What holds no key is returned as it is."""
-        named = _texts_in(value)
-        texts = [text for _, text in named]
-        masked = self.each(texts)
-        if self._heeds_places:
-            masked = [_starred(text, _by_name(*pair)) for pair, text in zip(named, masked, strict=True)]
-        if masked == texts:
-            return value
-        in_turn = iter(masked)
-        result: T = _with_texts(value, lambda *_: next(in_turn))
-        return result
+        return _changed(value, self._named_texts)
+
+    def _named_texts(self, named: list[tuple[str, str]]) -> list[str]:
+        masked = self.each([text for _, text in named])
+        if not self._heeds_places:
+            return masked
+        return [_starred(text, _by_name(*pair)) for pair, text in zip(named, masked, strict=True)]
 
     def trace(self, trace: Trace) -> Trace:
         """A stream spells a key over many deltas."""
@@ -168,10 +165,10 @@ def _keys_of_flags(words: Sequence[str]) -> Iterator[tuple[int, str]]:
             yield at, word
 
 
-def without_quotes_of(private: Iterable[str], text: str) -> str:
-    """The text with all that it quotes of the private texts masked, even where it shortens them."""
-    texts, spans = list(private), list[Span]()
-    whole = _APART.join(texts)
+def without_quotes_of(conversation: Json, text: str) -> str:
+    """The text with all that it quotes of the conversation masked, even where it shortens that."""
+    texts = [value for name, value in _texts_in(conversation) if name not in ("", "role", "type")]
+    whole, spans = _APART.join(texts), list[Span]()
     for start in range(len(text) - 2 * _SCRAP + 1):
         if text[start : start + 2 * _SCRAP] in whole:
             spans.append((start, start + 2 * _SCRAP))
@@ -273,6 +270,17 @@ def _spellings(key: str) -> list[re.Pattern[str]]:
 
     rest = "".join(f"(?:{'|'.join(ways(char))})" for char in key[1:])
     return [re.compile(first + rest) for first in ways(key[0])]
+
+
+def _changed(value: T, change: Callable[[list[tuple[str, str]]], list[str]]) -> T:
+    """`change` gets all its texts at once. If it alters none, the value itself is returned."""
+    named = _texts_in(value)
+    texts = change(named)
+    if texts == [text for _, text in named]:
+        return value
+    in_turn = iter(texts)
+    result: T = _with_texts(value, lambda *_: next(in_turn))
+    return result
 
 
 def _texts_in(value: object) -> list[tuple[str, str]]:

@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from typing import Unpack
 
 from workbench.api.choices import EngineChoices, all_started
@@ -11,7 +12,7 @@ from workbench.corpus.identify import ModelSource, load_model
 from workbench.corpus.own_tools import ToolsSource, read_tools
 from workbench.engines.base import EngineOptions
 from workbench.errors import InputError
-from workbench.files import notify
+from workbench.files import notify, read_json
 from workbench.formats.models import Model
 from workbench.redact import Redactor
 from workbench.runs.replay import cores
@@ -49,7 +50,7 @@ def fit_output(raw: str, tools: ToolsSource | None = None) -> FormatsView:
     """
     if not raw.strip():
         raise InputError("The raw output is empty. Give the text that the model wrote, markers included.")
-    offered = read_tools(tools) if tools else []
-    matches = fitting.formats_reading(raw, offered)
-    redactor = Redactor(raw, offered, [match.reading.parse for match in matches])
+    matches = fitting.formats_reading(raw, read_tools(tools) if tools else [])
+    given = read_json(Path(tools)) if isinstance(tools, str | Path) and Path(tools).is_file() else tools
+    redactor = Redactor(raw, given, [match.reading.parse for match in matches])
     return FormatsView([replace(match, reading=redactor.value(match.reading)) for match in matches])

@@ -1,5 +1,6 @@
 """The command line. Commands import their work when called, so that `--help` is quick."""
 
+import signal
 import sys
 
 import typer
@@ -22,6 +23,11 @@ for commands in (run_commands, case_commands, search_commands, diagnosis_command
 def main() -> None:
     # jsonschema would spend seconds loading this grammar, for a string format that nothing here checks.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    # A CI service or a closed terminal stops a command as Ctrl-C does, so that finished work is saved.
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
     try:
         app(prog_name="workbench")
     except WorkbenchError as error:

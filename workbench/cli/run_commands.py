@@ -70,12 +70,10 @@ def run(
     jobs: options.Jobs = None,
 ) -> None:
     """Replay fixtures through an engine, and save the results and traces."""
-    from workbench.files import check_writable
+    from workbench.runs.junit import check_junit_path
 
-    if junit and junit.is_dir():
-        raise InputError(f"{junit} is a folder. Give --junit the name of a file, such as {junit / 'junit.xml'}.")
     if junit:
-        check_writable(junit.parent)
+        check_junit_path(junit)
     earlier = wb.load_runs(baseline, fixtures=fixtures, hub=settings["hub"]) if baseline else None
     keep = [run.path for run in earlier.members if run.path] if earlier else []
     runs = wb.run(
@@ -138,16 +136,19 @@ def _say_changes(comparison: "Comparison") -> None:
         if before.shown_status != after.shown_status:
             line += f" ({before.shown_status} -> {after.shown_status})"
         say(f"{line}: {change.what}")
+    for case in comparison.new_failures:
+        say(f"  new failure: {case.fixture_id}: {case.verdict}")
 
 
 def _write_junit(path: Path, runs: "Runs", comparisons: dict[str, "Comparison"]) -> None:
     from workbench.files import write_atomically
-    from workbench.runs.junit import junit_suite, junit_xml
+    from workbench.runs.junit import check_junit_path, junit_suite, junit_xml
 
     suites = []
     for run in runs.members:
         comparison = comparisons.get(run.name)
         suites.append(junit_suite(run, comparison.before if comparison else None))
+    check_junit_path(path)  # the run may just have been saved there
     write_atomically(path, junit_xml(suites))
 
 

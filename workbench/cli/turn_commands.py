@@ -1,6 +1,7 @@
 """The commands for the whole turn: what the model is shown, and what a real client gets."""
 
 import signal
+import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -58,8 +59,8 @@ def serve(
     out: Annotated[Path, Option(help="The folder for captures.")] = Path("captures"),
 ) -> None:
     """Serve your own client from a real engine or from your provider, and save and diagnose each exchange."""
-    for name in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(name, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # which a shell has its background jobs ignore
+    sys.setswitchinterval(0.0002)  # so that a diagnosis soon gives way to the streams
     has_url = threading.Event()
 
     def show(line: str) -> None:

@@ -13,6 +13,10 @@ from workbench.wire.request import Request
 SPEC_VERSION = "0.1"
 
 
+def is_public(source: str | Path) -> bool:
+    return isinstance(source, str) and source.partition("@")[0] == "public"
+
+
 class Provenance(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where the raw output comes from."""
 
@@ -71,6 +75,11 @@ class Fixture:
     @property
     def family(self) -> str:
         return self.id.partition("/")[0]
+
+    @property
+    def is_published(self) -> bool:
+        """Whether every workbench can find it by its id: it is in our corpus, or in the public one."""
+        return not self.origin or is_public(self.origin)
 
     @property
     def tools(self) -> list[Json]:

@@ -8,21 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from workbench.corpus.downloads import unpacked_wheel
-from workbench.corpus.fixture import Fixture
+from workbench.corpus.fixture import Fixture, is_public
 from workbench.corpus.json_schema import read_checked
 from workbench.corpus.record import from_record, record_problems, request_from_json
 from workbench.corpus.strategies import strategies_named
 from workbench.errors import InputError
-from workbench.files import bundled, read_records
+from workbench.files import bundled, notify, read_records
 from workbench.formats.models import models
 from workbench.trace import Json
+from workbench.wire.request import Request
 
 PUBLIC_VERSION = "0.1.1"
 Source = str | Path
-
-
-def is_public(source: Source) -> bool:
-    return isinstance(source, str) and source.partition("@")[0] == "public"
 
 
 def fixture_files(source: Source) -> list[Path]:
@@ -115,9 +112,30 @@ def with_neighbours(record: Json, path: Path, line: int) -> Fixture:
     fixture = replace(from_record(record, markers, name, saved_model), path=path, line=line)
     if strategies := entries_beside("strategies", path.parent).get(fixture.id):
         fixture = replace(fixture, strategies=strategies_named(strategies))
-    if request := entries_beside("requests", path.parent).get(fixture.id):
-        fixture = replace(fixture, request=request_from_json(request))
-    return fixture
+    request = request_beside(fixture, path.parent)
+    if request and (conflict := request_conflict(fixture, request)):
+        if request.protocol not in ("chat", "ollama") or fixture.request.thinking not in (None, request.thinking):
+            raise InputError(f"{path}:{line}: {conflict}. Make the same edit in both, or remove the entry there.")
+        notify(f"{path}:{line}: {conflict}. The record's are used.")
+        request = request.with_tools(fixture.tools)
+    return replace(fixture, request=request) if request else fixture
+
+
+def request_beside(fixture: Fixture, folder: Path) -> Request | None:
+    """An entry that names a tag is only for a record with that tag, and not for a later one that takes its id."""
+    entry = entries_beside("requests", folder).get(fixture.id)
+    if entry is None or ("tag" in entry and entry["tag"] not in fixture.tags):
+        return None
+    return request_from_json(entry)
+
+
+def request_conflict(fixture: Fixture, request: Request) -> str | None:
+    """A record and its whole request both hold the tools and the thinking switch, and either may be edited."""
+    if fixture.request.thinking not in (None, request.thinking):
+        return "its `thinking` differs from that of its request in requests.json"
+    if fixture.tools != request.tools:
+        return "its tools differ from those of its request in requests.json"
+    return None
 
 
 def entries_beside(name: str, folder: Path) -> Json:

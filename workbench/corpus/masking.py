@@ -21,7 +21,7 @@ def output_redactor(fixture: Fixture, parses: Iterable[object] = ()) -> Redactor
     A format and JSON spell a key's place differently. A key that was masked on one side only would look like the
     engine's fault, so this masks keys by their text alone.
     """
-    redactor = Redactor(fixture.request.body, fixture.notes, fixture.provenance)
+    redactor = Redactor(fixture.request.body, fixture.notes, fixture.provenance, fixture.unread)
     is_made_up = fixture.line is None and fixture.provenance.kind == "template_render"
     if not is_made_up:  # or a tool's `password` holds one of our own values
         redactor.learn([fixture.raw, fixture.right, *parses])
@@ -33,11 +33,13 @@ def output_redactor(fixture: Fixture, parses: Iterable[object] = ()) -> Redactor
 def masked_fixture(fixture: Fixture, redactor: Redactor | None = None) -> Fixture:
     """The fixture itself if it holds no key."""
     redactor, model = redactor or output_redactor(fixture), masked_model(fixture.model)
-    if not redactor.has_found:
-        return fixture if model is fixture.model else replace(fixture, model=model)
-    raw, right = redactor.value((fixture.raw, fixture.right))
-    rest = fixture.request, fixture.notes, fixture.provenance, fixture.unread
-    request, notes, provenance, unread = Redactor(keys=redactor.keys).value(rest)
+    if not redactor.has_found and model is fixture.model:
+        return fixture
+    output, rest = (fixture.raw, fixture.right), (fixture.request, fixture.notes, fixture.provenance, fixture.unread)
+    shown = redactor.value(output), Redactor(keys=redactor.keys).value(rest), model
+    if shown == (output, rest, fixture.model):
+        return fixture
+    (raw, right), (request, notes, provenance, unread), _ = shown
     masked = replace(fixture, model=model, request=request, notes=notes, provenance=provenance, unread=unread)
     token_ids = fixture.token_ids if raw == fixture.raw else None  # the old ids would spell the key
     return replace(masked, raw=raw, right=right, token_ids=token_ids)

@@ -47,6 +47,8 @@ def tokenize(fixture: Fixture, hub: Path | None = None) -> Tokenization:
 def _candidates(fixture: Fixture, hub: Path | None) -> Iterator[tuple[str, Sequence[Token]]]:
     if (stored := stored_tokens(fixture)) is not None:
         yield "pieces", stored
+    if counted := _counted_by_strategies(fixture):
+        yield APPROXIMATE, counted
     for source, vocabulary in _vocabularies(fixture.model, fixture.tokenizer or fixture.model.tokenizer, hub):
         yield source, _read(vocabulary, fixture)
 
@@ -94,13 +96,28 @@ def stored_tokens(fixture: Fixture) -> list[Token] | None:
     """A fixture's tokens from the pieces file of its folder, if all are there."""
     if fixture.token_ids is None or fixture.tokenizer is None or fixture.path is None:
         return None
-    # One of ours that came out of a saved run knows only the last two parts of its path.
-    file = sidecar("pieces", fixture.path.parent if fixture.origin else bundled("fixtures") / fixture.family)
+    file = sidecar("pieces", _folder_of(fixture, fixture.path))
     table = file["tokenizers"].get(_pin_name(fixture.tokenizer)) if file else None
     if not table or any(str(id) not in table["pieces"] for id in fixture.token_ids):
         return None
     kinds = dict.fromkeys(table["special"], "special") | dict.fromkeys(table["added"], "added")
     return [token_from_json([table["pieces"][str(id)], id, kinds.get(id, "text")]) for id in fixture.token_ids]
+
+
+def _counted_by_strategies(fixture: Fixture) -> list[Token]:
+    """A fixture's own cuts count the tokens that it was saved with, even where real ones are at hand now."""
+    if fixture.path is None or fixture.token_ids is not None:
+        return []
+    file = sidecar("strategies", _folder_of(fixture, fixture.path)) or {}
+    if rows := file.get("tokens", {}).get(fixture.id):
+        return list(map(token_from_json, rows))
+    was_saved_without_them = fixture.path.stem in ("saved", "hunted") and fixture.id in file.get("strategies", ())
+    return list(approximate_tokens(fixture)) if was_saved_without_them else []
+
+
+def _folder_of(fixture: Fixture, path: Path) -> Path:
+    """One of ours that came out of a saved run knows only the last two parts of its path."""
+    return path.parent if fixture.origin else bundled("fixtures") / fixture.family
 
 
 def stored_tokens_of(fixtures: Iterable[Fixture]) -> Iterator[tuple[Pin, list[Token]]]:

@@ -1,13 +1,22 @@
 """Every way in which files depart from the spec. Loading asks less: only what a replay needs."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.fixture_files import Source, entries_beside, files_of, fixture_records, sidecar
+from workbench.corpus.fixture_files import (
+    Source,
+    entries_beside,
+    files_of,
+    fixture_records,
+    request_beside,
+    request_conflict,
+    sidecar,
+)
 from workbench.corpus.json_schema import BrokenSchema, check_tool_schema
-from workbench.corpus.record import from_record, record_problems, request_from_json
+from workbench.corpus.record import from_record, record_problems
 from workbench.corpus.strategies import strategies_named
 from workbench.corpus.tokens import stored_tokens
 from workbench.errors import InputError
@@ -23,7 +32,7 @@ class Validation:
 def validate_fixtures(sources: Iterable[Source] = ()) -> Validation:
     places: dict[str, str] = {}
     checked, problems = 0, []
-    for path in files_of(sources):
+    for path in (files := files_of(sources)):
         try:
             for line, record in fixture_records(path):
                 checked, place = checked + 1, f"{path}:{line}"
@@ -41,7 +50,19 @@ def validate_fixtures(sources: Iterable[Source] = ()) -> Validation:
                 problems += [redactor.message(f"{place}: {problem}") for problem in found]
         except InputError as error:
             problems.append(str(error))
+    for folder in dict.fromkeys(path.parent for path in files):
+        with suppress(InputError):  # which is listed above
+            problems += _left_behind(folder)
     return Validation(checked, list(dict.fromkeys(problems)))
+
+
+def _left_behind(folder: Path) -> Iterator[str]:
+    records = [record for path in folder.glob("[!.]*.jsonl") for _, record in fixture_records(path)]
+    ids = [record.get("id") for record in records if isinstance(record, dict)]
+    for name in ("requests", "strategies"):
+        for id in entries_beside(name, folder):
+            if id not in ids:
+                yield f"{folder / name}.json: it has an entry for {id}, and no fixture here has that id"
 
 
 def tool_problems(fixture: Fixture) -> Iterator[str]:
@@ -62,10 +83,11 @@ def _folder_problems(fixture: Fixture, folder: Path) -> Iterator[str]:
     tokens = stored_tokens(fixture)
     if tokens is not None and b"".join(token.data for token in tokens) != fixture.raw.encode():
         yield "its output_token_ids do not spell its raw_output (see pieces.json)"
-    # These two raise what is wrong with them.
-    strategies_named(entries_beside("strategies", folder).get(fixture.id, []))
-    if request := entries_beside("requests", folder).get(fixture.id):
-        request_from_json(request)
+    strategies_named(entries_beside("strategies", folder).get(fixture.id, []))  # which raises what is wrong
+    if request := request_beside(fixture, folder):
+        yield from filter(None, [request_conflict(fixture, request)])
+    elif fixture.id in entries_beside("requests", folder):
+        yield "requests.json holds the request of an earlier fixture of this id, which is not used"
 
     family = sidecar("family", folder)
     if family is None:

@@ -138,17 +138,17 @@ def diagnose(
     unread = [f"{capture.envelope.unread} at {capture.where()}" for capture in captures if capture.envelope.unread]
     skipped = (*skipped, *unread)
     verdict = verdict_of(captures, symptoms, raw_outputs, skipped)
-    masker = CaptureRedactor(captures, *redactors)
+    redactor = CaptureRedactor(captures, *redactors)
     return Diagnosis(
-        captures=tuple(map(masker.capture, captures)),
-        findings=tuple(map(masker.symptom, symptoms)),
-        parse=masker.value(next(iter(faulty_parses or parses), None)),
-        verdict=masker.message(verdict.words),
+        captures=tuple(map(redactor.capture, captures)),
+        findings=tuple(map(redactor.symptom, symptoms)),
+        parse=redactor.value(next(iter(faulty_parses or parses), None)),
+        verdict=redactor.message(verdict.words),
         layer=verdict.layer,
-        rates=masker.value(_rates(failures)),
-        raw_outputs=tuple(map(masker.raw_output, raw_outputs)),
+        rates=redactor.value(_rates(failures)),
+        raw_outputs=tuple(map(redactor.raw_output, raw_outputs)),
         read=what_was_read(captures),
-        skipped=tuple(map(masker.message, skipped)),
+        skipped=redactor.message(skipped),
     )
 
 

@@ -29,9 +29,8 @@ class CaptureRedactor(Redactor):
         self._requests: dict[Request | None, Request | None] = {}
 
     def symptom(self, symptom: Symptom) -> Symptom:
-        at = self.message(symptom.at) if isinstance(symptom.at, str) else symptom.at
         capture = self.capture(symptom.capture) if symptom.capture else None
-        return replace(symptom, at=at, seen=self.message(symptom.seen), capture=capture)
+        return replace(symptom, at=self.message(symptom.at), seen=self.message(symptom.seen), capture=capture)
 
     def raw_output(self, raw: RawOutput) -> RawOutput:
         text, model, tools = self.value((raw.text, raw.model, raw.tools))

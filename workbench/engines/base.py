@@ -86,14 +86,14 @@ class Settings:
         if self.api not in (None, "chat"):
             details["api"] = self.api
         if self.flags:
-            details["engine_args"] = _fit_to_share(masked_flags(self.flags))
+            details["engine_args"] = fit_to_share(self.flags)
         return details
 
 
-def _fit_to_share(flags: list[str]) -> list[str]:
+def fit_to_share(flags: Sequence[str]) -> list[str]:
     """The flags without keys or templates, and with each path cut to its last part."""
     shared = []
-    for word in flags:
+    for word in masked_flags(flags):
         name = re.match(r"--[\w.-]+=|[A-Z_]+=|", word)[0]  # type: ignore[index]
         value = word.removeprefix(name)
         if re.search(r"\{%|\{\{", value):

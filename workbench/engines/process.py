@@ -1,5 +1,6 @@
 """A child process that cannot outlive the workbench."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -17,28 +18,31 @@ _INHERITED = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LANG", "LC_ALL")
 class Process:
     """Has a private `scratch` folder, which is its home and is removed when it ends."""
 
-    def __init__(self) -> None:
+    def __init__(self, pass_fds: Sequence[int] = ()) -> None:
         with writing(Path(tempfile.gettempdir())):
             self.scratch = Path(tempfile.mkdtemp(prefix="workbench-"))
             self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._guardian: subprocess.Popen[bytes] | None = None
-
-    def start(self, command: Sequence[str | Path], env: Mapping[str, str], pass_fds: Sequence[int] = ()) -> None:
-        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        # At once, as what is written there before the command starts may spell a user's output.
         self._guardian = subprocess.Popen(
-            [sys.executable, "-I", "-S", Path(__file__).with_name("guardian.py"), self.scratch, *command],
-            env={**inherited, "HOME": str(self.scratch), "TMPDIR": str(self.scratch), **env},
+            [sys.executable, "-I", "-S", Path(__file__).with_name("guardian.py"), self.scratch],
+            env={name: os.environ[name] for name in _INHERITED if name in os.environ},
             cwd=self.scratch,
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=self._log,
+            bufsize=0,
             pass_fds=pass_fds,
             start_new_session=True,  # so that a signal to our process group leaves it to clean up
         )
 
+    def start(self, command: Sequence[str | Path], env: Mapping[str, str]) -> None:
+        home = {"HOME": str(self.scratch), "TMPDIR": str(self.scratch)}
+        assert self._guardian.stdin
+        self._guardian.stdin.write(json.dumps([list(map(str, command)), home | dict(env)]).encode() + b"\n")
+
     @property
     def alive(self) -> bool:
-        return self._guardian is not None and self._guardian.poll() is None
+        return self._guardian.poll() is None
 
     @property
     def log_size(self) -> int:
@@ -53,7 +57,7 @@ class Process:
         return text.replace(str(self.scratch), ".")
 
     def stop(self) -> None:
-        if self._guardian and self._guardian.stdin:
+        if self._guardian.stdin:
             self._guardian.stdin.close()
             self._guardian.wait()
         shutil.rmtree(self.scratch, ignore_errors=True)

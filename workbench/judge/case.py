@@ -66,6 +66,10 @@ class Case:
         return self.harm or self.shown_status
 
     @property
+    def fails(self) -> bool:
+        return self.shown_status == "fail" or self.harm is not None
+
+    @property
     def shown_status(self) -> str:
         """The status, with the spec's `unsupported` told apart by its reason."""
         if self.blocked:

@@ -57,11 +57,8 @@ def compare_prompt(engine: Engine, model: Model, request: Request) -> Prompt:
 
 def _masked(prompt: Prompt, request: Request) -> Prompt:
     redactor = Redactor(request.body, prompt)
-    if not redactor.has_found:
-        return prompt
-    prompt = redactor.value(prompt)
-    findings = tuple(replace(found, message=redactor.message(found.message)) for found in prompt.check.findings)
-    return replace(prompt, check=msgspec.structs.replace(prompt.check, findings=findings))
+    text, official = redactor.value((prompt.text, prompt.official))
+    return Prompt(text, official, redactor.message(prompt.check))
 
 
 def has_own_template(engine: Engine, model: Model) -> bool:

@@ -1,27 +1,41 @@
 """Runs as JUnit XML, which CI services show as a list of tests."""
 
+import re
+from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from workbench.errors import printable
+from workbench.errors import InputError, printable
+from workbench.files import check_writable, read_bytes
 from workbench.judge.case import Case
 from workbench.judge.causes import signature
 from workbench.runs.changes import ChangeKind, changes
 from workbench.runs.run import Run
 
+_JUNIT_START = re.compile(rb"\s*(<\?xml[^>]*>\s*)?(<testsuite|\Z)")
+
+
+def check_junit_path(path: Path) -> None:
+    """Only an earlier JUnit file may be replaced."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give --junit the name of a file, such as {path / 'junit.xml'}.")
+    if path.is_file() and not _JUNIT_START.match(read_bytes(path)):
+        raise InputError(f"{path} is not JUnit XML, and would be lost. Give --junit another name, such as junit.xml.")
+    check_writable(path.parent)
+
 
 def junit_suite(run: Run, baseline: Run | None = None) -> Element:
     """A test for each case. Failures that the baseline has too are skipped, so that only news is red."""
     earlier = baseline.cases if baseline else ()
-    known = {case.fixture_id for case in earlier if _fails(case)}
+    known = {case.fixture_id for case in earlier if case.fails}
     found = changes(earlier, run.cases)
     regressed = {change.after.fixture_id for change in found if change.change is ChangeKind.REGRESSED}
     suite = Element("testsuite", name=run.name, tests=str(len(run.cases)), timestamp=run.info.started_at.rstrip("Z"))
     group = f"{run.engine.name}.{run.engine.details.get('api', 'chat')}"  # no version, so that a test keeps its history
     for case in run.cases:
         test = SubElement(suite, "testcase", classname=f"{group}.{case.family}", name=case.fixture_id)
-        if case.fixture_id in regressed or (_fails(case) and case.fixture_id not in known):
+        if case.fixture_id in regressed or (case.fails and case.fixture_id not in known):
             _add(test, "failure", case)
-        elif _fails(case):
+        elif case.fails:
             _add(test, "skipped", case, "Known from the baseline. ")
         elif case.status == "error":
             _add(test, "error", case)
@@ -30,10 +44,6 @@ def junit_suite(run: Run, baseline: Run | None = None) -> Element:
     for tag, total in (("failure", "failures"), ("error", "errors"), ("skipped", "skipped")):
         suite.set(total, str(len(suite.findall(f"testcase/{tag}"))))
     return suite
-
-
-def _fails(case: Case) -> bool:
-    return case.status == "fail" or case.harm is not None
 
 
 def _add(test: Element, tag: str, case: Case, preface: str = "") -> None:

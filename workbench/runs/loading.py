@@ -9,6 +9,7 @@ from workbench.corpus.tokens import tokenize
 from workbench.engines.versions import version_order
 from workbench.errors import InputError
 from workbench.files import bundled
+from workbench.runs.masking import masked_run
 from workbench.runs.run import Run, numbered
 from workbench.runs.run import renamed as renamed
 from workbench.runs.store import load_run, results_files, with_fixtures
@@ -25,7 +26,7 @@ def load_all(paths: Iterable[str | Path] = (), fixtures: Sequence[Source] = (), 
     if any(map(_lacks_fixtures, runs)):
         corpus = load_fixtures(fixtures)
         runs = [_with_tokens(with_fixtures(run, corpus), hub) for run in runs]
-    return told_apart(runs)
+    return told_apart(map(masked_run, runs))
 
 
 def _lacks_fixtures(run: Run) -> bool:

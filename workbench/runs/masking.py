@@ -3,21 +3,39 @@
 from dataclasses import replace
 
 from workbench.corpus.masking import masked_fixture, masked_tokens, output_redactor
+from workbench.engines.base import fit_to_share
 from workbench.judge.case import Case
 from workbench.redact import Redactor, mask, without_quotes_of
+from workbench.runs.run import Run
 from workbench.trace import Trace
+
+
+def masked_run(run: Run) -> Run:
+    """For a loaded run, as another tool or an earlier release may have saved keys. The run itself if it holds none."""
+    details = mask(run.engine.details)
+    if isinstance(flags := details.get("engine_args"), list):
+        details = details | {"engine_args": fit_to_share(list(map(str, flags)))}
+    cases = tuple(
+        case if case.fixture and case.fixture.is_published else without_conversation(masked_case(case))
+        for case in run.cases
+    )
+    if details == run.engine.details and cases == run.cases:
+        return run
+    return replace(run, engine=replace(run.engine, details=details), cases=cases, is_as_saved=False)
 
 
 def masked_case(case: Case) -> Case:
     """The case itself if it holds no key."""
     if case.fixture is None:
-        parses, checks, reason = mask((case.parses, case.checks, case.reason))
-        return replace(case, parses=parses, checks=checks, reason=reason)
+        seen = case.parses, case.checks, case.reason
+        parses, checks, reason = shown = mask(seen)
+        return case if shown is seen else replace(case, parses=parses, checks=checks, reason=reason)
     redactor = output_redactor(case.fixture, set(case.parses.values()))
     fixture, reason = masked_fixture(case.fixture, redactor), case.reason
     if reason:
         reason = Redactor(keys=redactor.keys).message(reason)
-    if fixture is case.fixture and reason == case.reason:
+    parses = redactor.value(case.parses) if redactor.has_found else case.parses
+    if fixture is case.fixture and reason == case.reason and parses is case.parses:
         return case
     is_in_output = fixture.raw != case.fixture.raw
     traces = {name: redactor.trace(trace) for name, trace in case.traces.items()}
@@ -28,8 +46,8 @@ def masked_case(case: Case) -> Case:
         reason=reason,
         tokenization=case.tokenization and masked_tokens(case.tokenization, case.fixture.raw, fixture.raw),
         traces={name: _without_fields(trace) for name, trace in traces.items()} if is_masked else traces,
-        parses=redactor.value(case.parses),
-        checks=tuple(replace(row, detail=row.detail and redactor.message(row.detail)) for row in case.checks),
+        parses=parses,
+        checks=redactor.message(case.checks),
         config=case.config | {"masked": True} if is_masked else case.config,
     )
 

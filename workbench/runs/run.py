@@ -14,9 +14,10 @@ from workbench.corpus.record import request_to_json
 from workbench.engines.base import Build
 from workbench.judge.case import Case
 from workbench.judge.checks import without_ids
-from workbench.judge.compare import STATUSES
+from workbench.judge.compare import STATUSES, arguments_or_text
 from workbench.judge.harm import HARMS, Harm
 from workbench.prompts.side_by_side import PromptCheck
+from workbench.trace import Parse
 
 OUR_TOOL = "toolcall-workbench"
 
@@ -44,6 +45,7 @@ class Run:
     tool: str  # what made it
     path: Path | None = None
     digest_matches: bool | None = None  # whether the fixtures at hand are those that ran; None with none at hand
+    is_as_saved: bool = True  # false if its file holds keys, which were masked on loading
     alias: str | None = None  # its name among other runs of the same build
     prompts: tuple[PromptCheck, ...] = ()  # what each model's prompt lacked, where that was checked
 
@@ -71,12 +73,17 @@ class Run:
         setup = self.engine.run_name, self.engine.commit, self.info.fixtures_digest, self.info.strategies
         total = hashlib.sha256(_canonical([setup, self.engine.details, self.tool.startswith(OUR_TOOL)]))
         for case in self.cases:
-            parses = {strategy: without_ids(parse) for strategy, parse in case.parses.items()}
+            parses = {strategy: _in_any_order(without_ids(parse)) for strategy, parse in case.parses.items()}
             # The digest is the spec's, and covers only the tools of a request.
             asked = request_to_json(case.fixture.request) if case.fixture else None
             harm = case.harm if case.traces else None  # a finish reason can change it, and no parse shows that
             total.update(_canonical([case.fixture_id, case.status, harm, case.config, parses, asked]))
         return total.hexdigest()
+
+
+def _in_any_order(parse: Parse) -> object:
+    """Ollama orders the keys of arguments at random, which makes no other run."""
+    return replace(parse, tool_calls=()), [(call.name, arguments_or_text(call)) for call in parse.tool_calls]
 
 
 def _canonical(value: object) -> bytes:

@@ -13,7 +13,6 @@ from typing import Any
 import msgspec
 
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.fixture_files import is_public
 from workbench.corpus.record import from_record, request_from_json, request_to_json, to_record
 from workbench.corpus.tokens import Tokenization, token_from_json, token_to_json
 from workbench.errors import InputError
@@ -121,9 +120,8 @@ def case_to_line(case: Case) -> bytes:
 
 def _place(fixture: Fixture) -> tuple[str, str | None, int | None]:
     """Two parts of the path say where a fixture is, without saying where the user's files are."""
-    is_named_corpus = not fixture.origin or is_public(fixture.origin)
     file = "/".join(fixture.path.parts[-2:]) if fixture.path else None
-    return fixture.origin if is_named_corpus else "path", file, fixture.line
+    return fixture.origin if fixture.is_published else "path", file, fixture.line
 
 
 def read_line(text: bytes) -> _Line:

@@ -10,7 +10,7 @@ from workbench.runs.run import Run
 from workbench.trace import NONSTREAM
 from workbench.views.html import fragment, packed, pretty
 from workbench.views.payload import stepper_payload
-from workbench.views.repro import has_name, repro
+from workbench.views.repro import repro
 from workbench.views.text import visible
 
 PAGE_BUDGET = 3_800_000  # bytes of details. With the rest of a page, that stays under the 5 MB that mail takes.
@@ -33,7 +33,7 @@ def fitted(details: dict[str, Markup], budget: int = PAGE_BUDGET) -> dict[str, M
 def report_details(case: Case, run: Run) -> Markup:
     fixture = case.fixture
     is_brief = case.verdict == "soft_pass"
-    with_files = repro(case, run.engine, standalone=True) if fixture and has_name(fixture) and not is_brief else None
+    with_files = repro(case, run.engine, standalone=True) if fixture and fixture.is_published and not is_brief else None
     has_stepper = fixture is not None and bool(case.parses or case.findings)
     return fragment(
         "case_details",

@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 
 
 class Comparison:
-    """Two runs. `found` lists what changed, regressions first, and `changes` is the same as a frame."""
+    """Two runs. `found` lists what changed, regressions first, and `changes` is the same as a frame.
+
+    `new_failures` are the failing cases whose fixtures the earlier run lacks.
+    """
 
     def __init__(self, before: Runs, after: Runs) -> None:
         self.before, self.after = before.only, after.only
@@ -33,14 +36,21 @@ class Comparison:
         self.found = changes(self.before.cases, self.after.cases)
         earlier = {case.fixture_id: case for case in self.before.cases}
         self._shared = [(earlier[case.fixture_id], case) for case in self.after.cases if case.fixture_id in earlier]
-        self._unshared = len(self.before.cases) + len(self.after.cases) - 2 * len(self._shared)
+        self._added = [case for case in self.after.cases if case.fixture_id not in earlier]
+        self._dropped = len(earlier) - len(self._shared)
+        self.new_failures = sorted((case for case in self._added if case.fails), key=severity)
         if not self._shared:
             raise InputError(f"{self.before.name} and {self.after.name} share no fixture. Run both on one corpus.")
 
     def __repr__(self) -> str:
         counts = Counter(change.change for change in self.found)
         summary = ", ".join(f"{count} {name}" for name, count in counts.items()) or "no change"
-        return f"{self.before.name} -> {self.after.name}: {summary} in {len(self._shared)} fixtures"
+        text = f"{self.before.name} -> {self.after.name}: {summary} in {len(self._shared)} fixtures"
+        if self._added:
+            text += f"; {len(self._added)} more ran only after, of which {len(self.new_failures)} fail"
+        if self._dropped:
+            text += f"; {self._dropped} ran only before"
+        return text
 
     @cached_property
     def changes(self) -> "Frame":
@@ -72,7 +82,8 @@ class Comparison:
             changes=self.found,
             counts=Counter(change.change.value for change in self.found),
             shared=len(self._shared),
-            unshared=self._unshared,
+            unshared=len(self._added) + self._dropped,
+            new_failures=self.new_failures,
             details=details,
         )._repr_html_()
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from workbench.engines.versions import version_order
 from workbench.judge.case import Case, Mode
 from workbench.judge.causes import signature
 from workbench.runs.changes import ChangeKind, changes
@@ -56,7 +57,7 @@ def matrix(runs: Runs, links: bool = False, notes: Sequence[str] = ()) -> Html:
     in_grid = [run for run in columns if run not in in_section]
     regressed = _regressed(builds)
     by_fixture = Runs(in_grid).by_fixture.values()
-    failing = [cases for cases in by_fixture if any(map(_fails, cases)) or regressed.intersection(cases)]
+    failing = [cases for cases in by_fixture if any(case.fails for case in cases) or regressed.intersection(cases)]
     failing.sort(key=lambda cases: (_worst_in(leading, cases), cases[0].fixture_id))
     rows = [_row(cases, in_grid, leading, regressed) for cases in failing]
     counts = Counter(flag for row in rows for flag in row.flags)
@@ -82,23 +83,33 @@ def _is_plain(run: Run) -> bool:
 
 
 def _builds(runs: Runs) -> dict[str, list[Run]]:
-    """Each engine's runs. The first stands for it: its newest build, unless that ran only a part or as a variant."""
+    """Each engine's runs. The first stands for it: the largest whole, plain run of its newest version."""
     builds: dict[str, list[Run]] = {}
     for run in runs.members:
         builds.setdefault(run.engine.name, []).append(run)
     for group in builds.values():
+        group.sort(key=lambda run: (version_order(run.engine.version), len(run.cases)), reverse=True)
         group.sort(key=lambda run: (not _is_plain(run), bool(run.partial)))
     return builds
 
 
 def _regressed(builds: dict[str, list[Run]]) -> set[Case]:
-    """The cases of each engine's newest build that are worse than in the build before."""
+    """The cases that are worse on the newest build that ran their fixture than on the one before it.
+
+    It goes fixture by fixture, so that a small run hides nothing that the larger ones show.
+    """
     found = set()
-    for newest, *rest in builds.values():
-        earlier = [run for run in rest if _is_plain(run) and not run.partial]
-        for change in changes(earlier[0].cases, newest.cases) if earlier else ():
-            if change.change == ChangeKind.REGRESSED:
-                found.add(change.after)
+    for leading, *rest in builds.values():
+        by_fixture: dict[str, dict[object, Case]] = {}  # and then by build, the newest first
+        for run in [leading, *(run for run in rest if _is_plain(run) and not run.partial)]:
+            details = run.engine.details
+            build = run.engine.version, run.engine.commit, details.get("source_sha256"), details.get("binary_sha256")
+            for case in run.cases:
+                by_fixture.setdefault(case.fixture_id, {}).setdefault(build, case)
+        for newest, *earlier in (cases.values() for cases in by_fixture.values()):
+            found |= {
+                change.after for change in changes(earlier[:1], [newest]) if change.change is ChangeKind.REGRESSED
+            }
     return found
 
 
@@ -131,10 +142,6 @@ def _worst_in(runs: list[Run], cases: list[Case]) -> int:
     return min((severity(case) for case in cases if case.engine in names), default=len(VERDICTS))
 
 
-def _fails(case: Case) -> bool:
-    return case.shown_status == "fail" or case.harm is not None
-
-
 def _row(cases: list[Case], columns: list[Run], leading: list[Run], regressed: set[Case]) -> Row:
     by_run = {case.engine: case for case in cases}
     # Engines are compared by their leading runs. One that could not judge has no say.
@@ -142,7 +149,7 @@ def _row(cases: list[Case], columns: list[Run], leading: list[Run], regressed: s
     for run in leading:
         case = by_run.get(run.name)
         if case and case.shown_status in ("pass", "soft_pass", "fail"):
-            fails[run.engine.name] = _fails(case)
+            fails[run.engine.name] = case.fails
     failing = [name for name, failed in fails.items() if failed]
     modes = {case.mode for case in cases}
 

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from workbench.corpus.fixture_files import Source, is_public
+from workbench.corpus.fixture import is_public
+from workbench.corpus.fixture_files import Source
 from workbench.files import notify
 from workbench.runs.progress import progress_bar
 from workbench.runs.replay import cores
@@ -44,8 +45,8 @@ def write_reports(
     with report_folder(out) as folder, Kernels(out) as kernels:
         added: dict[str, Run] = {}
         for run in runs.members:
-            kept = folder.add(run, sources)
-            added[kept.name] = kept  # two that are equal share a page
+            if kept := folder.add(run, sources):
+                added[kept.name] = kept  # two that are equal share a page
         with progress_bar("reports", len(added)) as advance, ThreadPoolExecutor(cores()) as pool:
             for run, files in zip(added.values(), pool.map(render, added.values()), strict=True):
                 for name, content in files.items():

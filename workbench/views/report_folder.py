@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock
 
-from workbench.corpus.fixture_files import is_public
+from workbench.corpus.fixture import is_public
 from workbench.errors import InputError
 from workbench.files import check_writable, notify, read_bytes, read_json, write_atomically, writing
 from workbench.runs.loading import load_all
@@ -25,6 +25,7 @@ class _Page(msgspec.Struct, omit_defaults=True):
     identity: str  # of what it shows, so that its address never comes to show anything else
     results: str | None = None  # the folder's copy of the run; a comparison has none
     fixtures: list[str] = []  # for a run without traces; paths are as seen from the folder
+    fixtures_shown: int | None = None  # how many cases had their fixture
 
 
 class _Manifest(msgspec.Struct):
@@ -60,19 +61,41 @@ class ReportFolder:
         files = [f"{name}.html", f"{name}.ipynb", f"{_RESULTS}/{name}.json", f"{_RESULTS}/{name}.json.gz"]
         return any((self.path / file).exists() for file in files)
 
-    def add(self, run: Run, fixtures: list[str]) -> Run:
-        """Keep a copy of the run, since its own file may go. Returns it under the name of its page."""
+    def add(self, run: Run, fixtures: list[str]) -> Run | None:
+        """Keep a copy of the run, since its own file may go. Returns it under the name of its page.
+
+        None if it has a page already that was made with more of its fixtures at hand.
+        """
+        self._renew_identities(run)
         name = self.name_for(chain([run.name], numbered(run.engine.run_name)), run.identity)
-        page = self._manifest.pages[name]
-        page.results, page.fixtures = f"{_RESULTS}/{name}.json.gz", fixtures
+        page, shown = self._manifest.pages[name], sum(case.fixture is not None for case in run.cases)
+        if page.fixtures_shown is None:  # which 0.2.0 did not count
+            page.fixtures_shown = len(run.cases) if page.fixtures else 0
+        if shown < page.fixtures_shown and (self.path / f"{name}.html").exists():
+            notify(f"{self.path / name}.html stays as it is, as it was made with fixtures that are not given now.")
+            return None
+        page.results, page.fixtures, page.fixtures_shown = f"{_RESULTS}/{name}.json.gz", fixtures, shown
         self._save_manifest()
         copy = self.path / page.results
-        if run.path is None:
+        if run.path is None or not run.is_as_saved:
             return renamed(write_run(run, copy), name)
         if traces_path(run.path).exists():
             write_atomically(traces_path(copy), read_bytes(traces_path(run.path)))
         write_atomically(copy, read_bytes(run.path))
         return replace(renamed(run, name), path=copy)
+
+    def _renew_identities(self, run: Run) -> None:
+        """Of the pages that may show this run, as an earlier release worked identities out in another way."""
+        for name, page in self._manifest.pages.items():
+            if page.results and page.fixtures_shown is None and name.startswith(run.engine.run_name):
+                with suppress(InputError):
+                    page.identity = self._run_of(page, None).identity
+
+    def _run_of(self, page: _Page, hub: Path | None) -> Run:
+        sources = [source if is_public(source) else self.path / source for source in page.fixtures]
+        at_hand = [source for source in sources if isinstance(source, str) or source.exists()]
+        [run] = load_all([self.path / str(page.results)], at_hand, hub)
+        return run
 
     def runs_besides(self, names: Iterable[str], hub: Path | None) -> list[Run]:
         """The other runs that have a page here."""
@@ -80,14 +103,10 @@ class ReportFolder:
         for name, page in self._manifest.pages.items():
             if name in skipped or page.results is None or not (self.path / f"{name}.html").exists():
                 continue
-            sources = [source if is_public(source) else self.path / source for source in page.fixtures]
-            at_hand = [source for source in sources if isinstance(source, str) or source.exists()]
             try:
-                [run] = load_all([self.path / page.results], at_hand, hub)
+                runs.append(renamed(self._run_of(page, hub), name))
             except InputError as error:
                 notify(f"{name}.html stays, but the index cannot list it. {error}")
-                continue
-            runs.append(renamed(run, name))
         return runs
 
     def write(self, file: str, content: bytes) -> Path:

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from workbench.corpus.family import family_file
-from workbench.corpus.fixture import Fixture
-from workbench.corpus.fixture_files import is_public
-from workbench.corpus.record import request_to_json, to_record
+from workbench.corpus.fixture import Fixture, is_public
+from workbench.corpus.record import to_record
+from workbench.corpus.saving import entries_of
 from workbench.corpus.strategies import DEFAULT_STRATEGIES
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, pieces_file
 from workbench.engines.base import Build
@@ -47,7 +47,7 @@ def repro(
     options = shlex.join([*words, *_strategy_option(case, strategy), *_engine_options(case, build)])
     command = f"{_PROGRAM} {options}"
     advice = ["Run it in a clone of toolcall-workbench, or wherever that is installed.", *_build_advice(build)]
-    is_written = fixture is not None and (standalone or not has_name(fixture))
+    is_written = fixture is not None and (standalone or not fixture.is_published)
     if fixture is None:
         command += " --fixtures public"
         advice.append("The run's fixtures were not at hand. If they are not the public ones, give their folder.")
@@ -69,11 +69,6 @@ def prompt_command(build: Build, model: str) -> str:
     if api := build.details.get("api"):
         words += ["--api", str(api)]
     return f"{_PROGRAM} {shlex.join(words)}"
-
-
-def has_name(fixture: Fixture) -> bool:
-    """Whether every workbench can find it by its id: it is in our corpus, or in the public one."""
-    return not fixture.origin or is_public(fixture.origin)
 
 
 def release_of(build: Build) -> str | None:
@@ -161,8 +156,7 @@ def _files(fixture: Fixture, tokens: Tokenization | None) -> dict[str, Json]:
     if tokens and tokens.source != APPROXIMATE and tokenizer.revision:
         fixture = replace(fixture, tokenizer=tokenizer, token_ids=tokens.ids)
         files["pieces.json"] = pieces_file([(tokenizer, tokens.tokens)])
-    if fixture.strategies:
-        files["strategies.json"] = {"format": 1, "strategies": {fixture.id: fixture.strategies}}
-    if request := request_to_json(fixture.request):
-        files["requests.json"] = {"format": 1, "requests": {fixture.id: request}}
+    for name, sections in entries_of([(fixture, tokens.tokens if tokens else ())]).items():
+        if sections[name][fixture.id]:
+            files[f"{name}.json"] = {"format": 1} | {key: it for key, it in sections.items() if it[fixture.id]}
     return {"fixture.jsonl": to_record(fixture)} | files

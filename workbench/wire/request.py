@@ -147,12 +147,10 @@ class Request:
         return replace(self, body=body, messages=())
 
     @property
-    def conversation(self) -> list[str]:
-        """What its messages say."""
-        texts = [text for message in self.messages for text in (message.text, message.reasoning)]
-        texts += [call.arguments or "" for call in self.calls]
-        texts += [text_of(self.body.get(name)) for name in ("system", "instructions", "chat_template")]
-        return list(filter(None, texts))
+    def conversation(self) -> Json:
+        """The fields that `without_conversation` drops or shortens."""
+        kept = self.without_conversation().body
+        return {name: value for name, value in self.body.items() if kept.get(name) != value}
 
     def with_tools(self, tools: list[Json]) -> "Request":
         """The same request with other tools, which are given as Chat Completions takes them."""

@@ -20,15 +20,15 @@ _ENV |= {"TOKENIZERS_PARALLELISM": "false", "OMP_NUM_THREADS": "1", "OPENBLAS_NU
 
 class Connection:
     def __init__(self, python: Path, env: Mapping[str, str], hello: Hello) -> None:
-        self.process = Process()
         self._socket, theirs = socket.socketpair()
+        self.process = Process(pass_fds=[theirs.fileno()])
         self._lines = self._socket.makefile("rb")
         self.close = weakref.finalize(self, self.process.stop)
         for resource in (self._socket, self._lines):
             weakref.finalize(self, resource.close)
         with theirs:
             command = [python, "-c", _BOOT, Path(__file__).parent, str(theirs.fileno())]
-            self.process.start(list(map(str, command)), {**_ENV, **env}, [theirs.fileno()])
+            self.process.start(list(map(str, command)), {**_ENV, **env})
         with suppress(ReplayError):  # reading the answer will say so
             self._send(hello)
 
