@@ -21,7 +21,7 @@ _OF_A_SECRET = {
     *("master", "account", "functions", "virtual", "signing", "encryption", "hf"),
 }
 _OF_NO_SECRET = {
-    *("primary", "foreign", "sort", "partition", "cache", "public", "idempotency", "websocket", "hot", "page"),
+    *("primary", "foreign", "sort", "partition", "cache", "public", "idempotency", "socket", "hot", "page"),
     *("next", "continuation", "bos", "eos", "eot", "pad", "unk", "sep", "cls", "mask", "stop", "start", "end"),
     *("special", "max", "min", "first", "last", "per"),
 }
@@ -55,7 +55,7 @@ _LINKS = (
 )
 _ENDINGS = ("key", "token", "secret", "pass", "auth", "cookie", "sig", "credential")
 _REFERENCE = re.compile(
-    r"\$\{?[A-Z_][A-Z0-9_]*\}?|\$\{?[a-z_]+\}?|\$[({].*|\{.*\}|\{\{.*|<.*>|\[[A-Z_]+\]|%\w+%|%s"
+    r"\$\{?[A-Z_][A-Z0-9_]*\}?|\$\{?[a-z_]+\}?|\$[({].*|\{.*\}|\{[{\w.(]+|\{\{.*|[A-Z_]+_(?:KEY|TOKEN|SECRET)|<.*>|\[[A-Z_]+\]|%\w+%|%s"
     r"|(?i:your[\W_].*)|[\W_]*",
     re.DOTALL,
 )
@@ -88,18 +88,21 @@ def secrecy(name: str, is_setting: bool = False) -> Secrecy:
 def is_words(text: str) -> bool:
     """Whether it reads as a name that a person chose, such as `searchModelsByTask` or `create_ipv4_rule`."""
     words = _WORD.findall(re.sub(r"(?<=[_.-])v\d+\b", "", text))
-    if re.search(r"[A-Za-z0-9]{30}|\d{5}|[^\w\s.:/-]", text):
+    if re.search(r"\d{5}|[^\w\s.:/-]", text):
         return False
     if any(len(word) > 15 or _UNSPEAKABLE.search(word) for word in words):
         return False
+    least = 4.5 if re.search("[A-Za-z0-9]{30}", text) else 3.2  # letters in a word, on average
     odd = sum(not re.search("(?i)[aeiouy]", word) for word in words)
-    return odd <= max(1, (len(words) + 1) // 3) and (len(words) < 3 or len(text) >= 3.3 * len(words))
+    return odd <= max(1, (len(words) + 1) // 3) and (len(words) < 4 or len(text) >= least * len(words))
 
 
 def _is_code(value: str) -> bool:
     """Whether a value reads as a word, a number or an expression. `hunter2` does not, and `config.key_v2` does."""
     head = re.match(r"[A-Za-z_][\w.]*(?=[(\[,;)]|$)", value)
     text = head[0] if head else value
+    if head and "." in text and value.startswith("(", head.end()):
+        return True
     if not head and re.fullmatch(r"-?[\d.]{1,11}", value):
         return True
     return is_words(text) and not (text.isalnum() and not text.isalpha())
@@ -194,6 +197,8 @@ def _after_name(text: str, ending: int, name_end: int) -> Iterator[Span]:
     found = _NAME_BEFORE.search(before)
     assert found
     name, before = found["name"] + text[ending:name_end], before[: found.start("name")]
+    if link.lastgroup == "pair" and not _pattern(rf"[(\[]{_GAP}b?{_QUOTE}$").search(before):
+        return  # two items of a longer list
     is_flag, is_header = name.startswith("--"), "-" in name or name.lower() in ("authorization", "cookie")
     if link.lastgroup == "words":
         yield from _after_flag(text, name, link.end()) if is_flag else _in_sentence(text, before + name, link.end())
@@ -209,10 +214,11 @@ def _after_name(text: str, ending: int, name_end: int) -> Iterator[Span]:
     if in_url:
         end = start + len(re.split(r"[&#]|\\+u0026|%26", text[start:end], maxsplit=1)[0])
     elif link.lastgroup == "markup":
+        start = link.end()
         end = start + len(_pattern(r"[<\n\0]|\\+(?:n|u003[cC])|\\*\"").split(text[start : start + 4096], 1)[0])
     elif is_header and not is_quoted:
         end = _end_of_header(text, start, end)
-    is_literal = is_setting or link.lastgroup == "markup" or (is_quoted and link.lastgroup != "pair")
+    is_literal = link.lastgroup != "pair" and (is_setting or is_quoted or link.lastgroup == "markup")
     if is_secret(name, text[start:end], is_setting, is_literal):
         yield from ((start + left, start + right) for left, right in credential_spans(name, text[start:end]))
 

@@ -85,6 +85,8 @@ class StreamMasker:
 
     def add(self, text: str) -> Event:
         event, grown = Event(text, self._redactor), dict[_Path, _Field]()
+        if text.isspace():
+            return event
         if event.masked != text:
             self._redactor.learn(text)
         for number, (path, holder, name) in enumerate(_strings(event.parts()[1])):
