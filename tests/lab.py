@@ -1,6 +1,9 @@
 """JupyterLab in a browser, at 1280x720 with the file browser open, and the few things that a reader does in it."""
 
+import base64
+import gzip
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -57,10 +60,20 @@ class Lab:
         self.page = context.new_page()
         self.errors = []
         self.page.on("pageerror", lambda error: self.errors.append(error.stack))
-        self.page.goto(f"{address}/lab?token=test", timeout=120_000)
+        self.address = address
+        self.notebook = self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+        self.load()
+
+    def load(self):
+        """A new page, which knows nothing of the cells that an earlier one ran. Kernels live on."""
+        self.page.goto(f"{self.address}/lab?token=test&reset", timeout=120_000)
         self.page.wait_for_function("window.jupyterapp", timeout=120_000)
         self.page.evaluate("jupyterapp.restored.then(() => true)")
-        self.notebook = self.page.locator(".jp-NotebookPanel")
+
+    def save_widget_state(self, is_on):
+        name = "@jupyter-widgets/jupyterlab-manager:saveWidgetState"
+        if self.page.evaluate("name => jupyterapp.commands.isToggled(name)", name) != is_on:
+            self.command(name)
 
     def command(self, name, **arguments):
         self.page.evaluate(
@@ -70,9 +83,9 @@ class Lab:
     def session(self, code):
         return self.page.evaluate(f"async () => {{ const it = jupyterapp.shell.currentWidget; {code} }}")
 
-    def open(self, path, kernel=True):
-        """As the only document."""
-        self.page.evaluate("[...jupyterapp.shell.widgets('main')].forEach((widget) => widget.dispose())")
+    def open(self, path, kernel=True, alone=True):
+        if alone:
+            self.page.evaluate("[...jupyterapp.shell.widgets('main')].forEach((widget) => widget.dispose())")
         preference = {} if kernel else {"kernelPreference": {"shouldStart": False, "canStart": False}}
         self.command("docmanager:open", path=path, **preference)
         self.session("await it.context.ready; await it.revealed")
@@ -99,6 +112,22 @@ class Lab:
         }"""
         return self.page.evaluate(script, code)
 
+    def held(self):
+        """All that a save would write now, with packed states unpacked."""
+        return unpacked(self.session("return it.context.model.toString()"))
+
+    def wait_to_hold(self, text):
+        """Static views follow a moment after an edit."""
+        for _ in range(100):
+            if text in self.held():
+                return
+            self.page.wait_for_timeout(300)
+        raise AssertionError(f"The notebook never came to hold {text!r}.")
+
+    def save(self):
+        """With a checkpoint, as Ctrl+S does."""
+        self.session("await it.context.save(); await it.context.createCheckpoint()")
+
     def save_and_close(self):
         """The kernel ends too."""
         self.session(
@@ -109,6 +138,11 @@ class Lab:
         stepper = self.notebook.locator(LIVE_STEPPER).nth(place)
         expect(stepper).to_be_attached()
         return stepper
+
+
+def unpacked(text):
+    """With the contents in place of whatever is gzip in base64."""
+    return re.sub(r"H4sI[\w+/]+=*", lambda packed: gzip.decompress(base64.b64decode(packed[0])).decode(), text)
 
 
 def bring_to_top(locator):

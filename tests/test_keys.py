@@ -9,12 +9,8 @@ from urllib.parse import quote
 
 import pytest
 from captures import OPEN, SOUND, assistant, call, command, part, reply, request, stream, whole
-from helpers import write_lines
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lab import Lab
-from lab import serving as serving_lab
-from playwright.sync_api import expect
 from proxy import serving
 
 from workbench.diagnosis.doctor import doctor
@@ -132,44 +128,6 @@ def test_a_probe_neither_prints_nor_saves_a_key_that_is_echoed_with_escapes(monk
         _, *printed = command(capsys, "probe", *arguments)
     saved = [json.loads(path.read_text().splitlines()[6])["error"]["message"] for path in tmp_path.glob("*/*")]
     assert (len(saved), scraps_of(key, "".join([*saved, *printed]))) == (16, [])
-
-
-@pytest.fixture
-def lab(browser, tmp_path, monkeypatch):
-    """The notebook, run in a JupyterLab that keeps all its files in `tmp_path` and saves the state of widgets."""
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    (tmp_path / "own.ipynb").write_bytes((bundled("notebooks") / "diagnose.ipynb").read_bytes())
-    setting = tmp_path / ".private/LAB_SETTINGS/@jupyter-widgets/jupyterlab-manager/plugin.jupyterlab-settings"
-    write_lines(setting, {"saveState": True})
-    with serving_lab(tmp_path) as address:
-        lab = Lab(browser, address, tmp_path)
-        lab.open("own.ipynb")
-        lab.run_all()
-        yield lab
-        lab.page.close()
-
-
-def test_a_key_pasted_or_dropped_in_the_notebook_is_kept_nowhere(lab, tmp_path):
-    key = "Q7a1b2c3d4e5f6g7h8i9j0"
-    header = f"curl {URL} -H 'Authorization: Bearer {key}'\n"
-    box = lab.notebook.get_by_label("Your capture", exact=True)
-    box.fill(header + stream(OPEN, *in_pieces(f'{{"harbour": "{key}')), timeout=120_000)
-    lab.notebook.get_by_role("button", name="Diagnose", exact=True).click()
-    expect(lab.notebook.get_by_text("The fault lies with the provider").first).to_be_visible(timeout=60_000)
-    expect(lab.stepper()).to_contain_text("arguments-invalid-json")
-    expect(box).to_have_value("")
-    files = lab.page.evaluate_handle(
-        "text => { const data = new DataTransfer(); data.items.add(new File([text], 'log.txt')); return data; }",
-        header + error(f"{key} does not support tools"),
-    )
-    box.dispatch_event("drop", {"dataTransfer": files})
-    expect(lab.notebook.get_by_text("tools-unsupported at log.txt:2").first).to_be_visible(timeout=60_000)
-    shown = lab.page.content()
-    lab.command("docmanager:save")
-    lab.save_and_close()
-    kept = {path.name: path.read_bytes().decode("latin-1") for path in tmp_path.rglob("*") if path.is_file()}
-    assert ("tools-unsupported" in kept["own.ipynb"], "paste_box" in kept["history.sqlite"]) == (True, True)
-    assert scraps_of(key, "".join([*kept.values(), shown])) == []
 
 
 def test_the_notebook_takes_files_and_a_model_from_papermill(tmp_path):

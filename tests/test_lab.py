@@ -154,7 +154,7 @@ def test_from_a_sweeps_red_cell_to_a_bug_report_on_the_clipboard(lab, investigat
 def test_a_step_goes_on_while_the_kernel_is_busy_and_a_restart_is_told(lab, investigation):
     playground, stepper = investigation.locator(".wb-live.wb-playground"), lab.stepper()
     playground.get_by_label("Raw output").fill(PASTED)
-    expect(investigation.locator(".wb-twin pre", has_text="pasted here")).to_be_attached()
+    expect(investigation.locator(".wb-static pre", has_text="pasted here")).to_be_attached()
     lab.session("it.sessionContext.session.kernel.requestExecute({ code: 'import time; time.sleep(600)' })")
     for key in ("Home", "ArrowRight"):
         stepper.press(key)
@@ -169,7 +169,7 @@ def test_a_saved_notebook_shows_its_work_with_no_kernel_and_untrusted(lab, inves
     lab.save_and_close()
     lab.open("notebooks/investigate.ipynb", kernel=False)
     stepper, playground = (
-        investigation.locator(f".wb-twin [data-view={name}]").first for name in ("stepper", "playground")
+        investigation.locator(f".wb-static [data-view={name}]").first for name in ("stepper", "playground")
     )
     bring_to_top(stepper)
     expect(stepper.locator(".news")).to_contain_text("saved copy")
@@ -186,8 +186,8 @@ def test_a_saved_notebook_shows_its_work_with_no_kernel_and_untrusted(lab, inves
     saved = (lab.folder / "notebooks/investigate.ipynb").read_text()
     (lab.folder / "theirs.ipynb").write_text(saved.replace("# Investigate", "# Theirs"))
     lab.open("theirs.ipynb", kernel=False)
-    expect(investigation.locator(".wb-twin mark").first).to_be_visible()
-    expect(investigation.locator(".wb-twin pre", has_text="pasted here")).to_be_visible()
+    expect(investigation.locator(".wb-static mark").first).to_be_visible()
+    expect(investigation.locator(".wb-static pre", has_text="pasted here")).to_be_visible()
     assert investigation.locator(".wb-view").count() == 0
     bring_to_top(chart := investigation.locator("img.wb-figure").first)
     assert chart.evaluate("image => image.naturalWidth") > 400

@@ -33,10 +33,10 @@ class FirstOfEachDelta:
         return None
 
 
-def click(widget, action, *argument):
+def click(widget, action, *argument, **edits):
     """What the page sends when a button is pressed."""
-    message = {"action": action, "state": {}} | dict(zip(["argument"], argument, strict=False))
-    widget._handle_custom_msg(message, [])
+    message = {"action": action, "state": edits, "ticket": {}} | dict(zip(["argument"], argument, strict=False))
+    widget._channel._handle_custom_msg(message, [])
     return widget.news
 
 
@@ -228,6 +228,18 @@ class DropsAfterABang:
 def test_the_inside_tab_leads_with_the_lines_that_a_passing_replay_lacks():
     stepper = wb.stepper(wb.engine(DropsAfterABang, inside=True).replay(fixture_of("Hi there! More")))
     assert stepper.contrast == {}
-    stepper.set_state({"tab": "inside"})
+    click(stepper, None, tab="inside")
     differing = stepper.contrast["only_here"] + stepper.contrast["only_there"]
     assert (stepper.contrast["passing"] is not None, len(differing) < 3) == (True, True)
+
+
+def test_a_draft_holds_no_key_and_an_unedited_box_gets_its_own_back(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path))
+    raw = "Use sk-" + "x1" * 20
+    playground, again = (wb.playground(raw, engine=FirstOfEachDelta) for _ in range(2))
+    playground.name = "mine"
+    playground.keep()
+    [draft] = tmp_path.glob("drafts/*")
+    assert "x1x1" not in draft.read_text()
+    again.greet()
+    assert (again.raw, again.name, "stars" in again.news["text"]) == (raw, "mine", False)

@@ -19,7 +19,6 @@ from workbench.runs.replay import describe
 from workbench.trace import NONSTREAM, Json
 from workbench.views.html import without_assets
 from workbench.views.warm import borrow, engine_of, spec_of
-from workbench.views.widget import sendable
 
 if TYPE_CHECKING:
     from workbench.views.searches.shrunk import ShrinkView
@@ -90,7 +89,7 @@ class Actions:
     def show_sweep(self, swept: "SweepView") -> None:
         self._swept = swept
         with self._stepper.hold_sync():
-            self._stepper.sweep, self._stepper.tab = sendable(without_assets(swept._repr_html_())), "sweep"
+            self._stepper.sweep, self._stepper.tab = without_assets(swept._repr_html_()), "sweep"
             self.open_point(swept.points.index(swept.worst))
 
     def open_point(self, number: int) -> None:
@@ -117,7 +116,7 @@ class Actions:
     def report(self) -> None:
         markdown = self.shrink().bug_report().markdown
         with self._stepper.hold_sync():
-            self._stepper.report, self._stepper.tab = sendable(markdown), "report"
+            self._stepper.report, self._stepper.tab = markdown, "report"
 
     def contrast(self) -> None:
         """Set the faulty step's lines against those of a replay that passes."""
@@ -126,7 +125,7 @@ class Actions:
             borrow(case.replayer)
         if found := contrast(case):
             fields = ("strategy", "step", "passing", "only_here", "only_there")
-            self._stepper.contrast = sendable({name: getattr(found, name) for name in fields} | {"engine": case.engine})
+            self._stepper.contrast = {name: getattr(found, name) for name in fields} | {"engine": case.engine}
 
     def save(self, name: str) -> Fixture:
         case, strategy = self._case, self._stepper.strategy

@@ -15,7 +15,7 @@ from workbench.views.html import fragment
 from workbench.views.runs import Runs
 from workbench.views.score import one_line, severity
 from workbench.views.stepper import Stepper
-from workbench.views.widget import Widget, sendable
+from workbench.views.widget import Widget
 
 ANY = "any"
 _LONGEST_FINDING = 200
@@ -39,10 +39,10 @@ class Explorer(Widget):
         stepper: The stepper that shows it.
     """
 
-    options = traitlets.Dict().tag(sync=True)
-    filters = traitlets.Dict().tag(sync=True)
-    rows = traitlets.List(traitlets.Dict()).tag(sync=True)
-    chosen = traitlets.Int(-1).tag(sync=True)  # a place in `runs.all_cases`
+    options = traitlets.Dict().tag(shared=True)
+    filters = traitlets.Dict().tag(shared=True)
+    rows = traitlets.List(traitlets.Dict()).tag(shared=True)
+    chosen = traitlets.Int(-1).tag(shared=True)  # a place in `runs.all_cases`
 
     def __init__(self, runs: Runs, filters: dict[str, str]) -> None:
         self._runs, self._cases = runs, runs.all_cases
@@ -58,8 +58,8 @@ class Explorer(Widget):
     def case(self) -> Case | None:
         return self._cases[self.chosen] if self.chosen >= 0 else None
 
-    def still(self) -> Markup:
-        return fragment("still_explorer", rows=self.rows)
+    def static_text(self, state: Json) -> Markup:
+        return fragment("static_explorer", rows=self.rows)
 
     @traitlets.validate("filters")
     def _complete(self, proposal: traitlets.Bunch) -> dict[str, str]:
@@ -81,7 +81,7 @@ class Explorer(Widget):
                 numbers = [number for number in numbers if self.filters[name] in facet(self._cases[number])]
         numbers.sort(key=lambda number: severity(self._cases[number]))
         with self.hold_sync():
-            self.rows = sendable([_row(number, self._cases[number]) for number in numbers])
+            self.rows = [_row(number, self._cases[number]) for number in numbers]
             if self.chosen not in numbers:
                 self.chosen = numbers[0] if numbers else -1
 

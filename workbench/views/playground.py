@@ -43,6 +43,9 @@ class _Draft(msgspec.Struct, frozen=True):
     engine: str
     name: str
     strategies: tuple[str, ...]
+    # In the cache, keys are masked. A box that was not edited gets its own back from the playground's start.
+    unedited: tuple[str, ...] = ()
+    has_stars: bool = False
 
 
 class Playground(Widget):
@@ -61,16 +64,16 @@ class Playground(Widget):
         stepper: The stepper that shows it. Its `cuts` are where the stream is cut.
     """
 
-    raw = traitlets.Unicode().tag(sync=True)
-    model = traitlets.Unicode().tag(sync=True)
-    tools = traitlets.Unicode().tag(sync=True)
-    thinking = traitlets.Enum(["default", "on", "off"], "default").tag(sync=True)
-    truncated = traitlets.Bool().tag(sync=True)
-    expected = traitlets.Unicode().tag(sync=True)
-    engine = traitlets.Unicode().tag(sync=True)
-    name = traitlets.Unicode().tag(sync=True)
-    models = traitlets.List(traitlets.Unicode()).tag(sync=True)
-    engines = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    raw = traitlets.Unicode().tag(shared=True)
+    model = traitlets.Unicode().tag(shared=True)
+    tools = traitlets.Unicode().tag(shared=True)
+    thinking = traitlets.Enum(["default", "on", "off"], "default").tag(shared=True)
+    truncated = traitlets.Bool().tag(shared=True)
+    expected = traitlets.Unicode().tag(shared=True)
+    engine = traitlets.Unicode().tag(shared=True)
+    name = traitlets.Unicode().tag(shared=True)
+    models = traitlets.List(traitlets.Unicode()).tag(shared=True)
+    engines = traitlets.List(traitlets.Unicode()).tag(shared=True)
 
     def __init__(
         self,
@@ -147,27 +150,41 @@ class Playground(Widget):
     def requests(self) -> dict[str, Callable[..., object]]:
         return {"replay": self.replay, "save": self.save, "start_over": self.start_over}
 
-    def still(self) -> Markup:
-        return fragment("still_playground", form=self._draft.form, engine=self.engine)
+    def static_text(self, state: Json) -> Markup:
+        return fragment("static_playground", form=state, engine=state["engine"])
 
     def saved_state(self) -> Json:
-        return super().saved_state() | {"tools": self._draft.form.tools}
+        return mask(super().saved_state())
 
-    def keep(self) -> None:
+    def keep(self, by_page: bool = False) -> None:
         """The notebook's output goes when its cell runs again, so edits are also kept in the cache."""
-        super().keep()
+        super().keep(by_page)
         with suppress(WorkbenchError, OSError):
             if self._draft == self._first:
                 self._draft_path.unlink(missing_ok=True)
             else:
-                write_atomically(self._draft_path, msgspec.json.encode(self._draft))
+                write_atomically(self._draft_path, msgspec.json.encode(self._draft_to_keep()))
 
-    def greet(self) -> None:
-        if self._draft != self._first:
-            return
-        with suppress(OSError, msgspec.DecodeError):
-            self._enter(msgspec.json.decode(self._draft_path.read_bytes(), type=_Draft))
-            self.say("Your last edit is back. Start over drops it.")
+    def greet(self, lacks_state: bool = False) -> None:
+        if self._draft == self._first:
+            with suppress(OSError, msgspec.DecodeError):
+                self._take_up(msgspec.json.decode(self._draft_path.read_bytes(), type=_Draft))
+        super().greet(lacks_state)
+
+    def _draft_to_keep(self) -> _Draft:
+        draft = self._draft
+        masked = mask(draft)
+        boxes = tuple(box for box in Form.__struct_fields__ if getattr(masked.form, box) != getattr(draft.form, box))
+        unedited = tuple(box for box in boxes if getattr(draft.form, box) == getattr(self._first.form, box))
+        starred = tuple(box for box in boxes if box not in unedited)
+        strategies = () if "raw" in starred else draft.strategies  # stars make other tokens
+        return msgspec.structs.replace(masked, strategies=strategies, unedited=unedited, has_stars=bool(starred))
+
+    def _take_up(self, draft: _Draft) -> None:
+        form = msgspec.structs.replace(draft.form, **{box: getattr(self._first.form, box) for box in draft.unedited})
+        self._enter(msgspec.structs.replace(draft, form=form))
+        remark = ", with stars in place of its keys" if draft.has_stars else ""
+        self.say(f"Your last edit is back{remark}. Start over drops it.")
 
     @property
     def _form(self) -> Form:
@@ -179,10 +196,7 @@ class Playground(Widget):
 
     @property
     def _draft(self) -> _Draft:
-        form = self._form
-        if form.tools != self._first.form.tools:
-            form = msgspec.structs.replace(form, tools=mask(form.tools))
-        return _Draft(form, self.engine, self.name, self._chunkings)
+        return _Draft(self._form, self.engine, self.name, self._chunkings)
 
     @property
     def _draft_path(self) -> Path:

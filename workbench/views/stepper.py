@@ -15,7 +15,7 @@ from workbench.views.actions import Actions
 from workbench.views.html import fragment
 from workbench.views.payload import stepper_payload
 from workbench.views.runs import Runs, is_named
-from workbench.views.widget import Widget, sendable
+from workbench.views.widget import Widget
 
 if TYPE_CHECKING:
     from workbench.diagnosis.doctor import Diagnosis
@@ -35,21 +35,21 @@ class Stepper(Widget):
         case: The case on show. After a sweep or a shrink, it is the one that they led to.
     """
 
-    data = traitlets.Dict().tag(sync=True)
-    step = traitlets.Int(_FIRST_FAULT).tag(sync=True)
-    engine = traitlets.Unicode().tag(sync=True)
-    strategy = traitlets.Unicode().tag(sync=True)
-    beside = traitlets.Unicode().tag(sync=True)
-    tab = traitlets.Unicode("step").tag(sync=True)
+    data = traitlets.Dict().tag(shared=True)
+    step = traitlets.Int(_FIRST_FAULT).tag(shared=True)
+    engine = traitlets.Unicode().tag(shared=True)
+    strategy = traitlets.Unicode().tag(shared=True)
+    beside = traitlets.Unicode().tag(shared=True)
+    tab = traitlets.Unicode("step").tag(shared=True)
     # For the playground: the places of clicks between tokens, and whether the text has changed since.
-    cuts = traitlets.List(traitlets.Int()).tag(sync=True)
-    stale = traitlets.Bool().tag(sync=True)
+    cuts = traitlets.List(traitlets.Int()).tag(shared=True)
+    stale = traitlets.Bool().tag(shared=True)
     # For `Actions`: the buttons on offer, a sweep and its chosen point, a bug report, and a parser's telling lines.
-    actions = traitlets.List(traitlets.Unicode()).tag(sync=True)
-    sweep = traitlets.Unicode().tag(sync=True)
-    point = traitlets.Int(-1).tag(sync=True)
-    report = traitlets.Unicode().tag(sync=True)
-    contrast = traitlets.Dict().tag(sync=True)
+    actions = traitlets.List(traitlets.Unicode()).tag(shared=True)
+    sweep = traitlets.Unicode().tag(shared=True)
+    point = traitlets.Int(-1).tag(shared=True)
+    report = traitlets.Unicode().tag(shared=True)
+    contrast = traitlets.Dict().tag(shared=True)
 
     def __init__(self, folder: str | Path = "my-fixtures") -> None:
         self.cases: Sequence[Case] = ()
@@ -80,7 +80,7 @@ class Stepper(Widget):
 
     def load(self, payload: Json, engine: str = "", strategy: str | None = None, beside: str = "") -> None:
         with self.hold_sync(), self._placing():
-            self.data, self.stale, self.contrast = sendable(payload), False, {}
+            self.data, self.stale, self.contrast = payload, False, {}
             if self._views:
                 self.engine = self._engine_named(engine) if engine else self._views[0]["engine"]
                 self.strategy = self._opening_strategy() if strategy is None else self._strategy_named(strategy)
@@ -96,18 +96,22 @@ class Stepper(Widget):
     def requests(self) -> dict[str, Callable[..., object]]:
         return self.buttons.by_name()
 
-    def keep(self) -> None:
+    def greet(self, lacks_state: bool = False) -> None:
+        self._kept = None  # this page may have loaded an older file
+        super().greet(lacks_state)
+
+    def keep(self, by_page: bool = False) -> None:
         """A long capture takes seconds to save again, which a mere step is not worth."""
         is_long = sum(len(view["chips"]) for view in self._views) > _CHIPS_KEPT_EACH_STEP
         if not (is_long and self._kept is self.data):
             self._kept = self.data
-            super().keep()
+            super().keep(by_page)
 
-    def still(self) -> Markup:
+    def static_text(self, state: Json) -> Markup:
         if not self._views:
             return Markup()
         shown = {"view": self._view, "trace": self._trace, "case": self.case, "sweep": self.sweep}
-        return fragment("still_stepper", title=self.data["title"], problem=self.data.get("problem"), **shown)
+        return fragment("static_stepper", title=self.data["title"], problem=self.data.get("problem"), **shown)
 
     @property
     def _views(self) -> list[Json]:

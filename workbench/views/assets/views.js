@@ -6,11 +6,11 @@ import { Explorer } from "./explorer.js";
 import { Playground } from "./playground.js";
 import { Stepper } from "./stepper.js";
 
-const VIEWS = { stepper: Stepper, explorer: Explorer, playground: Playground };
+export const VIEWS = { stepper: Stepper, explorer: Explorer, playground: Playground };
 
-export function createView(name, root, state) {
+export function createView(name, root, state, mountInner) {
   root.classList.add("wb", "wb-view", "mathjax_ignore", "tex2jax_ignore");
-  return new VIEWS[name](root, state);
+  return new VIEWS[name](root, state, mountInner);
 }
 
 /** The reverse of `packed` in `views/html.py`. */
@@ -19,7 +19,7 @@ export function unpack(packed) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-/** Replace a holder's still picture by its view. `changed` hears of all that the reader sets. */
+/** Replace a holder's static text by its view. `changed` hears of all that the reader sets. */
 export async function startSaved(holder, chosen = {}, changed = () => {}) {
   const { view: name, state: packed, link = "none" } = holder.dataset;
   if (!packed) return;

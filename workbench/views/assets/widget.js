@@ -1,80 +1,50 @@
-// The module of every widget: a view whose state is in a kernel. `views/widget.py` is the other half.
+// The module of every widget: a view whose state is in a kernel.
 import { el } from "./dom.js";
-import { createView } from "./views.js";
+import { linkTo } from "./link.js";
+import { PasteBox } from "./paste_box.js";
+import { createView, VIEWS } from "./views.js";
 
-const PATIENCE_MS = 3000;
 const WATCH_MS = 1000;
-const KEEP_AFTER_MS = 250;
 
-function render({ model, el: holder }) {
-  const root = el("div.wb-live");
-  holder.append(root, el("style", {}, `.${model.get("twin")} { display: none }`));
-  const edited = new Set();
-  let link = "live";
-  let isSetting = false;
-  let patience;
-  let keeping;
-
-  const setLink = (value) => {
-    clearTimeout(patience);
-    if (link !== "lost") link = value;
-    view.update();
-  };
-  const tellKernel = (send) => {
-    if (link === "lost") return;
-    try {
-      send();
-    } catch {
-      setLink("lost");
+/** The static view stays on show until the kernel has sent the state. Returns what undoes it all. */
+function mount(link, holder) {
+  let view;
+  const update = () => {
+    if (!link.hasState()) return;
+    if (!view) {
+      const root = el("div.wb-live");
+      // JupyterLab has its own rule in `widgets.css`, as this one would reach into a copy of the notebook.
+      holder.append(root, el("style", {}, `.wb-${link.id}:not(.jp-OutputArea *) { display: none }`));
+      view = createView(link.get("view"), root, link, mountInner);
     }
-  };
-  const changed = () => {
-    if (isSetting) return;
     view.update();
-    clearTimeout(keeping);
-    keeping = setTimeout(() => tellKernel(() => model.send({ action: "keep" })), KEEP_AFTER_MS);
   };
-  const state = {
-    get: (name) => model.get(name),
-    set(values) {
-      isSetting = true;
-      for (const [name, value] of Object.entries(values)) {
-        model.set(name, value);
-        edited.add(name);
-      }
-      isSetting = false;
-      tellKernel(() => model.save_changes()); // waits for no answer, so steps go on while the kernel is busy
-      changed();
-    },
-    ask(action, argument) {
-      // Changes of state may wait in a queue that messages pass by, so a message carries them too.
-      const latest = Object.fromEntries([...edited].map((name) => [name, model.get(name)]));
-      clearTimeout(patience);
-      patience = setTimeout(() => setLink("waiting"), PATIENCE_MS);
-      tellKernel(() => model.send({ action, argument, state: latest }));
-    },
-    link: () => link,
-    isLive: () => link !== "lost",
-  };
+  const mountInner = async (id, node) => mount(await linkTo(link.manager, id), node);
 
-  const view = createView(model.get("view"), root, state);
-  model.on("change", changed);
-  model.on("msg:custom", () => setLink("live"));
-  model.on("comm_live_update", () => setLink("lost"));
-  // A restart is announced, and a shutdown is not.
-  const kernelId = () => model.widget_manager?.kernel?.id;
-  const firstKernel = kernelId();
-  const watching = setInterval(() => link !== "lost" && kernelId() !== firstKernel && setLink("lost"), WATCH_MS);
-  view.update();
-  tellKernel(() => model.send({ action: "greet" }));
+  link.listeners.add(update);
+  link.greet();
+  update();
+  const watching = setInterval(() => link.checkKernel(), WATCH_MS);
   // A view measures itself to bring the cursor into sight, and it has no size until it is attached.
-  const sized = new ResizeObserver(() => view.update());
+  const sized = new ResizeObserver(update);
   sized.observe(holder);
   return () => {
+    link.listeners.delete(update);
     sized.disconnect();
     clearInterval(watching);
-    view.stop?.();
+    view?.stop?.();
   };
 }
 
-export default { render };
+VIEWS.paste_box = PasteBox; // it has no saved copy, so pages need not carry it
+
+const linkOf = (model) => linkTo(model.widget_manager, model.get("channel"));
+
+export default {
+  async initialize({ model }) {
+    await linkOf(model);
+  },
+  async render({ model, el: holder }) {
+    return mount(await linkOf(model), holder);
+  },
+};
