@@ -183,7 +183,7 @@ def test_model_output_stays_text_and_the_pages_commands_need_nothing_else(report
 
 def test_text_that_is_held_and_never_comes_out_is_shown_as_such(recorded, page, tmp_path):
     case = recorded.case("qwen3-hermes/qwen3--answer-ends-in-angle", "vllm-0.36.0")
-    show(page, tmp_path, wb.stepper(case, strategy="token")._saved().body)
+    show(page, tmp_path, wb.stepper(case, strategy="token").static_view().body)
     page.locator(".wb-stepper").press("End")
     expect(page.locator(".cell", has_text="Held back").locator("pre")).to_have_text("< never comes out")
 
@@ -193,7 +193,7 @@ def test_no_green_pass_stands_under_a_fault_that_is_elsewhere(recorded, page, tm
     request = {"model": "m", "messages": [{"role": "user", "content": "Hi"}, {"role": "tool", "tool_call_id": "x"}]}
     diagnosis = wb.doctor(request, stream)
     late = wb.stepper(recorded.case("glm/glm47--answer", OLLAMA), problem="Right but late.")
-    show(page, tmp_path, wb.stepper(diagnosis)._saved().body + late._saved().body)
+    show(page, tmp_path, wb.stepper(diagnosis).static_view().body + late.static_view().body)
     expect(page.locator(".sentence")).to_have_text([diagnosis.verdict, "Right but late."])
     assert page.locator(".pass, .clean").count() == 0
 

@@ -28,7 +28,7 @@ class Echo:
     def finish(self):
         return None
 """
-# So many widgets' scripts take longer to load than anywidget waits, as they do on a machine with 14 busy processes.
+# So many widgets' scripts take longer to load than anywidget waits, as they do on an overloaded machine.
 SLOW_SCRIPTS = """(count) => {
     window.trueAddress ??= URL.createObjectURL;
     const pause = "await new Promise((done) => setTimeout(done, 2200));";
