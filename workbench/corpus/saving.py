@@ -51,7 +51,7 @@ def save_fixture(
         raise InputError(f"The format of {model.repo} is unknown, so its fixture cannot be saved. Name a known model.")
     clean = masked_fixture(fixture)
     if clean.raw != fixture.raw:
-        notify("A key in the output is saved masked, and so without its tokens. Replay the fixture to check it.")
+        notify("A key in the output is saved masked, and so with approximate tokens. Replay the fixture to check it.")
         tokens = tokens and masked_tokens(tokens, fixture.raw, clean.raw)
     fixture = replace(clean, id=f"{fixture.family}/{name}")
     if problems := [*record_problems(to_record(fixture)), *tool_problems(fixture)]:
