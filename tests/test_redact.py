@@ -5,9 +5,11 @@ import random
 import string
 
 import pytest
+from helpers import fixture_of, saying
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import workbench as wb
 from workbench.corpus.fixture_files import load_fixtures
 from workbench.corpus.masking import masked_fixture
 from workbench.diagnosis.stream_masking import masked_body
@@ -27,6 +29,12 @@ PLACES = [
     "curl --user 'me:SECRET' https://a.test",
     "MISTRAL_API_KEY=SECRET python run.py",
     "TOKEN=SECRET",
+    "- name: DB_PASSWORD\n  value: SECRET",
+    "Server=db;Pwd=SECRET;Encrypt=yes",
+    "mysql -u root -pSECRET shop",
+    "curl -sSu me:SECRET https://a.test",
+    "ALTER USER app WITH PASSWORD 'SECRET';",
+    "Received API Key = SECRET",
     "export DB_PASSWORD='SECRET'",
     'client = OpenAI(api_key="SECRET", base_url=url)',
     'api_key: str = "SECRET"',
@@ -77,12 +85,19 @@ def test_the_place_decides_and_nothing_around_it_is_masked(place, secret):
         ("Cookie: theme=dark; session=k7Qw92LmZx01; b=c", ["k7Qw92"]),
         ("postgres://me:p@ss9word@db.test/x", ["p@ss", "9word"]),
         ('PASSWORD="correct horse battery"', ["correct", "battery"]),
-        ("TOKEN=swordfish", ["swordfish"]),
+        ("TOKEN=swordfish --api-key mysecretword", ["swordfish", "mysecretword"]),
+        ("DB_PASS=hunter2 OPENAI_KEY=abcdefghij\nAuthorization: myownsecretword", ["hunter", "abcd", "myown"]),
+        ("Authorization: my-own-2024\napi_key: my_own_2025\nGET /?key=my-own-words", ["2024", "2025", "words"]),
+        ("I use sk-my-proxy-master-key-2024.", ["proxy"]),
+        ("db:\n  password: correct horse battery9\n  passphrase: blue.otter.piano", ["horse", "otter"]),
+        ('{"password": " Sp4ceLead77", "secret": "<Xq81!pLz>", "api_key": "!@#$%^&"}', ["Lead", "Xq81", "@#$"]),
+        ("OPENAI_API_KEY_2=k7Qw92LmZx01aa https://p9Rt33YyUu77Qq12Ws@a.test", ["k7Qw", "p9Rt"]),
         (
             "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkq\nhkiG9w0BAQEFAASC\n-----END PRIVATE KEY-----",
             ["MIIE", "AASC"],
         ),
         ({"properties": {"api_key": {"type": "string", "default": "k7Qw92LmZx01"}}}, ["k7Qw92"]),
+        ('{"api_keys": ["k7Qw92LmZx01", "p9Rt33YyUu77"]}', ["k7Qw", "p9Rt"]),
         ([{"name": "X-Api-Key", "value": "k7Qw92LmZx01"}], ["k7Qw92"]),
     ],
 )
@@ -125,6 +140,11 @@ def test_keys_of_makers_are_known_by_their_prefix():
         'input("Password: ") + "x"',
         "The bearer token goes in the Authorization header. Pass --api-key to set it.",
         "if token == expected_token_2: key = keys[0]",
+        "const API_KEY=process.env.API_KEY; password = sha256(x); private_key: Ed25519PrivateKey",
+        '<label for="password">Password</label>',
+        "aws s3api get-object --key reports/2026/q3.csv --private-key ~/.ssh/id_ed25519",
+        "permissions:\n  id-token: write\npassword: !vault |\nsecret: str\napi_key: The key of the API.",
+        "git checkout sk-fix-login-redirect-2026",
         "git push -u origin main:main; docker run -u 1000:1000 image",
     ],
 )
@@ -160,6 +180,59 @@ TEXTS = st.lists(st.sampled_from(["api_key", "TOKEN=", "password", *"\"'\\:=,{}[
 def test_json_stays_json_and_text_keeps_its_length(value):
     text = json.dumps(value)
     assert (len(mask(text)), type(json.loads(mask(text)))) == (len(text), dict)
+
+
+def login(password, kind="string"):
+    """The output, and its tool."""
+    text = password if kind == "string" else json.dumps(password)
+    raw = f"<tool_call>login<arg_key>password</arg_key><arg_value>{text}</arg_value></tool_call>"
+    return raw, [
+        {"type": "function", "function": {"name": "login", "parameters": {"properties": {"password": {"type": kind}}}}}
+    ]
+
+
+PASSWORDS = [
+    *((text, "string") for text in (*SECRETS, "48291736", "1234.5678", "tool_call", "login99", "a1\\/b2c3d4")),
+    ("Nu11<tool_call>Pq8", "string"),
+    ('say "k7Qw92Lm" twice 🫠', "string"),
+    (1234567890123, "integer"),
+    ([1, 2, 3, 4], "array"),
+]
+DAMAGE = {
+    "none": lambda value: value,
+    "one character": lambda value: f"{value}"[:3] + "§" + f"{value}"[4:],
+    "case": lambda value: f"{value}".swapcase(),
+    "marker": lambda value: f"{value}</arg_value>",
+    "type": lambda value: json.loads(value) if f"{value}"[0] == "4" else [value],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(("password", "kind"), PASSWORDS)
+def test_masking_changes_no_verdict_and_the_fixture_stays_sound(password, kind, damage, monkeypatch):
+    raw, tools = login(password, kind)
+    engine = wb.engine(saying({"name": "login", "arguments": {"password": DAMAGE[damage](password)}}))
+    masked = engine.replay(fixture_of(raw, tools=tools), strategies=["one"])
+    monkeypatch.setattr("workbench.runs.replay.masked_case", lambda case: case)
+    plain = engine.replay(fixture_of(raw, tools=tools), strategies=["one"])
+    assert (masked.status, masked.harm, bool(masked.findings)) == (plain.status, plain.harm, bool(plain.findings))
+    if damage in ("none", "marker"):
+        assert [found.kind for found in masked.findings] == [found.kind for found in plain.findings]
+    assert fixture_of(masked.fixture.raw, tools=tools).right == masked.fixture.right
+    assert (masked.fixture.raw == raw) == (kind == "array")
+
+
+def test_any_number_of_keys_is_masked():
+    dice = random.Random(0)
+    keys = [dice.randbytes(12).hex() for _ in range(300)]
+    raw, tools = login("\n".join(f"S{number}_API_KEY={key}" for number, key in enumerate(keys)))
+    assert [key for key in keys if key in masked_fixture(fixture_of(raw, tools=tools)).raw] == []
+
+
+@pytest.mark.parametrize("end", ["\n\n", "\r\n\r\n", "\r\r", "\n"])
+def test_frames_may_end_in_any_way(end):
+    body = frames(*({"delta": {"content": char}} for char in "TOKEN=k7Qw92Lm.")).replace(b"\n\n", end.encode())
+    assert masked_body(body, Redactor()).count('"*"') == 8
 
 
 def frames(*deltas):

@@ -1,5 +1,6 @@
 """A secret in every input of every command and public call reaches no byte that is written or printed."""
 
+import hashlib
 import json
 import os
 import signal
@@ -8,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
@@ -78,6 +80,7 @@ def given(tmp_path_factory):
     [run] = wb.run("ollama", folder / "fixtures", out=folder / "theirs").members
     results = json.loads(run.path.read_text())
     results["engine"]["details"]["engine_args"] = FLAGS.split()
+    results["cases"][0]["parser_config"]["api_key"] = SECRET["config"]
     results["cases"][0]["observed"]["nonstream"]["content"] = RAW
     write_lines(folder / "theirs.json", results)
     with provider(echo) as upstream:
@@ -214,6 +217,17 @@ def test_serve_has_saved_all_that_the_client_got_and_no_secret_at_any_time(endin
 
     def slow(request):
         yield from (event(content=char) for char in f"So far {SECRET['header']}, TOKEN={SECRET['answer'][:40]}")
+        yield from (event(reasoning=piece) for piece in (SECRET["late"][:20], SECRET["late"][20:]))
+        yield from [event(content=" and on.")] * 200
+        yield event(
+            tool_calls=[
+                {
+                    "index": 0,
+                    "id": "call_1",
+                    "function": {"name": "shell", "arguments": json.dumps({"password": SECRET["late"]})},
+                }
+            ]
+        )
         yield event(reasoning="last")
         done.wait(60)
 
@@ -230,7 +244,7 @@ def test_serve_has_saved_all_that_the_client_got_and_no_secret_at_any_time(endin
         done.set()
     diagnosis = wb.doctor("captures")
     assert (under_way, SECRET.found_in(printed), diagnosis.errors) == ({}, [], [])
-    assert (diagnosis.parse.content[:8], diagnosis.parse.reasoning_content) == ("So far *", "last")
+    assert (diagnosis.parse.content[:8], diagnosis.parse.reasoning_content[-5:]) == ("So far *", "*last")
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
@@ -257,6 +271,17 @@ def test_a_page_holds_the_output_and_the_tools_and_no_conversation_or_template(g
     page = pages["ollama-0.24.0.html"]
     assert ("https://a.test" in page, "TOKEN=***" in page, "conversation is left out" in page) == (True,) * 3
     assert "merger" in wb.load_runs("reports/results")["ollama"].all_cases[0].fixture.request.messages[0].text
+
+
+def test_a_page_of_an_earlier_release_is_written_anew(given, written):
+    wb.report(given.folder / "theirs")
+    manifest, page = json.loads(Path("reports/.manifest.json").read_text()), Path("reports/ollama-0.24.0.html")
+    page.write_text(RAW)
+    del manifest["pages"][page.stem]["fixtures_shown"]
+    manifest["written"][page.name] = hashlib.sha256(page.read_bytes()).hexdigest()
+    write_lines(Path("reports/.manifest.json"), manifest)
+    wb.report(engine="ollama", id="glm/glm47--one-call")
+    assert ID in page.read_text()
 
 
 def test_a_refusal_that_quotes_the_conversation_is_not_published(given, written):

@@ -1,36 +1,44 @@
 """Masks the keys in all that is saved or shown. What is replayed, judged or run is never masked first.
 
-A mask is as long as its key, and keeps its quotes and spaces. So JSON stays JSON, and masked fragments still join to
-the masked whole.
+A mask is as long as its key, and keeps its quotes, spaces and backslashes. So JSON stays JSON, and masked fragments
+still join to the masked whole. A number is masked with a digit, as it may stand in JSON with no quotes.
 """
 
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
-from functools import lru_cache
 from itertools import accumulate
-from typing import Any, TypeVar
-from urllib.parse import unquote
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from workbench import fragments
-from workbench.credentials import Span, credential_spans, is_secret, is_words, key_spans, secrecy
+from workbench.credentials.echoes import SHORTEST, Echoes, unescaped
+from workbench.credentials.names import is_secret, is_words, secrecy
+from workbench.credentials.places import Span, key_spans, secret_parts
 from workbench.trace import Json, Trace
 
 T = TypeVar("T")
 _APART = "\0"  # joins texts that are masked in one pass; no key reaches across it
-_MOST_KEYS = 100  # that are also looked for away from the place that gave them away
 _SCRAP = 8  # characters of a key that are masked on their own, as where a text was shortened
+_LONGEST_PARSED = 1 << 20  # characters of a text that may be JSON
 _GOES_ON = "A1" * 16  # how a text that was cut short might have gone on, if it ends in a key
-# An escaped character, what a mask keeps as JSON spells it at another length, or any other character.
-_ESCAPE = re.compile(
-    r"""(\\+u)(?![dD][89a-fA-F])[0-9a-fA-F]{4}|\\+/|(\\+(?:u[0-9a-fA-F]{4}|[bfnrt])?|["'\s\U00010000-\U0010ffff])|.""",
-    re.DOTALL,
+# An escaped character, or what a mask keeps since JSON spells it at another length.
+_SPECIAL = re.compile(
+    r"""(\\++u)(?![dD][89a-fA-F])[0-9a-fA-F]{4}|\\++(?:u[0-9a-fA-F]{4}|[/bfnrt])?|["'\s\U00010000-\U0010ffff]"""
 )
-_TOOL_NAME = re.compile(r"""name\\*["']: ?\\*["']([\w.-]{16,128})""")
+_TOOL_NAME = re.compile(r"""name\\*["']: ?\\*["']([\w.-]{8,128})""")
 _OF_A_SCHEMA = ("default", "const", "examples", "example")  # each holds a value of the property that it is in
+
+
+class Filler(NamedTuple):
+    sign: str
+    digit: str
+
+
+STARS, HASHES = Filler("*", "1"), Filler("#", "2")
 
 
 def mask(value: T) -> T:
@@ -39,61 +47,78 @@ def mask(value: T) -> T:
 
 
 class Redactor:
-    """Masks the keys that a text gives away, and those that it has learned from `sources` or is given as `keys`."""
+    """Masks the keys that a text gives away, and those that it has learned from `sources` or is given as `keys`.
 
-    def __init__(self, *sources: object, keys: Iterable[str] = ()) -> None:
-        self.keys: list[str] = []
-        self._plain: set[str] = set()  # keys that are masked only in their place, as they have other meanings
+    Attributes:
+        found: All those keys.
+        keys: The ones that are masked wherever they stand. A plain word is masked only in its place.
+    """
+
+    def __init__(self, *sources: object, keys: Iterable[str] = (), syntax: Iterable[str] = ()) -> None:
+        """Markers and names of `syntax` are never masked, even inside a key."""
+        self.found: dict[str, None] = {}
+        self.keys: set[str] = set()
+        self._echoes, self._filler, self._heeds_places = Echoes(), STARS, True
         self._names: set[str] = set()  # of tools
-        self._heeds_places = True
+        self._syntax = "|".join(map(_as_a_word, sorted(syntax, key=len, reverse=True)))
         self.add(keys)
         self.learn(sources)
 
-    @property
-    def has_found(self) -> bool:
-        return bool(self.keys or self._plain)
+    @classmethod
+    def of_text_alone(cls, keys: Iterable[str], syntax: Iterable[str] = (), filler: Filler = STARS) -> "Redactor":
+        """One that masks these keys wherever they stand, plain ones too, and no others."""
+        redactor = cls(syntax=syntax)
+        redactor._filler, redactor._heeds_places = filler, False
+        redactor.add(keys)
+        return redactor
 
     def add(self, keys: Iterable[str]) -> None:
         for key in keys:
-            if not _is_distinct(key):
-                self._plain.add(key)
-            elif key not in self.keys and len(self.keys) < _MOST_KEYS:
-                self.keys.append(key)
+            if key in self.found or _filled(key, STARS) == key:
+                continue
+            self.found[key] = None
+            plain = unescaped(key)
+            if _is_distinct(plain) or (len(plain) >= SHORTEST and not self._heeds_places):
+                self.keys.add(plain)
+                self._echoes.add(key)
 
     def take_over(self, other: "Redactor") -> None:
-        self.add([*other.keys, *other._plain])
+        self.add(other.found)
         self._names |= other._names
-
-    def by_text_alone(self, syntax: str = "") -> "Redactor":
-        """One that masks these keys wherever they stand, and no others. Plain ones too, unless `syntax` has them."""
-        other = Redactor()
-        other.take_over(self)
-        other.keys += sorted(key for key in self._plain if len(key) >= 6 and not key.isdigit() and key not in syntax)
-        other._heeds_places = False
-        return other
 
     def learn(self, source: object) -> None:
         named = _texts_in(source)
         text = _APART.join(value for _, value in named)
         self._names.update(_TOOL_NAME.findall(text), (value for name, value in named if name == "name"))
-        found = [text[start:end] for start, end in key_spans(text, self._names)]
+        self.add(text[start:end] for start, end in key_spans(text, self._names))
         for name, value in named:
-            found += [value[start:end] for start, end in _by_name(name, value)]
-        for key in map(_unescaped, dict.fromkeys(found)):
-            if _ESCAPE.sub(_star, key) != key:  # or it is masked already
-                self.add({key: None, unquote(key): None})
+            self.add(value[start:end] for start, end in _by_name(name, value))
+            if len(value) <= _LONGEST_PARSED and value.lstrip().startswith(("{", "[")):
+                with suppress(ValueError, RecursionError):  # its structure tells more, such as a schema's default
+                    self.learn(json.loads(value))
 
     def text(self, text: str, is_cut: bool = False, scrap: int = _SCRAP) -> str:
         """A text that `is_cut` may end in the start of a key. `scrap` is the least part of a key that is masked."""
         spans = list(key_spans(text + _GOES_ON if is_cut else text, self._names)) if self._heeds_places else []
-        for key in self.keys:
-            spans += _echoes(text, key, scrap)
-            spans += _start_at_end(text, key) if is_cut else ()
-        return _starred(text, spans)
+        if self.keys:
+            for span, part in self._echoes.find(text):
+                is_scrap = len(part) >= scrap and _is_arbitrary(part) and part not in self._names
+                if is_scrap or part in self.keys or (is_cut and span[1] == len(text)):
+                    spans.append(span)
+            spans += self._echoes.start_at_end(text) if is_cut else ()
+        if not spans:
+            return text
+        masked = _masked(text, spans, self._filler)
+        if self._syntax:
+            chars = list(masked)
+            for found in re.finditer(self._syntax, text):
+                chars[found.start() : found.end()] = found[0]
+            return "".join(chars)
+        return masked
 
     def message(self, value: T) -> T:
         """Our own words, or plain data with them. They may quote a value with only a little of a key left."""
-        return _changed(value, lambda named: [self.text(text, scrap=6) for _, text in named])
+        return _changed(value, lambda named: [self.text(text, scrap=SHORTEST) for _, text in named])
 
     def pieces(self, texts: Sequence[str], between: str = "", is_cut: bool = False) -> list[str]:
         """Mask the texts as one, and cut the whole at the same places again."""
@@ -116,7 +141,7 @@ class Redactor:
         masked = self.each([text for _, text in named])
         if not self._heeds_places:
             return masked
-        return [_starred(text, _by_name(*pair)) for pair, text in zip(named, masked, strict=True)]
+        return [_masked(text, _by_name(*pair)) for pair, text in zip(named, masked, strict=True)]
 
     def trace(self, trace: Trace) -> Trace:
         """A stream spells a key over many deltas."""
@@ -135,7 +160,7 @@ def keys_of_headers(headers: Iterable[tuple[str, str]]) -> list[str]:
     keys = []
     for name, value in headers:
         if is_secret(name, value, is_setting=True):
-            keys += [value[start:end] for start, end in credential_spans(name, value)]
+            keys += [value[start:end] for start, end in secret_parts(name, value)]
     return keys
 
 
@@ -146,40 +171,42 @@ def masked_flags(words: Sequence[str]) -> list[str]:
 
 
 def without_keys_of(flags: Sequence[str], text: str) -> str:
-    redactor = Redactor(flags, keys=(key for _, key in _keys_of_flags(flags)))
-    return redactor.by_text_alone().message(text) if redactor.has_found else text
+    keys = [*Redactor(flags).found, *(key for _, key in _keys_of_flags(flags))] if flags else []
+    return Redactor.of_text_alone(keys).message(text)
 
 
 def _keys_of_flags(words: Sequence[str]) -> Iterator[tuple[int, str]]:
     """Each with the place of its word. A flag may take several, and `NAME=VALUE` sets a variable."""
-    takes_keys = False
+    flag = None  # the place of the last one, if it takes keys
     for at, word in enumerate(words):
         name, equals, value = word.partition("=")
-        is_flag = bool(re.fullmatch(r"--[\w.-]+|-[a-z]{1,4}", name))
-        if is_flag or (equals and not takes_keys and re.fullmatch(r"[A-Z_]+", name)):
-            is_keyed = bool(secrecy(name, is_setting=True))
-            takes_keys = is_keyed and is_flag
+        is_flag = bool(re.fullmatch(r"--[\w.-]+", name) or (re.fullmatch("-[a-z]{1,4}", name) and flag != at - 1))
+        if is_flag or (equals and flag is None and re.fullmatch(r"[A-Z][A-Z0-9_]*", name)):
+            is_keyed = name == "-hft" or bool(secrecy(name, is_setting=True))  # llama.cpp's short `--hf-token`
+            flag = at if is_keyed and is_flag else None
             if is_keyed and value:
                 yield at, value
-        elif takes_keys:
+        elif flag is not None:
             yield at, word
 
 
 def without_quotes_of(conversation: Json, text: str) -> str:
-    """The text with all that it quotes of the conversation masked, even where it shortens that."""
-    texts = [value for name, value in _texts_in(conversation) if name not in ("", "role", "type")]
-    whole, spans = _APART.join(texts), list[Span]()
-    for start in range(len(text) - 2 * _SCRAP + 1):
-        if text[start : start + 2 * _SCRAP] in whole:
-            spans.append((start, start + 2 * _SCRAP))
-    for short in (each for each in texts if 0 < len(each) < 2 * _SCRAP):
+    """The text with all that it quotes of the conversation masked, even where it shortens or escapes that."""
+    said = [value for name, value in _texts_in(conversation) if name not in ("", "role", "type")]
+    echoes, whole = Echoes(), unescaped(_APART.join(said))
+    plain, size = unescaped(text), 2 * _SCRAP
+    for quoted in (plain[at : at + size] for at in range(len(plain) - size + 1)):
+        if quoted in whole:
+            echoes.add(quoted)
+    spans = [span for span, part in echoes.find(text) if len(part) >= size]
+    for short in (each for each in said if 0 < len(each) < size):
         spans += (found.span(1) for found in re.finditer(rf"""["']({re.escape(short)})["']""", text))
-    return _starred(text, spans)
+    return _masked(text, spans)
 
 
 def _by_name(name: str, value: str) -> Iterable[Span]:
     is_header = "-" in name or name.lower() == "cookie"
-    return credential_spans(name, value) if name and is_secret(name, value, is_header) else ()
+    return secret_parts(name, value) if name and is_secret(name, value, is_header) else ()
 
 
 def _is_distinct(key: str) -> bool:
@@ -192,84 +219,45 @@ def _is_arbitrary(text: str) -> bool:
         return len(text) >= 12
     if not re.search(r"\d", text) and is_words(text):
         return len(text) >= 16
-    return len(text.replace("*", "")) >= 6
+    return len(text.replace("*", "")) >= SHORTEST
 
 
-def _unescaped(spelling: str) -> str:
-    plain = re.sub(r"\\+u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), spelling)
-    plain = re.sub(r"""\\+(?=[/"'])""", "", plain).replace("\\\\", "\\")
-    return plain.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+def _as_a_word(text: str) -> str:
+    before, after = ("(?<![A-Za-z0-9])" * text[0].isalnum(), "(?![A-Za-z0-9])" * text[-1].isalnum())
+    return before + re.escape(text) + after
 
 
-def _starred(text: str, spans: Iterable[Span]) -> str:
-    parts, end = [], 0
-    for start, stop in sorted(spans):
-        start, stop = max(_escape_around(text, start)[0], end), _escape_around(text, stop)[1]
-        if stop > start:
-            parts += [text[end:start], _ESCAPE.sub(_star, text[start:stop])]
-            end = stop
-    return "".join([*parts, text[end:]])
+def _masked(text: str, spans: Iterable[Span], filler: Filler = STARS) -> str:
+    joined: list[Span] = []
+    for start, end in sorted((_special_at(text, start)[0], _special_at(text, end)[1]) for start, end in spans):
+        if joined and start < joined[-1][1]:
+            start, end = joined[-1][0], max(joined.pop()[1], end)
+        joined.append((start, end))
+    parts, done = [], 0
+    for start, end in joined:
+        parts += [text[done:start], _filled(text[start:end], filler)]
+        done = end
+    return "".join([*parts, text[done:]])
 
 
-def _escape_around(text: str, place: int) -> Span:
+def _special_at(text: str, place: int) -> Span:
     """The escape that this place would cut in two, or else the place itself."""
-    for found in _ESCAPE.finditer(text, max(place - 16, 0), place + 16):
+    for found in _SPECIAL.finditer(text, max(place - 16, 0), place + 16):
         if found.start() < place < found.end():
             return found.span()
     return place, place
 
 
-def _star(found: re.Match[str]) -> str:
-    """An escaped character becomes an escaped star, so that the text also keeps its length once it is read."""
-    return f"{found[1]}002a" if found[1] else found[2] or "*" * len(found[0])
-
-
-def _echoes(text: str, key: str, scrap: int) -> Iterator[Span]:
-    """The key however it is escaped, and any part of it that is long enough and does not read as words."""
-    if any(escape in text for escape in ("\\", "%")):
-        for spelling in _spellings(key):
-            yield from (found.span() for found in spelling.finditer(text))
-    size = scrap // 2  # any scrap holds one of these blocks whole
-    for offset in range(0, len(key) - size + 1, size):
-        at = text.find(key[offset : offset + size])
-        while at >= 0:
-            start, end = _common_stretch(text, key, at - offset, offset, size)
-            part = key[start:end]
-            if part == key or (len(part) >= scrap and "*" not in part and _is_arbitrary(part)):
-                yield at - offset + start, at - offset + end
-            at = text.find(key[offset : offset + size], at + 1)
-
-
-def _common_stretch(text: str, key: str, shift: int, start: int, size: int) -> Span:
-    """How far the key agrees with the text around a block, if the key starts at `shift`."""
-    end = start + size
-    while start > 0 and shift + start > 0 and text[shift + start - 1] == key[start - 1]:
-        start -= 1
-    while end < len(key) and shift + end < len(text) and text[shift + end] == key[end]:
-        end += 1
-    return start, end
-
-
-def _start_at_end(text: str, key: str) -> Iterator[Span]:
-    """Too little of the key to be a scrap, at the very end of the text."""
-    for size in range(_SCRAP // 2, _SCRAP):
-        if text.endswith(key[:size]):
-            yield len(text) - size, len(text)
-
-
-@lru_cache(maxsize=_MOST_KEYS)
-def _spellings(key: str) -> list[re.Pattern[str]]:
-    """Patterns for the key with any of its characters escaped: one for each way to write the first, for speed."""
-
-    def ways(char: str) -> list[str]:
-        found = [re.escape(char), rf"\\\\{{0,3}}u(?i:{ord(char):04x})", f"%(?i:{ord(char):02x})"]
-        in_json = json.dumps(char)[1:-1]
-        if char == "/" or (in_json != char and len(in_json) != len("\\u0000")):
-            found.append(r"\\\\{0,6}" + re.escape(in_json.removeprefix("\\")))
-        return found
-
-    rest = "".join(f"(?:{'|'.join(ways(char))})" for char in key[1:])
-    return [re.compile(first + rest) for first in ways(key[0])]
+def _filled(key: str, filler: Filler) -> str:
+    if re.fullmatch(r"-?\d+(\.\d+)?", key, re.ASCII):
+        return re.sub(r"\d", filler.digit, key)
+    parts, done = [], 0
+    for found in _SPECIAL.finditer(key):
+        # An escaped character becomes an escaped sign, so that the text also keeps its length once it is read.
+        kept = f"{found[1]}{ord(filler.sign):04x}" if found[1] else found[0]
+        parts += [filler.sign * (found.start() - done), kept]
+        done = found.end()
+    return "".join([*parts, filler.sign * (len(key) - done)])
 
 
 def _changed(value: T, change: Callable[[list[tuple[str, str]]], list[str]]) -> T:

@@ -1,7 +1,5 @@
 """A fixture and its tokens with their keys masked, in such a way that the output still reads as its expected parse."""
 
-import json
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
@@ -9,34 +7,42 @@ from itertools import pairwise
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.tokens import APPROXIMATE, Tokenization
 from workbench.formats.models import Model
+from workbench.formats.read import read
 from workbench.redact import Redactor, mask
 from workbench.trace import Token, offsets
 
-_WORDS_OF_FORMATS = "name arguments parameters function"
+
+def is_made_up(fixture: Fixture) -> bool:
+    """Whether we have just rendered its output, so that even a tool's `password` holds one of our own values."""
+    return fixture.line is None and fixture.provenance.kind == "template_render"
 
 
-def output_redactor(fixture: Fixture, parses: Iterable[object] = ()) -> Redactor:
-    """For the output, and all that an engine makes of it.
+def keys_of(fixture: Fixture) -> list[str]:
+    output = None if is_made_up(fixture) else (fixture.raw, fixture.right)
+    return list(Redactor(fixture.request.body, fixture.notes, fixture.provenance, fixture.unread, output).found)
+
+
+def syntax_of(fixture: Fixture) -> set[str]:
+    """The markers and names that must stay, or the output would read as another."""
+    words = {*fixture.markers, *fixture.request.functions, "tool_calls"}  # the last is a finish reason
+    if fixture.model.has_format:
+        spans = read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt).spans
+        words |= {fixture.raw[it.start : it.end].strip() for it in spans if it.role in ("markup", "name", "key")}
+    return {word for word in words if len(word) >= 4}
+
+
+def masked_fixture(fixture: Fixture) -> Fixture:
+    """The fixture itself if it holds no key.
 
     A format and JSON spell a key's place differently. A key that was masked on one side only would look like the
-    engine's fault, so this masks keys by their text alone.
+    engine's fault, so the output and its parse are masked by the keys' text alone.
     """
-    redactor = Redactor(fixture.request.body, fixture.notes, fixture.provenance, fixture.unread)
-    is_made_up = fixture.line is None and fixture.provenance.kind == "template_render"
-    if not is_made_up:  # or a tool's `password` holds one of our own values
-        redactor.learn([fixture.raw, fixture.right, *parses])
-    if not redactor.has_found:
-        return redactor
-    return redactor.by_text_alone(syntax=json.dumps([fixture.tools, fixture.markers, _WORDS_OF_FORMATS]))
-
-
-def masked_fixture(fixture: Fixture, redactor: Redactor | None = None) -> Fixture:
-    """The fixture itself if it holds no key."""
-    redactor, model = redactor or output_redactor(fixture), masked_model(fixture.model)
-    if not redactor.has_found and model is fixture.model:
+    keys, model = keys_of(fixture), masked_model(fixture.model)
+    if not keys and model is fixture.model:
         return fixture
+    syntax = syntax_of(fixture)
     output, rest = (fixture.raw, fixture.right), (fixture.request, fixture.notes, fixture.provenance, fixture.unread)
-    shown = redactor.value(output), Redactor(keys=redactor.keys).value(rest), model
+    shown = Redactor.of_text_alone(keys, syntax).value(output), Redactor(keys=keys, syntax=syntax).value(rest), model
     if shown == (output, rest, fixture.model):
         return fixture
     (raw, right), (request, notes, provenance, unread), _ = shown

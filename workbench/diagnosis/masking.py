@@ -37,7 +37,7 @@ class CaptureRedactor(Redactor):
         return replace(raw, text=text, model=model, tools=tools, capture=self.capture(raw.capture))
 
     def capture(self, capture: Capture) -> Capture:
-        if not self.has_found:
+        if not self.found:
             return capture
         if capture not in self._captures:
             self._captures[capture] = self._masked(capture)

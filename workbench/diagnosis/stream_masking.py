@@ -1,6 +1,7 @@
 """Masks the events of a response as they arrive. A key may be spelled over many, in any field of any protocol."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -108,15 +109,20 @@ class StreamMasker:
         masked = self._redactor.pieces(texts, is_cut=is_cut)
         for (event, number, text), shown in zip(joined.undecided, masked[1:], strict=True):
             event.show(number, text, shown)
-        is_in_a_key = is_cut and masked[-1][-1:] != texts[-1][-1:]
-        if masked != texts and not is_in_a_key:
+        holds_a_key = masked[1:] != texts[1:]
+        if holds_a_key and not (is_cut and _last_sign(masked) != _last_sign(texts)):  # or the key goes on
             self._redactor.learn("".join(texts))
         decided, left = 0, sum(map(len, texts[1:]))
         while decided < len(joined.undecided) and left - len(texts[decided + 1]) >= _UNDECIDED:
             decided += 1
             left -= len(texts[decided])
-        joined.context = "".join(texts[: decided + 1])[-(_CONTEXT if masked == texts else _LONGEST_KEY) :]
+        joined.context = "".join(texts[: decided + 1])[-(_LONGEST_KEY if holds_a_key else _CONTEXT) :]
         del joined.undecided[:decided]
+
+
+def _last_sign(texts: list[str]) -> str:
+    """The last character that a mask would not keep."""
+    return re.sub(r"""(?:\\+[nrt]?|[\s"'])+$""", "", "".join(texts)[-20:])[-1:]
 
 
 def _strings(value: Any, path: _Path = ()) -> Iterator[tuple[_Path, Any, Any]]:
@@ -142,15 +148,16 @@ class EventSplitter:
         self._line = bytearray()
 
     def feed(self, data: bytes) -> Iterator[str]:
-        *ended, rest = data.split(b"\n")
-        for part in ended:
-            line = bytes(self._line) + part + b"\n"
+        for part in data.splitlines(keepends=True):
+            self._line += part
+            if not part.endswith((b"\n", b"\r")):
+                return
+            line = bytes(self._line)
             self._line.clear()
             self._lines.append(line)
             # Inside pretty-printed JSON, a line that closes an object is indented.
             if not line.strip() or (line.rstrip().endswith(b"}") and not line[:1].isspace()):
                 yield self.rest()
-        self._line += rest
 
     def rest(self) -> str:
         text = b"".join([*self._lines, self._line]).decode(errors="replace")

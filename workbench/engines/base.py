@@ -94,13 +94,12 @@ def fit_to_share(flags: Sequence[str]) -> list[str]:
     """The flags without keys or templates, and with each path cut to its last part."""
     shared = []
     for word in masked_flags(flags):
-        name = re.match(r"--[\w.-]+=|[A-Z_]+=|", word)[0]  # type: ignore[index]
-        value = word.removeprefix(name)
-        if re.search(r"\{%|\{\{", value):
-            value = "TEMPLATE"
+        name, equals, value = word.rpartition("=")
+        if re.search(r"\{%|\{\{", word):
+            word = f"{word.partition('=')[0]}=TEMPLATE" if word.startswith("--") else "TEMPLATE"
         elif value.startswith(("/", "~")):
-            value = Path(value).name
-        shared.append(name + value)
+            word = name + equals + Path(value).name
+        shared.append(word)
     return shared
 
 

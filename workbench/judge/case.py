@@ -17,7 +17,7 @@ from workbench.judge.checks import AGREEMENT_CHECKS, Check, counts, without_ids
 from workbench.judge.compare import Status
 from workbench.judge.decimals import may_be_rounded
 from workbench.judge.findings import Finding
-from workbench.judge.harm import Harm, harm_of, harm_of_indices, worst_harm
+from workbench.judge.harm import HARMS, Harm, harm_of, harm_of_indices, worst_harm
 from workbench.judge.inspection import Inspection
 from workbench.judge.response import Response, envelope_faults
 from workbench.judge.truth import Truth
@@ -108,6 +108,8 @@ class Case:
         """For each strategy that counts, what its response does to a client. Empty without the fixture."""
         if self.fixture is None or not self.checks:
             return {}
+        if isinstance(masked := self.config.get("masked"), dict):  # as they were before its keys were masked
+            return {strategy: harm if harm in HARMS else None for strategy, harm in masked["harms"].items()}
         failed = {row.strategy for row in self.faults if row.status == "fail" and row.check not in AGREEMENT_CHECKS}
         harms: dict[str, Harm | None] = dict.fromkeys(filter(self.counts, self.parses))
         for strategy in failed & harms.keys():

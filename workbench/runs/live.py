@@ -21,7 +21,7 @@ from workbench.formats.models import Model
 from workbench.judge.case import Case
 from workbench.runs.making import run_fixtures
 from workbench.runs.ranking import best_fit
-from workbench.runs.replay import cores, describe, replay_case, with_smallest_delta
+from workbench.runs.replay import cores, describe, replay_case
 from workbench.runs.run import Run
 from workbench.trace import Json
 from workbench.wire.request import Request, plain_request, read_request
@@ -118,7 +118,7 @@ class LiveEngine:
         else:
             asked = _request(request, tools, thinking)
             fixture = pasted_fixture(output, self.model(model, asked), asked, expected, truncated)
-        return with_smallest_delta(self.engine, replay_case(self.engine, fixture, strategies_named(strategies)))
+        return replay_case(self.engine, fixture, strategies_named(strategies), with_smallest_delta=True)
 
     def model(self, source: ModelSource | None, request: Request) -> Model:
         """The model that the user gives, or else the one that the request names."""

@@ -17,9 +17,9 @@ from workbench.judge.case import Case
 from workbench.judge.compare import NORMALIZATION
 from workbench.prompts.side_by_side import PromptCheck
 from workbench.prompts.survey import makes_prompts, survey
-from workbench.runs.masking import without_conversation
+from workbench.runs.masking import without_quoted_conversation
 from workbench.runs.progress import progress_bar
-from workbench.runs.replay import Outcome, attempt, batch_of, describe, judged, prepare, with_smallest_delta
+from workbench.runs.replay import Outcome, attempt, batch_of, describe, judged, prepare
 from workbench.runs.run import OUR_TOOL, Run, RunInfo
 from workbench.runs.sharing import Task, share
 
@@ -81,8 +81,8 @@ class _Making:
             if len(self._parts[id]) < task.parts:
                 return False
         whole = Task.of(task.fixture, task.tokenization, self._strategies)
-        case = judged(engine, whole, _joined(self._parts.pop(id)))
-        self._cases[id] = replace(without_conversation(with_smallest_delta(engine, case)), engine=self.build.run_name)
+        case = judged(engine, whole, _joined(self._parts.pop(id)), with_smallest_delta=True)
+        self._cases[id] = replace(without_quoted_conversation(case), engine=self.build.run_name)
         return True
 
     def check_prompt_if_due(self, engine: Engine, model: Model) -> None:

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from workbench.corpus.masking import masked_fixture, masked_tokens, output_redactor
+from workbench.corpus.masking import is_made_up, keys_of, masked_fixture, masked_tokens, syntax_of
 from workbench.engines.base import fit_to_share
 from workbench.judge.case import Case
-from workbench.redact import Redactor, mask, without_quotes_of
+from workbench.redact import HASHES, STARS, Filler, Redactor, mask, without_quotes_of
 from workbench.runs.run import Run
 from workbench.trace import Trace
 
@@ -15,41 +15,48 @@ def masked_run(run: Run) -> Run:
     details = mask(run.engine.details)
     if isinstance(flags := details.get("engine_args"), list):
         details = details | {"engine_args": fit_to_share(list(map(str, flags)))}
-    cases = tuple(
-        case if case.fixture and case.fixture.is_published else without_conversation(masked_case(case))
-        for case in run.cases
-    )
+    cases = tuple(map(_masked_unless_published, run.cases))
     if details == run.engine.details and cases == run.cases:
         return run
     return replace(run, engine=replace(run.engine, details=details), cases=cases, is_as_saved=False)
 
 
+def _masked_unless_published(case: Case) -> Case:
+    if case.fixture and case.fixture.is_published and case.traces:
+        return case  # which spares the recorded runs most of the work
+    return without_quoted_conversation(masked_case(case))
+
+
 def masked_case(case: Case) -> Case:
     """The case itself if it holds no key."""
     if case.fixture is None:
-        seen = case.parses, case.checks, case.reason
-        parses, checks, reason = shown = mask(seen)
-        return case if shown is seen else replace(case, parses=parses, checks=checks, reason=reason)
-    redactor = output_redactor(case.fixture, set(case.parses.values()))
-    fixture, reason = masked_fixture(case.fixture, redactor), case.reason
-    if reason:
-        reason = Redactor(keys=redactor.keys).message(reason)
-    parses = redactor.value(case.parses) if redactor.has_found else case.parses
-    if fixture is case.fixture and reason == case.reason and parses is case.parses:
+        seen = case.parses, case.checks, case.reason, case.config
+        parses, checks, reason, config = shown = mask(seen)
+        return case if shown is seen else replace(case, parses=parses, checks=checks, reason=reason, config=config)
+    fixture, keys = masked_fixture(case.fixture), keys_of(case.fixture)
+    reason, config = Redactor(keys=keys).message(case.reason), mask(case.config)
+    masked = _with_responses(case, keys, STARS)
+    if not is_made_up(fixture):
+        # Such as a key that the engine garbled. With the same mask, the damage would no longer show.
+        others = [key for key in Redactor(set(masked.parses.values())).found if "*" not in key]
+        masked = _with_responses(masked, [key for key in others if key not in fixture.raw], HASHES)
+    if (fixture, masked.parses, reason, config) == (case.fixture, case.parses, case.reason, case.config):
         return case
-    is_in_output = fixture.raw != case.fixture.raw
+    tokenization = case.tokenization and masked_tokens(case.tokenization, case.fixture.raw, fixture.raw)
+    masked = replace(masked, fixture=fixture, tokenization=tokenization, reason=reason, config=config)
+    if (fixture.raw, fixture.request.body) == (case.fixture.raw, case.fixture.request.body):
+        return masked
+    # The harms are kept, since a fault may lie in the key's own characters.
+    config = config | {"masked": {"harms": case.harms}}
+    return replace(masked, config=config, traces={name: _without_fields(it) for name, it in masked.traces.items()})
+
+
+def _with_responses(case: Case, keys: list[str], filler: Filler) -> Case:
+    if not (keys and case.fixture):
+        return case
+    redactor = Redactor.of_text_alone(keys, syntax_of(case.fixture), filler)
     traces = {name: redactor.trace(trace) for name, trace in case.traces.items()}
-    is_masked = is_in_output or fixture.request.body != case.fixture.request.body
-    return replace(
-        case,
-        fixture=fixture,
-        reason=reason,
-        tokenization=case.tokenization and masked_tokens(case.tokenization, case.fixture.raw, fixture.raw),
-        traces={name: _without_fields(trace) for name, trace in traces.items()} if is_masked else traces,
-        parses=parses,
-        checks=redactor.message(case.checks),
-        config=case.config | {"masked": True} if is_masked else case.config,
-    )
+    return replace(case, traces=traces, parses=redactor.value(case.parses), checks=redactor.message(case.checks))
 
 
 def _without_fields(trace: Trace) -> Trace:
@@ -58,7 +65,7 @@ def _without_fields(trace: Trace) -> Trace:
     return replace(trace, steps=tuple(steps))
 
 
-def without_conversation(case: Case) -> Case:
+def without_quoted_conversation(case: Case) -> Case:
     """For a run, whose pages are published. An engine's refusal may quote the request."""
     if not (case.reason and case.fixture):
         return case

@@ -26,11 +26,15 @@ _NO_RIGHT_ANSWER = "The output has no right parse to judge the engine by. Give t
 
 
 def replay_case(
-    engine: Engine, fixture: Fixture, strategies: Sequence[str] = DEFAULT_STRATEGIES, tokens: Tokenization | None = None
+    engine: Engine,
+    fixture: Fixture,
+    strategies: Sequence[str] = DEFAULT_STRATEGIES,
+    tokens: Tokenization | None = None,
+    with_smallest_delta: bool = False,
 ) -> Case:
     """One fixture on a warm engine. A crash or a hang becomes the case's status."""
     task = Task.of(fixture, tokens or tokenize(fixture, engine.settings.hub), strategies)
-    return judged(engine, task, attempt(engine, task))
+    return judged(engine, task, attempt(engine, task), with_smallest_delta)
 
 
 def attempt(engine: Engine, task: Task) -> Outcome:
@@ -41,9 +45,10 @@ def attempt(engine: Engine, task: Task) -> Outcome:
         return error
 
 
-def judged(engine: Engine, task: Task, outcome: Outcome) -> Case:
+def judged(engine: Engine, task: Task, outcome: Outcome, with_smallest_delta: bool) -> Case:
     """Every case is made here, so none holds a key."""
-    return masked_case(_judged(engine, task, outcome))
+    case = _judged(engine, task, outcome)
+    return masked_case(_with_smallest_delta(engine, case) if with_smallest_delta else case)
 
 
 def _judged(engine: Engine, task: Task, outcome: Outcome) -> Case:
@@ -74,7 +79,7 @@ def _judged(engine: Engine, task: Task, outcome: Outcome) -> Case:
     return replace(case, status=status_of(checks, case.synthetic), checks=checks)
 
 
-def with_smallest_delta(engine: Engine, case: Case) -> Case:
+def _with_smallest_delta(engine: Engine, case: Case) -> Case:
     """For a multi-token fault, look for the smallest deltas that show it. These replays decide no status."""
     if case.mode is not Mode.MULTI_TOKEN or case.fixture is None or case.tokenization is None:
         return case

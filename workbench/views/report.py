@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -30,7 +31,7 @@ def write_reports(
 
     sources = [seen_from_out(source) for source in fixtures if source]
 
-    def render(run: Run) -> dict[str, bytes]:
+    def render(run: Run, sources: list[str]) -> dict[str, bytes]:
         """The files of the run's page, by name."""
         parameters = {
             "results": seen_from_out(run.path or ""),
@@ -44,11 +45,12 @@ def write_reports(
 
     with report_folder(out) as folder, Kernels(out) as kernels:
         added: dict[str, Run] = {}
-        for run in runs.members:
-            if kept := folder.add(run, sources):
-                added[kept.name] = kept  # two that are equal share a page
+        fixtures_of: dict[str, list[str]] = {}
+        for run, own in chain(((run, sources) for run in runs.members), folder.outdated(hub)):
+            if kept := folder.add(run, own):
+                added[kept.name], fixtures_of[kept.name] = kept, own  # two that are equal share a page
         with progress_bar("reports", len(added)) as advance, ThreadPoolExecutor(cores()) as pool:
-            for run, files in zip(added.values(), pool.map(render, added.values()), strict=True):
+            for run, files in zip(added.values(), pool.map(render, added.values(), fixtures_of.values()), strict=True):
                 for name, content in files.items():
                     folder.write(name, content)
                 notify(f"Wrote {out / run.name}.html: {summary(run.cases)}")

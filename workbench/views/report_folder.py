@@ -54,7 +54,7 @@ class ReportFolder:
             if page.identity == identity:
                 return name
         name = next(name for name in names if name not in pages and not self._has_files_named(name))
-        pages[name] = _Page(identity)
+        pages[name] = _Page(identity, fixtures_shown=0)
         return name
 
     def _has_files_named(self, name: str) -> bool:
@@ -83,6 +83,19 @@ class ReportFolder:
             write_atomically(traces_path(copy), read_bytes(traces_path(run.path)))
         write_atomically(copy, read_bytes(run.path))
         return replace(renamed(run, name), path=copy)
+
+    def outdated(self, hub: Path | None) -> Iterator[tuple[Run, list[str]]]:
+        """The runs whose pages 0.2.0 wrote and may have put keys or a conversation in, each with its fixtures."""
+        for name, page in self._manifest.pages.items():
+            if page.fixtures_shown is not None or not (self.path / f"{name}.html").exists():
+                continue
+            if page.results is None:
+                notify(f"{self.path / name}.html is from 0.2.0, and may hold keys. Remove it, and compare again.")
+                continue
+            with suppress(InputError):  # which `runs_besides` tells
+                run = renamed(self._run_of(page, hub), name)
+                if not run.is_as_saved or any(case.fixture and not case.fixture.is_published for case in run.cases):
+                    yield run, page.fixtures
 
     def _renew_identities(self, run: Run) -> None:
         """Of the pages that may show this run, as an earlier release worked identities out in another way."""

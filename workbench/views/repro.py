@@ -65,7 +65,8 @@ def repro(
 
 def prompt_command(build: Build, model: str) -> str:
     """The command that shows a model's whole prompt for the reports' sample request."""
-    words = ["prompt", "--engine", release_of(build) or build.name, "--model", model]
+    source = "YOUR_MODEL" if model.startswith("local/") else model  # which only its owner has
+    words = ["prompt", "--engine", release_of(build) or build.name, "--model", source]
     if api := build.details.get("api"):
         words += ["--api", str(api)]
     return f"{_PROGRAM} {shlex.join(words)}"

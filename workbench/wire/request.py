@@ -141,9 +141,9 @@ class Request:
 
     def without_conversation(self) -> "Request":
         """With its tools and settings alone. A field that we do not know stays only if it holds no text."""
-        body = {name: value for name, value in self.body.items() if _is_setting(name, value)}
+        body = {name: value for name, value in self.body.items() if _is_setting(name, value, _SETTINGS)}
         if isinstance(arguments := self.body.get("chat_template_kwargs"), dict):
-            body["chat_template_kwargs"] = {name: it for name, it in arguments.items() if _is_setting(name, it)}
+            body["chat_template_kwargs"] = {name: it for name, it in arguments.items() if _is_setting(name, it, ())}
         return replace(self, body=body, messages=())
 
     @property
@@ -198,8 +198,8 @@ class Request:
         return gemini.get(config, "functionCallingConfig") or "auto"
 
 
-def _is_setting(name: str, value: object) -> bool:
-    return name in (*_SETTINGS, *_THINKING_FIELDS) or not isinstance(value, str | list | dict)
+def _is_setting(name: str, value: object, known: tuple[str, ...]) -> bool:
+    return name in (*known, *_THINKING_FIELDS) or not isinstance(value, str | list | dict)
 
 
 def _flattened(tools: Any) -> Iterator[Json]:

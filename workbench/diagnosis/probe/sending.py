@@ -124,7 +124,7 @@ def _only_request(source: object) -> Request:
     if not request or others or request.protocol != "chat" or not request.messages:
         raise InputError(f"{captures[0].source}: a probe needs exactly one Chat Completions request. Give only that.")
     # A key inside the request must not reach another route. A short one with no digit is a placeholder: `lm-studio`.
-    keys = [key for key in given.redactor().keys if len(key) >= 16 or re.search(r"\d", key)]
+    keys = [key for key in given.redactor().found if len(key) >= 16 or re.search(r"\d", key)]
     return Redactor(request.body, keys=keys).value(request)
 
 

@@ -27,6 +27,7 @@ from workbench.trace import Json
 
 _LONGEST_DIAGNOSED = 4 << 20  # reading an answer takes many times its size in memory
 _OPEN_EVENTS, _OPEN_CHARACTERS = 128, 256 << 10  # at the file's end, which a later event may show to hold a key
+_MOST_REWRITES = 8  # while an answer streams; keys that it gives away after that are mended when it ends
 _UNFINISHED = "the server was killed, or is still writing this file"
 
 
@@ -39,15 +40,12 @@ class CaptureWriter:
     def __init__(self, exchange: Exchange, file: FileIO | None = None) -> None:
         self.exchange, self._file = exchange, file
         self.redactor = Redactor(exchange.url, exchange.request, keys=exchange.keys)
-        self.keys_at_start = len(self.redactor.keys)
         self.size = 0  # of the answer
         self.trouble: str | None = None  # why the file lacks a part
-        self._splitter, self._masker = EventSplitter(), StreamMasker(self.redactor)
-        self._settled = 0  # bytes of the file that stay as they are
-        self._open: deque[Event] = deque()
         # The diagnosis judges the answer as it was sent, so that waits in memory, where a stream packs small.
         self._packer, self._packed = zlib.compressobj(1), bytearray()
-        self._save(exchange.request_text(self.redactor))
+        self._rewrites = 0
+        self._write_from_the_start(b"")
         self._room = MAX_CAPTURE_BYTES - self._settled - (1 << 20)  # so that `doctor` still opens the file
 
     def answered(self, status: int, retry_after: str | None) -> None:
@@ -64,12 +62,38 @@ class CaptureWriter:
         self.size += len(chunk)
         if self.size <= _LONGEST_DIAGNOSED:
             self._packed += self._packer.compress(chunk)
+        settled = self._mask(chunk)
+        if self._rewrites < _MOST_REWRITES and self._has_learned_a_key:
+            self._rewrites += 1
+            self._write_from_the_start(self._answer())
+        else:
+            self._save(settled)
+
+    @property
+    def _has_learned_a_key(self) -> bool:
+        """Which may stand earlier in the file too. That takes the whole answer to mend."""
+        return len(self.redactor.keys) > self._keys_known and self.size <= _LONGEST_DIAGNOSED
+
+    def _answer(self) -> bytes:
+        self._packed += self._packer.flush(zlib.Z_SYNC_FLUSH)
+        return zlib.decompressobj().decompress(self._packed)
+
+    def _write_from_the_start(self, answer: bytes) -> None:
+        self._keys_known = len(self.redactor.keys)
+        self._splitter, self._masker = EventSplitter(), StreamMasker(self.redactor)
+        self._settled = 0  # bytes of the file that stay as they are
+        self._open: deque[Event] = deque()
+        status = self.exchange.status_text() if self.exchange.status else ""
+        self._save(self.exchange.request_text(self.redactor) + status + self._mask(answer))
+
+    def _mask(self, chunk: bytes) -> str:
+        """Returns the text of the events that this settles."""
         self._open += map(self._masker.add, self._splitter.feed(chunk))
         settled, characters = [], sum(len(event.text) for event in self._open)
         while len(self._open) > _OPEN_EVENTS or characters > _OPEN_CHARACTERS:
             characters -= len(self._open[0].text)
             settled.append(self._open.popleft().masked)
-        self._save("".join(settled))
+        return "".join(settled)
 
     def stop(self, reason: str) -> None:
         self.exchange = replace(self.exchange, stopped=self.exchange.stopped or printable(reason))
@@ -80,18 +104,23 @@ class CaptureWriter:
     def close(self) -> None:
         if self._file is None:
             return
-        self._open.append(self._masker.add(self._splitter.rest()))
-        if not (self.exchange.stopped or self.exchange.failure):
-            self._masker.end()
+        self._mask_the_end()
+        if self._has_learned_a_key:
+            self._write_from_the_start(self._answer())
+            self._mask_the_end()
         self._save("" if self.exchange.status else self.exchange.status_text(), is_last=True)
         self._file.close()
 
+    def _mask_the_end(self) -> None:
+        self._open.append(self._masker.add(self._splitter.rest()))
+        if not (self.exchange.stopped or self.exchange.failure):
+            self._masker.end()
+
     def as_sent(self) -> Exchange | None:
-        """The whole exchange once it is closed, unless it is too long."""
+        """The whole exchange, unless it is too long."""
         if self.size > _LONGEST_DIAGNOSED:
             return None
-        body = zlib.decompress(self._packed + self._packer.flush())
-        return replace(self.exchange, body=body, keys=tuple(self.redactor.keys))
+        return replace(self.exchange, body=self._answer(), keys=tuple(self.redactor.found))
 
     def _save(self, settled: str, is_last: bool = False) -> None:
         """Add to what is settled, and write all that follows it anew."""
@@ -170,8 +199,6 @@ class CaptureFolder:
         if exchange is None:
             return [f"{path}: {writer.size >> 20} MB, too long to read now. `workbench doctor` reads it."]
         try:
-            if len(writer.redactor.keys) > writer.keys_at_start:  # which may stand earlier in the file too
-                exchange.save(self._home / path)
             return self._commentary.on(exchange, path)
         except Exception as error:  # whatever one exchange holds, the later ones must be diagnosed
             words = str(error) if isinstance(error, WorkbenchError) else f"The workbench failed with {error!r}."
