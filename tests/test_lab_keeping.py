@@ -124,6 +124,26 @@ def test_an_edit_that_a_reload_overtook_is_saved(lab):
     assert '"raw":"as it was left"' in files_of(lab, "overtaken.ipynb")["overtaken.ipynb"]
 
 
+def test_an_edit_made_while_the_kernel_is_busy_outlives_its_cell(lab):
+    lab.write(
+        "busy.ipynb",
+        "import os; os.environ['WORKBENCH_CACHE'] = 'busy-cache'\n" + ECHO,
+        "wb.playground('a', engine=Echo)",
+    )
+    lab.run_all()
+    playground = lab.notebook.locator(".wb-live.wb-playground")
+    expect(playground.get_by_label("Raw output")).to_have_value("a")
+    wait = "import os, time\nwhile not os.path.exists('go-on'): time.sleep(0.05)"
+    lab.session(f"it.sessionContext.session.kernel.requestExecute({{ code: {json.dumps(wait)} }})")
+    playground.get_by_label("Raw output").press("End")
+    lab.page.keyboard.type(" typed while busy")
+    lab.page.wait_for_timeout(1000)
+    lab.session("jupyterapp.commands.execute('notebook:run-all-cells')")
+    (lab.folder / "go-on").touch()
+    expect(playground.locator(".news")).to_contain_text("Your last edit is back")
+    expect(playground.get_by_label("Raw output")).to_have_value("a typed while busy")
+
+
 @pytest.fixture
 def busy_machine():
     spin = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: pass"
@@ -206,9 +226,10 @@ def test_nothing_of_a_paste_is_saved_with_the_state_of_widgets(lab):
         "text => { const data = new DataTransfer(); data.items.add(new File([text], 'log.txt')); return data; }",
         header + error(f"{key} does not support tools"),
     )
+    box.fill(json.dumps(whole(content="Typed beside the file")))
     box.dispatch_event("drop", {"dataTransfer": files})
     expect(shown(lab, "tools-unsupported at log.txt:2").first).to_be_visible()
-    assert lab.python("print(box.diagnosis.findings[0].code)") == "tools-unsupported"
+    assert lab.python("print(box.diagnosis.findings[0].code, len(box.diagnosis.captures))") == "tools-unsupported 2"
     pages.append(lab.page.content())
     lab.save()
     lab.save_and_close()

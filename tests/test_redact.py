@@ -98,6 +98,7 @@ def test_the_place_decides_and_nothing_around_it_is_masked(place, secret):
         ),
         ({"properties": {"api_key": {"type": "string", "default": "k7Qw92LmZx01"}}}, ["k7Qw92"]),
         ('{"api_keys": ["k7Qw92LmZx01", "p9Rt33YyUu77"]}', ["k7Qw", "p9Rt"]),
+        ('"api_key": {"type": "string", "default": "k7Qw92Lm', ["k7Qw"]),
         ([{"name": "X-Api-Key", "value": "k7Qw92LmZx01"}], ["k7Qw92"]),
     ],
 )
@@ -144,6 +145,7 @@ def test_keys_of_makers_are_known_by_their_prefix():
         '<label for="password">Password</label>',
         "aws s3api get-object --key reports/2026/q3.csv --private-key ~/.ssh/id_ed25519",
         "permissions:\n  id-token: write\npassword: !vault |\nsecret: str\napi_key: The key of the API.",
+        'authorization: Optional[str] = None; api_key = (\n; headers["Authorization"] = "Basic " + pair',
         "git checkout sk-fix-login-redirect-2026",
         "git push -u origin main:main; docker run -u 1000:1000 image",
     ],

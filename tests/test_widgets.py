@@ -243,3 +243,37 @@ def test_a_draft_holds_no_key_and_an_unedited_box_gets_its_own_back(tmp_path, mo
     assert "x1x1" not in draft.read_text()
     again.greet()
     assert (again.raw, again.name, "stars" in again.news["text"]) == (raw, "mine", False)
+
+
+def test_a_draft_is_written_only_by_an_edit_and_suits_a_cell_that_sets_a_box(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path))
+
+    def run_the_cell():
+        playground = wb.playground("start", engine=FirstOfEachDelta)
+        playground.name = "set-by-the-cell"
+        playground.announce()
+        playground.greet()
+        return playground
+
+    def edit(playground, text):
+        playground.raw = text
+        playground.keep()
+        return playground
+
+    older = edit(run_the_cell(), "older")
+    edit(run_the_cell(), "newer")
+    older.keep()  # as when a reload brings it back
+    assert run_the_cell().raw == "newer"
+
+
+def test_the_playground_masks_a_password_in_any_format_and_in_half_typed_boxes():
+    secret, leaking = "Tr0ub4dorMadeUp", []
+    fixtures = [fixture for fixture in wb.load_fixtures() if fixture.id.endswith("--one-call")]
+    for fixture in fixtures:
+        [(name, value)] = json.loads(fixture.expected.tool_calls[0].arguments).items()
+        playground = wb.playground(fixture, engine=FirstOfEachDelta)
+        playground.raw = fixture.raw.replace(value, secret).replace(name, "password")
+        playground.tools = '[{"api_key": {"type": "string", "default": "Wq7MadeUp01'
+        assert secret in playground.raw
+        leaking += [fixture.id] * ("MadeUp" in str(playground.saved_state()))
+    assert (leaking, len(fixtures) > 30) == ([], True)

@@ -18,8 +18,19 @@ def is_made_up(fixture: Fixture) -> bool:
 
 
 def keys_of(fixture: Fixture) -> list[str]:
-    output = None if is_made_up(fixture) else (fixture.raw, fixture.right)
+    output: list[object] = [] if is_made_up(fixture) else [fixture.raw, fixture.right]
+    if output and (fixture.truncated or fixture.expected is None):  # so the parse may lack a call
+        output.append(arguments_in(fixture.raw, fixture.model, fixture.generation_prompt))
     return list(Redactor(fixture.request.body, fixture.notes, fixture.provenance, fixture.unread, output).found)
+
+
+def arguments_in(raw: str, model: Model, prompt: str) -> list[dict[object, str]]:
+    """Each value under its name, even in a call that never ends."""
+    values: dict[tuple[object, ...], list[str]] = {}
+    for span in read(raw, model, [], prompt).spans if model.has_format else ():
+        if span.role == "value" and span.path:
+            values.setdefault((span.call, *span.path), []).append(span.text)
+    return [{path[-1]: "".join(texts)} for path, texts in values.items()]
 
 
 def syntax_of(fixture: Fixture) -> set[str]:

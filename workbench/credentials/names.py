@@ -21,7 +21,20 @@ _OF_NO_SECRET = {
     *("next", "continuation", "bos", "eos", "eot", "pad", "unk", "sep", "cls", "mask", "stop", "start", "end"),
     *("special", "max", "min", "first", "last", "per"),
 }
-_NO_VALUES = {"none", "null", "true", "false", "required", "optional", "read", "write", "str", "string", "bytes"}
+_NO_VALUES = {
+    "none",
+    "null",
+    "true",
+    "false",
+    "required",
+    "optional",
+    "read",
+    "write",
+    "str",
+    "string",
+    "bytes",
+    "bool",
+}
 _REFERENCES = (
     r"\$\{?(?:[A-Z_][A-Z0-9_]*|[a-z_]+)\}?|\$[({].*|%\w+%|%s|\{\{.*|![a-z]+",  # of a shell or a template
     r"[A-Z_]+_(?:KEY|TOKEN|SECRET)|\[[A-Z_]+\]|(?i:your[\W_].*)",  # a variable's name, or a placeholder
@@ -82,7 +95,7 @@ def is_code(value: str) -> bool:
     """Whether it reads as a word, a number or an expression. `hunter2` and `my-key` do not, and `conf.key_v2` does."""
     head = re.match(r"[A-Za-z_][\w.]*(?=[(\[,;)]|$)", value)
     if not head:
-        return bool(re.fullmatch(r"-?[\d.]{1,11}", value))
+        return bool(re.fullmatch(r"-?[\d.]{1,11}|[(\[{]|\{\*\*.*", value))
     name = head[0]
     if value.startswith(("(", "["), head.end()) and (name.islower() or is_words(name)):
         return True

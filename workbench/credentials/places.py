@@ -44,9 +44,10 @@ _MARKUP = (r"</\w*key>(?:\s|\\+n)*<\w*value>", r'(?:\\*" string=\\*"true)?(?:\\*
 # What may stand between a name and its value.
 _LINKS = (
     rf"(?P<entry>(?:{_QUOTE},{_GAP}{_QUOTE}value{_QUOTE}|{_NEWLINE} +value): ?)",  # of a HAR file or Kubernetes
+    rf"(?P<default>{_QUOTE}: ?\{{[^{{}}]{{0,300}}?{_QUOTE}(?:default|const){_QUOTE}: ?)(?={_QUOTE})",  # in a schema
     rf"(?P<pair>{_QUOTE},{_GAP}b?)(?={_QUOTE}[^\"']{{8}})",
     rf"(?P<field>{_QUOTE}\]?{_GAP}(?::|=>?){_GAP}(?:\[{_GAP})?b?)(?={_QUOTE})",
-    rf"(?P<markup>(?:{'|'.join(_MARKUP)}){_NEWLINE}?+(?! ))",
+    rf"(?P<markup>(?:{'|'.join(_MARKUP)}){_NEWLINE}?+(?![ `]))",
     r"(?P<tight>=|%3[dD]|\\{1,4}u003[dD])(?![=\s>])",
     rf"(?P<loose>(?:: \w+ )?{_SPACE}*+(?::=|=>?)(?!=)|:|%3[aA]){_SPACE}{{0,40}}\[?(?:b(?={_QUOTE}))?",
     r"(?P<words>(?: provided| is| was)?:? +)",
@@ -79,7 +80,7 @@ def secret_parts(name: str, value: str) -> Iterator[Span]:
     if scheme and (scheme[1].lower() in _SCHEMES or (is_header and is_words(scheme[1]))):
         if not is_reference(value[scheme.end() :]):
             yield scheme.end(), len(value)
-    elif not (is_header and is_code(value) and len(value) < 12):  # as in `"authorization": "pending"`
+    elif not (is_header and is_code(value.strip()) and len(value) < 12):  # as in `"authorization": "pending"`
         yield 0, len(value)
 
 
@@ -115,7 +116,8 @@ def _at_word_start(prefix: str) -> str:
 def _without_a_name(text: str, lowered: str) -> Iterator[Span]:
     """A URL's password, a program's short option, and a scheme on its own."""
     for found in _pattern(r"""://([^\s/:@"'\\\0]{0,200})(?::([^\s/"'\\\0]{1,200}))?@""").finditer(text):
-        if not is_reference(found[2] or found[1]) and (found[2] or is_random(found[1], 16)):
+        is_web = text.endswith(("http", "https"), 0, found.start())  # where a token may stand as the user
+        if not is_reference(found[2] or found[1]) and (found[2] or (is_web and is_random(found[1], 16))):
             yield found.span(2 if found[2] else 1)
     for program, option in _OPTIONS.items():
         if program in text:
@@ -158,11 +160,11 @@ def _after_name(text: str, ending: int, name_end: int) -> tuple[list[Span], int]
     if kind == "markup" and not _pattern(r'(?:[<>{,]|parameter=|name=\\*")$').search(before):
         return [], name_end
 
-    is_header = "-" in name or name.lower() in ("authorization", "cookie")
+    is_header = kind != "markup" and ("-" in name or name.lower() in ("authorization", "cookie"))
     in_url = before.endswith(("?", "&", "&amp;", "u0026", "%26", "%3F"))
     is_assigned = kind == "tight" and (in_url or name[0].isupper())
     is_setting = is_header or is_assigned or kind == "entry"
-    start, end, is_quoted = _value_at(text, link.end(), surely_opens=kind in ("field", "entry"))
+    start, end, is_quoted = _value_at(text, link.end(), surely_opens=kind in ("field", "entry", "default"))
     is_literal = kind != "pair" and (is_setting or is_quoted or kind == "markup")
     if in_url:
         end = start + len(re.split(r"[&#]|\\+u0026|%26", text[start:end], maxsplit=1)[0])
@@ -177,8 +179,9 @@ def _after_name(text: str, ending: int, name_end: int) -> tuple[list[Span], int]
             end, is_literal = line_end, True
 
     value = text[start:end]
-    is_name_itself = kind == "pair" and is_words(value)
-    if is_name_itself or not is_secret(name, value, is_setting, is_literal):
+    is_another_name = kind == "pair" and is_words(value)
+    is_expression = kind == "loose" and not is_quoted and bool(re.match(r"[\w.]*[(\[]|\{\*", value)) and is_code(value)
+    if is_another_name or is_expression or not is_secret(name, value, is_setting, is_literal):
         return [], end if end - start > 256 else name_end  # so that a long value is read once
     return [(start + left, start + right) for left, right in secret_parts(name, value)], max(end, name_end)
 

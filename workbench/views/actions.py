@@ -173,7 +173,8 @@ def save_as_seen(
     if engine in BUILT_IN:
         tags.append(_ENGINE_TAG + engine)
     saved = save_fixture(replace(fixture, tags=tuple(tags)), tokens, name.strip(), folder)
-    return saved, f"Saved {saved.id}. To replay it: --fixtures {shlex.quote(str(folder.resolve()))}"
+    remark = ", with its keys masked" if (saved.raw, saved.request.body) != (fixture.raw, fixture.request.body) else ""
+    return saved, f"Saved {saved.id}{remark}. To replay it: --fixtures {shlex.quote(str(folder.resolve()))}"
 
 
 def engine_seen_on(fixture: Fixture) -> str | None:

@@ -15,14 +15,15 @@ from markupsafe import Markup
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.identify import ModelSource, load_model
+from workbench.corpus.masking import arguments_in
 from workbench.corpus.tokens import Tokenization, tokenize
 from workbench.engines.base import Engine
 from workbench.engines.registry import list_engines
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import cache_dir, write_atomically
-from workbench.formats.models import Model, models
+from workbench.formats.models import Model, find_model, models
 from workbench.judge.case import Case
-from workbench.redact import mask
+from workbench.redact import Redactor
 from workbench.runs.live import LiveEngine
 from workbench.runs.replay import replay_case
 from workbench.trace import Json
@@ -91,6 +92,7 @@ class Playground(Widget):
         self._fixture = opened if isinstance(opened, Fixture) else None
         form = form_of(opened) if isinstance(opened, Fixture) else opened
         self._first = _Draft(form, engine[0], "", self._fixture.strategies if self._fixture else ())
+        self._shown = self._kept = self._first  # as its cell left it, and as the cache last had it
         # Chunkings count tokens, so they hold only for the text and the model that they were made for.
         self._strategies: dict[tuple[str, str], tuple[str, ...]] = {}
         self._replayed: tuple[Form, str] | None = None
@@ -154,35 +156,50 @@ class Playground(Widget):
         return fragment("static_playground", form=state, engine=state["engine"])
 
     def saved_state(self) -> Json:
-        return mask(super().saved_state())
+        return self._redactor().value(super().saved_state())
 
     def keep(self, by_page: bool = False) -> None:
         """The notebook's output goes when its cell runs again, so edits are also kept in the cache."""
         super().keep(by_page)
+        if self._draft == self._kept:  # so one that a reload brings back leaves a newer one's draft alone
+            return
         with suppress(WorkbenchError, OSError):
-            if self._draft == self._first:
+            if self._draft == self._shown:
                 self._draft_path.unlink(missing_ok=True)
             else:
                 write_atomically(self._draft_path, msgspec.json.encode(self._draft_to_keep()))
+            self._kept = self._draft
+
+    def announce(self) -> None:
+        if not self._is_shown:
+            self._shown = self._kept = self._draft
+        super().announce()
 
     def greet(self, lacks_state: bool = False) -> None:
-        if self._draft == self._first:
+        if self._draft == self._shown:
             with suppress(OSError, msgspec.DecodeError):
                 self._take_up(msgspec.json.decode(self._draft_path.read_bytes(), type=_Draft))
         super().greet(lacks_state)
 
+    def _redactor(self) -> Redactor:
+        """The boxes may be half typed, so no fixture can be asked for its keys."""
+        model = (self.model != self._first.form.model and find_model(self.model)) or self._model
+        prompts = {model.generation_prompt(thinking) for thinking in (True, False)}
+        return Redactor(self._draft, [arguments_in(self.raw, model, prompt) for prompt in prompts])
+
     def _draft_to_keep(self) -> _Draft:
         draft = self._draft
-        masked = mask(draft)
+        masked = self._redactor().value(draft)
         boxes = tuple(box for box in Form.__struct_fields__ if getattr(masked.form, box) != getattr(draft.form, box))
-        unedited = tuple(box for box in boxes if getattr(draft.form, box) == getattr(self._first.form, box))
+        unedited = tuple(box for box in boxes if getattr(draft.form, box) == getattr(self._shown.form, box))
         starred = tuple(box for box in boxes if box not in unedited)
         strategies = () if "raw" in starred else draft.strategies  # stars make other tokens
         return msgspec.structs.replace(masked, strategies=strategies, unedited=unedited, has_stars=bool(starred))
 
     def _take_up(self, draft: _Draft) -> None:
-        form = msgspec.structs.replace(draft.form, **{box: getattr(self._first.form, box) for box in draft.unedited})
+        form = msgspec.structs.replace(draft.form, **{box: getattr(self._shown.form, box) for box in draft.unedited})
         self._enter(msgspec.structs.replace(draft, form=form))
+        self._kept = self._draft
         remark = ", with stars in place of its keys" if draft.has_stars else ""
         self.say(f"Your last edit is back{remark}. Start over drops it.")
 
@@ -201,7 +218,7 @@ class Playground(Widget):
     @property
     def _draft_path(self) -> Path:
         """One for each notebook, and in it for each thing that a playground starts from."""
-        identity = msgspec.json.encode([str(Path.cwd()), os.environ.get("JPY_SESSION_NAME"), self._first.form])
+        identity = msgspec.json.encode([str(Path.cwd()), os.environ.get("JPY_SESSION_NAME"), self._shown.form])
         return cache_dir() / "drafts" / f"{hashlib.sha256(identity).hexdigest()[:32]}.json"
 
     def _enter(self, draft: _Draft) -> None:

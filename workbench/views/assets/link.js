@@ -38,6 +38,7 @@ class Link {
     Object.assign(this.unsent, edits);
     for (const name of Object.keys(edits)) this.editedIn.set(name, this.sent + 1);
     if (this.heard === this.sent) this.send();
+    this.keepSoon(); // ahead of any cell that is queued later, which may replace this widget
     this.notify();
   }
 

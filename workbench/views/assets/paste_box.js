@@ -17,9 +17,9 @@ export class PasteBox {
       oninput: () => this.update(),
     });
     this.button = el("button.plain.primary", {}, "Diagnose");
-    this.button.onclick = () => this.text.value.trim() && this.send([new File([this.text.value], "paste")]);
+    this.button.onclick = () => this.send([]);
     this.chooser = el("input", { type: "file", multiple: true, ariaLabel: "Files of your capture" });
-    this.chooser.onchange = () => this.chooser.files.length && this.send([...this.chooser.files]);
+    this.chooser.onchange = () => this.send([...this.chooser.files]);
     this.notice = new Notice(state, "To diagnose a capture, run the cell again.");
     this.results = el("div");
     root.classList.add("wb-paste");
@@ -34,8 +34,11 @@ export class PasteBox {
     }
   }
 
-  async send(files) {
-    const { state } = this;
+  /** The text in the box goes along with any files. */
+  async send(chosen) {
+    const { state, text: box } = this;
+    const files = box.value.trim() ? [new File([box.value], "paste"), ...chosen] : chosen;
+    if (!files.length) return;
     if (files.reduce((size, file) => size + file.size, 0) > MOST_BYTES) {
       const text = "That is over 8 MB. Give its path as `capture` in the cell above.";
       return state.set({ parts: [], news: { text, tone: "error" } });

@@ -43,7 +43,7 @@ export class Playground {
       this.fields[name].oninput = () => state.set({ [name]: this.fields[name].value });
     }
     this.fields.truncated.onchange = () => state.set({ truncated: this.fields.truncated.checked });
-    this.notice = new Notice(state, "Your input is kept. To replay it, run the cell again.");
+    this.notice = new Notice(state, "To replay this input, copy it, and then run the cell again.");
     root.classList.add("wb-playground");
     this.layOut();
     takeKeys(root, {});

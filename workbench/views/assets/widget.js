@@ -9,9 +9,12 @@ const WATCH_MS = 1000;
 /** The static view stays on show until the kernel has sent the state. Returns what undoes it all. */
 function mount(link, holder) {
   let view;
+  const waiting = el("p.wb", {}, "This widget needs its kernel. If none is running, run the cell again.");
+  if (!link.hasState() && !link.staticOutputs().length) holder.append(waiting); // as inside a box
   const update = () => {
     if (!link.hasState()) return;
     if (!view) {
+      waiting.remove();
       const root = el("div.wb-live");
       // JupyterLab has its own rule in `widgets.css`, as this one would reach into a copy of the notebook.
       holder.append(root, el("style", {}, `.wb-${link.id}:not(.jp-OutputArea *) { display: none }`));
