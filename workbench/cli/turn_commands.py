@@ -1,7 +1,7 @@
 """The commands for the whole turn: what the model is shown, and what a real client gets."""
 
+import gc
 import signal
-import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -60,7 +60,6 @@ def serve(
 ) -> None:
     """Serve your own client from a real engine or from your provider, and save and diagnose each exchange."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # which a shell has its background jobs ignore
-    sys.setswitchinterval(0.0002)  # so that a diagnosis soon gives way to the streams
     has_url = threading.Event()
 
     def show(line: str) -> None:
@@ -82,6 +81,7 @@ def serve(
         ) as server,
         suppress(KeyboardInterrupt),
     ):
+        gc.set_threshold(50_000)  # each search for cycles holds up every stream, and there are few to find
         try:
             print(server.url, flush=True)
         finally:

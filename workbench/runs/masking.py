@@ -6,7 +6,7 @@ from workbench.corpus.masking import is_made_up, keys_of, masked_fixture, masked
 from workbench.engines.base import fit_to_share
 from workbench.judge.case import Case
 from workbench.redact import HASHES, STARS, Filler, Redactor, mask, without_quotes_of
-from workbench.runs.run import Run
+from workbench.runs.run import OUR_TOOL, Run
 from workbench.trace import Trace
 
 
@@ -15,16 +15,16 @@ def masked_run(run: Run) -> Run:
     details = mask(run.engine.details)
     if isinstance(flags := details.get("engine_args"), list):
         details = details | {"engine_args": fit_to_share(list(map(str, flags)))}
-    cases = tuple(map(_masked_unless_published, run.cases))
+    is_ours = run.tool.startswith(OUR_TOOL)  # then a published fixture's case has nothing of the user's
+    cases = tuple(
+        case
+        if is_ours and case.fixture and case.fixture.is_published
+        else without_quoted_conversation(masked_case(case))
+        for case in run.cases
+    )
     if details == run.engine.details and cases == run.cases:
         return run
     return replace(run, engine=replace(run.engine, details=details), cases=cases, is_as_saved=False)
-
-
-def _masked_unless_published(case: Case) -> Case:
-    if case.fixture and case.fixture.is_published and case.traces:
-        return case  # which spares the recorded runs most of the work
-    return without_quoted_conversation(masked_case(case))
 
 
 def masked_case(case: Case) -> Case:

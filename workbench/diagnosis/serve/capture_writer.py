@@ -1,12 +1,15 @@
 """Writes each exchange to its file as it arrives, already masked, and has it diagnosed when it ends."""
 
 import json
+import os
+import sys
 import threading
+import time
 import zlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from io import FileIO
 from itertools import count
@@ -26,8 +29,10 @@ from workbench.redact import Redactor
 from workbench.trace import Json
 
 _LONGEST_DIAGNOSED = 4 << 20  # reading an answer takes many times its size in memory
+_PACKED_AT_ONCE = 64 << 10
 _OPEN_EVENTS, _OPEN_CHARACTERS = 128, 256 << 10  # at the file's end, which a later event may show to hold a key
 _MOST_REWRITES = 8  # while an answer streams; keys that it gives away after that are mended when it ends
+_WORK, _PAUSE = 0.0003, 0.0015  # seconds, in which a diagnosis takes turns with the streams
 _UNFINISHED = "the server was killed, or is still writing this file"
 
 
@@ -43,8 +48,10 @@ class CaptureWriter:
         self.size = 0  # of the answer
         self.trouble: str | None = None  # why the file lacks a part
         # The diagnosis judges the answer as it was sent, so that waits in memory, where a stream packs small.
-        self._packer, self._packed = zlib.compressobj(1), bytearray()
-        self._rewrites = 0
+        self._packed: list[bytes] = []
+        self._unpacked = bytearray()
+        self._rewrites = self._length = 0
+        self._unfinished = replace(exchange, stopped=_UNFINISHED).ending_text(self.redactor)
         self._write_from_the_start(b"")
         self._room = MAX_CAPTURE_BYTES - self._settled - (1 << 20)  # so that `doctor` still opens the file
 
@@ -61,7 +68,10 @@ class CaptureWriter:
             return
         self.size += len(chunk)
         if self.size <= _LONGEST_DIAGNOSED:
-            self._packed += self._packer.compress(chunk)
+            self._unpacked += chunk
+        if len(self._unpacked) > _PACKED_AT_ONCE:
+            self._packed.append(zlib.compress(self._unpacked, 1))
+            self._unpacked.clear()
         settled = self._mask(chunk)
         if self._rewrites < _MOST_REWRITES and self._has_learned_a_key:
             self._rewrites += 1
@@ -75,8 +85,7 @@ class CaptureWriter:
         return len(self.redactor.keys) > self._keys_known and self.size <= _LONGEST_DIAGNOSED
 
     def _answer(self) -> bytes:
-        self._packed += self._packer.flush(zlib.Z_SYNC_FLUSH)
-        return zlib.decompressobj().decompress(self._packed)
+        return b"".join([*map(zlib.decompress, self._packed), self._unpacked])
 
     def _write_from_the_start(self, answer: bytes) -> None:
         self._keys_known = len(self.redactor.keys)
@@ -126,15 +135,17 @@ class CaptureWriter:
         """Add to what is settled, and write all that follows it anew."""
         if self._file is None:
             return
-        ending = self.exchange if is_last else replace(self.exchange, stopped=_UNFINISHED)
+        ending = self.exchange.ending_text(self.redactor) if is_last else self._unfinished
         kept = settled.encode(errors="backslashreplace")
-        rest = "".join(event.masked for event in self._open) + ending.ending_text(self.redactor)
-        data = memoryview(kept + rest.encode(errors="backslashreplace"))
+        rest = "".join([event.masked for event in self._open]) + ending
+        data, end = kept + rest.encode(errors="backslashreplace"), self._settled
         try:
-            self._file.seek(self._settled)
             while data:
-                data = data[self._file.write(data) :]
-            self._file.truncate()
+                written = os.pwrite(self._file.fileno(), data, end)
+                data, end = data[written:], end + written
+            if end < self._length:
+                self._file.truncate(end)
+            self._length = end
         except OSError as error:  # a full disk ends the capture, and not the client's stream
             self.trouble = f"the capture could not be written ({error.strerror})"
             self.stop(self.trouble)
@@ -151,6 +162,7 @@ class CaptureFolder:
         last = max((int(path.stem) for path in out.glob("*.txt") if path.stem.isdecimal()), default=0)
         self._numbers = count(last + 1)
         self._under_way: dict[CaptureWriter, Path] = {}
+        self._streaming = 0  # how many of those have not ended
         self._changed = threading.Condition()
         self._commentary = Commentary(model)
         self._doctor = ThreadPoolExecutor(1, "diagnosis")  # so that no stream waits for one
@@ -165,6 +177,7 @@ class CaptureFolder:
                 writer = CaptureWriter(Exchange(url, _body(asked.body), None, keys=tuple(keys)), file)
                 with self._changed:
                     self._under_way[writer] = path
+                self._streaming += 1
                 return writer
         return CaptureWriter(Exchange(url, {}, None, keys=tuple(keys)))
 
@@ -181,16 +194,37 @@ class CaptureFolder:
             writer.close()
         finally:
             if writer in self._under_way:
+                self._streaming -= 1
                 self._doctor.submit(self._report, writer)
 
     def _report(self, writer: CaptureWriter) -> None:
         path = self._under_way[writer]
         try:
-            self._say(self._diagnosed(writer, path))
+            with self._giving_way():
+                lines = self._diagnosed(writer, path)
+            self._say(lines)
         finally:
             with self._changed:
                 self.paths.append(self._home / self._under_way.pop(writer))
                 self._changed.notify_all()
+
+    @contextmanager
+    def _giving_way(self) -> Iterator[None]:
+        """Pause often while any answer streams. A busy thread holds the interpreter, and so would delay its chunks."""
+        resumed = time.perf_counter()
+
+        def on_call(*_: object) -> None:
+            nonlocal resumed
+            if self._streaming and time.perf_counter() - resumed > _WORK:
+                time.sleep(_PAUSE)
+                resumed = time.perf_counter()
+
+        outer = sys.gettrace()
+        sys.settrace(on_call)  # for this thread alone
+        try:
+            yield
+        finally:
+            sys.settrace(outer)
 
     def _diagnosed(self, writer: CaptureWriter, path: Path) -> list[str]:
         if writer.trouble:
