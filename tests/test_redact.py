@@ -1,5 +1,6 @@
 """What counts as a key, how far it reaches, and what only looks like one."""
 
+import base64
 import json
 import random
 import string
@@ -99,6 +100,9 @@ def test_the_place_decides_and_nothing_around_it_is_masked(place, secret):
         ({"properties": {"api_key": {"type": "string", "default": "k7Qw92LmZx01"}}}, ["k7Qw92"]),
         ('{"api_keys": ["k7Qw92LmZx01", "p9Rt33YyUu77"]}', ["k7Qw", "p9Rt"]),
         ('"api_key": {"type": "string", "default": "k7Qw92Lm', ["k7Qw"]),
+        ('ENV HF_TOKEN k7Qw92LmZx01\nrun(["vllm", "--api-key", "p9Rt33YyUu77"])', ["k7Qw", "p9Rt"]),
+        ("password: >-\n  k7Qw92LmZx01\nDB_PASSWORD=${PW:-p9Rt33YyUu77}", ["k7Qw", "p9Rt"]),
+        ('{"password": 48151623, "secret": "Pass.Word2024"}\npassword: Sunshine', ["4815", "Word", "shine"]),
         ([{"name": "X-Api-Key", "value": "k7Qw92LmZx01"}], ["k7Qw92"]),
     ],
 )
@@ -146,6 +150,7 @@ def test_keys_of_makers_are_known_by_their_prefix():
         "aws s3api get-object --key reports/2026/q3.csv --private-key ~/.ssh/id_ed25519",
         "permissions:\n  id-token: write\npassword: !vault |\nsecret: str\napi_key: The key of the API.",
         'authorization: Optional[str] = None; api_key = (\n; headers["Authorization"] = "Basic " + pair',
+        '{"expect":["Password: ",30,"TOKEN=",null,"x"]}',
         "git checkout sk-fix-login-redirect-2026",
         "git push -u origin main:main; docker run -u 1000:1000 image",
     ],
@@ -229,6 +234,23 @@ def test_any_number_of_keys_is_masked():
     keys = [dice.randbytes(12).hex() for _ in range(300)]
     raw, tools = login("\n".join(f"S{number}_API_KEY={key}" for number, key in enumerate(keys)))
     assert [key for key in keys if key in masked_fixture(fixture_of(raw, tools=tools)).raw] == []
+
+
+def test_a_private_key_is_masked_over_all_its_lines_as_it_streams():
+    lines = [base64.b64encode(random.Random(number).randbytes(48)).decode() for number in range(25)]
+    text = "\n".join(["-----BEGIN PRIVATE KEY-----", *lines, "-----END PRIVATE KEY-----"])
+    arguments = json.dumps({"text": text, "more": "So far. " * 40})
+    body = frames(*({"delta": {"arguments": arguments[at : at + 3]}} for at in range(0, len(arguments), 3)))
+    masked = joined(masked_body(body, Redactor()), lambda choice: choice["delta"]["arguments"])
+    assert json.loads(masked)["text"].split("\n")[1:-1] == ["*" * 64] * 25
+
+
+@pytest.mark.parametrize("size", range(1, 16))
+def test_a_stream_stays_json_wherever_a_keys_place_is_cut(size):
+    text = json.dumps({"password": "k7Qw92LmZx01", "command": 'curl -H "Authorization: Bearer p9Rt33YyUu77"', "n": 5})
+    deltas = [{"delta": {"arguments": text[at : at + size]}, "index": 0} for at in range(0, len(text), size)]
+    for body in (frames(*deltas), frames(*deltas).replace(b'": {', b'":{').replace(b'}, "', b'},"')):
+        assert joined(masked_body(body, Redactor()), lambda choice: choice["delta"]["arguments"]) == mask(text)
 
 
 @pytest.mark.parametrize("end", ["\n\n", "\r\n\r\n", "\r\r", "\n"])

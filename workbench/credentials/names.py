@@ -36,8 +36,8 @@ _NO_VALUES = {
     "bool",
 }
 _REFERENCES = (
-    r"\$\{?(?:[A-Z_][A-Z0-9_]*|[a-z_]+)\}?|\$[({].*|%\w+%|%s|\{\{.*|![a-z]+",  # of a shell or a template
-    r"[A-Z_]+_(?:KEY|TOKEN|SECRET)|\[[A-Z_]+\]|(?i:your[\W_].*)",  # a variable's name, or a placeholder
+    r"\$\{?(?:[A-Z_][A-Z0-9_]*|[a-z_]+)\}?|\$[({](?!\w+:-\w).*|%\w+%|%s|\{\{.*|!vault",  # of a shell or a template
+    r"[A-Z_]+_(?:KEY|TOKEN|SECRET)|\[[A-Z_]+\]|(?i:your[\W_]\D*)",  # a variable's name, or a placeholder
     r"[\s*#.…|>_\"'\\-]*",  # masked or left out
 )
 _REFERENCE = re.compile("|".join(_REFERENCES), re.DOTALL)
@@ -83,7 +83,7 @@ def is_reference(value: str) -> bool:
     inner = value[1:].rstrip("}>()")
     if value.startswith(("{", "<")) and (is_code(inner) or is_words(inner.strip("|/"))):
         return True
-    if re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+", value) and MENTIONS_A_KEY.search(value) and is_words(value):
+    if re.fullmatch(r"[a-z_]\w*(\.[A-Za-z_]\w*)+", value) and MENTIONS_A_KEY.search(value) and is_words(value):
         return True
     try:
         return bool(_REFERENCE.fullmatch(value)) or (value[0] in "[{" and json.loads(value) is not None)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterator
 from functools import cache
 
-from workbench.credentials.names import MENTIONS_A_KEY, is_code, is_random, is_reference, is_secret, is_words
+from workbench.credentials.names import MENTIONS_A_KEY, is_code, is_random, is_reference, is_secret, is_words, secrecy
 
 Span = tuple[int, int]
 
@@ -39,14 +39,16 @@ _IN_A_BARE_VALUE = (
     r"""(?<=\w)["'`](?=\w)""",
     r"""\\++(?![nrt"'\s\0]|u00(?:0.|2[027]|3[cC])|$)""",
 )
+_AFTER_A_STRING = r"[\s)}\]]|[,:;+](?!\w)|[,:](?:\d[\d.eE+-]*|null|true|false)[,}\]]|\\+n"
 _PARAMETER = r"""[\w.-]+=(?:\\*"\w[^"\\\n]*\\*"|[^\s,;="'\\][^\s,;"'\\]*)"""
 _MARKUP = (r"</\w*key>(?:\s|\\+n)*<\w*value>", r'(?:\\*" string=\\*"true)?(?:\\*")?>', r':<\|\\*"\|>')  # of models
 # What may stand between a name and its value.
 _LINKS = (
-    rf"(?P<entry>(?:{_QUOTE},{_GAP}{_QUOTE}value{_QUOTE}|{_NEWLINE} +value): ?)",  # of a HAR file or Kubernetes
+    rf"(?P<entry>(?:{_QUOTE},{_GAP}{_QUOTE}value{_QUOTE}|{_NEWLINE} +value): ?|: [>|]-?{_NEWLINE} +)",  # HAR or YAML
     rf"(?P<default>{_QUOTE}: ?\{{[^{{}}]{{0,300}}?{_QUOTE}(?:default|const){_QUOTE}: ?)(?={_QUOTE})",  # in a schema
     rf"(?P<pair>{_QUOTE},{_GAP}b?)(?={_QUOTE}[^\"']{{8}})",
     rf"(?P<field>{_QUOTE}\]?{_GAP}(?::|=>?){_GAP}(?:\[{_GAP})?b?)(?={_QUOTE})",
+    rf"{_QUOTE}: ?(?P<number>\d{{6,}})(?=[\s,}}])",
     rf"(?P<markup>(?:{'|'.join(_MARKUP)}){_NEWLINE}?+(?![ `]))",
     r"(?P<tight>=|%3[dD]|\\{1,4}u003[dD])(?![=\s>])",
     rf"(?P<loose>(?:: \w+ )?{_SPACE}*+(?::=|=>?)(?!=)|:|%3[aA]){_SPACE}{{0,40}}\[?(?:b(?={_QUOTE}))?",
@@ -155,7 +157,9 @@ def _after_name(text: str, ending: int, name_end: int) -> tuple[list[Span], int]
     kind, is_flag = link.lastgroup, name.startswith("--")
     if kind == "words":
         return _after_flag(text, name, link.end()) if is_flag else _in_a_sentence(text, name, before, link), name_end
-    if kind == "pair" and not _pattern(rf"[(\[]{_GAP}b?{_QUOTE}$").search(before):
+    if kind == "number":
+        return [link.span(kind)] if "pass" in name.lower() and secrecy(name) else [], name_end
+    if kind == "pair" and not is_flag and not _pattern(rf"[(\[]{_GAP}b?{_QUOTE}$").search(before):
         return [], name_end  # two items of a longer list
     if kind == "markup" and not _pattern(r'(?:[<>{,]|parameter=|name=\\*")$').search(before):
         return [], name_end
@@ -164,7 +168,9 @@ def _after_name(text: str, ending: int, name_end: int) -> tuple[list[Span], int]
     in_url = before.endswith(("?", "&", "&amp;", "u0026", "%26", "%3F"))
     is_assigned = kind == "tight" and (in_url or name[0].isupper())
     is_setting = is_header or is_assigned or kind == "entry"
-    start, end, is_quoted = _value_at(text, link.end(), surely_opens=kind in ("field", "entry", "default"))
+    names_quote = _pattern(_QUOTE).match(link[0])
+    is_alike = bool(names_quote and text.startswith(names_quote[0], link.end()))  # and so at the same depth of JSON
+    start, end, is_quoted = _value_at(text, link.end(), surely_opens=is_alike and kind != "pair")
     is_literal = kind != "pair" and (is_setting or is_quoted or kind == "markup")
     if in_url:
         end = start + len(re.split(r"[&#]|\\+u0026|%26", text[start:end], maxsplit=1)[0])
@@ -175,7 +181,8 @@ def _after_name(text: str, ending: int, name_end: int) -> tuple[list[Span], int]
     elif link[0].startswith(":") and not is_literal and _pattern(rf"(?:^|\0|{_NEWLINE})[ -]*$").search(before):
         # A line of YAML, unless it is a parameter's type or description.
         line_end = _end_of_line(text, start, r' #|\\*"|</')
-        if re.fullmatch(r"[a-z][\w .-]*", text[start:line_end]) and not MENTIONS_A_KEY.search(text[start:line_end]):
+        line = text[start:line_end]
+        if re.fullmatch(r"[a-z][\w .-]*|\w{6,}", line) and not MENTIONS_A_KEY.search(line):
             end, is_literal = line_end, True
 
     value = text[start:end]
@@ -200,7 +207,7 @@ def _value_at(text: str, start: int, surely_opens: bool = False) -> tuple[int, i
     if quote:
         start, closer = quote.end(), re.escape(quote[0])
         # As in `input("Password:")`, the quote may close the text that holds the name.
-        if not surely_opens and _pattern(r"[\s)}\]]|[,:;+](?!\w)|\\+n").match(text, start):
+        if not surely_opens and _pattern(_AFTER_A_STRING).match(text, start):
             return start, start, False
         backslash = r"\\" * len(quote[0])  # at the depth of this quote
         ends_json_string = r'"\s*[,:}\]]'  # which may stand around it
@@ -247,8 +254,9 @@ def _after_flag(text: str, name: str, start: int) -> list[Span]:
 
 
 def _in_a_sentence(text: str, name: str, before: str, link: re.Match[str]) -> list[Span]:
-    """As in "Incorrect API key provided: …", or SQL's `PASSWORD '…'`."""
-    if not re.search(r"(?i)(api[ _-]|invalid |incorrect )(key|token)$|password$", before[-10:] + name):
+    """As in "Incorrect API key provided: …", SQL's `PASSWORD '…'`, or a Dockerfile's `ENV TOKEN …`."""
+    is_named = re.search(r"(?i)(api[ _-]|invalid |incorrect )(key|token)$|password$", before[-10:] + name)
+    if not (is_named or (before.endswith("ENV ") and secrecy(name, is_setting=True))):
         return []
     start, end, is_quoted = _value_at(text, link.end())
     value = text[start:end]

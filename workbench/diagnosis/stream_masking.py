@@ -109,14 +109,15 @@ class StreamMasker:
         masked = self._redactor.pieces(texts, is_cut=is_cut)
         for (event, number, text), shown in zip(joined.undecided, masked[1:], strict=True):
             event.show(number, text, shown)
-        holds_a_key = masked[1:] != texts[1:]
-        if holds_a_key and not (is_cut and _last_sign(masked) != _last_sign(texts)):  # or the key goes on
+        key_goes_on = is_cut and _last_sign(masked) != _last_sign(texts)
+        if masked[1:] != texts[1:] and not key_goes_on:
             self._redactor.learn("".join(texts))
         decided, left = 0, sum(map(len, texts[1:]))
         while decided < len(joined.undecided) and left - len(texts[decided + 1]) >= _UNDECIDED:
             decided += 1
             left -= len(texts[decided])
-        joined.context = "".join(texts[: decided + 1])[-(_LONGEST_KEY if holds_a_key else _CONTEXT) :]
+        # A key that has ended is known, and no longer needs its place.
+        joined.context = "".join(texts[: decided + 1])[-(_LONGEST_KEY if key_goes_on else _CONTEXT) :]
         del joined.undecided[:decided]
 
 
