@@ -1,5 +1,6 @@
 """`serve --upstream`: what passes, who is refused, how an exchange ends, and what is kept."""
 
+import errno
 import gzip
 import json
 import signal
@@ -391,3 +392,13 @@ def test_mistaken_calls_get_a_message(rig, tmp_path):
         with pytest.raises(InputError, match=message) as raised:
             wb.serve(**given, out=tmp_path)
         assert KEY not in str(raised.value)
+
+
+def test_a_full_disk_is_told_and_the_client_still_gets_its_answer(rig, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("os.pwrite", full)
+    assert rig.client.post("/chat/completions", json=ASK).content == b"".join(call_stream())
+    [path] = rig.saved()
+    assert rig.lines == [f"{path}: not saved whole, as the capture could not be written (No space left on device)."]
