@@ -157,11 +157,7 @@ class Redactor:
 
 def keys_of_headers(headers: Iterable[tuple[str, str]]) -> list[str]:
     """Of a request's headers or its URL's parameters. They are never saved, but an answer may echo them."""
-    keys = []
-    for name, value in headers:
-        if is_secret(name, value, is_setting=True):
-            keys += [value[start:end] for start, end in secret_parts(name, value)]
-    return keys
+    return [value[start:end] for name, value in headers for start, end in _by_name(name, value, is_setting=True)]
 
 
 def masked_flags(words: Sequence[str]) -> list[str]:
@@ -204,9 +200,9 @@ def without_quotes_of(conversation: Json, text: str) -> str:
     return _masked(text, spans)
 
 
-def _by_name(name: str, value: str) -> Iterable[Span]:
-    is_header = "-" in name or name.lower() == "cookie"
-    return secret_parts(name, value) if name and is_secret(name, value, is_header) else ()
+def _by_name(name: str, value: str, is_setting: bool = False) -> Iterable[Span]:
+    is_setting = is_setting or "-" in name or name.lower() == "cookie"  # in JSON, only its name shows a header
+    return secret_parts(name, value) if name and is_secret(name, value, is_setting) else ()
 
 
 def _is_distinct(key: str) -> bool:

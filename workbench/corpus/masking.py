@@ -42,13 +42,14 @@ def syntax_of(fixture: Fixture) -> set[str]:
     return {word for word in words if len(word) >= 4}
 
 
-def masked_fixture(fixture: Fixture) -> Fixture:
-    """The fixture itself if it holds no key.
+def masked_fixture(fixture: Fixture, keys: list[str] | None = None) -> Fixture:
+    """The fixture itself if it holds no key. `keys` are its own, where the caller has found them already.
 
     A format and JSON spell a key's place differently. A key that was masked on one side only would look like the
     engine's fault, so the output and its parse are masked by the keys' text alone.
     """
-    keys, model = keys_of(fixture), masked_model(fixture.model)
+    keys = keys_of(fixture) if keys is None else keys
+    model = masked_model(fixture.model)
     if not keys and model is fixture.model:
         return fixture
     syntax = syntax_of(fixture)

@@ -33,7 +33,8 @@ def masked_case(case: Case) -> Case:
         seen = case.parses, case.checks, case.reason, case.config
         parses, checks, reason, config = shown = mask(seen)
         return case if shown is seen else replace(case, parses=parses, checks=checks, reason=reason, config=config)
-    fixture, keys = masked_fixture(case.fixture), keys_of(case.fixture)
+    keys = keys_of(case.fixture)
+    fixture = masked_fixture(case.fixture, keys)
     reason, config = Redactor(keys=keys).message(case.reason), mask(case.config)
     masked = _with_responses(case, keys, STARS)
     if not is_made_up(fixture):
