@@ -18,7 +18,7 @@ import pytest
 import typer
 from captures import OPEN, command, part, stream, tool
 from helpers import GLM, fixture_of, write_lines
-from invented import INVENTED
+from invented import template
 from planting import Planted, unpacked
 from upstreams import event, provider, text_stream
 
@@ -46,7 +46,8 @@ REQUEST = {
     ],
     "metadata": {"client_secret": SECRET["metadata"]},
 }
-TEMPLATE = f"{{# {PRIVATE} HF_TOKEN={SECRET['template']} #}}{INVENTED['other-keys']}"
+HERMES = '<tool_call>{{ {"name": n, "arguments": a} | tojson }}</tool_call>'  # which llama.cpp can parse
+TEMPLATE = f"{{# {PRIVATE} HF_TOKEN={SECRET['template']} #}}{template(HERMES)}"
 SPLIT = json.dumps({"api_key": SECRET["stream"], "command": SECRET["header"]})
 CAPTURE = (
     f"curl https://a.test/v1/chat/completions -H 'x-api-key: {SECRET['header']}' -d '{json.dumps(REQUEST)}'\n\n"
@@ -123,14 +124,14 @@ COMMANDS = [
     ("fit IN/tune.jinja --engine llamacpp", 0),
     (f"sweep {MINE}", 0),
     (f"shrink {MINE} --seconds 1 --json", 0),
-    (f"shrink {ID}.first-150 --engine ollama --fixtures IN/fixtures --seconds 0", None),
+    (f"shrink {ID}.first-52 --engine vllm --fixtures IN/fixtures --seconds 0", 0),  # which ends inside a key
     (f"bug-report {MINE} --seconds 0", 0),
     (f"bisect {MINE} --versions 0.17.7,0.24.0", 0),
     (f"hunt --engine ollama --model {GLM} --tools IN/request.json --examples 12 --seconds 20 --jobs 1", 0),
-    ("cost --engine llamacpp --model IN/tune.jinja --longest 400", None),
+    ("cost --engine llamacpp --model IN/tune.jinja --longest 400", 0),
     ("doctor IN/capture.txt", 1),
     ("doctor IN/capture.txt --json", 1),
-    ("probe --base-url URL --key-env KEY --request IN/request.json --repeat 1 --json", None),
+    ("probe --base-url URL --key-env KEY --request IN/request.json --repeat 1 --json", 0),
 ]
 
 
@@ -139,7 +140,7 @@ def test_a_command_prints_and_writes_no_secret(line, status, given, written, cap
     named = {"FLAGS": FLAGS, "URL": given.url}
     words = [named.get(word, word.replace("IN/", f"{given.folder}/")) for word in line.split()]
     code, out, errors = command(capfd, *words)
-    assert (status in (code, None), bool(out or errors)) == (True, True), errors
+    assert (code, bool(out or errors)) == (status, True), errors
     assert SECRET.found_in(out, errors) == []
 
 
