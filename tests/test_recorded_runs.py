@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+from pathlib import Path
 
 import pytest
 from canitoolcall.cli import main as canitoolcall
@@ -17,6 +18,7 @@ from workbench.judge.checks import without_ids
 from workbench.runs.store import results_files
 
 NAMES = [path.name.removesuffix(".json.gz") for path in results_files(bundled("data"))]
+HARMS = Path(__file__).parent / "saved" / "recorded-harms.tsv"
 MODELS, CASES_OF_A_MODEL = 2, 4  # few models, as a server restarts for each
 
 
@@ -78,6 +80,13 @@ def test_the_runs_are_of_todays_corpus(recorded):
         else:
             assert records == corpus
         assert [case for case in run.cases if case.status == "error"] == []
+
+
+def test_each_recorded_case_has_the_harm_that_is_written_down(recorded):
+    """The results files hold no harm, so only this list shows that a change to the judge moved one."""
+    written = {tuple(line.split("\t")) for line in HARMS.read_text().splitlines()}
+    judged = {(run.name, case.fixture_id, case.harm) for run in recorded.members for case in run.cases if case.harm}
+    assert judged == written
 
 
 def test_the_files_are_small_and_hold_no_path():
