@@ -17,10 +17,10 @@ from tokenizers import pre_tokenizers
 
 import workbench as wb
 from workbench.corpus.identify import identify
-from workbench.corpus.json_schema import argument_problems
 from workbench.corpus.own_tools import read_tools, scenarios_for
 from workbench.corpus.tokens import tokenize
 from workbench.errors import InputError
+from workbench.schema import argument_problems
 from workbench.views.model_sample import model_sample
 
 TEMPLATE = INVENTED["brackets"]

@@ -8,7 +8,6 @@ import pytest
 from helpers import GLM, WRITE, call, case_of, fixture_of, glm_call, saying
 
 import workbench as wb
-from workbench.corpus.json_schema import argument_problems
 from workbench.corpus.own_tools import read_tools, scenarios_for
 from workbench.corpus.record import to_record
 from workbench.errors import InputError
@@ -16,6 +15,7 @@ from workbench.redact import mask
 from workbench.runs.changes import changes
 from workbench.runs.live import LiveEngine
 from workbench.runs.store import load_run, save_run
+from workbench.schema import argument_problems
 from workbench.trace import Delta, Step
 from workbench.wire.translate import body_for
 

@@ -7,10 +7,10 @@ import pytest
 from helpers import call, case_of, glm_call, saying
 
 import workbench as wb
+from workbench.text import visible
 from workbench.views.frames import COLUMNS
 from workbench.views.runs import Runs
 from workbench.views.score import check_table
-from workbench.views.text import visible
 
 IDS = ["glm/glm47--answer", "glm/glm47--two-calls"]
 NASTY = "<img src=x> $x$ \x1b[2J\x00  end\n"

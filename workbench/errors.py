@@ -1,6 +1,7 @@
 """Errors that users meet. Each message is one line: the cause, then the next step."""
 
 from workbench.redact import mask
+from workbench.text import printable
 
 
 class WorkbenchError(Exception):
@@ -40,8 +41,3 @@ class Blocked(Unsupported):
     def __init__(self, reason: str, token: int) -> None:
         super().__init__(reason)
         self.token = token
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that untrusted text cannot drive a terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -17,8 +17,9 @@ from typing import Any, NoReturn
 import platformdirs
 from filelock import FileLock
 
-from workbench.errors import InputError, WorkbenchError, printable
+from workbench.errors import InputError, WorkbenchError
 from workbench.redact import mask
+from workbench.text import printable, utf8
 
 MAX_FILE_BYTES = 512 << 20
 _BLANK = re.compile(r"\s*")
@@ -110,8 +111,7 @@ def check_writable(folder: Path) -> None:
 
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Readers see the old file or the new one, whatever happens in between."""
-    # A lone surrogate can only come from a JSON escape, and this writes it back as one.
-    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    data = utf8(content) if isinstance(content, str) else content
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)

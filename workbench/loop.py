@@ -9,7 +9,6 @@ from typing import Any
 
 from referencing.exceptions import Unresolvable
 
-from workbench.corpus.json_schema import BrokenSchema, argument_problems, check_tool_schema
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.doctor import examine
 from workbench.diagnosis.endpoint import Endpoint
@@ -18,11 +17,12 @@ from workbench.diagnosis.masking import CaptureRedactor
 from workbench.diagnosis.next_turn import assistant_message
 from workbench.diagnosis.paste.sources import as_text
 from workbench.diagnosis.symptoms import Symptom
-from workbench.diagnosis.unlisted import unlisted_keys
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.call_fragments import why_unusable
-from workbench.judge.compare import brief, decode_arguments, same_arguments, strings_in
+from workbench.judge.compare import decode_arguments, same_arguments, strings_in
 from workbench.redact import Redactor
+from workbench.schema import BrokenSchema, argument_problems, check_tool_schema, unlisted_keys
+from workbench.text import brief
 from workbench.trace import Call, Json, Parse
 from workbench.wire.chat import json_text
 from workbench.wire.request import read_request

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from workbench.errors import printable
+from workbench.text import printable
 
 ENGINE_HELP = "ollama, llamacpp, vllm, sglang or transformers, with an optional @VERSION, @latest or @system."
 

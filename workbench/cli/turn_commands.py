@@ -13,8 +13,9 @@ from typer import Option
 import workbench as wb
 from workbench.cli import options
 from workbench.cli.options import with_settings
-from workbench.errors import WorkbenchError, printable
+from workbench.errors import WorkbenchError
 from workbench.files import notify
+from workbench.text import printable
 
 if TYPE_CHECKING:
     from workbench.engines.base import EngineOptions

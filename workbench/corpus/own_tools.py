@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from workbench.corpus.json_schema import BrokenSchema, argument_problems, check_tool_schema
 from workbench.corpus.scenarios import Scenario
 from workbench.errors import InputError
 from workbench.files import notify, read_json
-from workbench.formats.schema_types import Schema
+from workbench.schema import BrokenSchema, Schema, argument_problems, check_tool_schema
 from workbench.trace import Json
 from workbench.wire.request import is_request, plain_request, read_request
 
@@ -118,7 +117,7 @@ def scenarios_for(tools: list[Json]) -> list[Scenario]:
 
 def _arguments_by_style(parameters: Json) -> dict[_Style, Json]:
     check_tool_schema(parameters)
-    schema = Schema([parameters], parameters)
+    schema = Schema.of(parameters)
     plain = _object(schema, _PLAIN, 0)
     for key in list(plain):
         # An optional argument that we cannot make valid is left out.
@@ -184,27 +183,29 @@ def _object(schema: Schema, style: _Style, depth: int) -> Json:
 
 def _array(schema: Schema, style: _Style, depth: int) -> list[Any]:
     rules = _rules(schema)
-    if rules.get("prefixItems"):
-        return [_value(Schema([item], schema.root), style, depth + 1) for item in rules["prefixItems"]]
     wanted = 0 if style.is_empty or depth >= _MAX_DEPTH else 1
-    count = min(max(wanted, rules.get("minItems", 0)), _MAX_ITEMS)
-    if not rules.get("uniqueItems"):
-        return [_value(schema.item(), style, depth + 1)] * count if count else []
-    return [_value(schema.item(), style.varied(place), depth + 1) for place in range(count)]
+    count = len(rules.get("prefixItems", ())) or min(max(wanted, rules.get("minItems", 0)), _MAX_ITEMS)
+    if count and not rules.keys() & {"uniqueItems", "prefixItems"}:
+        return [_value(schema.item(0), style, depth + 1)] * count
+    styles = [style.varied(place) if rules.get("uniqueItems") else style for place in range(count)]
+    return [_value(schema.item(place), its_style, depth + 1) for place, its_style in enumerate(styles)]
 
 
 def _number(rules: Json, style: _Style) -> float:
-    number = style.number if "number" in str(rules.get("type")) else style.integer
-    lowest = rules.get("minimum", rules.get("exclusiveMinimum", -math.inf) + 1)
-    highest = rules.get("maximum", rules.get("exclusiveMaximum", math.inf) - 1)
-    if lowest > highest:
-        return float((lowest + highest) / 2)
-    allowed: float = max(lowest, min(number, highest))
-    if "multipleOf" in rules:
-        allowed -= allowed % rules["multipleOf"]
+    is_integer = "number" not in str(rules.get("type"))
+    lowest = max(rules.get("minimum", -math.inf), rules.get("exclusiveMinimum", -math.inf))
+    highest = min(rules.get("maximum", math.inf), rules.get("exclusiveMaximum", math.inf))
+    margin = min(1, (highest - lowest) / 2)
+    if lowest == rules.get("exclusiveMinimum"):
+        lowest += margin
+    if highest == rules.get("exclusiveMaximum"):
+        highest -= margin
+    allowed: float = max(lowest, min(style.integer if is_integer else style.number, highest))
+    if step := rules.get("multipleOf", 1 if is_integer else None):
+        allowed -= allowed % step
         if allowed < lowest:
-            allowed += rules["multipleOf"]
-    return allowed
+            allowed += step
+    return int(allowed) if is_integer else allowed
 
 
 def _string(rules: Json, style: _Style) -> str:

@@ -12,7 +12,6 @@ from workbench.corpus.fixture import Finish, Fixture, GracefulFailure, Provenanc
 from workbench.corpus.json_schema import schema_problems
 from workbench.formats.models import Basis, Model, Pin, like, model_from_json, models, without_format
 from workbench.trace import Call, Json, Parse
-from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request, plain_request, read_request
 
 GUESSED = "x-format-guessed"  # a tag, so that a guess is still shown as one when its fixture is loaded again
@@ -129,7 +128,7 @@ def request_to_json(request: Request) -> Json | None:
 
 
 def request_from_json(saved: Json) -> Request:
-    return read_request(saved["body"], path=PATHS[saved["protocol"]])
+    return read_request(saved["body"], protocol=saved["protocol"])
 
 
 def parse_from_json(message: Json) -> Parse:

@@ -15,12 +15,12 @@ from workbench.corpus.fixture_files import (
     request_conflict,
     sidecar,
 )
-from workbench.corpus.json_schema import BrokenSchema, check_tool_schema
 from workbench.corpus.record import from_record, record_problems
 from workbench.corpus.strategies import strategies_named
 from workbench.corpus.tokens import stored_tokens
 from workbench.errors import InputError
 from workbench.redact import Redactor
+from workbench.schema import BrokenSchema, check_tool_schema
 
 
 @dataclass(frozen=True)

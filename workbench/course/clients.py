@@ -9,7 +9,7 @@ from typing import Any
 from workbench.course.examples import stream
 from workbench.course.grade_sheet import Attempt
 from workbench.diagnosis.doctor import doctor
-from workbench.judge.compare import brief
+from workbench.text import brief
 from workbench.trace import Json, Parse, assemble
 from workbench.wire.chat import read_chunk
 

@@ -14,7 +14,7 @@ from workbench.course.examples import example, parsed
 from workbench.course.grade_sheet import Attempt
 from workbench.judge.case import Case
 from workbench.judge.causes import main_finding
-from workbench.judge.compare import brief
+from workbench.text import brief
 from workbench.trace import NONSTREAM, Trace
 
 

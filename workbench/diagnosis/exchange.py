@@ -16,8 +16,8 @@ from workbench.diagnosis.stream_masking import masked_body
 from workbench.diagnosis.symptoms import Symptom
 from workbench.errors import InputError
 from workbench.files import write_atomically
-from workbench.judge.compare import brief
 from workbench.redact import Redactor
+from workbench.text import brief
 from workbench.trace import Json
 from workbench.wire.chat import json_text
 from workbench.wire.request import Request, read_request

@@ -6,7 +6,7 @@ from typing import Any
 from workbench.diagnosis.capture import Capture, Chunk
 from workbench.diagnosis.symptoms import Symptom
 from workbench.fragments import join_surrogates
-from workbench.judge.compare import brief
+from workbench.text import brief
 from workbench.trace import NONSTREAM, Delta, Json, Step, Trace
 from workbench.wire.chat import error_text, read_chunk, says_something, text_of
 from workbench.wire.envelope import Envelope

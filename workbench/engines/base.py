@@ -4,12 +4,13 @@ import re
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, TypedDict
 
 from workbench.corpus.script import Script
 from workbench.corpus.strategies import is_realistic
+from workbench.engines.build import Build as Build
 from workbench.errors import InputError, Unsupported
 from workbench.formats.models import Model
 from workbench.redact import masked_flags, without_keys_of
@@ -101,22 +102,6 @@ def fit_to_share(flags: Sequence[str]) -> list[str]:
             word = name + equals + Path(value).name
         shared.append(word)
     return shared
-
-
-@dataclass(frozen=True)
-class Build:
-    """The engine that really runs. `details` go into results, so they hold no path of the user's machine."""
-
-    version: str
-    details: Json = field(default_factory=dict)
-    commit: str | None = None
-    name: str = ""  # the engine's, filled in by whoever describes a run
-
-    @property
-    def run_name(self) -> str:
-        """`<engine>-<version>[-<api>][-<label>]`, fit to be a file name whatever a results file holds."""
-        parts = (self.name, self.version, self.details.get("api"), self.details.get("label"))
-        return re.sub(r"[^\w.+-]", "_", "-".join(str(part) for part in parts if part))[:100]
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,13 @@ from workbench.engines.base import Build, Settings
 from workbench.engines.process import Process
 from workbench.engines.proof import Arrival, follow, token_trace
 from workbench.engines.puppet import Puppet, spoken
-from workbench.engines.reply import Event, Reply, encoded, error_in
+from workbench.engines.reply import Event, Reply, encoded
 from workbench.engines.server import PuppetServer, Turn, logprobs
 from workbench.engines.slot import VARIABLES, Slot, grammar_abort
 from workbench.errors import InputError, ReplayError, Unsupported, WorkbenchError
 from workbench.formats.models import Model, Template, model_named
 from workbench.trace import Json, Trace
+from workbench.wire.events import error_in
 from workbench.wire.request import Request
 
 # They would serve another model than the puppet, or serve it to someone else than us.

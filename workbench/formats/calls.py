@@ -8,8 +8,8 @@ from workbench.formats.escapes import Unescaped, scheme_of, string
 from workbench.formats.keyed_arguments import ArgumentReader, argument_start, follow
 from workbench.formats.patterns import ARGUMENTS, ENVELOPE, NAME, Steps, opener, reach, steps, word_before
 from workbench.formats.reading import Role
-from workbench.formats.schema_types import Schema
 from workbench.formats.values import items, mapping, quoted, value
+from workbench.schema import Schema
 
 
 def openers(calls: Calls) -> list[str]:
@@ -109,7 +109,7 @@ def _by_pattern(cursor: Cursor, pattern: str, calls: Calls, format: Format) -> t
             named, arguments = _envelope(cursor, role, format)
         elif step == ARGUMENTS and format.arguments:
             parameters = cursor.schemas.get(name)
-            arguments = ArgumentReader(cursor, format, ends, Schema([parameters], parameters)).read_object()
+            arguments = ArgumentReader(cursor, format, ends, Schema.of(parameters)).read_object()
         elif step == ARGUMENTS:
             arguments = _object(cursor, format)
         else:

@@ -10,8 +10,8 @@ from workbench.formats.description import Argument, Format
 from workbench.formats.escapes import Unescaped, scheme_of, string
 from workbench.formats.patterns import KEY, SLOTS, VALUE, Steps, markers_in, opener, reach, steps, word_before
 from workbench.formats.reading import Role
-from workbench.formats.schema_types import Schema
 from workbench.formats.values import MAX_DEPTH, Members, as_json, value
+from workbench.schema import Schema
 
 _KINDS = {"{": "object", "[": "array", '"': "string", "t": "boolean", "f": "boolean", "n": "null"}
 
@@ -52,7 +52,7 @@ class ArgumentReader:
         values = []
         for place in self._each():
             form, key = self._head(None)
-            values.append(self._value(form, key, (*self.path, place), self.schema.item()))
+            values.append(self._value(form, key, (*self.path, place), self.schema.item(place)))
         return f"[{', '.join(values)}]"
 
     def _each(self) -> Iterator[int]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from workbench.judge.compare import brief, decode_arguments
+from workbench.judge.compare import decode_arguments
+from workbench.text import brief
 from workbench.trace import Call, CallDelta, Trace
 
 SlipCode = Literal[

@@ -4,13 +4,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.json_schema import BrokenSchema, argument_problems
 from workbench.corpus.strategies import is_realistic
 from workbench.judge.compare import (
     Status,
     argument_strings,
     arguments_or_text,
-    brief,
     call_names,
     compare,
     compare_text,
@@ -19,6 +17,8 @@ from workbench.judge.compare import (
     strings_in,
     worst,
 )
+from workbench.schema import BrokenSchema, argument_problems
+from workbench.text import brief
 from workbench.trace import NONSTREAM, Call, Parse
 
 ALL_STREAMS = "*"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from workbench.files import refuse_constant
+from workbench.text import brief, shortened
 from workbench.trace import Call, Json, Parse
 
 Status = Literal["pass", "soft_pass", "fail", "error", "unsupported"]
@@ -134,19 +135,11 @@ def compare(
 
 def _shown_arguments(call: Call) -> str:
     """Arguments are JSON text already, and quoting them again would double each backslash."""
-    return _shortened(call.arguments) if call.arguments else repr(call.arguments)
+    return shortened(call.arguments) if call.arguments else repr(call.arguments)
 
 
 def call_names(parse: Parse) -> list[str]:
     return [call.name for call in parse.tool_calls]
-
-
-def brief(value: object, limit: int = 160) -> str:
-    return _shortened(repr(value), limit)
-
-
-def _shortened(text: str, limit: int = 160) -> str:
-    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-limit // 2 :]}"
 
 
 def parse_to_json(parse: Parse) -> Json:

@@ -10,15 +10,17 @@ from typing import Any
 
 from workbench.judge.align import JsonPath, JsonText
 from workbench.judge.checks import graceful_failure, not_an_object
-from workbench.judge.compare import brief, decode_arguments, same_call, same_json
+from workbench.judge.compare import decode_arguments, same_call, same_json
 from workbench.judge.decimals import is_rounded
 from workbench.judge.findings import Finding, Mark
 from workbench.judge.text_inspection import Text, TextInspection
 from workbench.judge.truth import CONTENT, REASONING, Leaf, Range, Truth
 from workbench.judge.unjudged import has_no_right_answer
+from workbench.schema import type_of
+from workbench.text import brief, shortened
 from workbench.trace import Call, Parse
+from workbench.wire.chat import json_text
 
-_JSON_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", float: "number"}
 _WORD_GAP = 200  # characters of broken arguments that may lie between two words that are still recognized
 
 
@@ -192,7 +194,7 @@ class Inspection(TextInspection):
         if not same_json(wanted, got):
             message = f"{field} should be {_typed(wanted)} but is {_typed(got)}."
         elif is_rounded(written, returned):
-            message = f"{field} should be the number {_shortened(written)} but is rounded to {_shortened(returned)}."
+            message = f"{field} should be the number {shortened(written)} but is rounded to {shortened(returned)}."
         else:
             return
         self._find(source, "changed-type", field, written, message, mark, left.value(path))
@@ -271,8 +273,4 @@ def _json_fault(text: str) -> int:
 def _typed(value: Any) -> str:
     if value is None:
         return "null"
-    return f"the {_JSON_TYPES[type(value)]} {_shortened(json.dumps(value, ensure_ascii=False))}"
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= 60 else f"{text[:57]}…"
+    return f"the {type_of(value).replace('integer', 'number')} {shortened(json_text(value), 60)}"

@@ -1,17 +1,16 @@
 """What must be said beside a harm, so that it does not accuse an engine of more than the evidence shows."""
 
 import json
-from typing import Any
 
 from workbench.corpus.fixture import Fixture
 from workbench.formats.read import read
-from workbench.judge.compare import arguments_or_text, brief, compare, same_call
+from workbench.judge.compare import arguments_or_text, compare, same_call
 from workbench.judge.harm import Harm
 from workbench.judge.response import Response
 from workbench.judge.truth import Truth
-from workbench.trace import Call, Json
+from workbench.schema import implied_functions
+from workbench.text import brief
 
-_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _CANNOT_SAY = "The format cannot say what this text means"
 
 
@@ -35,16 +34,15 @@ def harm_note(harm: Harm, response: Response, fits_schema: bool) -> str | None:
 def _reason_to_hold_back(fixture: Fixture, harm: Harm) -> str | None:
     """How the request itself asks for less than the model wrote."""
     request = fixture.request
-    stops = request.body.get("stop") or request.body.get("stop_sequences")
-    for stop in stops if isinstance(stops, list) else [stops]:
-        if isinstance(stop, str) and stop and stop in fixture.raw:
+    for stop in request.stops:
+        if stop in fixture.raw:
             return f"The output holds the request's stop text {brief(stop)}"
     calls = fixture.expected.tool_calls if fixture.expected else ()
     if harm not in ("lost-call", "client-error") or not calls:
         return None
     if request.choice[0] == "none":
         return "The request's tool_choice forbids calls"
-    if len(calls) > 1 and request.body.get("parallel_tool_calls") is False:
+    if len(calls) > 1 and request.parallel_calls is False:
         return "The request allows only one call"
     for call in calls:
         if call.name not in request.functions:
@@ -103,16 +101,9 @@ def _doubtful_type(response: Response) -> str | None:
     kinds = {finding.kind for finding in response.findings if finding.field.startswith("tool_calls[")}
     if kinds != {"changed-type"}:
         return None
-    tools = [_tool_that_demands(call) for call in calls]
+    tools = implied_functions((call.name, json.loads(call.arguments or "{}")) for call in calls)
     read_so = read(fixture.raw, fixture.model, tools, fixture.generation_prompt).parse.tool_calls
     is_another_reading = read_so != response.truth.reading.parse.tool_calls
     if is_another_reading and len(read_so) == len(calls) and all(map(same_call, read_so, calls)):
         return f"{_CANNOT_SAY}: it writes both types alike, and the tool's schema allows both."
     return None
-
-
-def _tool_that_demands(call: Call) -> Json:
-    """A tool whose schema gives each argument the type that it has in this call."""
-    arguments: dict[str, Any] = json.loads(call.arguments or "{}")
-    properties = {key: {"type": _TYPES.get(type(value), "null")} for key, value in arguments.items()}
-    return {"name": call.name, "parameters": {"type": "object", "properties": properties}}

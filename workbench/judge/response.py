@@ -7,10 +7,10 @@ from functools import cached_property
 
 from workbench.corpus.strategies import units
 from workbench.judge.call_fragments import follow_calls
-from workbench.judge.compare import brief
 from workbench.judge.findings import Finding, Kind, finding_at
 from workbench.judge.inspection import Inspection
 from workbench.judge.truth import Truth
+from workbench.text import brief
 from workbench.trace import Delta, Parse, Trace, offsets
 
 _WITHOUT_IDS = ("ollama",)

@@ -9,6 +9,7 @@ from os.path import commonprefix
 from workbench.judge.align import align, marker_pattern
 from workbench.judge.findings import Finding, Kind, Mark, finding_at
 from workbench.judge.truth import Leaf, Range, Source, Truth
+from workbench.text import shortened
 
 _SEARCHES = 50  # stray texts of one parse whose source is looked for; each search reads the whole output
 _BY_CHANCE = 3  # a text of so few characters matches somewhere by chance
@@ -170,4 +171,4 @@ def _stripped(text: str) -> Range:
 
 
 def _quoted(text: str) -> str:
-    return json.dumps(text if len(text) <= 60 else f"{text[:35]}…{text[-20:]}", ensure_ascii=False)
+    return json.dumps(shortened(text, 60), ensure_ascii=False)

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from workbench.trace import Json
 from workbench.wire.chat import json_text
-from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request, read_request
 
 Place = tuple[str | int, ...]
@@ -89,7 +88,7 @@ class Parts:
     def changed(self, changes: Mapping[Place, object]) -> Request:
         """The request with other values at these places. With none, only the spacing of its arguments changes."""
         body = _closed(self._tree, (), changes)
-        return read_request(body, path=PATHS[self._request.protocol])
+        return read_request(body, protocol=self._request.protocol)
 
 
 def _opened(value: Any, key: str | None = None) -> Any:

@@ -13,7 +13,6 @@ from workbench.prompts.experiments import MOST_EXPERIMENTS, Render, is_reorderin
 from workbench.prompts.losses import Inquiry, PromptFinding, refusal
 from workbench.prompts.official import official_prompt
 from workbench.redact import Redactor
-from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request, read_request
 from workbench.wire.translate import body_for
 
@@ -40,7 +39,7 @@ def with_question(request: Request) -> Request:
     """A request with no messages gets the same plain question that every engine would add."""
     if request.messages:
         return request
-    return read_request(body_for(request, request.protocol), path=PATHS[request.protocol])
+    return read_request(body_for(request, request.protocol), protocol=request.protocol)
 
 
 def compare_prompt(engine: Engine, model: Model, request: Request) -> Prompt:

@@ -4,12 +4,13 @@ import re
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from workbench.errors import InputError, printable
+from workbench.errors import InputError
 from workbench.files import check_writable, read_bytes
 from workbench.judge.case import Case
 from workbench.judge.causes import signature
 from workbench.runs.changes import ChangeKind, changes
 from workbench.runs.run import Run
+from workbench.text import printable
 
 _JUNIT_START = re.compile(rb"\s*(<\?xml[^>]*>\s*)?(<testsuite|\Z)")
 

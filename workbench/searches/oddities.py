@@ -4,9 +4,9 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.corpus.json_schema import argument_problems
 from workbench.corpus.scenarios import Scenario
-from workbench.searches.variants import plain_tools, schema_of, tool
+from workbench.schema import argument_problems, schema_of
+from workbench.searches.variants import plain_tools, tool
 from workbench.trace import Json
 
 _SPACES = ["\n", "\n", "\n\n", " ", "  ", "\t", "\r\n", "\r", "\xa0", "\u3000", "\u2028"]

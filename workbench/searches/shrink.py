@@ -11,7 +11,6 @@ from itertools import islice
 import msgspec
 
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.json_schema import BrokenSchema, argument_problems
 from workbench.corpus.record import message_of, to_record
 from workbench.corpus.strategies import DEFAULT_STRATEGIES, chunk_ends
 from workbench.corpus.tokens import APPROXIMATE, tokenize
@@ -21,6 +20,7 @@ from workbench.errors import InputError
 from workbench.formats.read import read
 from workbench.judge.case import Case, Mode
 from workbench.runs.replay import describe, prepare, replay_case
+from workbench.schema import BrokenSchema, argument_problems
 from workbench.searches.fault import Fault, fault_of
 from workbench.searches.smaller import empties, halves, smaller_messages, smaller_tools, token_runs
 from workbench.searches.variants import Sample, Variants, plain_tools

@@ -15,6 +15,7 @@ from workbench.corpus.tokens import APPROXIMATE, Tokenization, approximate_token
 from workbench.errors import InputError
 from workbench.formats.models import Template
 from workbench.formats.read import read
+from workbench.schema import implied_functions
 from workbench.trace import Json, Parse, Token
 
 
@@ -104,20 +105,6 @@ def tool(name: str, parameters: Json) -> Json:
     return {"type": "function", "function": {"name": name, "description": "", "parameters": parameters}}
 
 
-def schema_of(value: object) -> Json:
-    """The plainest schema that gives the value's type, and those of its parts."""
-    if isinstance(value, dict):
-        return {"type": "object", "properties": {key: schema_of(part) for key, part in value.items()}}
-    if isinstance(value, list):
-        items = [schema_of(part) for part in value]
-        if items and all(item == items[0] for item in items):
-            return {"type": "array", "items": items[0]}
-        return {"type": "array"}
-    return {"type": {str: "string", bool: "boolean", int: "integer", float: "number"}.get(type(value), "null")}
-
-
 def plain_tools(calls: Sequence[Json]) -> list[Json]:
-    merged: dict[str, Json] = {}
-    for call in calls:
-        merged.setdefault(call["name"], {}).update(call["arguments"])
-    return [tool(name, schema_of(arguments)) for name, arguments in merged.items()]
+    functions = implied_functions((call["name"], call["arguments"]) for call in calls)
+    return [tool(function["name"], function["parameters"]) for function in functions]

@@ -7,11 +7,11 @@ from markupsafe import Markup
 from workbench.judge.case import Case
 from workbench.judge.compare import parse_to_json
 from workbench.runs.run import Run
+from workbench.text import visible
 from workbench.trace import NONSTREAM
 from workbench.views.html import fragment, packed, pretty
 from workbench.views.payload import stepper_payload
 from workbench.views.repro import repro
-from workbench.views.text import visible
 
 PAGE_BUDGET = 3_800_000  # bytes of details. With the rest of a page, that stays under the 5 MB that mail takes.
 _LONGEST_LINE = 700

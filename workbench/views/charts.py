@@ -13,10 +13,10 @@ from markupsafe import escape
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.causes import place_of
+from workbench.text import visible
 from workbench.trace import Json
 from workbench.views.payload import telling_strategy
 from workbench.views.runs import Runs
-from workbench.views.text import visible
 
 # Mid-tones, which read on a light page and on a dark one.
 INK = "#7d8794"

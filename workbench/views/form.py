@@ -7,13 +7,12 @@ from typing import Any
 import msgspec
 
 from workbench.corpus.fixture import Fixture, GracefulFailure
-from workbench.corpus.json_schema import BrokenSchema, check_tool_schema
 from workbench.corpus.pasted import pasted_fixture
 from workbench.corpus.record import message_of
 from workbench.errors import InputError
 from workbench.formats.models import Model
+from workbench.schema import BrokenSchema, check_tool_schema
 from workbench.views.html import pretty
-from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request, plain_request, read_request
 
 _THINKING = {"default": None, "on": True, "off": False}
@@ -82,7 +81,7 @@ def _request(form: Form, earlier: Request | None) -> Request:
     if not given.keys() & {"tools", "messages", "input"}:
         raise InputError("The tools box holds an object that is no request. Put a single tool inside [ and ].")
     is_earlier = earlier is not None and earlier.body == given
-    request = read_request(given, path=PATHS[earlier.protocol] if earlier and is_earlier else "")
+    request = read_request(given, protocol=earlier.protocol if earlier and is_earlier else None)
     if thinking is None or thinking == request.thinking:
         return request
     if request.thinking is not None:

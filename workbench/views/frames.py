@@ -13,8 +13,8 @@ from workbench.judge.causes import causes, signature
 from workbench.judge.findings import PUBLIC_FIELDS
 from workbench.runs.changes import Change
 from workbench.runs.store import collector_paused
+from workbench.text import visible
 from workbench.trace import Json, Step
-from workbench.views.text import visible
 
 _OF_CASE = {
     "engine": ("string", "The run: engine, version and label."),

@@ -17,8 +17,8 @@ from markupsafe import Markup
 from workbench.judge.case import Case
 from workbench.judge.compare import parse_to_json
 from workbench.judge.harm import HARM_MEANINGS, HARM_TITLES
+from workbench.text import visible
 from workbench.views.caveats import caveats
-from workbench.views.text import visible
 
 _HERE = Path(__file__).parent
 _CONTEXT = 240  # characters of raw output kept on each side of a fault, where the output is long

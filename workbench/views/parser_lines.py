@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.text import Text
 
 from workbench.engines.python.worker.inside import UNSET
-from workbench.errors import printable
 from workbench.runs.contrast import Contrast, ParserLine
+from workbench.text import printable
 from workbench.trace import Json
 
 _SHOWN = 12  # lines or fields under one heading

@@ -15,11 +15,11 @@ from workbench.formats.models import Model
 from workbench.prompts.experiments import Span
 from workbench.prompts.losses import PromptFinding
 from workbench.prompts.side_by_side import Prompt, PromptCheck
+from workbench.text import visible
 from workbench.trace import Json
 from workbench.views.html import Html, render
 from workbench.views.repro import prompt_command
 from workbench.views.runs import Runs
-from workbench.views.text import visible
 
 if TYPE_CHECKING:
     from workbench.views.frames import Frame

@@ -15,9 +15,9 @@ from workbench.judge.findings import PUBLIC_FIELDS, Finding
 from workbench.judge.harm import HARM_MEANINGS
 from workbench.judge.truth import Truth
 from workbench.judge.unjudged import outcome
+from workbench.text import visible
 from workbench.trace import NONSTREAM, Json, Parse, offsets
 from workbench.views.caveats import caveats
-from workbench.views.text import visible
 
 _COLOURS = {"pass": "green", "soft_pass": "yellow", "harmless": "yellow", "off-format": "yellow", "error": "magenta"}
 _SHOWN, _AROUND = 12, 8  # findings, and tokens on each side of one

@@ -1,7 +1,6 @@
 """OpenAI Chat Completions: streamed chunks and whole responses."""
 
 import json
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 from workbench.trace import CallDelta, Delta, Json
@@ -9,13 +8,6 @@ from workbench.wire.envelope import Envelope
 
 _OTHER_OUTPUT = frozenset(("refusal", "audio", "images", "function_call", "executed_tools", "annotations"))
 _FINISH = {"model_length": "length"}  # Mistral's word for a full context
-
-
-def sse_chunks(lines: Iterable[str]) -> Iterator[Json]:
-    """The chunks of a stream straight from a server."""
-    for line in lines:
-        if line.startswith("data:") and (payload := line[5:].strip()) != "[DONE]":
-            yield json.loads(payload)
 
 
 def read_chunk(chunk: Json) -> Delta | None:

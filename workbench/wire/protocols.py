@@ -15,6 +15,7 @@ PATHS = {
     "responses": "/v1/responses",
     "ollama": "/api/chat",
 }
+_OTHER_PATHS = {"/v2/chat": "chat", "/converse": "bedrock", "/converse-stream": "bedrock"}
 
 
 class Protocol(NamedTuple):
@@ -32,6 +33,12 @@ PROTOCOLS = {
     "bedrock": Protocol(bedrock.recognises, bedrock.BedrockReader, bedrock.note),
     "cohere": Protocol(cohere.recognises, lambda: cohere.read_event, cohere.note),
 }
+
+
+def protocol_at(path: str) -> str | None:
+    """That of the requests which a URL's path takes, whatever base it has."""
+    endings = {served.removeprefix("/v1"): name for name, served in PATHS.items()} | _OTHER_PATHS
+    return next((name for ending, name in endings.items() if path.endswith(ending)), None)
 
 
 def protocol_of(event: Json) -> str | None:

@@ -12,17 +12,12 @@ from workbench.trace import Call, Json
 from workbench.wire import bedrock, gemini, history
 from workbench.wire.chat import text_of
 from workbench.wire.history import Message as Message
+from workbench.wire.protocols import protocol_at
 
-_ENDPOINTS = {
-    "/chat/completions": "chat",
-    "/v2/chat": "chat",
-    "/messages": "messages",
-    "/api/chat": "ollama",
-    "/converse": "bedrock",
-    "/converse-stream": "bedrock",
-}
 _ENTRY_READERS = {"gemini": history.read_gemini_entry, "bedrock": history.read_bedrock_entry}
-_LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens", "num_predict", "maxTokens")
+_LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens", "num_predict", "n_predict", "maxTokens")
+_MEDIA = ("image", "image_url", "input_image", "input_audio", "audio_url", "video_url", "input_file", "document")
+_SAMPLING_HOLDERS = ("options", "inferenceConfig", "generationConfig")
 _THINKING_FIELDS = ("enable_thinking", "think", "thinking", "reasoning", "reasoning_effort")
 _SETTINGS = (
     *("model", "tools", "tool_choice", "stop", "stop_sequences", "options", "stream_options", "include"),
@@ -65,14 +60,70 @@ class Request:
         return list(chain.from_iterable(message.calls for message in self.messages))
 
     @property
+    def is_streamed(self) -> bool:
+        """Ollama's own API streams unless it is told not to. Gemini and Bedrock say it in the URL."""
+        return bool(self.body.get("stream", self.protocol == "ollama" or "stream" in self.path.rpartition("/")[2]))
+
+    def _sampling(self, *names: str) -> Iterator[Any]:
+        """The settings of these names, wherever an API keeps them."""
+        for holder in (self.body, *(gemini.get(self.body, name) for name in _SAMPLING_HOLDERS)):
+            if isinstance(holder, dict):
+                yield from (gemini.get(holder, name) for name in names)
+
+    @property
     def token_limit(self) -> int | None:
-        settings = self.body.get("options") or self.body.get("inferenceConfig")
-        limits = [self.body.get(name) for name in _LIMIT_FIELDS]
-        if isinstance(settings, dict):
-            limits += [settings.get(name) for name in _LIMIT_FIELDS]
-        if isinstance(config := gemini.get(self.body, "generationConfig"), dict):
-            limits.append(gemini.get(config, "maxOutputTokens"))
+        limits = self._sampling(*_LIMIT_FIELDS, "maxOutputTokens")
         return next((limit for limit in limits if type(limit) is int and limit > 0), None)
+
+    @property
+    def stops(self) -> list[str]:
+        """The texts at which the server is to end the output."""
+        given = next(filter(None, self._sampling("stop", "stopSequences")), None)
+        return [stop for stop in gemini.listed(given) if stop and isinstance(stop, str)]
+
+    @property
+    def parallel_calls(self) -> bool | None:
+        """Whether several calls may come in one turn. None leaves it to the server."""
+        choice = self.body.get("tool_choice")
+        if isinstance(choice, dict) and "disable_parallel_tool_use" in choice:
+            return not choice["disable_parallel_tool_use"]
+        return self.body.get("parallel_tool_calls")
+
+    @property
+    def answer_format(self) -> Json | None:
+        """The JSON that is demanded, as Responses says it: `{type: json_object}` or `{type: json_schema, schema}`."""
+        match self.protocol, self.body:
+            case "chat", {"response_format": {"type": "json_schema", "json_schema": dict(given)}}:
+                given = {"type": "json_schema"} | given
+            case "chat", {"response_format": {"type": kind}}:
+                given = {"type": kind}
+            case "responses", {"text": {"format": dict(format)}}:
+                given = format
+            case "messages", {"output_config": {"format": dict(format)}}:
+                given = format
+            case "ollama", {"format": "json"}:
+                given = {"type": "json_object"}
+            case "ollama", {"format": schema} if schema:
+                given = {"type": "json_schema", "schema": schema}
+            case _:
+                return None
+        if given.get("type") in (None, "text"):
+            return None
+        return {"name": "answer"} | given if given["type"] == "json_schema" else given
+
+    @property
+    def has_media(self) -> bool:
+        """Whether a message holds more than text, such as a picture."""
+        waiting = [self.body.get("messages"), self.body.get("input")]
+        while waiting:
+            value = waiting.pop()
+            if isinstance(value, list):
+                waiting += value
+            elif isinstance(value, dict):
+                if value.get("type") in _MEDIA or value.get("images"):
+                    return True
+                waiting += [value.get("content"), value.get("output")]
+        return False
 
     @property
     def continues_stored(self) -> bool:
@@ -251,13 +302,19 @@ def is_request(value: Json) -> bool:
 
 
 def read_request(
-    body: Json, source: str = "request", line: int = 1, host: str | None = None, path: str = ""
+    body: Json,
+    source: str = "request",
+    line: int = 1,
+    host: str | None = None,
+    path: str = "",
+    protocol: str | None = None,
 ) -> Request:
+    """Without its `protocol` or the `path` of its URL, the protocol is a guess from the body's shape."""
     key = next((key for key in ("messages", "input", "contents") if key in body), "messages")
     entries, where = body.get(key, []), f"$.{key}"
     messages: list[Message] = []
     try:
-        protocol = {"input": "responses", "contents": "gemini"}.get(key) or _protocol(body, path)
+        protocol = _protocol(body, key, protocol or protocol_at(path))
         if protocol == "responses":
             items = [{"role": "user", "content": entries}] if isinstance(entries, str) else entries
             messages = list(history.read_input(items))
@@ -271,11 +328,14 @@ def read_request(
     return Request(body, protocol, tuple(messages), source, line, host, path)
 
 
-def _protocol(body: Json, path: str) -> str:
-    """Which of the APIs that take `messages` it is for. Without its URL, that is a guess from its shape."""
-    for ending, protocol in _ENDPOINTS.items():
-        if path.endswith(ending):
-            return protocol
+def _protocol(body: Json, key: str, told: str | None) -> str:
+    if key != "messages":
+        return {"input": "responses", "contents": "gemini"}[key]
+    return told if told and told != "responses" else _guessed_protocol(body)
+
+
+def _guessed_protocol(body: Json) -> str:
+    """Which of the APIs that take `messages` a body of this shape is for."""
     entries, tools = history.blocks_with(body.get("messages"), "role"), body.get("tools")
     blocks: list[Json] = []
     calls: list[Json] = []

@@ -58,39 +58,6 @@ def _functions(request: Request) -> list[Json]:
     return functions
 
 
-def _parallel(request: Request) -> bool | None:
-    choice = request.body.get("tool_choice")
-    if isinstance(choice, dict) and "disable_parallel_tool_use" in choice:
-        return not choice["disable_parallel_tool_use"]
-    return request.body.get("parallel_tool_calls")
-
-
-def _stops(request: Request) -> list[str]:
-    body = request.body
-    stops = body.get("stop") or body.get("stop_sequences") or (body.get("options") or {}).get("stop") or []
-    return [stops] if isinstance(stops, str) else list(stops)
-
-
-def _format(request: Request) -> Json | None:
-    """The format of the answer as Responses gives it: `{type: json_object}` or `{type: json_schema, name, schema}`."""
-    body = request.body
-    given = None
-    match request.protocol:
-        case "chat" if body.get("response_format"):
-            given = {"type": body["response_format"].get("type")} | (body["response_format"].get("json_schema") or {})
-        case "responses":
-            given = (body.get("text") or {}).get("format")
-        case "messages":
-            given = (body.get("output_config") or {}).get("format")
-        case "ollama" if body.get("format") == "json":
-            given = {"type": "json_object"}
-        case "ollama" if body.get("format"):
-            given = {"type": "json_schema", "schema": body["format"]}
-    if not given or given.get("type") == "text":
-        return None
-    return {"name": "answer"} | given if given.get("type") == "json_schema" else given
-
-
 def _template_arguments(request: Request) -> Json | None:
     """No API's spec has them, but the local servers take them on every endpoint where they take them at all."""
     arguments: Json = request.body.get("chat_template_kwargs") or {}
@@ -145,16 +112,16 @@ def _chat(request: Request) -> Json:
         messages.append(_without_empty(entry | reasoning))
     kind, name = request.choice
     choice = {"type": "function", "function": {"name": name}} if name else kind
-    answer = _format(request)
+    answer = request.answer_format
     if answer and answer["type"] == "json_schema":
         answer = {"type": "json_schema", "json_schema": {key: value for key, value in answer.items() if key != "type"}}
     return {
         "messages": messages,
         "tools": [{"type": "function", "function": function} for function in _functions(request)],
         "tool_choice": choice if request.body.get("tool_choice") else None,
-        "parallel_tool_calls": _parallel(request),
+        "parallel_tool_calls": request.parallel_calls,
         "response_format": answer,
-        "stop": _stops(request),
+        "stop": request.stops,
         "chat_template_kwargs": _template_arguments(request),
     }
 
@@ -175,7 +142,7 @@ def _messages(request: Request) -> Json:
     for function in _functions(request):
         tool = {key: value for key, value in function.items() if key != "parameters"}
         tools.append(tool | {"input_schema": function.get("parameters") or {"type": "object", "properties": {}}})
-    answer = _format(request)
+    answer = request.answer_format
     schema = answer.get("schema", {"type": "object"}) if answer else None
     switches = {True: {"type": "enabled", "budget_tokens": _THINKING_BUDGET}, False: {"type": "disabled"}, None: None}
     return {
@@ -185,7 +152,7 @@ def _messages(request: Request) -> Json:
         "tools": tools,
         "tool_choice": _messages_choice(request),
         "output_config": None if schema is None else {"format": {"type": "json_schema", "schema": schema}},
-        "stop_sequences": _stops(request),
+        "stop_sequences": request.stops,
         "thinking": switches[request.thinking],
         "chat_template_kwargs": _template_arguments(request),
     }
@@ -207,7 +174,7 @@ def _blocks(message: Message) -> list[Json]:
 
 def _messages_choice(request: Request) -> Json | None:
     kind, name = request.choice
-    parallel = _parallel(request)
+    parallel = request.parallel_calls
     if not request.body.get("tool_choice") and parallel is None:
         return None
     choice: Json = {"type": {"named": "tool", "required": "any"}.get(kind, kind), "name": name}
@@ -232,7 +199,7 @@ def _responses(request: Request) -> Json:
             items.append({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments})
     kind, name = request.choice
     choice = {"type": "function", "name": name} if name else kind
-    answer = _format(request)
+    answer = request.answer_format
     switches = {True: {"effort": "medium"}, False: {"effort": "none"}, None: None}
     # Responses makes a tool strict unless it says otherwise, and the other APIs do the opposite.
     lax = {"parameters": {"type": "object", "properties": {}}, "strict": False}
@@ -240,7 +207,7 @@ def _responses(request: Request) -> Json:
         "input": items,
         "tools": [{"type": "function"} | function | _missing(lax, function) for function in _functions(request)],
         "tool_choice": choice if request.body.get("tool_choice") else None,
-        "parallel_tool_calls": _parallel(request),
+        "parallel_tool_calls": request.parallel_calls,
         "text": {"format": answer} if answer else None,
         "reasoning": switches[request.thinking],
         "chat_template_kwargs": _template_arguments(request),
@@ -269,7 +236,7 @@ def _ollama(request: Request) -> Json:
             "tool_call_id": message.reply_to,
         }
         messages.append(_without_empty(entry))
-    answer, stops = _format(request), _stops(request)
+    answer, stops = request.answer_format, request.stops
     return {
         "messages": messages,
         "tools": [{"type": "function", "function": function} for function in _functions(request)],

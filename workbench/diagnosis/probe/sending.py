@@ -24,9 +24,10 @@ from workbench.diagnosis.probe.plans import Trial
 from workbench.diagnosis.symptoms import Symptom
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import check_writable, notify
-from workbench.judge.compare import arguments_or_text, brief, call_names, same_json
+from workbench.judge.compare import arguments_or_text, call_names, same_json
 from workbench.redact import Redactor
 from workbench.runs.progress import progress_bar
+from workbench.text import brief
 from workbench.trace import Json, Parse
 from workbench.wire.request import Request
 

@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from workbench.corpus.json_schema import BrokenSchema, argument_problems, check_tool_schema
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.symptoms import Symptom
 from workbench.judge.call_fragments import SentCall, why_unusable
-from workbench.judge.compare import brief, decode_arguments
+from workbench.judge.compare import decode_arguments
+from workbench.schema import BrokenSchema, argument_problems, check_tool_schema
+from workbench.text import brief
 from workbench.trace import Json
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from workbench.diagnosis.rules.complaints import check_errors, has_failed
 from workbench.diagnosis.rules.leaks import check_leaks
 from workbench.diagnosis.symptoms import Symptom
 from workbench.judge.call_fragments import SentCall, why_unusable
-from workbench.judge.compare import brief
+from workbench.text import brief
 
 _FRAME_TOKENS = 12  # that a template's own ending of an empty turn may take
 _BYTES_A_TOKEN = 1.5  # text has about four, so output with fewer than this has lost some

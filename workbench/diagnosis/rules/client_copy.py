@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.symptoms import Symptom, dialect_for
 from workbench.judge.call_fragments import SentCall, why_unusable
-from workbench.judge.compare import brief, same_arguments
+from workbench.judge.compare import same_arguments
+from workbench.text import brief
 from workbench.trace import Call
 from workbench.wire.request import Message, Request
 

@@ -11,7 +11,7 @@ from workbench.diagnosis.error_text import ErrorText, Quote, Wording
 from workbench.diagnosis.rules.leaks import leak_in_remarks
 from workbench.diagnosis.symptoms import Symptom
 from workbench.judge.call_fragments import SentCall, why_unusable
-from workbench.judge.compare import brief
+from workbench.text import brief
 
 _FAILED_FINISH = re.compile(r"(?i)error|malformed|unexpected|too_many|missing|failed|timeout|abort")
 _CONNECTION = re.compile(

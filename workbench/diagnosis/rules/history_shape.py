@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from workbench.diagnosis.symptoms import Symptom
-from workbench.judge.compare import brief
+from workbench.text import brief
 from workbench.trace import Json
 from workbench.wire.history import blocks_with
 from workbench.wire.request import Request

@@ -12,7 +12,8 @@ from workbench.diagnosis.rules.remains import remains_of_call
 from workbench.diagnosis.symptoms import Symptom
 from workbench.formats.models import Model, models
 from workbench.judge.call_fragments import SentCall
-from workbench.judge.compare import arguments_or_text, brief, same_arguments, strings_in
+from workbench.judge.compare import arguments_or_text, same_arguments, strings_in
+from workbench.text import brief
 from workbench.trace import Call
 from workbench.wire.request import Request
 

@@ -5,7 +5,7 @@ import re
 
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.symptoms import Symptom
-from workbench.judge.compare import brief
+from workbench.text import brief
 from workbench.trace import Json
 from workbench.wire.request import Request
 

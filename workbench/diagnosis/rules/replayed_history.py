@@ -10,7 +10,7 @@ from workbench.diagnosis.rules.history_shape import check_history_shape
 from workbench.diagnosis.rules.leaks import spells_call
 from workbench.diagnosis.symptoms import Symptom, dialect_for
 from workbench.judge.call_fragments import why_unusable
-from workbench.judge.compare import brief
+from workbench.text import brief
 from workbench.trace import Call
 from workbench.wire.history import blocks_with
 from workbench.wire.request import Message, Request

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from workbench.corpus.json_schema import BrokenSchema, check_tool_schema
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.symptoms import Symptom, dialect_for
-from workbench.judge.compare import brief
+from workbench.schema import BrokenSchema, check_tool_schema
+from workbench.text import brief
 from workbench.trace import Json
 from workbench.wire.request import Request, function_of
 

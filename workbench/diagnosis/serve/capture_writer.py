@@ -23,9 +23,10 @@ from workbench.diagnosis.paste.sources import MAX_CAPTURE_BYTES
 from workbench.diagnosis.serve.answers import Asked
 from workbench.diagnosis.serve.commentary import Commentary
 from workbench.diagnosis.stream_masking import Event, EventSplitter, StreamMasker
-from workbench.errors import WorkbenchError, printable
+from workbench.errors import WorkbenchError
 from workbench.formats.models import Model
 from workbench.redact import Redactor
+from workbench.text import printable
 from workbench.trace import Json
 
 _LONGEST_DIAGNOSED = 4 << 20  # reading an answer takes many times its size in memory

@@ -8,10 +8,9 @@ from pathlib import Path
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.doctor import Diagnosis, diagnose
 from workbench.diagnosis.exchange import Exchange
-from workbench.errors import printable
 from workbench.formats.models import Model
-from workbench.judge.compare import brief
 from workbench.redact import Redactor
+from workbench.text import brief, printable
 from workbench.wire.request import Request
 
 # How many turns are remembered, and how many bytes of them.

@@ -1,25 +1,35 @@
 """From the bytes that a worker recorded to a trace, or to the words of a refusal."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, repeat
 
 from workbench.engines.python.worker.protocol import Recorded
-from workbench.engines.reply import error_in, read_event
-from workbench.trace import NONSTREAM, Delta, Json, Step, Trace
-from workbench.wire.chat import sse_chunks
-from workbench.wire.protocols import Reader, reader_for
+from workbench.trace import NONSTREAM, Delta, Step, Trace
+from workbench.wire.events import error_in, events, read_event
+from workbench.wire.protocols import reader_for
 
 _NOTHING = Delta()
 
 
 def read_trace(recorded: Recorded, api: str, strategy: str, ends: list[int]) -> Trace:
     """`ends` has the count of tokens fed by the end of each step. A response may end before they do."""
+    recorded_steps = recorded["steps"][: len(ends)]
+    deltas: list[list[Delta]] = []  # of each step that has been read
+
+    def sent() -> Iterator[bytes]:
+        for step in recorded_steps:
+            deltas.append([])
+            yield step["sent"].encode()
+
     read = reader_for(api)
-    steps = []
-    for fed, step in zip(ends, recorded["steps"], strict=False):
-        deltas = _deltas(step["sent"], recorded, read) if step["sent"] else ()
-        steps.append(Step(fed, deltas, step["seconds"], step["inside"]))
+    for event in events(sent()) if _is_json(recorded) else ():
+        if (delta := read_event(event, read)) and delta != _NOTHING:
+            deltas[-1].append(delta)
+    steps = [
+        Step(fed, tuple(found), step["seconds"], step["inside"])
+        for fed, step, found in zip(ends, recorded_steps, chain(deltas, repeat([])), strict=False)
+    ]
     if recorded["raised"]:  # which says more than a bare "Internal Server Error"
         sound = [delta for delta in steps[-1].deltas if not delta.error]
         steps[-1] = replace(steps[-1], deltas=(*sound, Delta(error=recorded["raised"])))
@@ -30,21 +40,13 @@ def read_trace(recorded: Recorded, api: str, strategy: str, ends: list[int]) -> 
 
 def refusal_words(recorded: Recorded) -> str:
     """What the engine said in place of asking for a token."""
-    errors = filter(None, map(error_in, _events(recorded["refusal"], recorded)))
+    errors = filter(None, map(error_in, events([recorded["refusal"].encode()]) if _is_json(recorded) else ()))
     words = next(errors, None) or recorded["raised"] or recorded["refusal"]
     return f"{' '.join(words.split())[:600]} (HTTP {recorded['status']})"
 
 
-def _events(text: str, recorded: Recorded) -> Iterator[Json]:
-    if recorded["content_type"].startswith("text/event-stream"):
-        yield from sse_chunks(text.split("\n"))
-    elif recorded["content_type"].startswith("application/json"):
-        yield json.loads(text)
-
-
-def _deltas(text: str, recorded: Recorded, read: Reader) -> tuple[Delta, ...]:
-    deltas = (read_event(event, read) for event in _events(text, recorded))
-    return tuple(delta for delta in deltas if delta and delta != _NOTHING)
+def _is_json(recorded: Recorded) -> bool:
+    return recorded["content_type"].startswith(("text/event-stream", "application/json"))
 
 
 def _with_own_ending(steps: list[Step]) -> list[Step]:

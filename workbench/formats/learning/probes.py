@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from workbench.errors import InputError
 from workbench.formats.patterns import NUMBER, atoms
+from workbench.schema import type_of
 from workbench.trace import Json
 
 # Keys are in the order of the alphabet, as some templates sort them.
@@ -13,7 +14,6 @@ KEYS = ("zzkeya", "zzkeyb", "zzkeyc")
 VALUES = ("zzvala", "zzvalb", "zzvalc")
 PLAIN = dict(zip(KEYS, VALUES, strict=True))
 TEXT, THOUGHT = "Zztext", "Zzthought"
-_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 
 
 class NotLearned(InputError):
@@ -36,7 +36,7 @@ def tools_for(said: Json) -> list[Json]:
 
 
 def _schema(value: object) -> Json:
-    schema: Json = {"type": _TYPES.get(type(value), "null"), "description": "A value."}
+    schema: Json = {"type": type_of(value), "description": "A value."}
     return schema | {"items": {"type": "string"}} if isinstance(value, list) else schema
 
 

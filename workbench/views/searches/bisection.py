@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from workbench.searches.bisect import Bisection
+from workbench.text import visible
 from workbench.trace import Json
 from workbench.views.html import render
 from workbench.views.searches.rows import Rows
-from workbench.views.text import visible
 
 _LONGEST_NOTE = 200
 

@@ -9,10 +9,10 @@ from workbench.judge.harm import HARM_MEANINGS
 from workbench.redact import mask
 from workbench.searches.fault import Fault
 from workbench.searches.shrink import Shrunk, needs_its_key, sample_of
+from workbench.text import visible
 from workbench.trace import NONSTREAM, Parse
 from workbench.views.html import pretty, render
 from workbench.views.repro import repro
-from workbench.views.text import visible
 
 MOST_FINDINGS = 6
 _PLAIN_WORDS = re.compile(r"[A-Za-z0-9 .,'-]+")

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from workbench.judge.causes import Signature
 from workbench.judge.harm import HARMS
 from workbench.searches.hunt import Find, Hunt
+from workbench.text import visible
 from workbench.trace import Json
 from workbench.views.html import render
 from workbench.views.searches.rows import Rows
 from workbench.views.searches.shrunk import ShrinkView
-from workbench.views.text import visible
 
 
 @dataclass(frozen=True, repr=False)

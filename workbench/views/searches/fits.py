@@ -10,10 +10,10 @@ from workbench.judge.compare import parse_to_json
 from workbench.judge.harm import HARMS
 from workbench.runs.ranking import Trial
 from workbench.searches.fit import Fit, Match
+from workbench.text import visible
 from workbench.trace import Json
 from workbench.views.html import render
 from workbench.views.searches.rows import Rows
-from workbench.views.text import visible
 
 _MOST_SHOWN = 4  # of an engine's other fits, and of a format's models
 _LONGEST_MESSAGE = 150

@@ -7,10 +7,10 @@ from workbench.corpus.fixture import Fixture
 from workbench.corpus.record import to_record
 from workbench.judge.case import Case
 from workbench.searches.shrink import Shrunk, sample_of
+from workbench.text import visible
 from workbench.trace import Json
 from workbench.views.html import render
 from workbench.views.searches.bug_report import MOST_FINDINGS, BugReport, bug_report
-from workbench.views.text import visible
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,12 +10,12 @@ from workbench.errors import InputError
 from workbench.judge.harm import worst_harm
 from workbench.searches.shrink import sample_of
 from workbench.searches.sweep import Point
+from workbench.text import visible
 from workbench.trace import Json
 from workbench.views.html import render
 from workbench.views.runs import is_named
 from workbench.views.searches.rows import Rows
 from workbench.views.stepper import Stepper
-from workbench.views.text import visible
 
 LEGEND = {
     "pass": (".", "pass"),

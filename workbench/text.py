@@ -1,0 +1,47 @@
+"""Untrusted text made fit to show or save: shortened, with what cannot be seen drawn or escaped."""
+
+import re
+import unicodedata
+
+# A single space between two words needs no drawing. Every other kind does, as does one alone in quotes.
+_UNSEEN = re.compile(r'(?<!\S) | (?!\S)|(?<=") (?=")|[^ -~]')
+_GLYPHS = {" ": "·", "\n": "↵", "\t": "⇥", "\x7f": "␡"}
+_JOINERS = "\u200d\ufe0f"  # parts of emoji
+
+
+def shortened(text: str, limit: int = 160) -> str:
+    """Without its middle, if it is longer than the limit. Faults show at both ends of a text."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-limit // 2 :]}"
+
+
+def brief(value: object, limit: int = 160) -> str:
+    return shortened(repr(value), limit)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def utf8(text: str) -> bytes:
+    """Half of a surrogate pair has no UTF-8. It can only come from a JSON escape, and goes back as that escape."""
+    return text.encode(errors="backslashreplace")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that untrusted text cannot drive a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def visible(text: str, breaks: bool = False) -> str:
+    """With `breaks`, a newline is drawn and also kept. `views/assets/text.js` draws the same glyphs."""
+
+    def draw(found: re.Match[str]) -> str:
+        char = found[0]
+        if char in _GLYPHS:
+            return _GLYPHS[char] + ("\n" if breaks and char == "\n" else "")
+        if char < " ":
+            return chr(0x2400 + ord(char))
+        unseen = unicodedata.category(char) in ("Cc", "Cf", "Cs", "Zs", "Zl", "Zp") and char not in _JOINERS
+        return f"‹U+{ord(char):04X}›" if unseen else char
+
+    return _UNSEEN.sub(draw, text)

@@ -1,0 +1,101 @@
+"""From the bytes of a response to its events, and from an event to the error that it tells of."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import httpx
+from httpx_sse import EventSource
+
+from workbench.trace import Delta, Json
+from workbench.wire.chat import error_text
+from workbench.wire.protocols import Reader
+from workbench.wire.responses import Contradiction
+
+DONE = "[DONE]"
+
+
+class Frame(NamedTuple):
+    """The text of one event."""
+
+    text: str
+    is_sse: bool
+
+
+def frames(chunks: Iterable[bytes]) -> Iterator[Frame]:
+    """Each as soon as it is whole: of SSE, JSON lines or one value. Servers mislabel these, so the text decides."""
+    chunks, head = iter(chunks), bytearray()
+    for chunk in chunks:
+        added = chunk if head else chunk.lstrip()
+        head += added
+        if b"\n" in added:
+            break
+    body = chain([bytes(head)], chunks)
+    if head.startswith(b"{") and head.partition(b"\n")[0].rstrip().endswith(b"}"):
+        yield from (Frame(_text(line), False) for line in _lines(body) if line.strip())
+    elif head.startswith((b"{", b"[")):
+        yield Frame(_text(b"".join(body)), False)
+    else:
+        yield from _sse_frames(body)
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace").strip()
+
+
+def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Split at line feeds alone. httpx would also split at U+0085, which JSON may hold."""
+    unfinished: list[bytes] = []
+    for chunk in chunks:
+        *ended, rest = chunk.split(b"\n")
+        for end in ended:
+            yield b"".join([*unfinished, end])
+            unfinished.clear()
+        unfinished.append(rest)
+    yield b"".join(unfinished)
+
+
+def _sse_frames(chunks: Iterable[bytes]) -> Iterator[Frame]:
+    last_line = bytearray()
+
+    def closed() -> Iterator[bytes]:
+        for chunk in chunks:
+            last_line.extend(chunk)
+            del last_line[: last_line.rstrip().rfind(b"\n") + 1]
+            yield chunk
+        yield b"\n\n"  # ends a last frame that the server left open
+
+    response = httpx.Response(200, headers={"Content-Type": "text/event-stream"}, content=closed())
+    for event in EventSource(response).iter_sse():
+        if text := event.data.strip():
+            yield Frame(text, True)
+    if last_line.startswith(b"{"):  # some servers end a failed stream with a bare error
+        yield Frame(_text(bytes(last_line)), False)
+
+
+def events(chunks: Iterable[bytes]) -> Iterator[Json]:
+    """Those of an engine's own response. Raises `ValueError` for one that is not JSON."""
+    return (json.loads(frame.text) for frame in frames(chunks) if frame.text != DONE)
+
+
+def read_event(event: Json, read: Reader, status: int = 200) -> Delta | None:
+    if error := error_in(event, status):
+        return Delta(error=error)
+    try:
+        return read(event)
+    except Contradiction as contradiction:  # the server's fault, which must not pass for ours
+        return Delta(error=f"Contradiction: {contradiction}")
+
+
+def error_in(event: Json, status: int = 200) -> str | None:
+    if event.get("error"):
+        return error_text(event["error"])
+    if event.get("type") == "response.failed":
+        return error_in(event["response"])
+    if "detail" in event:  # FastAPI's own
+        return f"error: {event['detail']}"
+    is_bare = "code" in event and "message" in event  # as llama-server's Messages endpoint sends it
+    if status >= 400 or is_bare or "error" in (event.get("object"), event.get("type")):
+        return error_text(event)
+    return None
