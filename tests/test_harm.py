@@ -14,8 +14,8 @@ from openai.types.chat import ChatCompletionChunk
 import workbench as wb
 from workbench.engines.custom import CustomEngine
 from workbench.errors import Refused
-from workbench.judge.case import Mode
 from workbench.judge.causes import causes, signature
+from workbench.judge.fault import Mode
 from workbench.judge.harm import HARMS
 from workbench.runs.store import save_run
 from workbench.trace import Step, Trace

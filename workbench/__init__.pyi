@@ -5,12 +5,12 @@ from .api.fitting import fit as fit
 from .api.fitting import fit_output as fit_output
 from .api.hunting import cost as cost
 from .api.hunting import hunt as hunt
+from .api.loading import load_runs as load_runs
 from .api.own_models import load_fixtures as load_fixtures
 from .api.own_models import model as model
 from .api.prompting import prompt as prompt
 from .api.replaying import engine as engine
 from .api.replaying import explain as explain
-from .api.replaying import load_runs as load_runs
 from .api.replaying import report as report
 from .api.replaying import run as run
 from .api.replaying import save_fixture as save_fixture

@@ -2,6 +2,7 @@
 
 import errno
 import gzip
+import io
 import json
 import os
 import re
@@ -41,11 +42,30 @@ def is_gzip(path: Path) -> bool:
 
 def read_bytes(path: Path) -> bytes:
     """A file's content, unpacked if it is gzipped."""
+    return unpacked(read_stored(path), path)
+
+
+def read_stored(path: Path) -> bytes:
+    with _reading(path), path.open("rb") as file:
+        return _within_limit(file.read(MAX_FILE_BYTES + 1) if path.stat().st_size <= MAX_FILE_BYTES else None, path)
+
+
+def unpacked(stored: bytes, path: Path) -> bytes:
+    if not is_gzip(path):
+        return stored
+    with _reading(path), gzip.open(io.BytesIO(stored)) as file:
+        return _within_limit(file.read(MAX_FILE_BYTES + 1), path)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with gzip.open(path) if is_gzip(path) else path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1) if path.stat().st_size <= MAX_FILE_BYTES else None
+        yield
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}. Check the path and the file.") from None
+
+
+def _within_limit(data: bytes | None, path: Path) -> bytes:
     if data is None or len(data) > MAX_FILE_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MB. Split the file.")
     return data
@@ -112,12 +132,16 @@ def check_writable(folder: Path) -> None:
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Readers see the old file or the new one, whatever happens in between."""
     data = utf8(content) if isinstance(content, str) else content
+    write_stored(path, gzip.compress(data, compresslevel=6, mtime=0) if is_gzip(path) else data)
+
+
+def write_stored(path: Path, data: bytes) -> None:
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                file.write(gzip.compress(data, mtime=0) if is_gzip(path) else data)
+                file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)

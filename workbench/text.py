@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from os.path import commonprefix
 
 # A single space between two words needs no drawing. Every other kind does, as does one alone in quotes.
 _UNSEEN = re.compile(r'(?<!\S) | (?!\S)|(?<=") (?=")|[^ -~]')
@@ -16,6 +17,13 @@ def shortened(text: str, limit: int = 160) -> str:
 
 def brief(value: object, limit: int = 160) -> str:
     return shortened(repr(value), limit)
+
+
+def where_they_differ(one: str, other: str, limit: int) -> tuple[str, str]:
+    """Both texts from a little before their first difference."""
+    start = max(len(commonprefix([one, other])) - limit // 3, 0)  # noqa: RUF071
+    opening = "…" if start else ""
+    return opening + shortened(one[start:], limit), opening + shortened(other[start:], limit)
 
 
 def counted(number: int, noun: str) -> str:

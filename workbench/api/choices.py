@@ -1,25 +1,16 @@
-"""The kinds of argument that many calls take."""
+"""Engines as the calls take them: by name, as a class, or warm."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
+from workbench.api.arguments import several
 from workbench.engines.base import EngineOptions
 from workbench.engines.registry import accepted_settings
 from workbench.runs.live import LiveEngine
 
 EngineChoice = str | type | LiveEngine  # a name, a parser class of your own, or a warm engine
 EngineChoices = EngineChoice | Iterable[EngineChoice]
-Names = str | Iterable[str]
-Sources = str | Path | Iterable[str | Path]
-
-
-def several(given: object) -> list[Any]:
-    """Wherever a call takes several of a thing, one will do."""
-    if isinstance(given, Iterable) and not isinstance(given, str | type):
-        return list(given)
-    return [given]
 
 
 @contextmanager

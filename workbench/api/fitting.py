@@ -1,7 +1,6 @@
 """The calls that match models, outputs and parsers."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
@@ -15,7 +14,7 @@ from workbench.errors import InputError
 from workbench.files import notify, read_json
 from workbench.formats.models import Model
 from workbench.redact import Redactor
-from workbench.runs.replay import cores
+from workbench.runs.sharing import on_each
 from workbench.searches import fit as fitting
 from workbench.views.searches.fits import FitView, FormatsView
 
@@ -30,15 +29,13 @@ def fit(model: ModelSource, engine: EngineChoices = ("vllm", "sglang"), **option
     """
     loaded = load_model(model, hub_folder(options.get("hub")))
     source = model.repo if isinstance(model, Model) else str(model)
-    with all_started(engine, options) as lives, ThreadPoolExecutor(cores()) as pool:
+    with all_started(engine, options) as lives:
         if not lives:
             raise InputError("No engine was given. Name one, such as vllm.")
         notify(f"Trying the parsers of {', '.join(live.name for live in lives)} on {loaded.repo}")
         stopping = threading.Event()
-        try:
-            return FitView(list(pool.map(lambda live: fitting.fit(live.engine, loaded, source, stopping), lives)))
-        finally:
-            stopping.set()  # after an interrupt, the threads give up at their next replay
+        engines = [live.engine for live in lives]
+        return FitView(on_each(engines, lambda engine: fitting.fit(engine, loaded, source, stopping), stopping.set))
 
 
 def fit_output(raw: str, tools: ToolsSource | None = None) -> FormatsView:

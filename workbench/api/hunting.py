@@ -1,13 +1,13 @@
 """The searches that make up their own outputs."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
 from typing import Unpack
 
-from workbench.api.choices import EngineChoices, Names, Sources, all_started, several
-from workbench.api.replaying import load_runs
+from workbench.api.arguments import Names, Sources, several
+from workbench.api.choices import EngineChoices, all_started
+from workbench.api.loading import load_runs
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.identify import ModelSource, load_model
 from workbench.corpus.our_corpus import plan
@@ -77,16 +77,13 @@ def hunt(
     for given in several(known):
         runs += (given if isinstance(given, Runs) else load_runs(given, hub=options.get("hub"))).members
     choices, hunts = several(engine), []
-    with ExitStack() as stack:
-        # An engine starts nothing until it is used, so instances that stay idle cost nothing.
-        teams = [stack.enter_context(all_started(choices, options)) for _ in range(jobs or cores())]
-        for choice, *lives in zip(choices, *teams, strict=True):
+    with all_started(choices, options) as lives:
+        for choice, live in zip(choices, lives, strict=True):
             # A warm engine is one process, and a class of the user's runs in this one.
-            engines = [live.engine for live in (lives if isinstance(choice, str) else lives[:1])]
-            hunts.append(hunting.hunt(engines, asked, [*_recorded(lives[0].name), *runs]))
-            for live in lives:
-                if live is not choice:
-                    live.close()
+            engines = live.instances(jobs or cores() if isinstance(choice, str) else 1)
+            hunts.append(hunting.hunt(engines, asked, [*_recorded(live.name), *runs]))
+            if live is not choice:
+                live.close()
     _check_something_was_judged(hunts)
     return HuntView(hunts)
 

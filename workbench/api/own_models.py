@@ -3,7 +3,7 @@
 import difflib
 from pathlib import Path
 
-from workbench.api.choices import Names, Sources, several
+from workbench.api.arguments import Names, Sources, several
 from workbench.corpus import fixture_files
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture

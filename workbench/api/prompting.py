@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Unpack
 
-from workbench.api.choices import EngineChoice, EngineChoices, all_started, several
+from workbench.api.arguments import several
+from workbench.api.choices import EngineChoice, EngineChoices, all_started
 from workbench.corpus.identify import ModelSource, identify, load_model
 from workbench.engines.base import EngineOptions
 from workbench.errors import InputError

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Unpack
 
-from workbench.api.choices import EngineChoice, EngineChoices, Names, Sources, all_started, several, started
+from workbench.api.arguments import Names, Sources, several
+from workbench.api.choices import EngineChoice, EngineChoices, all_started, started
+from workbench.api.loading import load_runs
 from workbench.api.own_models import ModelSources
 from workbench.api.own_models import load_fixtures as load_fixtures
 from workbench.corpus import saving
@@ -19,26 +21,12 @@ from workbench.errors import InputError, WorkbenchError
 from workbench.files import check_writable, notify
 from workbench.judge.case import Case
 from workbench.runs.live import LiveEngine
-from workbench.runs.loading import load_all
 from workbench.runs.run import Run
 from workbench.runs.store import save_run
+from workbench.text import counted
 from workbench.views.runs import Runs
 
 engine = LiveEngine
-
-
-def load_runs(*paths: Sources, fixtures: Sources = (), hub: str | Path | None = None) -> Runs:
-    """Load saved runs.
-
-    Args:
-        paths: Results files or folders. The default is the recorded runs.
-        fixtures: Where the fixtures of another tool's results are.
-        hub: A folder of tokenizers, for results that carry no tokens.
-    """
-    files: list[str | Path] = []
-    for given in paths:
-        files += several(given)
-    return Runs(load_all(files, several(fixtures), hub_folder(hub)))
 
 
 def validate(*paths: str | Path) -> Validation:
@@ -102,7 +90,7 @@ def run(
         if out is not None:
             check_writable(Path(out))
         for choice, live in zip(choices, lives, strict=True):
-            notify(f"Replaying {len(selected)} fixtures on {live.name}")
+            notify(f"Replaying {counted(len(selected), 'fixture')} on {live.name}")
             done.append(finish(live.run(selected, strategies, jobs, label, rescue=finish, with_prompts=not id)))
             if choice is not live:
                 live.close()
@@ -230,7 +218,7 @@ def report(
         notes.append(f"Ollama could not be replayed, so these pages show only the recorded runs. {error}")
         notify(notes[-1])
     replayed = [done.engine.run_name for done in live.members if not done.partial]
-    recorded = [twin for twin in recorded if twin.name not in replayed]
+    recorded = [run for run in recorded if run.name not in replayed]
     if recorded and replayed:
         notes.append(f"Replayed just now: {', '.join(replayed)}. The others were recorded earlier.")
     return write_reports(live + given + Runs(recorded), Path(out), several(fixtures), hub_folder(hub), notes)

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Unpack
 
-from workbench.api.choices import EngineChoice, EngineChoices, Names, Sources, all_started, several, started
+from workbench.api.arguments import Names, Sources, several
+from workbench.api.choices import EngineChoice, EngineChoices, all_started, started
 from workbench.api.replaying import load_fixtures
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture
@@ -19,10 +20,10 @@ from workbench.runs.live import LiveEngine
 from workbench.searches import bisect as bisecting
 from workbench.searches import sweep as sweeping
 from workbench.searches.regression import check_engine, regression_test
+from workbench.searches.shrink import shrink_case, shrink_sample
 from workbench.searches.variants import Sample
 from workbench.views.searches.bisection import BisectView
 from workbench.views.searches.bug_report import BugReport
-from workbench.views.searches.on_case import shrink_case, shrink_sample
 from workbench.views.searches.shrunk import ShrinkView
 from workbench.views.searches.strips import SweepView
 
@@ -105,8 +106,8 @@ def shrink(
     with started(engine, options) as live:
         sample = _sample(subject, fixtures, model, live.engine.settings.hub)
         if isinstance(subject, Case) and subject.tokenization and not several(strategy):
-            return shrink_case(live.engine, subject, None, seconds)
-        return shrink_sample(live.engine, sample, several(strategy), seconds)
+            return ShrinkView(shrink_case(live.engine, subject, None, seconds))
+        return ShrinkView(shrink_sample(live.engine, sample, several(strategy), seconds))
 
 
 def bug_report(
@@ -141,7 +142,7 @@ def bug_report(
         check_writable(path.parent)
         small = shrink(subject, live, fixtures, model=model, strategy=strategy, seconds=seconds)
         report = small.bug_report()
-        write_atomically(path, regression_test(tested, small.shrunk.fault))
+        write_atomically(path, regression_test(tested, small.case, small.shrunk.fault))
     notify(f"Saved {path}. It fails on {small.case.engine}.")
     return report
 
@@ -156,7 +157,7 @@ def bisect(
     strategy: Names = (),
     **options: Unpack[EngineOptions],
 ) -> BisectView:
-    """Find where the status changed among an engine's releases, which are installed as needed.
+    """Find the releases between which `compare` would see a change. They are installed as needed.
 
     Args:
         subject: A fixture, its id, or a case.

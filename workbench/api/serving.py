@@ -5,7 +5,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Unpack
 
-from workbench.api.choices import EngineChoice, several, started
+from workbench.api.arguments import several
+from workbench.api.choices import EngineChoice, started
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.identify import ModelSource, load_model
 from workbench.diagnosis.serve.answers import Answerer

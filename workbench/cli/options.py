@@ -25,7 +25,7 @@ Tools = Annotated[
 Strategies = Annotated[
     list[str], Option("--strategy", help="one, special, token, rand:SEED:MAX, char:SEED, every:N or cuts:3,7.")
 ]
-FixtureId = Annotated[str, Argument(help="A fixture's id, such as glm/glm47--single-call.", metavar="ID")]
+FixtureId = Annotated[str, Argument(help="A fixture's id, such as glm/glm47--one-call.", metavar="ID")]
 Jobs = Annotated[int | None, Option("--jobs", min=1, help="Engine processes. Default: one for each core.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 

@@ -10,6 +10,7 @@ import workbench as wb
 from workbench.cli import options
 from workbench.cli.options import say, with_settings
 from workbench.errors import InputError, WorkbenchError
+from workbench.text import counted
 
 if TYPE_CHECKING:
     from workbench.engines.base import EngineOptions
@@ -103,11 +104,12 @@ def run(
 
 
 def _say_run(run: "Run") -> None:
+    from workbench.judge.causes import caveats_among
     from workbench.runs.run import summary
 
     say(f"{run.name}: {summary(run.cases)} -> {run.path}")
-    if approximate := sum(case.approximate and bool(case.checks) for case in run.cases):
-        say(f"  {approximate} ran on approximate tokens; a model's folder or GGUF, or --hub DIR, gives real ones")
+    for caveat, count in caveats_among(run.cases).most_common(4):
+        say(f"  In {counted(count, 'fixture')}: {caveat}")
     errors = [case for case in run.cases if case.status == "error"]
     for case in errors[:5]:
         say(f"  error: {case.fixture_id}: {case.reason}")

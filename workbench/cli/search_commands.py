@@ -124,7 +124,7 @@ def bisect(
     strategy: options.Strategies = [],
     as_json: options.AsJson = False,
 ) -> None:
-    """Install releases as needed, and find where a fixture's status changed."""
+    """Install releases as needed, and find where a fixture's result changed."""
     _show([wb.bisect(id, engine, versions, fixtures, model=model, strategy=strategy, **settings)], as_json)
 
 

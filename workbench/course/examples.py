@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from workbench.api.replaying import load_fixtures, load_runs
+from workbench.api.loading import load_runs
+from workbench.api.replaying import load_fixtures
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.script import Script
 from workbench.corpus.tokens import Tokenization, tokenize

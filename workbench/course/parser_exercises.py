@@ -13,7 +13,6 @@ from workbench.corpus.tokens import APPROXIMATE, Tokenization, approximate_token
 from workbench.course.examples import example, parsed
 from workbench.course.grade_sheet import Attempt
 from workbench.judge.case import Case
-from workbench.judge.causes import main_finding
 from workbench.text import brief
 from workbench.trace import NONSTREAM, Trace
 
@@ -52,9 +51,9 @@ def try_parser(parser: type, exercise: Exercise) -> list[Attempt]:
 
 def _judged(name: str, case: Case, exercise: Exercise) -> Attempt:
     if case.status not in ("pass", "soft_pass"):
-        if finding := main_finding(case):
-            return Attempt(name, finding.message, case, finding.strategy)
-        return Attempt(name, case.reason or case.faults[0].detail, case)
+        if case.cause:
+            return Attempt(name, case.message, case, case.faults[0].finding.strategy)
+        return Attempt(name, case.reason or case.failed_rows[0].detail, case)
     # The spec lets an engine raise on a cut call, and does not count a strategy that no server uses. A lesson does.
     for strategy, trace in case.traces.items():
         if trace.parse.exception:

@@ -3,47 +3,58 @@
 import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 from functools import cached_property
 from itertools import pairwise
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.strategies import chunk_ends, units
 from workbench.corpus.tokens import APPROXIMATE, Tokenization
-from workbench.engines.base import Engine
+from workbench.engines.build import Build
 from workbench.judge import notes, unjudged
 from workbench.judge.agreement import disagreement, merged
+from workbench.judge.caveats import caveats_of
 from workbench.judge.checks import AGREEMENT_CHECKS, Check, counts, without_ids
-from workbench.judge.compare import Status
+from workbench.judge.compare import Status, worst
 from workbench.judge.decimals import may_be_rounded
+from workbench.judge.fault import Cause, Fault, Mode, faults_of, mode_of
 from workbench.judge.findings import Finding
-from workbench.judge.harm import HARMS, Harm, harm_of, harm_of_indices, worst_harm
+from workbench.judge.harm import Harm, harm_of, harm_of_indices, worst_harm
 from workbench.judge.inspection import Inspection
 from workbench.judge.response import Response, envelope_faults
+from workbench.judge.setup import Setup
 from workbench.judge.truth import Truth
 from workbench.trace import NONSTREAM, Json, Parse, Token, Trace
 
 
-class Mode(StrEnum):
-    """The ways of asking in which a harm shows."""
-
-    EVERY = "in every mode"
-    STREAMING = "only when streaming"
-    MULTI_TOKEN = "only with multi-token deltas"
-    NONSTREAM = "only without streaming"
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Case:
-    """One fixture on one engine. `harm` says what a client suffers, and `findings` say where it comes from."""
+    """One fixture on one engine. `harm` says what a client suffers, and `findings` say where it comes from.
 
-    engine: str  # the run's name, such as "ollama-0.24.0"
+    Attributes:
+        engine: The run's name, such as `ollama-0.24.0`.
+        build: The engine's `name`, `version` and `flags`.
+        fixture: The model, the request, the raw output and the right parse.
+        verdict: The harm if there is one, and else the status.
+        status: The spec's verdict.
+        harm: The worst that a client gets in any mode, or None.
+        mode: The ways of asking in which the harm shows.
+        cause: What it shares with failures of its sort. Its `sentence` says that in words.
+        findings: Each piece of damage, with its bytes, token and step.
+        caveats: What the result rests on, in sentences.
+        reason: Why it is `unsupported`, or what the `error` was.
+        parses: What the client holds at the end, for `nonstream` and for each strategy.
+        traces: What came out in each step, likewise.
+        tokens: The output as the engine got it.
+    """
+
+    engine: str
+    build: Build
     fixture_id: str
-    status: Status  # the spec's verdict
-    reason: str | None = None  # why it is `unsupported`, or what the `error` was
+    status: Status
+    reason: str | None = None
     checks: tuple[Check, ...] = ()
     parses: dict[str, Parse] = field(default_factory=dict)
-    config: Json = field(default_factory=dict)
+    config: Json = field(default_factory=dict)  # as it is saved; `setup` reads it
     synthetic: tuple[str, ...] = ()  # strategies that the engine cannot produce
     skipped: dict[str, str] = field(default_factory=dict)
     # Results from other tools have none of what follows, unless their fixtures are given.
@@ -53,7 +64,6 @@ class Case:
     refused_token: int | None = None  # where the engine's grammar blocked the script
     refused: bool = False  # the engine turned the request down, in the words of `reason`
     finest_strategy: str | None = None  # of those that show a multi-token fault, the one with the smallest deltas
-    replayer: Engine | None = None  # what replayed it in this process, so that a view can ask it again; never saved
 
     def __repr__(self) -> str:
         return f"Case({self.fixture_id!r} on {self.engine}: {self.verdict})"
@@ -62,14 +72,13 @@ class Case:
 
     @property
     def verdict(self) -> str:
-        """The case in a word: its harm if it has one, and else its status."""
         return self.harm or self.shown_status
 
     @property
     def fails(self) -> bool:
         return self.shown_status == "fail" or self.harm is not None
 
-    @property
+    @cached_property
     def shown_status(self) -> str:
         """The status, with the spec's `unsupported` told apart by its reason."""
         if self.blocked:
@@ -89,15 +98,35 @@ class Case:
         return counts(strategy, self.synthetic)
 
     @cached_property
-    def faults(self) -> list[Check]:
-        """The rows that count and did not pass."""
-        return [check for check in self.checks if check.status != "pass" and self.counts(check.strategy)]
+    def failed_rows(self) -> list[Check]:
+        """The checks that count and did not pass."""
+        return [row for row in self.checks if row.status != "pass" and self.counts(row.strategy)]
+
+    @cached_property
+    def failed_checks(self) -> list[str]:
+        return list(dict.fromkeys(row.check for row in self.failed_rows))
+
+    @cached_property
+    def statuses(self) -> dict[str, Status]:
+        """For each strategy that counts, the worst of its checks."""
+        tried = dict.fromkeys(row.strategy for row in self.checks)
+        statuses: dict[str, Status] = {strategy: "pass" for strategy in tried if self.counts(strategy)}
+        for row in self.failed_rows:
+            statuses[row.strategy] = worst([statuses[row.strategy], row.status])
+        return statuses
+
+    def status_of(self, strategy: str) -> str:
+        """Of one response against the expected parse, whatever the other responses say."""
+        if not self.checks:
+            return self.shown_status
+        rows = [row for row in self.checks if row.strategy == strategy and row.check not in AGREEMENT_CHECKS]
+        return worst(row.status for row in rows)
 
     # The harm
 
     @cached_property
     def harm(self) -> Harm | None:
-        """The worst that a client gets in any mode. None if nothing is wrong, or if there is no evidence to tell."""
+        """None if nothing is wrong, or if there is no evidence to tell."""
         harm = worst_harm(self.harms.values())
         if harm is None and self.harms and self.status == "fail":
             return "harmless"  # each response is acceptable, and the spec wants them alike too
@@ -108,9 +137,10 @@ class Case:
         """For each strategy that counts, what its response does to a client. Empty without the fixture."""
         if self.fixture is None or not self.checks:
             return {}
-        if isinstance(masked := self.config.get("masked"), dict):  # as they were before its keys were masked
-            return {strategy: harm if harm in HARMS else None for strategy, harm in masked["harms"].items()}
-        failed = {row.strategy for row in self.faults if row.status == "fail" and row.check not in AGREEMENT_CHECKS}
+        if self.setup.masked:
+            return self.setup.masked.harms
+        own_rows = [row for row in self.failed_rows if row.check not in AGREEMENT_CHECKS]
+        failed = {row.strategy for row in own_rows if row.status == "fail"}
         harms: dict[str, Harm | None] = dict.fromkeys(filter(self.counts, self.parses))
         for strategy in failed & harms.keys():
             harm = harm_of(self.fixture, self.parses[strategy], self.finish_reason_of(strategy))
@@ -140,19 +170,9 @@ class Case:
 
     @property
     def mode(self) -> Mode | None:
-        """Where the harm shows. None if no single response is at fault."""
-        harmed = self.harmed_strategies
-        if not harmed:
-            return None
-        if harmed == [NONSTREAM] and len(self.harms) > 1:
-            return Mode.NONSTREAM
-        if NONSTREAM in harmed:
-            return Mode.EVERY
-        if "token" in self.harms and "token" not in harmed:
-            return Mode.MULTI_TOKEN
-        return Mode.STREAMING
+        return mode_of(self.harm, self.harms) if self.harm else None
 
-    @property
+    @cached_property
     def smallest_delta(self) -> int | None:
         """For a multi-token fault, the fewest tokens in a delta that were found to show it."""
         return self.delta_size(self.finest_strategy) if self.finest_strategy else None
@@ -170,7 +190,7 @@ class Case:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """Each fault once, however many of the strategies that count show it. Harmless ones come last."""
+        """Each once, however many of the strategies that count show it. Harmless ones come last."""
         found = [self._format_problem] if self._format_problem else []
         if not self._may_have_findings() or self.truth is None:
             return found
@@ -179,16 +199,30 @@ class Case:
         if self.refused_token is not None:
             return [*found, unjudged.block(self.truth, self.refused_token)]
         damage = merged(response for name, response in self.responses.items() if self.counts(name))
-        between_modes = disagreement(self.truth, self.faults, self.parses, damage)
+        between_modes = disagreement(self.truth, self.failed_rows, self.parses, damage)
         return [*found, *damage, between_modes] if between_modes else [*found, *damage]
 
     def _may_have_findings(self) -> bool:
         """A quick test that spares most cases the reading of their output, which is most of the cost."""
-        if self.blocked or self.refused or self.faults or self.harm:
+        if self.blocked or self.refused or self.failed_rows or self.harm:
             return True
         if self.fixture is None or not self.checks:
             return False
         return any(any(envelope_faults(trace, self.fixture.truncated, self.api)) for trace in self.traces.values())
+
+    @cached_property
+    def faults(self) -> list[Fault]:
+        """The findings by the harm that they do, the worst first."""
+        return faults_of(self.fixture, self.findings, self.parses, self.harms, self.harm) if self.fixture else []
+
+    @cached_property
+    def cause(self) -> Cause | None:
+        return self.faults[0].cause if self.harm and self.faults else None
+
+    @cached_property
+    def message(self) -> str:
+        """What there is to say of it, if only one thing can be said."""
+        return self.faults[0].finding.message if self.verdict != "pass" and self.faults else self.reason or ""
 
     @property
     def model_fault(self) -> Finding | None:
@@ -223,6 +257,15 @@ class Case:
 
     # What was seen
 
+    @cached_property
+    def was_replayed(self) -> bool:
+        """Whether the output reached a parser."""
+        return bool(self.parses)
+
+    @cached_property
+    def has_traces(self) -> bool:
+        return bool(self.traces)
+
     @property
     def tokens(self) -> tuple[Token, ...]:
         return self.tokenization.tokens if self.tokenization else ()
@@ -234,7 +277,7 @@ class Case:
             return self.traces["token"]
         return self.traces[list(self.traces)[-1]] if self.traces else None
 
-    @property
+    @cached_property
     def finish_reason(self) -> str | None:
         """That of the response that does the harm, or else of the most telling one."""
         strategies = self.harmed_strategies or sorted(self.parses, key=_telling_order)
@@ -256,35 +299,40 @@ class Case:
         ends = chunk_ends(strategy, self.tokens)
         return max((end - start for start, end in pairwise([0, *ends])), default=0)
 
-    # The footing
+    # What it rests on
 
     @property
     def family(self) -> str:
         return self.fixture_id.partition("/")[0]
 
+    @cached_property
+    def tags(self) -> tuple[str, ...]:
+        return self.fixture.tags if self.fixture else ()
+
+    @cached_property
+    def setup(self) -> Setup:
+        return Setup.of(self.config)
+
+    @cached_property
+    def caveats(self) -> list[str]:
+        return list(caveats_of(self.setup, self.fixture.model if self.fixture else None, self.was_replayed))
+
     @property
     def api(self) -> str:
-        """The endpoint that the replay went through."""
-        return str(self.config.get("api", "chat"))
+        return self.setup.api
 
     @property
     def approximate(self) -> bool:
-        return self.config.get("tokens") == APPROXIMATE
+        return self.setup.tokens == APPROXIMATE
 
     @property
     def masked(self) -> bool:
         """Whether its output or request held a key, which the engine saw and the case does not show."""
-        return bool(self.config.get("masked"))
+        return self.setup.masked is not None
 
     @property
     def ignored(self) -> list[str]:
-        """The request's fields that had no effect on the replay."""
-        return list(self.config.get("ignored", ()))
-
-    @property
-    def stand_in_template(self) -> bool:
-        template = self.config.get("template")
-        return isinstance(template, dict) and bool(template.get("stand_in"))
+        return self.setup.ignored
 
 
 def _telling_order(strategy: str) -> tuple[bool, bool]:

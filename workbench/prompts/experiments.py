@@ -6,11 +6,11 @@ from functools import cache
 from os.path import commonprefix
 
 from workbench.errors import InputError, Unsupported
+from workbench.prompts.check import Span
 from workbench.prompts.parts import REMOVED, Part, Parts, Place
 from workbench.wire.request import Request
 
 Render = Callable[[Request], str]
-Span = tuple[int, int]
 MOST_EXPERIMENTS = 400  # renderings by the engine, and as many by the template
 
 

@@ -9,30 +9,19 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Literal, TypeVar
+from typing import TypeVar
 
-import msgspec
-
-from workbench.prompts.experiments import OutOfExperiments, Render, Renderer, Span, alike_at_first, other_value
+from workbench.prompts.check import PromptFinding, Span
+from workbench.prompts.experiments import OutOfExperiments, Render, Renderer, other_value
 from workbench.prompts.parts import REMOVED, Part, Parts, Place, path_of, shape_of
 from workbench.prompts.spellings import says_the_same
+from workbench.text import shortened, where_they_differ
 from workbench.wire.chat import json_text
 from workbench.wire.request import Request
 
 T = TypeVar("T")
 _MOST_MARKED = 100
 _ENOUGH_ALIKE = 3  # after so many sound parts of one shape and value, the others are taken to be sound
-
-
-class PromptFinding(msgspec.Struct, frozen=True, omit_defaults=True):
-    kind: Literal["prompt-dropped", "prompt-changed", "prompt-refused"]
-    path: str  # into the request
-    message: str
-    official_spans: tuple[Span, ...] = ()  # where the two prompts have it
-    engine_spans: tuple[Span, ...] = ()
-
-    def without_spans(self) -> "PromptFinding":
-        return PromptFinding(self.kind, self.path, self.message)
 
 
 class Inquiry:
@@ -116,7 +105,7 @@ class Inquiry:
         written, wanted = self._engine.text[slice(*spans[0])], self._official.text[slice(*official_spans[0])]
         if says_the_same(written, wanted, part):
             return False
-        shown, official = _where_they_differ(written, wanted)
+        shown, official = map(json_text, where_they_differ(written, wanted, 100))
         message = f"The prompt has {shown} where {self._whose} writes {official}."
         finding = PromptFinding("prompt-changed", path_of(part.place), message, tuple(official_spans), tuple(spans))
         self._found[part.place] = finding
@@ -133,7 +122,7 @@ class Inquiry:
                 continue
             if place in self._found:
                 continue
-            what = _short(json_text(self._parts.at(place)))
+            what = shortened(json_text(self._parts.at(place)), 100)
             if isinstance(place[-1], str):
                 what = f"{place[-1]}: {what}"
             message = f"The model never sees {what}, which {self._whose} writes."
@@ -178,16 +167,6 @@ def _grouped(items: Iterable[T], key: Callable[[T], object]) -> list[list[T]]:
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return list(groups.values())
-
-
-def _where_they_differ(written: str, wanted: str) -> tuple[str, str]:
-    start = max(alike_at_first(written, wanted) - 30, 0)
-    shown = [json_text(_short(f"…{text[start:]}" if start else text)) for text in (written, wanted)]
-    return shown[0], shown[1]
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= 100 else f"{text[:99]}…"
 
 
 def refusal(request: Request, engine: Render, words: str) -> PromptFinding:

@@ -9,23 +9,15 @@ from workbench.corpus.templates import find_template
 from workbench.engines.base import Engine
 from workbench.errors import Refused, Unsupported
 from workbench.formats.models import Model
+from workbench.prompts.check import PromptCheck
 from workbench.prompts.experiments import MOST_EXPERIMENTS, Render, is_reordering
-from workbench.prompts.losses import Inquiry, PromptFinding, refusal
+from workbench.prompts.losses import Inquiry, refusal
 from workbench.prompts.official import official_prompt
 from workbench.redact import Redactor
 from workbench.wire.request import Request, read_request
 from workbench.wire.translate import body_for
 
 _template_of = cache(find_template)
-
-
-class PromptCheck(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a comparison found. It holds no prompt, and so none of a template's words: a run saves it."""
-
-    model: str
-    findings: tuple[PromptFinding, ...] = ()
-    identical: bool = False  # to the official prompt, byte for byte
-    unchecked: str | None = None  # why findings may be missing or in doubt
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ import msgspec
 from workbench.engines.base import Engine
 from workbench.errors import InputError, ReplayError
 from workbench.formats.models import Model
+from workbench.prompts.check import PromptCheck
 from workbench.prompts.sample import sample_request
-from workbench.prompts.side_by_side import PromptCheck, compare_prompt, has_own_template
+from workbench.prompts.side_by_side import compare_prompt, has_own_template
 
 
 def makes_prompts(engine: Engine) -> bool:
@@ -21,6 +22,7 @@ def survey(engine: Engine, model: Model) -> PromptCheck:
     except (ReplayError, InputError) as error:
         return PromptCheck(model.repo, unchecked=f"The comparison failed: {error}")
     if check.findings and not has_own_template(engine, model):
-        return PromptCheck(model.repo, unchecked="Its own template was not at hand, and a stand-in accuses nobody.")
+        why = "The model's chat template was not found, so its prompt was not checked. Pass it with --model."
+        return PromptCheck(model.repo, unchecked=why)
     # The spans point into prompts that are not kept.
     return msgspec.structs.replace(check, findings=tuple(found.without_spans() for found in check.findings))

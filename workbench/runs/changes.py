@@ -53,8 +53,8 @@ def changes(before: Iterable[Case], after: Iterable[Case]) -> list[Change]:
     found = []
     for new in after:
         old = earlier.get(new.fixture_id)
-        if old and (kind := _kind(old, new)):
-            found.append(Change(kind, old, new))
+        if old and (change := change_between(old, new)):
+            found.append(change)
     return sorted(found, key=_order)
 
 
@@ -63,45 +63,48 @@ def _order(change: Change) -> tuple[int, int]:
     return list(ChangeKind).index(change.change), HARMS.index(harm) if harm else len(HARMS)
 
 
-def _kind(before: Case, after: Case) -> ChangeKind | None:
-    kind = _kind_of_result(before, after)
+def change_between(before: Case, after: Case) -> Change | None:
+    """The one answer to whether a fixture's result changed, for `compare`, `bisect`, JUnit and the matrix."""
+    kind = _kind(before, after)
     # An edit may excuse the engine, but it must never hide that things got worse.
-    if _was_edited(before, after) and kind not in (ChangeKind.REGRESSED, ChangeKind.NO_LONGER_JUDGED):
-        return ChangeKind.FIXTURE_DIFFERS
-    return kind
+    if kind not in (ChangeKind.REGRESSED, ChangeKind.NO_LONGER_JUDGED) and _was_edited(before, after):
+        kind = ChangeKind.FIXTURE_DIFFERS
+    return Change(kind, before, after) if kind else None
 
 
-def _kind_of_result(before: Case, after: Case) -> ChangeKind | None:
+def has_regressed(before: Case, after: Case) -> bool:
+    """The part of that answer which needs no response."""
+    if after.blocked or after.refused:
+        return before.status in ("pass", "soft_pass")
+    if before.status not in _STATUS_RANKS or after.status not in _STATUS_RANKS:
+        return False
+    return _status_rank(after, before) > _status_rank(before, after) or _harms_more(after, before)
+
+
+def _kind(before: Case, after: Case) -> ChangeKind | None:
     was_judged, is_judged = before.status in _STATUS_RANKS, after.status in _STATUS_RANKS
-    if (after.blocked or after.refused) and before.status in ("pass", "soft_pass"):
+    if has_regressed(before, after):
         return ChangeKind.REGRESSED
     if was_judged != is_judged:
         return ChangeKind.NEWLY_JUDGED if is_judged else ChangeKind.NO_LONGER_JUDGED
     if not is_judged:
         return None
-    old, new = _status_rank(before, after), _status_rank(after, before)
-    if new > old or _harms_more(after, before):
-        return ChangeKind.REGRESSED
-    if new < old:
+    if _status_rank(after, before) < _status_rank(before, after):
         return ChangeKind.FIXED
     return ChangeKind.CHANGED if _difference(before, after) else None
 
 
 def _status_rank(case: Case, other: Case) -> int:
     """The status over the strategies that both runs tried, so that trying more is not a regression."""
-    shared = _tried(case)
-    if not shared <= _tried(other):
-        shared = (shared & _tried(other)) - {ALL_STREAMS}
-    ranks = [_STATUS_RANKS.get(check.status, 0) for check in case.checks if check.strategy in shared]
+    shared = set(case.statuses)
+    if not shared <= other.statuses.keys():
+        shared = (shared & other.statuses.keys()) - {ALL_STREAMS}
+    ranks = [_STATUS_RANKS.get(case.statuses[strategy], 0) for strategy in shared]
     return max(ranks, default=_STATUS_RANKS[case.status])
 
 
-def _tried(case: Case) -> set[str]:
-    return {check.strategy for check in case.checks if case.counts(check.strategy)}
-
-
 def _harms_more(case: Case, other: Case) -> bool:
-    if not (case.traces and other.traces):
+    if not (case.has_traces and other.has_traces):
         return False  # without both finish reasons, the harms are not of the same evidence
     shared = case.harms.keys() & other.harms.keys()
     return _harm_rank(case, shared) < _harm_rank(other, shared)

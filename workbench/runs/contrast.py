@@ -13,9 +13,8 @@ from workbench.engines.base import Engine
 from workbench.engines.python.hosting import HostedEngine
 from workbench.errors import WorkbenchError
 from workbench.judge.case import Case
-from workbench.judge.causes import main_finding
 from workbench.judge.findings import Finding
-from workbench.runs.replay import replay_case
+from workbench.runs.replay import engine_behind, replay_case
 from workbench.trace import NONSTREAM, Step, Trace
 
 _TRIED = 8  # of the model's other fixtures, the most alike first
@@ -51,10 +50,10 @@ class Contrast:
 
 def contrast(case: Case) -> Contrast | None:
     """None unless the case has a fault at a step, and was just replayed with `inside`. It makes a few more replays."""
-    engine = case.replayer
+    engine = engine_behind(case.build)
     if engine is None or not engine.settings.inside:
         return None
-    finding = main_finding(case) or next(iter(case.findings), None)
+    finding = case.faults[0].finding if case.faults else None
     if case.fixture is None or finding is None or finding.step is None or finding.strategy is None:
         return None
     passing, good = next(_passing(case, case.fixture, finding, engine), (None, None))

@@ -18,22 +18,17 @@ class EndpointPair:
     differences: list[tuple[Case, Case]]  # on `chat` and on the other, the other's worst harm first
 
 
-def api_of(run: Run) -> str:
-    return str(run.engine.details.get("api", "chat"))
-
-
 def endpoint_pairs(runs: Sequence[Run]) -> list[EndpointPair]:
     pairs = []
     for other in runs:
-        twins = [run for run in runs if api_of(run) == "chat" and _build(run) == _build(other)]
-        if twins and api_of(other) != "chat":
-            pairs.append(_pair(max(twins, key=lambda run: len(run.cases)), other))
+        on_chat = [run for run in runs if run.engine.api is None and _build(run) == _build(other)]
+        if on_chat and other.engine.api:
+            pairs.append(_pair(max(on_chat, key=lambda run: len(run.cases)), other))
     return pairs
 
 
 def _build(run: Run) -> object:
-    details = run.engine.details
-    return run.engine.name, run.engine.version, details.get("label"), details.get("engine_args")
+    return run.engine.name, run.engine.version, run.engine.label, run.engine.flags
 
 
 def _pair(chat: Run, other: Run) -> EndpointPair:
@@ -47,12 +42,12 @@ def _pair(chat: Run, other: Run) -> EndpointPair:
 
 def _tells(case: Case) -> bool:
     """A crash of ours, or a parser that the engine lacks, says nothing about an endpoint."""
-    return bool(case.parses) or case.blocked or case.refused
+    return case.was_replayed or case.blocked or case.refused
 
 
 def _ending(case: Case, other: Case) -> str | None:
     """The worst harm over the strategies that both tried, so that trying fewer is no difference."""
-    if not case.parses:
+    if not case.was_replayed:
         return case.shown_status
-    tried = other.parses or case.parses
+    tried = other.harms or case.harms
     return worst_harm(harm for strategy, harm in case.harms.items() if strategy in tried)

@@ -7,8 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from workbench.errors import InputError
 from workbench.files import check_writable, read_bytes
 from workbench.judge.case import Case
-from workbench.judge.causes import signature
-from workbench.runs.changes import ChangeKind, changes
+from workbench.runs.changes import has_regressed
 from workbench.runs.run import Run
 from workbench.text import printable
 
@@ -26,15 +25,13 @@ def check_junit_path(path: Path) -> None:
 
 def junit_suite(run: Run, baseline: Run | None = None) -> Element:
     """A test for each case. Failures that the baseline has too are skipped, so that only news is red."""
-    earlier = baseline.cases if baseline else ()
-    known = {case.fixture_id for case in earlier if case.fails}
-    found = changes(earlier, run.cases)
-    regressed = {change.after.fixture_id for change in found if change.change is ChangeKind.REGRESSED}
+    earlier = {case.fixture_id: case for case in baseline.cases} if baseline else {}
     suite = Element("testsuite", name=run.name, tests=str(len(run.cases)), timestamp=run.info.started_at.rstrip("Z"))
-    group = f"{run.engine.name}.{run.engine.details.get('api', 'chat')}"  # no version, so that a test keeps its history
+    group = f"{run.engine.name}.{run.engine.api or 'chat'}"  # no version, so that a test keeps its history
     for case in run.cases:
         test = SubElement(suite, "testcase", classname=f"{group}.{case.family}", name=case.fixture_id)
-        if case.fixture_id in regressed or (case.fails and case.fixture_id not in known):
+        old = earlier.get(case.fixture_id)
+        if (old and has_regressed(old, case)) or (case.fails and not (old and old.fails)):
             _add(test, "failure", case)
         elif case.fails:
             _add(test, "skipped", case, "Known from the baseline. ")
@@ -48,8 +45,7 @@ def junit_suite(run: Run, baseline: Run | None = None) -> Element:
 
 
 def _add(test: Element, tag: str, case: Case, preface: str = "") -> None:
-    cause = signature(case)
-    why = cause.sentence if cause else case.reason
+    why = case.cause.sentence if case.cause else case.reason
     message = f"{preface}{case.verdict}: {why}" if why else f"{preface}{case.verdict}"
     # XML cannot hold most control characters, which a model may write.
     outcome = SubElement(test, tag, message=printable(message))

@@ -138,9 +138,13 @@ class LiveEngine:
         with_prompts: bool = False,
     ) -> Run:
         """Replay many fixtures and save nothing. `wb.run` is the call for users, and documents the arguments."""
-        strategies, jobs = strategies_named(strategies), min(jobs or cores(), len(fixtures))
-        self._instances += [self._new_instance() for _ in range(jobs - len(self._instances))]
-        return run_fixtures(self._instances[:jobs], fixtures, strategies, label, rescue, with_prompts)
+        instances = self.instances(min(jobs or cores(), len(fixtures)))
+        return run_fixtures(instances, fixtures, strategies_named(strategies), label, rescue, with_prompts)
+
+    def instances(self, count: int) -> list[Engine]:
+        """One for each job. An instance starts nothing until it is used."""
+        self._instances += [self._new_instance() for _ in range(count - len(self._instances))]
+        return self._instances[:count]
 
 
 def _request(request: Request | Json | None, tools: list[Json] | None, thinking: bool | None) -> Request:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from workbench.corpus.fixture_files import Source, load_fixtures
@@ -10,8 +11,7 @@ from workbench.engines.versions import version_order
 from workbench.errors import InputError
 from workbench.files import bundled
 from workbench.runs.masking import masked_run
-from workbench.runs.run import Run, numbered
-from workbench.runs.run import renamed as renamed
+from workbench.runs.run import Run, numbered, renamed
 from workbench.runs.store import load_run, results_files, with_fixtures
 
 
@@ -23,19 +23,19 @@ def load_all(paths: Iterable[str | Path] = (), fixtures: Sequence[Source] = (), 
         if not files:
             raise InputError(f"{path} holds no results. Give a results file, or make one with `workbench run`.")
         runs += map(load_run, files)
-    if any(map(_lacks_fixtures, runs)):
-        corpus = load_fixtures(fixtures)
-        runs = [_with_tokens(with_fixtures(run, corpus), hub) for run in runs]
-    return told_apart(map(masked_run, runs))
+    corpus = cache(lambda: load_fixtures(fixtures))
 
+    def completed(run: Run) -> Run:
+        if any(case.fixture is None for case in run.cases):
+            run = _with_tokens(with_fixtures(run, corpus()), hub)
+        return masked_run(run)
 
-def _lacks_fixtures(run: Run) -> bool:
-    return any(case.fixture is None for case in run.cases)
+    return told_apart(run if run.is_summarized else completed(run) for run in runs)
 
 
 def _with_tokens(run: Run, hub: Path | None) -> Run:
     """Only where there is a fault to point at, as a tokenizer may be a download."""
-    wanting = [case for case in run.cases if case.fixture and not case.tokenization and case.faults]
+    wanting = [case for case in run.cases if case.fixture and not case.tokenization and case.failed_rows]
     fixtures = [case.fixture for case in wanting if case.fixture]
     in_order = sorted(fixtures, key=lambda fixture: fixture.model.repo)
     tokens = {fixture.id: tokenize(fixture, hub) for fixture in in_order}
@@ -59,14 +59,13 @@ def told_apart(runs: Iterable[Run]) -> list[Run]:
 def by_precedence(runs: Iterable[Run]) -> list[Run]:
     """By engine. Of one engine's runs, the first is the one that its bare name means.
 
-    That is the newest version through the usual endpoint, and of that version a whole run with a plain name.
+    That is the largest whole run of its newest version, of those that ran as it does by default.
     """
 
     def standing(run: Run) -> tuple[object, ...]:
-        details = run.engine.details
-        is_plain = "label" not in details and run.alias is None
-        newness = version_order(run.engine.version), run.partial is None, is_plain, run.info.finished_at
-        return "api" not in details, *newness
+        build = run.engine
+        newness = version_order(build.version), build.partial is None, build.is_plain, len(run.cases)
+        return build.api is None, *newness, run.alias is None, run.info.finished_at
 
     return sorted(sorted(runs, key=standing, reverse=True), key=lambda run: run.engine.name)
 
@@ -75,13 +74,13 @@ def baseline_for(run: Run, earlier: Sequence[Run]) -> Run:
     """The one to compare `run` with: of several, that of its engine and endpoint with most of its fixtures."""
     if len(earlier) == 1:
         return earlier[0]
-    ids, api = {case.fixture_id for case in run.cases}, run.engine.details.get("api")
+    ids, api = {case.fixture_id for case in run.cases}, run.engine.api
     alike = [other for other in by_precedence(earlier) if other.engine.name == run.engine.name]
     if not alike:
         names = ", ".join(other.name for other in earlier)
         raise InputError(f"No baseline is of {run.engine.name}. Give the results file of one of {names}.")
 
     def fit(other: Run) -> tuple[bool, int]:
-        return other.engine.details.get("api") == api, sum(case.fixture_id in ids for case in other.cases)
+        return other.engine.api == api, sum(case.fixture_id in ids for case in other.cases)
 
     return max(alike, key=fit)

@@ -15,7 +15,7 @@ from workbench.engines.base import Engine, Replay
 from workbench.formats.models import Model
 from workbench.judge.case import Case
 from workbench.judge.compare import NORMALIZATION
-from workbench.prompts.side_by_side import PromptCheck
+from workbench.prompts.check import PromptCheck
 from workbench.prompts.survey import makes_prompts, survey
 from workbench.runs.masking import without_quoted_conversation
 from workbench.runs.progress import progress_bar
@@ -82,7 +82,7 @@ class _Making:
                 return False
         whole = Task.of(task.fixture, task.tokenization, self._strategies)
         case = judged(engine, whole, _joined(self._parts.pop(id)), with_smallest_delta=True)
-        self._cases[id] = replace(without_quoted_conversation(case), engine=self.build.run_name)
+        self._cases[id] = replace(without_quoted_conversation(case), engine=self.build.run_name, build=self.build)
         return True
 
     def check_prompt_if_due(self, engine: Engine, model: Model) -> None:

@@ -13,8 +13,8 @@ from workbench.trace import Trace
 def masked_run(run: Run) -> Run:
     """For a loaded run, as another tool or an earlier release may have saved keys. The run itself if it holds none."""
     details = mask(run.engine.details)
-    if isinstance(flags := details.get("engine_args"), list):
-        details = details | {"engine_args": fit_to_share(list(map(str, flags)))}
+    if run.engine.flags:
+        details = details | {"engine_args": fit_to_share(run.engine.flags)}
     is_ours = run.tool.startswith(OUR_TOOL)  # then a published fixture's case has nothing of the user's
     cases = tuple(
         case
@@ -24,7 +24,8 @@ def masked_run(run: Run) -> Run:
     )
     if details == run.engine.details and cases == run.cases:
         return run
-    return replace(run, engine=replace(run.engine, details=details), cases=cases, is_as_saved=False)
+    build = replace(run.engine, details=details)
+    return replace(run, engine=build, cases=tuple(replace(case, build=build) for case in cases), is_as_saved=False)
 
 
 def masked_case(case: Case) -> Case:

@@ -14,7 +14,8 @@ from workbench.corpus.fixture import Fixture
 from workbench.corpus.generate import fixtures_for
 from workbench.corpus.script import Script
 from workbench.corpus.tokens import tokenize
-from workbench.engines.base import Build, Engine, Replay
+from workbench.engines.base import Engine, Replay
+from workbench.engines.build import Build
 from workbench.engines.python.engine import PythonEngine
 from workbench.engines.python.parsers import NoParser, Parsers
 from workbench.errors import InputError

@@ -4,15 +4,18 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.script import script_for
 from workbench.corpus.strategies import DEFAULT_STRATEGIES, is_realistic
 from workbench.corpus.tokens import Tokenization, tokenize
-from workbench.engines.base import Build, Engine, Replay
+from workbench.engines.base import Engine, Replay
+from workbench.engines.build import Build
 from workbench.errors import Blocked, Refused, ReplayError, Unsupported
-from workbench.judge.case import Case, Mode
+from workbench.judge.case import Case
 from workbench.judge.checks import run_checks, status_of
+from workbench.judge.fault import Mode
 from workbench.judge.harm import harm_of
 from workbench.judge.unjudged import has_no_right_answer
 from workbench.redact import mask
@@ -23,6 +26,7 @@ from workbench.trace import NONSTREAM, Json
 Outcome = Replay | Unsupported | ReplayError
 _DELTA_SIZES = (range(2, 5), range(5, 9), range(9, 17), range(17, 33))  # in rounds, as most faults show early
 _NO_RIGHT_ANSWER = "The output has no right parse to judge the engine by. Give the expected parse for a verdict."
+_engines = WeakKeyDictionary[Build, Engine]()
 
 
 def replay_case(
@@ -54,8 +58,8 @@ def judged(engine: Engine, task: Task, outcome: Outcome, with_smallest_delta: bo
 def _judged(engine: Engine, task: Task, outcome: Outcome) -> Case:
     fixture, tokens = task.fixture, task.tokenization
     config = _config(engine, fixture, tokens)
-    name = describe(engine).run_name
-    case = Case(name, fixture.id, "error", config=config, fixture=fixture, tokenization=tokens, replayer=engine)
+    build = describe(engine)
+    case = Case(build.run_name, build, fixture.id, "error", config=config, fixture=fixture, tokenization=tokens)
     if not isinstance(outcome, Replay):
         reason = engine.settings.masked(str(outcome))
         if isinstance(outcome, ReplayError):
@@ -118,7 +122,14 @@ def describe(engine: Engine, label: str | None = None) -> Build:
     details = build.details | engine.settings.details | {"tokens_per_step": "many" if engine.multi_token else "one"}
     if label:
         details["label"] = mask(label)
-    return replace(build, name=engine.name, details=details)
+    described = replace(build, name=engine.name, details=details)
+    _engines[described] = engine
+    return described
+
+
+def engine_behind(build: Build) -> Engine | None:
+    """The engine of a build that was described in this process. A case is a value, and holds none itself."""
+    return _engines.get(build)
 
 
 def prepare(engine: Engine, work: Sequence[tuple[Fixture, Tokenization]]) -> None:

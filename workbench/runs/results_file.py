@@ -1,10 +1,11 @@
 """A run as the spec's results file, which other tools read and write too."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
-from workbench.engines.base import Build
+from workbench.engines.build import Build
 from workbench.judge.case import Case
 from workbench.judge.checks import Check
 from workbench.judge.compare import Status
@@ -78,6 +79,7 @@ class _Case(msgspec.Struct, kw_only=True, omit_defaults=True):
     def case(self, engine: Build, info: RunInfo) -> Case:
         return Case(
             engine.run_name,
+            engine,
             self.fixture_id,
             self.status,
             reason=self.reason or self.harness_error,
@@ -111,6 +113,18 @@ def run_to_json(run: Run) -> Json:
     )
     document: Json = msgspec.to_builtins(results)
     return document
+
+
+class _Cases(msgspec.Struct):
+    engine: Build
+    run: RunInfo
+    cases: list[msgspec.Raw]
+
+
+def case_reader(data: bytes) -> Callable[[int], Case]:
+    """For a file that we wrote: reads the case at one place, and none of the others."""
+    results = msgspec.json.decode(data, type=_Cases)
+    return lambda place: msgspec.json.decode(results.cases[place], type=_Case).case(results.engine, results.run)
 
 
 def run_from_json(document: Json, path: Path) -> Run:

@@ -4,19 +4,21 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 
 import msgspec
 
 from workbench.corpus.record import request_to_json
-from workbench.engines.base import Build
+from workbench.engines.build import Build
 from workbench.judge.case import Case
 from workbench.judge.checks import without_ids
 from workbench.judge.compare import STATUSES, arguments_or_text
 from workbench.judge.harm import HARMS, Harm
-from workbench.prompts.side_by_side import PromptCheck
+from workbench.prompts.check import PromptCheck
 from workbench.trace import Parse
 
 OUR_TOOL = "toolcall-workbench"
@@ -46,6 +48,7 @@ class Run:
     path: Path | None = None
     digest_matches: bool | None = None  # whether the fixtures at hand are those that ran; None with none at hand
     is_as_saved: bool = True  # false if its file holds keys, which were masked on loading
+    is_summarized: bool = False  # so this very code has masked and judged it, and its cases load on demand
     alias: str | None = None  # its name among other runs of the same build
     prompts: tuple[PromptCheck, ...] = ()  # what each model's prompt lacked, where that was checked
 
@@ -58,16 +61,14 @@ class Run:
 
     @property
     def partial(self) -> str | None:
-        """If the run left fixtures out, a sentence that says so."""
-        said = self.engine.details.get("partial")
-        return str(said) if said else None
+        return self.engine.partial
 
     def marked_partial(self, why: str) -> "Run":
         # In the engine's details, as the spec's results have no other place for what they do not define.
         said = f"{self.partial or 'This run is partial.'} {why}"
         return replace(self, engine=replace(self.engine, details=self.engine.details | {"partial": said}))
 
-    @property
+    @cached_property
     def identity(self) -> str:
         """The same for two runs of the same thing with the same outcome, so that one may take the other's place."""
         setup = self.engine.run_name, self.engine.commit, self.info.fixtures_digest, self.info.strategies
@@ -93,7 +94,10 @@ def _canonical(value: object) -> bytes:
 def renamed(run: Run, name: str) -> Run:
     if name == run.name:
         return run
-    return replace(run, alias=name, cases=tuple(replace(case, engine=name) for case in run.cases))
+    cases = tuple(map(copy, run.cases))  # which keeps what was judged, and loads nothing
+    for case in cases:
+        vars(case)["engine"] = name
+    return replace(run, alias=name, cases=cases)
 
 
 def numbered(name: str) -> Iterator[str]:

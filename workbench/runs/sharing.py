@@ -1,16 +1,18 @@
-"""Sharing a run's replays among several instances of an engine."""
+"""Sharing work among several engines, and a run's replays among the instances of one."""
 
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.strategies import chunk_ends
 from workbench.corpus.tokens import Tokenization
 from workbench.engines.base import Engine
 
+Result = TypeVar("Result")
 _LONG = 400  # tokens; some parsers read all of the output again in each step, and then take many seconds
 _WORTH_JOINING = 12  # tasks left; fewer are done before another instance has loaded their model
 
@@ -107,18 +109,27 @@ def share(
             while task := plan.next_task(batch):
                 do(engine, task)
 
+    def stop() -> None:
+        plan.cancel()
+        try:
+            on_stop()
+        finally:
+            for engine in engines:
+                engine.close()
+
+    on_each(engines, work, stop)
+
+
+def on_each(engines: Sequence[Engine], work: Callable[[Engine], Result], stop: Callable[[], None]) -> list[Result]:
+    """Work on each engine at once. After an interrupt or an error, `stop` must make the others end soon."""
     with ThreadPoolExecutor(len(engines)) as pool:
         try:
             if len(engines) == 1:
-                work(engines[0])  # in this thread, where a debugger and a notebook's interrupt can reach it
-            else:
-                for future in as_completed([pool.submit(work, engine) for engine in engines]):
-                    future.result()
+                return [work(engines[0])]  # in this thread, where a debugger and a notebook's interrupt can reach it
+            futures = [pool.submit(work, engine) for engine in engines]
+            for future in as_completed(futures):
+                future.result()
         except BaseException:
-            plan.cancel()
-            try:
-                on_stop()
-            finally:
-                for engine in engines:
-                    engine.close()
+            stop()
             raise
+    return [future.result() for future in futures]

@@ -4,9 +4,10 @@ import gc
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,9 +18,12 @@ from workbench.corpus.fixture import Fixture
 from workbench.corpus.json_schema import read_checked
 from workbench.corpus.record import digest
 from workbench.errors import InputError
-from workbench.files import notify, read_bytes, write_atomically, writing
-from workbench.runs.results_file import run_from_json, run_to_json
+from workbench.files import is_gzip, notify, read_bytes, read_stored, unpacked, write_atomically, write_stored, writing
+from workbench.judge.case import Case
+from workbench.runs.masking import masked_run
+from workbench.runs.results_file import case_reader, run_from_json, run_to_json
 from workbench.runs.run import Run, numbered, renamed
+from workbench.runs.summary import summarized_run, summary_key, summary_path, write_summary
 from workbench.runs.traces_file import (
     FORMAT,
     Header,
@@ -30,6 +34,7 @@ from workbench.runs.traces_file import (
     encode,
     read_line,
 )
+from workbench.text import utf8
 
 
 class _Traces(NamedTuple):
@@ -77,14 +82,38 @@ def _named_by_file(run: Run) -> Run:
 
 def write_run(run: Run, path: Path) -> Run:
     """Two files cannot change as one, so the new traces wait under another name until the results are in place."""
-    results = (json.dumps(run_to_json(run), ensure_ascii=False, indent=1) + "\n").encode(errors="backslashreplace")
+    results = utf8(json.dumps(run_to_json(run), ensure_ascii=False, indent=1) + "\n")
     header = Header(FORMAT, hashlib.sha256(results).hexdigest(), run.info, SavedPrompts(checks=run.prompts))
     lines = [encode(header), *map(case_to_line, run.cases)]
     write_atomically(_pending_path(path), b"\n".join(lines) + b"\n")
     write_atomically(path, results)
     with writing(path):
         _pending_path(path).replace(traces_path(path))
+    summarize(path)
     return replace(run, path=path)
+
+
+def copy_run(run: Run, path: Path) -> Run:
+    """Its files as they are, since writing them anew would drop what another tool put in them."""
+    assert run.path
+    for source, target in ((traces_path(run.path), traces_path(path)), (run.path, path)):
+        if source.exists() and is_gzip(source):
+            write_stored(target, read_stored(source))
+        elif source.exists() or source is run.path:
+            write_atomically(target, read_bytes(source))
+    if run.is_summarized and is_gzip(run.path) and summary_path(run.path).exists():
+        write_stored(summary_path(path), read_stored(summary_path(run.path)))
+    return replace(run, path=path)
+
+
+def summarize(path: Path) -> None:
+    """Only a run that needs nothing on loading gets a summary: no fixture, and no masking."""
+    key = _Files(path).key
+    run = masked_run(_load_whole(path))
+    with suppress(msgspec.DecodeError):  # half of a surrogate pair, which only the whole loader reads
+        case_reader(read_bytes(path))
+        if run.is_as_saved and run.digest_matches and all(case.fixture for case in run.cases):
+            write_summary(run, path, key)
 
 
 def results_files(path: Path) -> list[Path]:
@@ -110,15 +139,44 @@ def load_run(path: Path) -> Run:
     """Any tool's results file, with its traces if it has them."""
     if path.name.endswith(".traces.jsonl.gz"):
         raise InputError(f"{path} holds a run's traces. Give the .json file beside it.")
+    run = None
+    if summary_path(path).exists() and traces_path(path).exists():
+        files = _Files(path)
+        run = summarized_run(path, files.key, files.case)
+    return _named_by_file(run or _load_whole(path))
+
+
+class _Files:
+    """A run's two files as they were when it was loaded. They are unpacked when a case is first asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._results, self._traces = path, read_stored(path), read_stored(traces_path(path))
+        self.key = summary_key(self._results, self._traces)
+
+    @cached_property
+    def _unpacked(self) -> tuple[Callable[[int], Case], list[bytes]]:
+        lines = unpacked(self._traces, traces_path(self._path)).split(b"\n")[1:]
+        return case_reader(unpacked(self._results, self._path)), lines
+
+    def case(self, place: int) -> Case:
+        try:
+            read_case, lines = self._unpacked
+            return case_with_line(read_case(place), read_line(lines[place]), traces_path(self._path))
+        except (LookupError, TypeError, ValueError) as error:
+            raise damaged(traces_path(self._path), error) from None
+
+
+@collector_paused()
+def _load_whole(path: Path) -> Run:
     data = read_bytes(path)
     found = [_read_traces(file) for file in (_pending_path(path), traces_path(path)) if file.exists()]
     for traces in found:
         if traces.header.results_sha256 == hashlib.sha256(data).hexdigest():
             # Still the bytes that we wrote, so the checks, which are most of the cost of loading, can go.
             run = _with_traces(run_from_json(json.loads(data), path), traces)
-            return _named_by_file(replace(run, digest_matches=True if _fixtures_of(run) else None))
+            return replace(run, digest_matches=True if _fixtures_of(run) else None)
 
-    run = _named_by_file(run_from_json(read_checked("results", path), path))
+    run = run_from_json(read_checked("results", path), path)
     for traces in found:
         if traces.header.run == run.info:  # an editor or git may have changed only the file's layout
             run = _with_traces(run, traces)

@@ -18,7 +18,7 @@ from workbench.corpus.tokens import Tokenization, token_from_json, token_to_json
 from workbench.errors import InputError
 from workbench.formats.models import model_to_json
 from workbench.judge.case import Case
-from workbench.prompts.side_by_side import PromptCheck
+from workbench.prompts.check import PromptCheck
 from workbench.runs.run import RunInfo
 from workbench.trace import CallDelta, Delta, Json, Step, Trace
 

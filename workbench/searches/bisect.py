@@ -1,4 +1,4 @@
-"""Finding the releases between which a fixture's status changed."""
+"""Finding the releases between which a fixture's result changed."""
 
 import sys
 import tempfile
@@ -13,6 +13,7 @@ from workbench.engines.server import PuppetServer
 from workbench.engines.versions import version_order
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.case import Case
+from workbench.runs.changes import Change, change_between
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,11 @@ class Bisection:
     skipped: dict[str, str]  # those that could not be, and why
 
     @property
-    def changes(self) -> list[dict[str, str]]:
-        judged = [(version, self.cases[version].shown_status) for version in self.versions if version in self.cases]
-        return [
-            {"from": old, "to": new, "before": before, "after": after}
-            for (old, before), (new, after) in pairwise(judged)
-            if before != after
-        ]
+    def changes(self) -> dict[tuple[str, str], Change]:
+        """By the two releases between which each lies."""
+        judged = [version for version in self.versions if version in self.cases]
+        found = {(old, new): change_between(self.cases[old], self.cases[new]) for old, new in pairwise(judged)}
+        return {releases: change for releases, change in found.items() if change}
 
 
 def bisect(versions: Sequence[str], replay: Callable[[str], Case], each: bool = False) -> Bisection:
@@ -50,7 +49,7 @@ def bisect(versions: Sequence[str], replay: Callable[[str], Case], each: bool = 
         return version in result.cases
 
     def narrow(low: int, high: int) -> None:
-        if each or result.cases[versions[low]].shown_status != result.cases[versions[high]].shown_status:
+        if each or change_between(result.cases[versions[low]], result.cases[versions[high]]):
             from_the_middle = sorted(range(low + 1, high), key=lambda place: abs(2 * place - low - high))
             if middle := next(filter(judged, from_the_middle), None):
                 narrow(low, middle)

@@ -116,7 +116,7 @@ def _own_choice(engine: Engine, fixtures: Sequence[Fixture], stopping: Event) ->
     others = [
         replay_case(engine, fixture, STRATEGIES, tokens) for fixture, tokens in samples[1:] if not stopping.is_set()
     ]
-    trial = Trial(Parsers(first.config.get("parser"), None, "the engine's own"), (first, *others))
+    trial = Trial(Parsers(first.setup.parser, None, "the engine's own"), (first, *others))
     return Ranking(trials=[trial] if trial.returns_the_call else [], tried=1)
 
 

@@ -1,4 +1,4 @@
-"""Hunting: replay generated messages, and keep the smallest of each cause that does not come back as it went in."""
+"""Hunting: replay generated messages, and keep the smallest of each sort that does not come back as it went in."""
 
 import hashlib
 import json
@@ -7,7 +7,6 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -23,16 +22,17 @@ from workbench.corpus.templates import find_template
 from workbench.engines.base import Engine
 from workbench.formats.models import Model
 from workbench.judge.case import Case
-from workbench.judge.causes import Signature, signature
+from workbench.judge.fault import Cause, Fault
 from workbench.runs.replay import describe, prepare, replay_case
 from workbench.runs.run import Run
-from workbench.searches.fault import Fault, fault_of
+from workbench.runs.sharing import on_each
 from workbench.searches.oddities import examples
-from workbench.searches.shrink import Shrunk, sample_of, shrink, size
-from workbench.searches.variants import Sample, variants_of
+from workbench.searches.shrink import Shrunk, shrink, size
+from workbench.searches.trigger import holds
+from workbench.searches.variants import Sample, sample_of, variants_of
 
 _BATCH = 50  # examples that a server learns the tokens of in one restart
-_SHRINKS = 3  # for failures that look alike, until one of them keeps that look
+_SHRINKS = 12  # for one cause and model, so that a common cause leaves time for the others
 _SHRINK_SECONDS = 15
 _ARGUMENT = re.compile(r"\.arguments(\.[^.\[]+)")
 
@@ -51,10 +51,14 @@ class Plan:
 
 @dataclass(frozen=True)
 class Find:
-    cause: Signature
+    cause: Cause
     argument: str | None  # `tool` or `tool.argument`, of the user's own
-    new: bool | None  # None with no run of this build to compare with
     shrunk: Shrunk
+    new: bool | None = None  # None with no run of this build to compare with
+
+    def explains(self, case: Case) -> bool:
+        """Whether the case has this cause, and all that the cause was found to need."""
+        return case.cause == self.cause and case.fixture is not None and holds(case.fixture, self.shrunk.trigger or [])
 
 
 @dataclass
@@ -62,7 +66,7 @@ class Hunt:
     engine: str
     compared_with: list[str]
     folder: Path | None
-    finds: list[Find] = field(default_factory=list)  # one for each cause, model and argument
+    finds: list[Find] = field(default_factory=list)  # one for each cause, trigger, model and argument
     outcomes: Counter[str] = field(default_factory=Counter)  # of the examples, with `inexpressible`
     skipped: dict[str, str] = field(default_factory=dict)  # models, and why
 
@@ -71,7 +75,7 @@ def hunt(engines: Sequence[Engine], plan: Plan, known: Iterable[Run]) -> Hunt:
     """Hunt on instances of one engine."""
     build = describe(engines[0])
     runs = [run for run in known if (run.engine.name, run.engine.version) == (build.name, build.version)]
-    causes = {signature(case) for run in runs for case in run.cases} if runs else None
+    failures = [case for run in runs for case in run.cases if case.cause] if runs else None
     result, end = Hunt(build.run_name, [run.name for run in runs], plan.folder), time.monotonic() + plan.seconds
     hub, models = engines[0].settings.hub, []
     for model in plan.models:
@@ -85,7 +89,7 @@ def hunt(engines: Sequence[Engine], plan: Plan, known: Iterable[Run]) -> Hunt:
             if share <= 0:
                 result.skipped[model.repo] = "no time was left"
             else:
-                _Ground(model, hub, plan, result, causes).search(engines, share)
+                _ModelHunt(model, hub, plan, result, failures).search(engines, share)
     return result
 
 
@@ -99,12 +103,10 @@ def adversarial(sample: Sample) -> list[str]:
     return ["one", "token", "special", "every:2", "every:3", *at_markers]
 
 
-class _Ground:
+class _ModelHunt:
     """The part of a hunt that is about one model. Each instance of the engine works on it in a thread."""
 
-    def __init__(
-        self, model: Model, hub: Path | None, plan: Plan, hunt: Hunt, known: set[Signature | None] | None
-    ) -> None:
+    def __init__(self, model: Model, hub: Path | None, plan: Plan, hunt: Hunt, known: list[Case] | None) -> None:
         self._model, self._plan, self._hunt, self._known = model, plan, hunt, known
         scenarios = fixtures_for(model, hub=hub).fixtures
         self._variants = variants_of(scenarios, hub)
@@ -114,17 +116,15 @@ class _Ground:
         self._markers = [marker for marker in scenarios[0].markers if marker in outputs]
         self._lock, self._end, self._drawn = threading.Lock(), 0.0, 0
         self._seen = set[str]()
-        self._shrinks = Counter[tuple[Signature, str | None]]()
-        self._found = set[tuple[Signature, str | None]]()
+        self._shrinks = Counter[tuple[Cause, str | None]]()
+        self._finds: list[Find] = []
 
     def search(self, engines: Sequence[Engine], seconds: float) -> None:
         self._end = time.monotonic() + seconds
-        with ThreadPoolExecutor(len(engines)) as pool:
-            try:
-                for future in as_completed([pool.submit(self._work, engine) for engine in engines]):
-                    future.result()
-            finally:
-                self._end = 0
+        on_each(engines, self._work, self._stop)
+
+    def _stop(self) -> None:
+        self._end = 0
 
     def _has_time(self) -> bool:
         return time.monotonic() < self._end
@@ -163,42 +163,48 @@ class _Ground:
                 self._hunt.outcomes.update(case.shown_status for case in cases)
             if cases and len(cases) == len(samples) and not any(case.parses or case.blocked for case in cases):
                 self._hunt.skipped[self._model.repo], self._end = str(cases[0].reason), 0
-            for case in sorted(filter(signature, cases), key=self._promise):
+            for case in sorted((case for case in cases if case.cause), key=self._promise):
                 self._pursue(engine, case)
 
     def _promise(self, case: Case) -> tuple[bool, tuple[int, ...]]:
         """New causes first, and small cases, which shrink soonest."""
-        return signature(case) in (self._known or ()), size(sample_of(case))
+        return any(known.cause == case.cause for known in self._known or ()), size(sample_of(case))
 
-    def _look(self, fault: Fault) -> tuple[Signature, str | None] | None:
-        """What makes two faults one find: their cause and, among the user's own tools, their argument."""
-        if fault.cause is None:
-            return None
+    def _argument(self, case: Case, fault: Fault) -> str | None:
         if not self._plan.calls:
-            return fault.cause, None
-        [tool] = sample_of(fault.case).fixture.request.functions
+            return None
+        [tool] = sample_of(case).fixture.request.functions
         argument = _ARGUMENT.search(fault.finding.field)
-        return fault.cause, tool + (argument[1] if argument else "")
+        return tool + (argument[1] if argument else "")
+
+    def _is_found(self, case: Case, argument: str | None) -> bool:
+        return any(find.argument == argument and find.explains(case) for find in self._finds)
 
     def _pursue(self, engine: Engine, case: Case) -> None:
+        assert case.cause
         with self._lock:
-            look = self._look(fault_of(case))
-            if look is None or look in self._found or self._shrinks[look] >= _SHRINKS:
+            argument = self._argument(case, case.faults[0])
+            if self._is_found(case, argument) or self._shrinks[case.cause, argument] >= _SHRINKS:
                 return
-            self._shrinks[look] += 1
+            self._shrinks[case.cause, argument] += 1
         end = time.monotonic() + _SHRINK_SECONDS
         shrunk = shrink(engine, case, lambda: min(end, self._end), keep_tools=bool(self._plan.calls))
         with self._lock:
-            look = self._look(shrunk.fault)
-            if look is None or look in self._found:
-                return
-            self._found.add(look)
-            cause, argument = look
-            new = None if self._known is None else cause not in self._known
-            self._hunt.finds.append(Find(cause, argument, new, shrunk.with_fixture(self._kept(shrunk, cause))))
+            self._add(Find(case.cause, self._argument(shrunk.case, shrunk.fault), shrunk))
+        if not shrunk.finished and time.monotonic() < min(end, self._end) and not shrunk.case.masked:
+            raise KeyboardInterrupt  # which the shrinker took, to hand over what it had
 
-    def _kept(self, shrunk: Shrunk, cause: Signature) -> Fixture:
-        """Named by its content, so that a second hunt saves no twin."""
+    def _add(self, find: Find) -> None:
+        same_sort = [other for other in self._finds if (other.cause, other.argument) == (find.cause, find.argument)]
+        if self._is_found(find.shrunk.case, find.argument) or (same_sort and find.shrunk.trigger is None):
+            return
+        new = None if self._known is None else not any(map(find.explains, self._known))
+        find = replace(find, shrunk=find.shrunk.with_fixture(self._kept(find.shrunk, find.cause)), new=new)
+        self._finds.append(find)
+        self._hunt.finds.append(find)
+
+    def _kept(self, shrunk: Shrunk, cause: Cause) -> Fixture:
+        """Named by its content, so that a second hunt saves no copy."""
         fixture = shrunk.fixture
         content = json.dumps([fixture.generation_prompt, fixture.raw, fixture.tools, fixture.strategies])
         name = f"{self._label}--hunted-{hashlib.sha256(content.encode()).hexdigest()[:8]}"

@@ -23,10 +23,10 @@ from workbench.engines.python.worker.protocol import TestOutcome
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.compare import arguments_or_text
+from workbench.judge.fault import Fault
 from workbench.runs.ranking import scenarios_of
 from workbench.runs.replay import replay_case
-from workbench.searches.fault import Fault
-from workbench.searches.shrink import sample_of
+from workbench.searches.variants import sample_of
 from workbench.trace import NONSTREAM, Call, Json, Parse
 
 _ENGINES = ("vllm", "sglang")
@@ -46,23 +46,22 @@ def check_engine(engine: Engine) -> PythonEngine:
     return engine
 
 
-def regression_test(engine: PythonEngine, fault: Fault) -> str:
+def regression_test(engine: PythonEngine, case: Case, fault: Fault) -> str:
     """The file's text. Raises `InputError` where the parsers alone do not show the fault."""
-    case = fault.case
     if fault.harm in (None, "harmless") or fault.finding.kind == "wrong-finish-reason":
         raise InputError(f"{case.fixture_id} harms no call or text, so no test can show it. Leave out --test.")
     function = "parse_whole" if fault.strategy == NONSTREAM else "parse_stream"
     control, control_strategy = _plain_call(engine, case), NONSTREAM if fault.strategy == NONSTREAM else "token"
     title, detail = fault.cause.sentence if fault.cause else fault.finding.kind, ""
     for server in _servers(engine.name, bool(sample_of(case).fixture.thinking)):
-        text = _written(engine.name, fault, server, title)
+        text = _written(case, fault, server, title)
         outcome = engine.run_test(text, function)
         if outcome["raised"]:
             detail = f" ({outcome['raised']})"
         if not outcome["fails"] or not _is_the_same(outcome, case.parses[fault.strategy]):
             continue
         # A test that loses every call would give the same result as a lost call, and no fix would make it pass.
-        sound = _written(engine.name, replace(fault, case=control, strategy=control_strategy), server, title)
+        sound = _written(control, replace(fault, strategies=(control_strategy,)), server, title)
         if _is_the_same(engine.run_test(sound, function), control.parses[control_strategy]):
             return text
     raise InputError(
@@ -106,15 +105,15 @@ def _gist(parse: Parse) -> str:
     return json.dumps([(parse.reasoning_content or "").strip(), (parse.content or "").strip(), calls])
 
 
-def _written(engine: str, fault: Fault, server: Json, title: str) -> str:
-    case, (fixture, tokenization) = fault.case, sample_of(fault.case)
+def _written(case: Case, fault: Fault, server: Json, title: str) -> str:
+    engine, (fixture, tokenization) = case.build.name, sample_of(case)
     script, expected = script_for(fixture, tokenization), fixture.expected or Parse()
     stop = script.stop.text if script.stop else None
     markers = {token.text: token.kind for token in (*fixture.model.tokens, *script.tokens, script.stop) if token}
     body = script.request.body | {"tools": fixture.tools}
     constants: Json = {
-        "TOOL_PARSER": case.config["tool_parser"],
-        "REASONING_PARSER": case.config["reasoning_parser"],
+        "TOOL_PARSER": case.setup.tool_parser,
+        "REASONING_PARSER": case.setup.reasoning_parser,
         **server,
         "REQUEST": {name: body[name] for name in _PARSER_FIELDS if name in body},
         "END_OF_PROMPT": fixture.generation_prompt,
@@ -133,7 +132,7 @@ def _written(engine: str, fault: Fault, server: Json, title: str) -> str:
         del constants["EXPECTED_REASONING"], constants["EXPECTED_CONTENT"]
     return _TEMPLATES.get_template(f"{engine}.py.jinja").render(
         title=_NOT_FOR_A_DOCSTRING.sub("", title),
-        name=re.sub(r"\W", "_", f"{case.config['tool_parser']}_{fault.finding.kind}", flags=re.ASCII),
+        name=re.sub(r"\W", "_", f"{case.setup.tool_parser}_{fault.finding.kind}", flags=re.ASCII),
         constants={name: _literal(value, len(name) + 3) for name, value in constants.items()},
         truncated=fixture.truncated,
         checks_text=checks_text,

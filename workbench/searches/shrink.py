@@ -12,18 +12,19 @@ import msgspec
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.record import message_of, to_record
-from workbench.corpus.strategies import DEFAULT_STRATEGIES, chunk_ends
+from workbench.corpus.strategies import DEFAULT_STRATEGIES, chunk_ends, strategies_named
 from workbench.corpus.tokens import APPROXIMATE, tokenize
-from workbench.engines.base import Build, Engine
+from workbench.engines.base import Engine
 from workbench.engines.server import PuppetServer
-from workbench.errors import InputError
+from workbench.errors import InputError, WorkbenchError
 from workbench.formats.read import read
-from workbench.judge.case import Case, Mode
-from workbench.runs.replay import describe, prepare, replay_case
+from workbench.judge.case import Case
+from workbench.judge.fault import Fault, first_shown
+from workbench.runs.replay import prepare, replay_case
 from workbench.schema import BrokenSchema, argument_problems
-from workbench.searches.fault import Fault, fault_of
 from workbench.searches.smaller import empties, halves, smaller_messages, smaller_tools, token_runs
-from workbench.searches.variants import Sample, Variants, plain_tools
+from workbench.searches.trigger import Part, trigger_of
+from workbench.searches.variants import Sample, Variants, plain_tools, sample_of
 from workbench.trace import NONSTREAM, Json
 from workbench.wire.request import plain_request
 
@@ -35,15 +36,12 @@ Edit = Callable[[], Sample | None]
 
 @dataclass(frozen=True)
 class Shrunk:
-    fault: Fault  # in the smallest case, with the simplest strategy that shows it
+    case: Case  # the smallest
+    fault: Fault  # in it, led by the simplest strategy that shows it
     original: Case
     replays: int
     finished: bool  # false if the budget or an interrupt ended it
-    engine: Build
-
-    @property
-    def case(self) -> Case:
-        return self.fault.case
+    trigger: list[Part] | None  # None unless each part of the message was tried in a plainer form
 
     @property
     def fixture(self) -> Fixture:
@@ -51,14 +49,21 @@ class Shrunk:
 
     def with_fixture(self, fixture: Fixture) -> "Shrunk":
         """The same result, under another record of the same output."""
-        case = replace(self.case, fixture=fixture, fixture_id=fixture.id)
-        same = case.findings[self.case.findings.index(self.fault.finding)]
-        return replace(self, fault=Fault(case, same, self.fault.strategy))
+        return replace(self, case=replace(self.case, fixture=fixture, fixture_id=fixture.id))
 
 
-def sample_of(case: Case) -> Sample:
-    assert case.fixture and case.tokenization
-    return Sample(case.fixture, case.tokenization)
+def fault_to_keep(case: Case, strategies: Collection[str] = ()) -> Fault:
+    """The most harmful of those that the strategies show. If they do no harm, the most harmful of all."""
+    if case.status == "error":
+        raise WorkbenchError(f"The replay on {case.engine} did not work: {case.reason}. Try again.")
+    # The response without streaming is always replayed, and counts after those that were asked for.
+    harmful = [fault for fault in case.faults if fault.cause]
+    fault = first_shown(harmful, strategies) or first_shown(case.faults, [*(strategies or case.parses), NONSTREAM])
+    if fault is None:
+        raise InputError(
+            f"{case.fixture_id} has no fault on {case.engine} ({case.reason or 'it passes'}). Take another."
+        )
+    return fault
 
 
 def needs_its_key(case: Case) -> InputError:
@@ -75,6 +80,31 @@ def size(sample: Sample) -> tuple[int, ...]:
     return len(sample.tokenization.tokens), len(raw.encode()), sum(not char.isalpha() for char in raw), of_tools
 
 
+def shrink_case(engine: Engine, case: Case, strategy: str | None = None, seconds: float = 60) -> Shrunk:
+    """Keeps the fault that the strategy shows. If it does no harm, the case's most harmful fault."""
+    wanted = [strategy] if strategy and case.harms.get(strategy) else []
+    again = _replayed(engine, sample_of(case), list(case.parses))
+    if case.masked and case.findings and not again.findings:
+        raise needs_its_key(case)
+    return shrink(engine, again, _in(seconds), wanted)
+
+
+def shrink_sample(engine: Engine, sample: Sample, strategies: Sequence[str], seconds: float) -> Shrunk:
+    """Keeps the most harmful fault that one of the strategies shows. The default is the usual set."""
+    return shrink(engine, _replayed(engine, sample, strategies), _in(seconds), strategies)
+
+
+def _replayed(engine: Engine, sample: Sample, strategies: Sequence[str]) -> Case:
+    streams = strategies_named([name for name in strategies if name != NONSTREAM])
+    # One token a delta tells whether the fault needs several.
+    return replay_case(engine, sample.fixture, ["token", *streams], sample.tokenization)
+
+
+def _in(seconds: float) -> Callable[[], float]:
+    end = time.monotonic() + seconds
+    return lambda: end
+
+
 def shrink(
     engine: Engine,
     case: Case,
@@ -82,11 +112,8 @@ def shrink(
     strategies: Collection[str] = (),
     keep_tools: bool = False,
 ) -> Shrunk:
-    """Keeps the most harmful fault, or that of the given strategies. The case must hold the strategy `token`.
-
-    The deadline is by `time.monotonic`, and may move while it runs.
-    """
-    shrinker = _Shrinker(engine, fault_of(case, strategies), deadline, keep_tools)
+    """The case must hold the strategy `token`. The deadline is by `time.monotonic`, and may move meanwhile."""
+    shrinker = _Shrinker(engine, case, fault_to_keep(case, strategies), deadline, keep_tools)
     shrinker.make_private()  # whatever the budget
     finished = False
     with suppress(KeyboardInterrupt, _OutOfTime):
@@ -94,10 +121,11 @@ def shrink(
         shrinker.shrink_strategy()
         finished = True
     shrinker.drop_template()
-    shrunk = Shrunk(shrinker.best, case, shrinker.replays, finished, describe(engine))
-    strategy = shrunk.fault.strategy
+    fixture, strategy = sample_of(shrinker.case).fixture, shrinker.fault.strategy
+    trigger = trigger_of(fixture) if finished and shrinker.rewrites and not keep_tools else None
+    shrunk = Shrunk(shrinker.case, shrinker.fault, case, shrinker.replays, finished, trigger)
     extra = () if strategy in (NONSTREAM, *DEFAULT_STRATEGIES) else (strategy,)
-    return shrunk.with_fixture(replace(shrunk.fixture, strategies=extra))
+    return shrunk.with_fixture(replace(fixture, strategies=extra))
 
 
 class _OutOfTime(Exception):
@@ -105,23 +133,28 @@ class _OutOfTime(Exception):
 
 
 class _Shrinker:
-    def __init__(self, engine: Engine, fault: Fault, deadline: Callable[[], float], keep_tools: bool) -> None:
+    def __init__(
+        self, engine: Engine, case: Case, fault: Fault, deadline: Callable[[], float], keep_tools: bool
+    ) -> None:
         self._engine, self._wanted, self._deadline, self._keep_tools = engine, fault, deadline, keep_tools
         self._tried = set[str]()
-        self.best, self.replays = fault, 0
-        fixture, tokenization = sample_of(fault.case)
+        self.case, self.fault, self.replays = case, fault, 0  # the smallest so far
+        # The harm must keep its modes, and one token a delta may not be among the streams that show them.
+        harmed = [name for name, harm in case.harms.items() if harm == fault.harm and name != NONSTREAM]
+        self._tries_cuts = fault.needs_cuts or (fault.harm is not None and bool(harmed) and "token" not in harmed)
+        fixture, tokenization = sample_of(case)
         provenance = msgspec.structs.replace(fixture.provenance, generator=__name__)
         base = replace(fixture, id=f"{fixture.id}.shrunk", notes=f"Shrunk from {fixture.id}.", provenance=provenance)
         self._variants = Variants(base, engine.settings.hub)
         self._by_template = self._is_as_written(fixture)
         # Real tokens are never given up for approximate ones: with no tokenizer at hand, tokens are only taken out.
-        self._rewrites = self._by_template and (
+        self.rewrites = self._by_template and (
             self._variants.token_source != APPROXIMATE or tokenization.source == APPROXIMATE
         )
 
     @property
     def _sample(self) -> Sample:
-        return sample_of(self.best.case)
+        return sample_of(self.case)
 
     def _is_as_written(self, fixture: Fixture) -> bool:
         """Whether the template writes the fixture's message just so."""
@@ -135,32 +168,32 @@ class _Shrinker:
     def make_private(self) -> None:
         """Each step stands only if the fault does."""
         fixture, tokenization = self._sample
-        if self.best.case.masked and tokenization.source == APPROXIMATE:
+        if self.case.masked and tokenization.source == APPROXIMATE:
             tokenization = tokenize(fixture, self._variants.hub)
-        requests = [fixture.request] if self.best.case.masked else []
+        requests = [fixture.request] if self.case.masked else []
         plain = plain_request(fixture.tools, fixture.request.thinking)
         if fixture.request.body != plain.body:
             requests[:0] = [plain, fixture.request.without_conversation()]
         for request in requests:
             if self._attempt(self._variants.sample(replace(fixture, request=request), tokenization)):
                 break
-        if self.best.case.masked:
+        if self.case.masked:
             self._deadline = lambda: float("-inf")  # the fault needs the key, so no edit of the masked text can keep it
         self._variants.base = replace(self._variants.base, request=self._sample.fixture.request)
 
     def drop_template(self) -> None:
         """A model's own template may be private too. It goes last, as the edits need it."""
-        fixture, strategy = self._sample.fixture, self.best.strategy
+        fixture, strategy = self._sample.fixture, self.fault.strategy
         if fixture.model.template:
             bare = self._sample._replace(fixture=replace(fixture, model=fixture.model.without_template))
-            if self._shows(bare, [name for name in self.best.case.parses if name != NONSTREAM]):
-                self.best = replace(self.best, strategy=strategy)
+            if self._shows(bare, [name for name in self.case.parses if name != NONSTREAM]):
+                self._lead_with(strategy)
 
     def shrink_output(self) -> None:
         """Passes over the edits, until one changes nothing. After a success, a pass goes on where it was."""
         before = None
-        while self.best is not before:
-            before, at = self.best, 0
+        while self.case is not before:
+            before, at = self.case, 0
             while (passed := self._first_success(islice(self._edits(), at, None))) is not None:
                 at += passed
 
@@ -190,7 +223,7 @@ class _Shrinker:
         for tools in filter(None, [plain, *smaller_tools(fixture.tools)]):
             retooled = replace(renamed, request=fixture.request.with_tools(tools))
             yield partial(self._variants.sample, retooled, tokenization)
-        if self._rewrites and fixture.expected:
+        if self.rewrites and fixture.expected:
             for smaller in smaller_messages(message_of(fixture.expected), fixture.markers):
                 follows_calls = plain == fixture.tools and smaller["tool_calls"] and not self._keep_tools
                 tools = plain_tools(smaller["tool_calls"]) if follows_calls else fixture.tools
@@ -213,7 +246,7 @@ class _Shrinker:
         # Parsers treat what is empty apart, so a new empty value would be a new trigger.
         if sum(map(empties, _calls(new))) > sum(map(empties, _calls(old))):
             return False
-        if self._by_template and not self._rewrites:
+        if self._by_template and not self.rewrites:
             return self._is_as_written(new)
         return True
 
@@ -223,19 +256,23 @@ class _Shrinker:
             return False
         self._tried.add(key)
         strategies = ["token"]
-        if self._wanted.mode is Mode.MULTI_TOKEN:
+        if self._tries_cuts:
             # A cut's place shifts with each edit, so many are tried.
             cuts = [_cut_at([at]) for at in range(1, len(sample.tokenization.tokens))]
-            strategies += ["one", self.best.strategy, "every:2", "every:3", *cuts[-_MOST_CUTS:]]
+            strategies += ["one", self.fault.strategy, "every:2", "every:3", *cuts[-_MOST_CUTS:]]
         return self._shows(sample, strategies)
 
     def _shows(self, sample: Sample, strategies: Sequence[str]) -> bool:
         self.replays += 1
-        found = self._wanted.found_in(replay_case(self._engine, sample.fixture, strategies, sample.tokenization))
-        if found is None or found.case.masked:  # what it shows would not be what was replayed
+        case = replay_case(self._engine, sample.fixture, strategies, sample.tokenization)
+        fault = next(filter(self._wanted.recurs_as, case.faults), None)
+        if fault is None or case.masked:  # what it shows would not be what was replayed
             return False
-        self.best = found
+        self.case, self.fault = case, fault
         return True
+
+    def _lead_with(self, strategy: str) -> None:
+        self.fault = first_shown([self.fault], [strategy]) or self.fault
 
     def _check_time(self) -> None:
         if time.monotonic() > self._deadline():
@@ -244,17 +281,16 @@ class _Shrinker:
     def shrink_strategy(self) -> None:
         """Find the fewest cuts that show the fault. The case ends up with what a run would replay."""
         sample = self._sample._replace(fixture=replace(self._sample.fixture, strategies=()))
-        if self._wanted.mode is not Mode.MULTI_TOKEN:
+        if not self._wanted.needs_cuts:
             self._shows(sample, DEFAULT_STRATEGIES)
             return
-        alike = [name for name in self.best.finding.strategies if self.best.case.harms.get(name) == self.best.harm]
-        cuts = min((chunk_ends(name, sample.tokenization.tokens)[:-1] for name in alike), key=len)
+        streams = [name for name in self.fault.strategies if name != NONSTREAM]
+        cuts = min((chunk_ends(name, sample.tokenization.tokens)[:-1] for name in streams), key=len)
         while (fewer := self._fewer_cuts(sample, cuts)) is not None:
             cuts = fewer
         strategy = _cut_at(cuts)
         self._shows(sample, [*DEFAULT_STRATEGIES, strategy])
-        if strategy in self.best.finding.strategies:
-            self.best = replace(self.best, strategy=strategy)
+        self._lead_with(strategy)
 
     def _fewer_cuts(self, sample: Sample, cuts: list[int]) -> list[int] | None:
         if not cuts:

@@ -2,17 +2,18 @@
 
 import re
 from dataclasses import dataclass, replace
+from typing import cast
 
 from workbench.engines.base import Engine
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.case import Case
 from workbench.judge.checks import not_an_object
 from workbench.judge.compare import Status, worst
+from workbench.judge.fault import first_shown
 from workbench.judge.harm import Harm
 from workbench.runs.progress import progress_bar
 from workbench.runs.replay import prepare, replay_case
-from workbench.searches.shrink import sample_of
-from workbench.searches.variants import Sample, Variants
+from workbench.searches.variants import Sample, Variants, sample_of
 from workbench.trace import NONSTREAM, Parse
 
 MOST_TOKENS = 400  # the work grows with the square of the length
@@ -55,7 +56,7 @@ def sweep(engine: Engine, sample: Sample) -> list[Point]:
     points = []
     for strategy, (axis, at) in places.items():
         if strategy in case.parses:
-            points.append(Point(axis, at, _status(case, strategy), _message(case, strategy), case, strategy))
+            points.append(Point(axis, at, case.status_of(strategy), _message(case, strategy), case, strategy))
     shown = sample_of(case)  # with its keys masked, as the start of a key can no longer be told for one
     prefixes = list(filter(None, (truncated(shown, kept) for kept in range(1, count + 1))))
     prepare(engine, prefixes)
@@ -73,15 +74,9 @@ def truncated(sample: Sample, count: int) -> Sample | None:
     return variants.spelled(replace(tokenization, tokens=tokenization.tokens[:count]), fixture.tools, truncated=True)
 
 
-def _status(case: Case, strategy: str) -> Status:
-    """Of one response against the expected parse, whatever the other responses say."""
-    rows = [row for row in case.faults if row.strategy == strategy and row.check != "stream_equals_nonstream"]
-    return worst(row.status for row in rows)
-
-
 def _message(case: Case, strategy: str) -> str:
-    findings = sorted(case.responses[strategy].findings, key=lambda finding: finding.soft)
-    return findings[0].message if findings else ""
+    fault = first_shown([fault for fault in case.faults if fault.finding.kind != "modes-disagree"], [strategy])
+    return fault.finding.message if fault else ""
 
 
 def _truncation(case: Case) -> Point:
@@ -90,14 +85,12 @@ def _truncation(case: Case) -> Point:
     if not case.parses:
         return Point("truncate", count, case.shown_status, str(case.reason), case, NONSTREAM)
     finished_calls = len((case.fixture.expected or Parse()).tool_calls)
-    handing_out, false_finish = [], None
-    for strategy, response in case.responses.items():
-        if any(not not_an_object(call) for call in response.parse.tool_calls[finished_calls:]):
-            handing_out.append(strategy)
+    handed_out, false_finish = False, None
+    for response in case.responses.values():
+        handed_out |= any(not not_an_object(call) for call in response.parse.tool_calls[finished_calls:])
         for finding in response.findings:
             if finding.kind == "wrong-finish-reason" and false_finish is None:
                 false_finish = finding.text
-    outcome = worst(_status(case, strategy) for strategy in case.responses)
-    worst_ones = [strategy for strategy in case.responses if _status(case, strategy) == outcome]
-    shown = (handing_out or worst_ones)[0]
-    return Point("truncate", count, outcome, _message(case, shown), case, shown, bool(handing_out), false_finish)
+    outcome = worst(cast(Status, case.status_of(strategy)) for strategy in case.responses)
+    shown = case.faults[0].strategy if case.harmed_strategies else next(iter(case.responses))
+    return Point("truncate", count, outcome, _message(case, shown), case, shown, handed_out, false_finish)

@@ -15,6 +15,7 @@ from workbench.corpus.tokens import APPROXIMATE, Tokenization, approximate_token
 from workbench.errors import InputError
 from workbench.formats.models import Template
 from workbench.formats.read import read
+from workbench.judge.case import Case
 from workbench.schema import implied_functions
 from workbench.trace import Json, Parse, Token
 
@@ -22,6 +23,11 @@ from workbench.trace import Json, Parse, Token
 class Sample(NamedTuple):
     fixture: Fixture
     tokenization: Tokenization
+
+
+def sample_of(case: Case) -> Sample:
+    assert case.fixture and case.tokenization
+    return Sample(case.fixture, case.tokenization)
 
 
 class Variants:

@@ -15,13 +15,16 @@ from workbench.engines.registry import BUILT_IN
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.runs.contrast import contrast
-from workbench.runs.replay import describe
+from workbench.runs.replay import describe, engine_behind
+from workbench.runs.warm import borrow, can_replay, engine_of
+from workbench.searches.shrink import shrink_case
+from workbench.searches.sweep import sweep
+from workbench.searches.variants import sample_of
 from workbench.trace import NONSTREAM, Json
 from workbench.views.html import without_assets
-from workbench.views.warm import borrow, engine_of, spec_of
+from workbench.views.searches.shrunk import ShrinkView
 
 if TYPE_CHECKING:
-    from workbench.views.searches.shrunk import ShrinkView
     from workbench.views.searches.strips import SweepView
     from workbench.views.stepper import Stepper
 
@@ -59,7 +62,7 @@ class Actions:
         if not cases:
             return []
         names = ["save"]
-        if any(case.replayer or spec_of(case) for case in cases):
+        if any(map(can_replay, cases)):
             names = ["sweep", "shrink", "save", "report"]
         return ["back", *names] if self._origin else names
 
@@ -78,10 +81,10 @@ class Actions:
             stepper.tab, stepper.news = "step", {}
 
     def sweep(self) -> None:
-        from workbench.views.searches.on_case import sweep_case
+        from workbench.views.searches.strips import SweepView
 
         engine, remark = self._start("Sweeping")
-        swept = sweep_case(engine, self._case)
+        swept = SweepView(sweep(engine, sample_of(self._case)))
         self._remember_origin()
         self.show_sweep(swept)
         self._stepper.say(f"Click a cell to step through it, and then Shrink or Bug report. {remark}".strip())
@@ -100,12 +103,10 @@ class Actions:
             self._stepper.turn_to(point.case, point.strategy if point.case.parses else None)
 
     def shrink(self) -> "ShrinkView":
-        from workbench.views.searches.on_case import shrink_case
-
         if self._shrunk and self._shrunk.case is self._case:
             return self._shrunk
         engine, remark = self._start("Shrinking")
-        self._shrunk = shrunk = shrink_case(engine, self._case, self._stepper.strategy)
+        self._shrunk = shrunk = ShrinkView(shrink_case(engine, self._case, self._stepper.strategy))
         self._remember_origin()
         with self._stepper.hold_sync():
             self._stepper.turn_to(shrunk.case, shrunk.chunking)
@@ -121,8 +122,8 @@ class Actions:
     def contrast(self) -> None:
         """Set the faulty step's lines against those of a replay that passes."""
         case = self._case
-        if case.replayer:
-            borrow(case.replayer)
+        if engine := engine_behind(case.build):
+            borrow(engine)
         if found := contrast(case):
             fields = ("strategy", "step", "passing", "only_here", "only_there")
             self._stepper.contrast = {name: getattr(found, name) for name in fields} | {"engine": case.engine}
@@ -133,7 +134,7 @@ class Actions:
         fixture = case.fixture
         if strategy not in ("", NONSTREAM, *DEFAULT_STRATEGIES, *fixture.strategies):
             fixture = replace(fixture, strategies=(*fixture.strategies, strategy))
-        saved, message = save_as_seen(fixture, case.tokenization, name, self._folder, case.engine)
+        saved, message = save_as_seen(fixture, case.tokenization, name, self._folder, case.build.name)
         self._stepper.say(message, "done")
         return saved
 
@@ -145,16 +146,13 @@ class Actions:
         return case
 
     def _start(self, doing: str) -> tuple[Engine, str]:
-        """The case's engine, and a remark if it is another build."""
+        """The case's engine, and a remark if it is not quite the one that made the case."""
         case = self._case
         engine = engine_of(case)
-        if engine is None:
-            raise InputError(f"{case.engine} cannot be started from here. Replay the case on it with `wb.explain`.")
         self._stepper.say(f"{doing} on {engine.name}. If it is not yet installed, that comes first.", "busy")
-        running = describe(engine).run_name
-        if case.replayer or running == case.engine:
+        if engine_behind(case.build) or (case.build.is_release and not case.build.go_template):
             return engine, ""
-        return engine, f"This ran on {running}, as {case.engine} cannot be installed."
+        return engine, f"This ran on the usual {describe(engine).run_name}, as {case.engine} needs files of your own."
 
     def _remember_origin(self) -> None:
         stepper = self._stepper
@@ -168,7 +166,7 @@ def save_as_seen(
     """Save a fixture, tagged with the engine that showed it. The message holds from any working directory."""
     if not name.strip():
         raise InputError("Give the fixture a name, such as lost-newline.")
-    engine = engine.replace("@", "-").partition("-")[0]
+    engine = engine.partition("@")[0]
     tags = [tag for tag in fixture.tags if not tag.startswith(_ENGINE_TAG)]
     if engine in BUILT_IN:
         tags.append(_ENGINE_TAG + engine)

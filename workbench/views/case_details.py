@@ -6,8 +6,7 @@ from markupsafe import Markup
 
 from workbench.judge.case import Case
 from workbench.judge.compare import parse_to_json
-from workbench.runs.run import Run
-from workbench.text import visible
+from workbench.text import shortened, utf8, visible
 from workbench.trace import NONSTREAM
 from workbench.views.html import fragment, packed, pretty
 from workbench.views.payload import stepper_payload
@@ -20,7 +19,7 @@ _LEFT_OUT = Markup('<p class="note">The page has no room for this case. `workben
 
 def fitted(details: dict[str, Markup], budget: int = PAGE_BUDGET) -> dict[str, Markup]:
     """Where they are too large, they are packed for the page's script to open. Past that, the last are left out."""
-    if sum(len(html.encode(errors="replace")) for html in details.values()) <= budget:
+    if sum(len(utf8(html)) for html in details.values()) <= budget:
         return details
     kept = {}
     for name, html in details.items():
@@ -30,10 +29,10 @@ def fitted(details: dict[str, Markup], budget: int = PAGE_BUDGET) -> dict[str, M
     return kept
 
 
-def report_details(case: Case, run: Run) -> Markup:
+def report_details(case: Case) -> Markup:
     fixture = case.fixture
     is_brief = case.verdict == "soft_pass"
-    with_files = repro(case, run.engine, standalone=True) if fixture and fixture.is_published and not is_brief else None
+    with_files = repro(case, standalone=True) if fixture and fixture.is_published and not is_brief else None
     has_stepper = fixture is not None and bool(case.parses or case.findings)
     return fragment(
         "case_details",
@@ -43,7 +42,7 @@ def report_details(case: Case, run: Run) -> Markup:
         rows=_faults(case),
         uncounted=[row for row in case.checks if row.status != "pass" and not case.counts(row.strategy)],
         observed=[] if is_brief else _observed(case),
-        repro=repro(case, run.engine),
+        repro=repro(case),
         with_files=with_files,
     )
 
@@ -51,7 +50,7 @@ def report_details(case: Case, run: Run) -> Markup:
 def _faults(case: Case) -> dict[tuple[str, str, str | None], str]:
     """Rows that differ only in their strategy are one."""
     alike: dict[tuple[str, str, str | None], list[str]] = {}
-    for row in case.faults:
+    for row in case.failed_rows:
         alike.setdefault((row.check, row.status, row.detail), []).append(row.strategy)
     return {row: _listed(strategies, case) for row, strategies in alike.items()}
 
@@ -83,6 +82,4 @@ def _difference(case: Case, lines: list[str]) -> list[str]:
 def _drawn_line(line: str) -> str:
     text = line[1:].lstrip(" ")
     margin = line[: len(line) - len(text)]
-    if len(text) >= _LONGEST_LINE:
-        text = f"{text[:400]}⋯{text[-200:]}"
-    return margin + visible(text)
+    return margin + visible(shortened(text, _LONGEST_LINE))

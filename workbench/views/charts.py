@@ -12,8 +12,8 @@ from markupsafe import escape
 
 from workbench.errors import InputError
 from workbench.judge.case import Case
-from workbench.judge.causes import place_of
-from workbench.text import visible
+from workbench.judge.fault import place_of
+from workbench.text import shortened, visible
 from workbench.trace import Json
 from workbench.views.payload import telling_strategy
 from workbench.views.runs import Runs
@@ -124,7 +124,7 @@ def token_chart(case: Case, strategy: str | None = None) -> Figure:
     for number, (token, fate) in enumerate(zip(response.truth.tokens, response.fates, strict=True)):
         rows.append(
             {
-                "token": f"{number} {visible(token.text)[:_LABEL_LENGTH]}",
+                "token": f"{number} {shortened(visible(token.text), _LABEL_LENGTH)}",
                 "number": number,
                 "went to": "call" if ":" in fate.to else fate.to.removesuffix("_content"),
                 "steps held": 0 if fate.out is None else fate.out - fate.fed,

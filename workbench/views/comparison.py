@@ -10,7 +10,8 @@ from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.compare import compare as compare_parses
 from workbench.runs.changes import Change, changes
-from workbench.runs.loading import renamed
+from workbench.runs.run import renamed
+from workbench.text import counted
 from workbench.views.case_details import fitted
 from workbench.views.html import fragment, render
 from workbench.views.payload import stepper_payload
@@ -45,7 +46,7 @@ class Comparison:
     def __repr__(self) -> str:
         counts = Counter(change.change for change in self.found)
         summary = ", ".join(f"{count} {name}" for name, count in counts.items()) or "no change"
-        text = f"{self.before.name} -> {self.after.name}: {summary} in {len(self._shared)} fixtures"
+        text = f"{self.before.name} -> {self.after.name}: {summary} in {counted(len(self._shared), 'fixture')}"
         if self._added:
             text += f"; {len(self._added)} more ran only after, of which {len(self.new_failures)} fail"
         if self._dropped:

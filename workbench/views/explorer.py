@@ -10,10 +10,11 @@ from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.findings import KINDS
 from workbench.judge.harm import HARMS
+from workbench.text import shortened
 from workbench.trace import Json
 from workbench.views.html import fragment
 from workbench.views.runs import Runs
-from workbench.views.score import one_line, severity
+from workbench.views.score import severity
 from workbench.views.stepper import Stepper
 from workbench.views.widget import Widget
 
@@ -24,7 +25,7 @@ _FACETS: dict[str, Callable[[Case], Iterable[str | None]]] = {
     "engine": lambda case: [case.engine],
     "family": lambda case: [case.family],
     "status": lambda case: [case.shown_status],
-    "tag": lambda case: case.fixture.tags if case.fixture else [],
+    "tag": lambda case: case.tags,
     "harm": lambda case: [case.harm],
     "kind": lambda case: [finding.kind for finding in case.findings],
 }
@@ -114,7 +115,7 @@ def _row(number: int, case: Case) -> Json:
         "fixture": case.fixture_id,
         "engine": case.engine,
         "status": case.shown_status,
-        "finding": one_line(case)[:_LONGEST_FINDING],
+        "finding": shortened(case.message, _LONGEST_FINDING),
     }
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.masking import masked_fixture
 from workbench.judge.case import Case
-from workbench.judge.causes import causes, signature
+from workbench.judge.causes import by_cause
 from workbench.judge.findings import PUBLIC_FIELDS
 from workbench.runs.changes import Change
 from workbench.runs.store import collector_paused
@@ -52,6 +52,8 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
         "refused": ("boolean", "Unsupported because the engine turned the request down."),
         "api": ("string", "The endpoint that the replay went through."),
         "approximate": ("boolean", "The tokens were split by rule, for want of a tokenizer."),
+        "engine_name": ("string", "The engine, such as `ollama`."),
+        "version": ("string", "Its version."),
     },
     "checks": _OF_CASE
     | {
@@ -102,7 +104,7 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
             "Int64",
             "For a multi-token fault, the smallest delta, in tokens, that was found to show it.",
         ),
-        "trigger": ("string", "What is particular about the output."),
+        "trigger": ("string", "Whether the output is cut short or off format. `shrink` finds what else a fault needs."),
     },
     "changes": {
         "fixture_id": _OF_CASE["fixture_id"],
@@ -153,8 +155,7 @@ def _of_case(case: Case) -> Json:
     return {"engine": case.engine, "fixture_id": case.fixture_id, "family": case.family}
 
 
-def _scenario(fixture: Fixture | None) -> str | None:
-    tags = fixture.tags if fixture else ()
+def _scenario(tags: Iterable[str]) -> str | None:
     return next((tag.removeprefix("x-scenario-") for tag in tags if tag.startswith("x-scenario-")), None)
 
 
@@ -164,7 +165,7 @@ def fixture_rows(fixtures: Iterable[Fixture]) -> Iterator[Json]:
             "fixture_id": fixture.id,
             "family": fixture.family,
             "model": fixture.model.repo,
-            "scenario": _scenario(fixture),
+            "scenario": _scenario(fixture.tags),
             "tags": list(fixture.tags),
             "provenance": fixture.provenance.kind,
             "calls": len(fixture.expected.tool_calls) if fixture.expected else None,
@@ -175,22 +176,23 @@ def fixture_rows(fixtures: Iterable[Fixture]) -> Iterator[Json]:
 
 def case_rows(cases: Iterable[Case]) -> Iterator[Json]:
     for case in cases:
-        cause = signature(case)
         yield _of_case(case) | {
             "harm": case.harm,
             "status": case.status,
             "finish_reason": case.finish_reason,
-            "scenario": _scenario(case.fixture),
-            "failed_checks": list(dict.fromkeys(check.check for check in case.faults)),
+            "scenario": _scenario(case.tags),
+            "failed_checks": list(case.failed_checks),
             "mode": case.mode.value if case.mode else None,
             "smallest_delta": case.smallest_delta,
-            "cause": cause.sentence if cause else None,
+            "cause": case.cause.sentence if case.cause else None,
             "harm_note": case.harm_note,
             "reason": case.reason,
             "blocked": case.blocked,
             "refused": case.refused,
             "api": case.api,
             "approximate": case.approximate,
+            "engine_name": case.build.name,
+            "version": case.build.version,
         }
 
 
@@ -231,15 +233,15 @@ def finding_rows(cases: Iterable[Case]) -> Iterator[Json]:
 
 
 def cause_rows(cases: Sequence[Case]) -> Iterator[Json]:
-    for cause in causes(cases):
-        yield asdict(cause.signature) | {
-            "engine": cause.example.engine,
-            "cause": cause.signature.sentence,
-            "mode": str(cause.signature.mode or ""),
-            "smallest_delta": cause.smallest_delta,
-            "cases": len(cause.cases),
-            "families": sorted({case.family for case in cause.cases}),
-            "example": cause.example.fixture_id,
+    for group in by_cause(cases):
+        yield asdict(group.cause) | {
+            "engine": group.example.engine,
+            "cause": group.cause.sentence,
+            "mode": str(group.cause.mode or ""),
+            "smallest_delta": group.smallest_delta,
+            "cases": len(group.cases),
+            "families": sorted({case.family for case in group.cases}),
+            "example": group.example.fixture_id,
         }
 
 

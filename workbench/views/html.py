@@ -17,11 +17,11 @@ from markupsafe import Markup
 from workbench.judge.case import Case
 from workbench.judge.compare import parse_to_json
 from workbench.judge.harm import HARM_MEANINGS, HARM_TITLES
-from workbench.text import visible
-from workbench.views.caveats import caveats
+from workbench.text import counted, shortened, utf8, visible
+from workbench.views.notes import notes_on
 
 _HERE = Path(__file__).parent
-_CONTEXT = 240  # characters of raw output kept on each side of a fault, where the output is long
+_LONGEST_RUN = 600  # characters of raw output between two faults
 _MOST_MARKS = 50
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.+)";\n', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?!default)", re.MULTILINE)
@@ -74,8 +74,7 @@ def without_assets(html: str) -> str:
 
 
 def render(template: str, **values: Any) -> Html:
-    # Half a surrogate pair, which an engine may send, cannot be saved in a notebook.
-    body = fragment(template, **values).encode(errors="backslashreplace").decode()
+    body = utf8(fragment(template, **values)).decode()
     return Html(f'<div class="wb mathjax_ignore tex2jax_ignore">{body}</div>')
 
 
@@ -107,7 +106,9 @@ def _environment() -> jinja2.Environment:
         "packed": packed,
         "pretty": pretty,
         "parse_to_json": parse_to_json,
-        "caveats": caveats,
+        "notes_on": notes_on,
+        "shortened": shortened,
+        "counted": counted,
     }
     environment.globals |= {"HARM_TITLES": HARM_TITLES, "HARM_MEANINGS": HARM_MEANINGS}
     return environment
@@ -133,19 +134,13 @@ def marked_raw(case: Case) -> Markup:
     edges = {0, len(truth.raw)}.union(*kinds)
     parts = []
     for start, end in pairwise(sorted(edges)):
-        text = _shortened(truth.raw[start:end])
+        text = visible(shortened(truth.raw[start:end], _LONGEST_RUN), breaks=True)
         covering = [(first, last) for first, last in kinds if first <= start < last]
         if covering:
             kind = kinds[min(covering, key=lambda span: span[1] - span[0])]
             text = Markup('<mark class="{}" title="{}">{}</mark>').format(_mark_class(kind), kind, text)
         parts.append(text)
     return Markup().join(parts)
-
-
-def _shortened(text: str) -> str:
-    if len(text) < 3 * _CONTEXT:
-        return visible(text, breaks=True)
-    return f"{visible(text[:_CONTEXT], breaks=True)} ⋯ {visible(text[-_CONTEXT:], breaks=True)}"
 
 
 def _mark_class(kind: str) -> str:

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from workbench.engines.versions import version_order
-from workbench.judge.case import Case, Mode
-from workbench.judge.causes import signature
-from workbench.runs.changes import ChangeKind, changes
+from workbench.judge.case import Case
+from workbench.judge.fault import Mode
+from workbench.runs.changes import has_regressed
 from workbench.runs.endpoints import endpoint_pairs
 from workbench.runs.run import Run
 from workbench.views.endpoint_section import endpoints
@@ -21,7 +20,6 @@ from workbench.views.sections import age
 
 _LABELS = {"soft_pass": "soft", "unsupported": "–"}
 _MODE_LABELS = {Mode.STREAMING: "stream", Mode.MULTI_TOKEN: "multi-token", Mode.NONSTREAM: "no stream"}
-_VARIANTS = ("label", "api", "engine_args")
 
 
 @dataclass(frozen=True)
@@ -78,18 +76,11 @@ def matrix(runs: Runs, links: bool = False, notes: Sequence[str] = ()) -> Html:
     )
 
 
-def _is_plain(run: Run) -> bool:
-    return not any(run.engine.details.get(name) for name in _VARIANTS)
-
-
 def _builds(runs: Runs) -> dict[str, list[Run]]:
-    """Each engine's runs. The first stands for it: the largest whole, plain run of its newest version."""
+    """Each engine's runs. The first stands for it: the first whole and plain one, if there is such."""
     builds: dict[str, list[Run]] = {}
-    for run in runs.members:
+    for run in sorted(runs.members, key=lambda run: (run.engine.name, not run.engine.is_plain, bool(run.partial))):
         builds.setdefault(run.engine.name, []).append(run)
-    for group in builds.values():
-        group.sort(key=lambda run: (version_order(run.engine.version), len(run.cases)), reverse=True)
-        group.sort(key=lambda run: (not _is_plain(run), bool(run.partial)))
     return builds
 
 
@@ -101,15 +92,13 @@ def _regressed(builds: dict[str, list[Run]]) -> set[Case]:
     found = set()
     for leading, *rest in builds.values():
         by_fixture: dict[str, dict[object, Case]] = {}  # and then by build, the newest first
-        for run in [leading, *(run for run in rest if _is_plain(run) and not run.partial)]:
-            details = run.engine.details
-            build = run.engine.version, run.engine.commit, details.get("source_sha256"), details.get("binary_sha256")
+        for run in [leading, *(run for run in rest if run.engine.is_plain and not run.partial)]:
+            build = run.engine.version, run.engine.commit, run.engine.own_code
             for case in run.cases:
                 by_fixture.setdefault(case.fixture_id, {}).setdefault(build, case)
         for newest, *earlier in (cases.values() for cases in by_fixture.values()):
-            found |= {
-                change.after for change in changes(earlier[:1], [newest]) if change.change is ChangeKind.REGRESSED
-            }
+            if earlier and has_regressed(earlier[0], newest):
+                found.add(newest)
     return found
 
 
@@ -170,8 +159,7 @@ def _row(cases: list[Case], columns: list[Run], leading: list[Run], regressed: s
 
 def _cell(case: Case, regressed: set[Case]) -> Cell:
     label = _LABELS.get(case.verdict, case.verdict)
-    if case.approximate and case.checks:
+    if case.caveats and case.was_replayed:
         label += " ≈"
-    cause = signature(case)
     mode = _MODE_LABELS.get(case.mode) if case.mode else None
-    return Cell(case.verdict, label, mode, cause.sentence if cause else None, case in regressed)
+    return Cell(case.verdict, label, mode, case.cause.sentence if case.cause else None, case in regressed)

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from os.path import commonprefix
 
 from rich.console import Console
 from rich.text import Text
 
 from workbench.engines.python.worker.inside import UNSET
 from workbench.runs.contrast import Contrast, ParserLine
-from workbench.text import printable
+from workbench.text import printable, where_they_differ
 from workbench.trace import Json
 
 _SHOWN = 12  # lines or fields under one heading
@@ -46,8 +45,7 @@ def _report(found: Contrast) -> Iterator[Text]:
     if changed:
         yield Text("\nFields that changed", "bold")
     for name, (before, after) in changed[:_SHOWN]:
-        start = max(len(commonprefix([before, after])) - _WIDTH // 3, 0)  # noqa: RUF071
-        yield Text(printable(f"  {name}: {_excerpt(before, start)} → {_excerpt(after, start)}"))
+        yield Text(printable(f"  {name}: {' → '.join(where_they_differ(before, after, _WIDTH))}"))
     yield Text(f"\nThis step ran {len(found.lines)} lines; --json lists all.", "dim")
     if found.package and found.fork:
         yield Text(f"Source: {found.package.parent / found.fork.file}:{found.fork.line}")
@@ -62,12 +60,6 @@ def _headline(found: Contrast) -> str:
     if found.passing:
         return "A passing replay runs the same lines, so a value makes the difference."
     return "No similar replay passes, so there is none to compare with."
-
-
-def _excerpt(text: str, start: int) -> str:
-    opening = "…" if start else ""
-    closing = "…" if len(text) > start + _WIDTH else ""
-    return opening + text[start : start + _WIDTH] + closing
 
 
 def _listing(title: str, lines: list[ParserLine], most: int) -> Iterator[Text]:

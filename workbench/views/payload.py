@@ -8,13 +8,12 @@ from typing import NamedTuple, NotRequired, TypedDict
 from workbench.corpus.strategies import units
 from workbench.engines.proof import character_ends
 from workbench.judge.case import Case
-from workbench.judge.compare import worst
 from workbench.judge.findings import Finding
 from workbench.judge.harm import HARM_MEANINGS
 from workbench.judge.response import Response, emissions
 from workbench.judge.truth import Truth
 from workbench.trace import Json, Parse, Token, Trace, offsets
-from workbench.views.caveats import footing, parser_line
+from workbench.views.notes import notes_on, parser_line
 
 _FINDING_FIELDS = ("kind", "message", "start", "end", "token", "soft", "got", "wanted")
 
@@ -69,7 +68,7 @@ def stepper_payload(cases: Sequence[Case]) -> Json:
 def case_view(case: Case) -> CaseView:
     fixture = case.fixture
     disagreements = [found.message for found in case.findings if found.kind == "modes-disagree" and not found.soft]
-    notes = list(footing(case))
+    notes = list(notes_on(case))
     if case.reason and case.blocked:
         notes.insert(0, case.reason)
     if fixture is None:
@@ -115,7 +114,7 @@ def _trace_view(case: Case, response: Response) -> TraceView:
     view = TraceView(
         strategy=strategy,
         counts=case.counts(strategy),
-        verdict=_verdict(case, strategy),
+        verdict=case.harms.get(strategy) or case.status_of(strategy),
         steps=[],
         findings=_response_findings(case, response),
         out=[],
@@ -132,14 +131,6 @@ def _trace_view(case: Case, response: Response) -> TraceView:
     view["steps"] = [StepView(len(response.truth.raw.encode()), sent)]
     view["untraced"] = True
     return view
-
-
-def _verdict(case: Case, strategy: str) -> str:
-    """Of one response against the expected parse, whatever the other responses say."""
-    if case.shown_status != case.status:
-        return case.shown_status
-    rows = [row for row in case.checks if row.strategy == strategy and row.check != "stream_equals_nonstream"]
-    return case.harms.get(strategy) or worst(row.status for row in rows)
 
 
 def _response_findings(case: Case, response: Response) -> list[Json]:

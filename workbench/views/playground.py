@@ -24,10 +24,10 @@ from workbench.files import cache_dir, write_atomically
 from workbench.formats.models import Model, find_model, models
 from workbench.judge.case import Case
 from workbench.redact import Redactor
+from workbench.runs import warm
 from workbench.runs.live import LiveEngine
-from workbench.runs.replay import replay_case
+from workbench.runs.replay import engine_behind, replay_case
 from workbench.trace import Json
-from workbench.views import warm
 from workbench.views.actions import engine_seen_on, save_as_seen
 from workbench.views.form import Form, fixture_of, form_of
 from workbench.views.html import fragment, pretty
@@ -130,7 +130,9 @@ class Playground(Widget):
     def save(self) -> Fixture:
         """Keep what is in the boxes as a fixture, with its tokens and cuts, whichever engine is chosen."""
         fixture, tokens = self._entered()
-        saved, message = save_as_seen(fixture, tokens, self.name, self._folder, self.engine)
+        first = self._first_case
+        seen_on = first.build.name if first and self.engine == first.engine else self.engine
+        saved, message = save_as_seen(fixture, tokens, self.name, self._folder, seen_on)
         self.say(message, "done")
         return saved
 
@@ -138,7 +140,7 @@ class Playground(Widget):
         """Drop every edit."""
         self._enter(self._first)
         case = self._first_case
-        if case and self.engine in (case.engine, warm.spec_of(case)):
+        if case and self.engine in (case.engine, warm.spec_of(case.build)):
             self._show(case, cuttable=not case.skipped)
 
     def close(self) -> None:
@@ -311,7 +313,7 @@ def playground(
     fixture = start.fixture if isinstance(start, Case) else start
     if fixture is None:
         raise InputError(f"The fixture of {start!r} is not at hand. Load its run with `fixtures=`.")
-    if engine is None and isinstance(start, Case) and (start.replayer or warm.spec_of(start)):
+    if engine is None and isinstance(start, Case) and warm.can_replay(start):
         choice = _engine_of(start, hub)
     else:
         choice = _first_engine(engine or engine_seen_on(fixture) or "ollama", hub)
@@ -326,10 +328,5 @@ def _first_engine(engine: str | type | LiveEngine, hub: Path | None) -> tuple[st
 
 
 def _engine_of(case: Case, hub: Path | None) -> tuple[str, Callable[[], Engine]]:
-    def start() -> Engine:
-        engine = warm.engine_of(case, hub)
-        assert engine
-        return engine
-
-    label = None if case.replayer else warm.spec_of(case)
-    return label or case.engine, start
+    label = None if engine_behind(case.build) else warm.spec_of(case.build)
+    return label or case.engine, lambda: warm.engine_of(case, hub)

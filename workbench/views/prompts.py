@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Literal
 from markupsafe import Markup
 
 from workbench.formats.models import Model
-from workbench.prompts.experiments import Span
-from workbench.prompts.losses import PromptFinding
-from workbench.prompts.side_by_side import Prompt, PromptCheck
+from workbench.prompts.check import PromptCheck, PromptFinding, Span
+from workbench.prompts.side_by_side import Prompt
 from workbench.text import visible
 from workbench.trace import Json
 from workbench.views.html import Html, render

@@ -13,6 +13,7 @@ from workbench.files import notify
 from workbench.runs.progress import progress_bar
 from workbench.runs.replay import cores
 from workbench.runs.run import Run, numbered, summary
+from workbench.text import utf8
 from workbench.views.comparison import Comparison
 from workbench.views.html import page
 from workbench.views.matrix import matrix
@@ -56,16 +57,12 @@ def write_reports(
                 notify(f"Wrote {out / run.name}.html: {summary(run.cases)}")
                 advance()
         listed = Runs([*added.values(), *folder.runs_besides(added, hub)])
-        return folder.write_index(_encoded(page("How engines treat tool calls", matrix(listed, True, notes).body)))
+        return folder.write_index(utf8(page("How engines treat tool calls", matrix(listed, True, notes).body)))
 
 
 def write_comparison(comparison: Comparison, out: Path) -> Path:
     before, after = comparison.before, comparison.after
-    content = _encoded(page(f"From {before.name} to {after.name}", comparison._repr_html_()))
+    content = utf8(page(f"From {before.name} to {after.name}", comparison._repr_html_()))
     with report_folder(out) as folder:
         name = folder.name_for(numbered(f"{before.name}-to-{after.name}"), before.identity + after.identity)
         return folder.write(f"{name}.html", content)
-
-
-def _encoded(html: str) -> bytes:
-    return html.encode(errors="backslashreplace")

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -12,10 +11,10 @@ from filelock import FileLock
 
 from workbench.corpus.fixture import is_public
 from workbench.errors import InputError
-from workbench.files import check_writable, notify, read_bytes, read_json, write_atomically, writing
+from workbench.files import check_writable, notify, read_json, write_atomically, writing
 from workbench.runs.loading import load_all
 from workbench.runs.run import Run, numbered, renamed
-from workbench.runs.store import traces_path, write_run
+from workbench.runs.store import copy_run, write_run
 
 FORMAT = 1
 _MANIFEST, _RESULTS = ".manifest.json", "results"
@@ -68,7 +67,10 @@ class ReportFolder:
         """
         self._renew_identities(run)
         name = self.name_for(chain([run.name], numbered(run.engine.run_name)), run.identity)
-        page, shown = self._manifest.pages[name], sum(case.fixture is not None for case in run.cases)
+        page, shown = (
+            self._manifest.pages[name],
+            sum(run.is_summarized or case.fixture is not None for case in run.cases),
+        )
         if page.fixtures_shown is None:  # which 0.2.0 did not count
             page.fixtures_shown = len(run.cases) if page.fixtures else 0
         if shown < page.fixtures_shown and (self.path / f"{name}.html").exists():
@@ -79,10 +81,7 @@ class ReportFolder:
         copy = self.path / page.results
         if run.path is None or not run.is_as_saved:
             return renamed(write_run(run, copy), name)
-        if traces_path(run.path).exists():
-            write_atomically(traces_path(copy), read_bytes(traces_path(run.path)))
-        write_atomically(copy, read_bytes(run.path))
-        return replace(renamed(run, name), path=copy)
+        return renamed(copy_run(run, copy), name)
 
     def outdated(self, hub: Path | None) -> Iterator[tuple[Run, list[str]]]:
         """The runs whose pages 0.2.0 wrote and may have put keys or a conversation in, each with its fixtures."""

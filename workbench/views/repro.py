@@ -1,7 +1,6 @@
 """Shell commands that show a case again, for someone who has only the page or the bug report."""
 
 import json
-import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,16 +12,16 @@ from workbench.corpus.record import to_record
 from workbench.corpus.saving import entries_of
 from workbench.corpus.strategies import DEFAULT_STRATEGIES
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, pieces_file
-from workbench.engines.base import Build
+from workbench.engines.build import Build
 from workbench.engines.registry import BUILT_IN
 from workbench.formats.models import model_to_json
 from workbench.judge.case import Case
+from workbench.runs.warm import options_of, spec_of
 from workbench.trace import NONSTREAM, Json
-from workbench.views.caveats import caveats
+from workbench.views.notes import notes_on
 
 # A clone has `./start` and nothing on PATH. An installed package has `workbench` and no `./start`.
 _PROGRAM = '"$(command -v workbench || echo ./start)"'
-_RELEASE = re.compile(r"\d+(\.\d+)*(\.post\d+|rc\d+)?")
 
 
 class Repro(NamedTuple):
@@ -30,21 +29,17 @@ class Repro(NamedTuple):
     advice: list[str]  # what else its reader must know; it may quote a results file
 
 
-def repro(
-    case: Case, build: Build, strategy: str | None = None, standalone: bool = False, is_whole: bool = False
-) -> Repro:
+def repro(case: Case, strategy: str | None = None, standalone: bool = False, is_whole: bool = False) -> Repro:
     """The commands that replay a case.
 
     Args:
         case: What to show again.
-        build: The engine that ran it.
         strategy: The chunking that the command must show.
         standalone: Write the fixture out even if the reader's workbench should have it.
         is_whole: Also write out the request's conversation and the model's own template, which may be private.
     """
-    fixture = case.fixture
-    words = ["explain", case.fixture_id, "--engine", release_of(build) or build.name]
-    options = shlex.join([*words, *_strategy_option(case, strategy), *_engine_options(case, build)])
+    fixture, build = case.fixture, case.build
+    options = shlex.join(["explain", case.fixture_id, *_engine_options(build, case), *_strategy_option(case, strategy)])
     command = f"{_PROGRAM} {options}"
     advice = ["Run it in a clone of toolcall-workbench, or wherever that is installed.", *_build_advice(build)]
     is_written = fixture is not None and (standalone or not fixture.is_published)
@@ -60,35 +55,13 @@ def repro(
         command += f" --fixtures {shlex.quote(fixture.origin)}"
     if _needs_hub(case, is_written):
         advice.append("The tokenizer or template came from a local folder. Add --hub DIR if the Hub lacks them.")
-    return Repro(command, [*advice, *caveats(case)])
+    return Repro(command, [*advice, *notes_on(case)])
 
 
 def prompt_command(build: Build, model: str) -> str:
     """The command that shows a model's whole prompt for the reports' sample request."""
     source = "YOUR_MODEL" if model.startswith("local/") else model  # which only its owner has
-    words = ["prompt", "--engine", release_of(build) or build.name, "--model", source]
-    if api := build.details.get("api"):
-        words += ["--api", str(api)]
-    return f"{_PROGRAM} {shlex.join(words)}"
-
-
-def release_of(build: Build) -> str | None:
-    """`NAME@VERSION`, if that installs this very build."""
-    is_own_build = bool(build.details.keys() & {"binary_sha256", "source_sha256"})
-    if build.name in BUILT_IN and not is_own_build and _RELEASE.fullmatch(build.version):
-        return f"{build.name}@{build.version}"
-    return None
-
-
-def chosen_parsers(case: Case, engine: str) -> dict[str, str]:
-    """The `tool_parser` and `reasoning_parser` of a case, where they are not the model's usual ones."""
-    usual = case.fixture.model.engines.get(engine, {}) if case.fixture else {}
-    chosen = {}
-    for kind in ("tool", "reasoning"):
-        parser = case.config.get(f"{kind}_parser", usual.get(kind))
-        if parser != usual.get(kind):
-            chosen[f"{kind}_parser"] = str(parser or "")
-    return chosen
+    return f"{_PROGRAM} {shlex.join(['prompt', *_engine_options(build), '--model', source])}"
 
 
 def _fit_to_publish(fixture: Fixture) -> tuple[Fixture, list[str]]:
@@ -106,36 +79,33 @@ def _fit_to_publish(fixture: Fixture) -> tuple[Fixture, list[str]]:
 def _build_advice(build: Build) -> Iterator[str]:
     if build.name not in BUILT_IN:
         yield "This engine is not built in. Install its package, or give its class to `wb.explain`."
-    elif not release_of(build):
+    elif not build.is_release:
         yield f"This run used build {build.commit or build.version}. Add --bin, --python or --source to use it."
 
 
 def _needs_hub(case: Case, has_tokens: bool) -> bool:
-    sources = [part.get("source") for part in case.config.values() if isinstance(part, dict)]
-    if not has_tokens:
-        sources.append(case.config.get("tokens"))
-    return "hub folder" in sources
+    return "hub folder" in (case.setup.template.source, None if has_tokens else case.setup.tokens)
 
 
 def _strategy_option(case: Case, strategy: str | None) -> list[str]:
     if strategy and strategy != NONSTREAM:
         return ["--strategy", strategy]
-    failing = [row.strategy for row in case.faults if row.strategy in case.parses and row.strategy != NONSTREAM]
+    failing = [row.strategy for row in case.failed_rows if row.strategy in case.parses and row.strategy != NONSTREAM]
     if failing and set(failing).isdisjoint(DEFAULT_STRATEGIES):
         return ["--strategy", failing[0]]
     return []
 
 
-def _engine_options(case: Case, build: Build) -> Iterator[str]:
-    template = build.details.get("go_template")
-    if isinstance(template, dict):
-        yield from ("--template", str(template.get("file")))
-    if api := build.details.get("api"):
-        yield from ("--api", str(api))
-    for argument in build.details.get("engine_args") or ():
-        yield f"--engine-arg={argument}"
-    for name, parser in chosen_parsers(case, build.name).items():
-        yield from (f"--{name.replace('_', '-')}", parser)
+def _engine_options(build: Build, case: Case | None = None) -> Iterator[str]:
+    """As the command line spells what the stepper's buttons would start."""
+    yield from ("--engine", spec_of(build) or build.name)
+    if build.go_template:
+        yield from ("--template", build.go_template)
+    for name, value in options_of(build, case).items():
+        if isinstance(value, list):
+            yield from (f"--engine-arg={argument}" for argument in value)
+        elif value is not None:
+            yield from (f"--{name.replace('_', '-')}", str(value))
 
 
 def _writing(fixture: Fixture, tokens: Tokenization | None) -> str:

@@ -1,6 +1,5 @@
 """Runs and fixtures as a notebook sees them. pandas loads only when a frame is asked for."""
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import unknown_id
+from workbench.engines.build import is_named
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.harm import HARMS
@@ -18,12 +18,6 @@ from workbench.runs.store import collector_paused
 
 if TYPE_CHECKING:
     from workbench.views.frames import Frame
-
-
-def is_named(run_name: str, engine: str) -> bool:
-    """Whether `ollama`, `ollama@0.24.0` or a run's whole name means this run."""
-    wanted = re.escape(engine.replace("@", "-"))
-    return re.fullmatch(rf"{wanted}([-+].*)?", run_name) is not None
 
 
 class Runs:
@@ -128,7 +122,7 @@ class Runs:
 
 def _interest(case: Case) -> tuple[int, bool, bool]:
     harm = HARMS.index(case.harm) if case.harm else len(HARMS)
-    return harm, case.status != "fail", not case.parses
+    return harm, case.status != "fail", not case.was_replayed
 
 
 class Fixtures(list[Fixture]):

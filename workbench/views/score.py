@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from workbench.judge.case import Case
-from workbench.judge.causes import main_finding
+from workbench.judge.causes import caveats_among
 from workbench.judge.checks import CHECKS
 from workbench.judge.compare import worst
 from workbench.judge.harm import HARMS
@@ -32,19 +32,11 @@ def severity(case: Case) -> int:
     return VERDICTS.index(case.verdict)
 
 
-def one_line(case: Case) -> str:
-    """What there is to say of a case, if only one thing can be said."""
-    finding = main_finding(case) or next(iter(case.findings), None)
-    return finding.message if finding else case.reason or ""
-
-
 @dataclass(frozen=True)
 class Score:
     verdicts: dict[str, int]  # those that occur, the worst first
     statuses: Counter[str]  # the spec's, but for those that views tell apart, such as `blocked`
-    approximate: int
-    stand_in: int
-    synthetic_failures: int
+    caveats: Counter[str]
 
     @property
     def total(self) -> int:
@@ -70,18 +62,11 @@ class Score:
 
 def score(cases: Sequence[Case]) -> Score:
     verdicts = Counter(case.verdict for case in cases)
-    checked = [case for case in cases if case.checks]
     return Score(
         verdicts={verdict: verdicts[verdict] for verdict in VERDICTS if verdicts[verdict]},
         statuses=Counter(case.shown_status for case in cases),
-        approximate=sum(case.approximate for case in checked),
-        stand_in=sum(case.stand_in_template for case in checked),
-        synthetic_failures=sum(map(_fails_uncounted, checked)),
+        caveats=caveats_among(cases),
     )
-
-
-def _fails_uncounted(case: Case) -> bool:
-    return any(check.status == "fail" and not case.counts(check.strategy) for check in case.checks)
 
 
 def rate(passed: int, judged: int) -> str:

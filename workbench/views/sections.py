@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 from datetime import date
-from functools import lru_cache
 
-from workbench.engines.base import Build
+from workbench.engines.build import Build
 from workbench.judge.case import Case
-from workbench.judge.causes import Cause, causes, main_finding
+from workbench.judge.causes import CauseGroup, by_cause
 from workbench.runs.run import Run
+from workbench.text import counted
 from workbench.views.case_details import fitted, report_details
 from workbench.views.html import Html, render
 from workbench.views.runs import Runs
-from workbench.views.score import Score, check_table, one_line, score, severity
+from workbench.views.score import Score, check_table, score, severity
 
 _UNREMARKABLE = ("pass", "unsupported")
 _DAYS_A_MONTH = 30.44
@@ -41,12 +41,15 @@ class Family:
                 groups.setdefault(case.reason or "No reason was given.", []).append(case.fixture_id)
         return groups
 
-    def own_causes(self, of_run: list[Cause]) -> list[Cause]:
-        narrowed = []
-        for cause in of_run:
-            if own := tuple(case for case in cause.cases if case.family == self.slug):
-                narrowed.append(Cause(cause.signature, own))
-        return narrowed
+    @property
+    def uncounted_failures(self) -> int:
+        return sum(
+            any(row.status == "fail" and not case.counts(row.strategy) for row in case.checks) for case in self.cases
+        )
+
+    @property
+    def causes(self) -> list[CauseGroup]:
+        return by_cause(self.cases)
 
 
 def headline(runs: Runs) -> Html:
@@ -55,7 +58,7 @@ def headline(runs: Runs) -> Html:
 
 
 def cause_list(runs: Runs) -> Html:
-    return render("causes", causes=_causes(runs.only), main_finding=main_finding)
+    return render("causes", causes=by_cause(runs.only.cases))
 
 
 def run_details(runs: Runs) -> Html:
@@ -67,28 +70,19 @@ def family_sections(runs: Runs) -> Html:
     """For each family: its score, causes and checks, every case that needs attention, and the ids of the rest."""
     run = runs.only
     remarkable = sorted((case for case in run.cases if case.verdict not in _UNREMARKABLE), key=severity)
-    details = fitted({case.fixture_id: report_details(case, run) for case in remarkable})
-    helpers = {"check_table": check_table, "one_line": one_line}
-    return render("families", families=_families(run), causes=_causes(run), details=details, **helpers)
+    details = fitted({case.fixture_id: report_details(case) for case in remarkable})
+    return render("families", families=_families(run), details=details, check_table=check_table)
 
 
 def age(build: Build, today: date | None = None) -> str | None:
     """Such as "of 2026-05-14, 7 months old", where the build's date is known."""
-    try:
-        made = date.fromisoformat(str(build.details.get("date")))
-    except ValueError:
+    if build.date is None:
         return None
-    days = max(((today or date.today()) - made).days, 0)
+    days = max(((today or date.today()) - build.date).days, 0)
     count, unit = (days, "day") if days < 2 * _DAYS_A_MONTH else (int(days / _DAYS_A_MONTH), "month")
-    return f"of {made}, {count} {unit}{'' if count == 1 else 's'} old"
+    return f"of {build.date}, {counted(count, unit)} old"
 
 
-@lru_cache(maxsize=1)  # two cells need them
-def _causes(run: Run) -> list[Cause]:
-    return causes(run.cases)
-
-
-@lru_cache(maxsize=1)
 def _families(run: Run) -> list[Family]:
     groups: dict[str, list[Case]] = {}
     for case in sorted(run.cases, key=lambda case: (case.family, severity(case))):

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 import traitlets
 from markupsafe import Markup
 
+from workbench.engines.build import is_named
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.trace import Json
 from workbench.views.actions import Actions
 from workbench.views.html import fragment
 from workbench.views.payload import stepper_payload
-from workbench.views.runs import Runs, is_named
+from workbench.views.runs import Runs
 from workbench.views.widget import Widget
 
 if TYPE_CHECKING:

@@ -9,15 +9,14 @@ from rich.console import Console
 from rich.text import Text
 
 from workbench.judge.case import Case
-from workbench.judge.causes import signature
 from workbench.judge.compare import parse_to_json
 from workbench.judge.findings import PUBLIC_FIELDS, Finding
 from workbench.judge.harm import HARM_MEANINGS
 from workbench.judge.truth import Truth
 from workbench.judge.unjudged import outcome
-from workbench.text import visible
+from workbench.text import shortened, visible
 from workbench.trace import NONSTREAM, Json, Parse, offsets
-from workbench.views.caveats import caveats
+from workbench.views.notes import notes_on
 
 _COLOURS = {"pass": "green", "soft_pass": "yellow", "harmless": "yellow", "off-format": "yellow", "error": "magenta"}
 _SHOWN, _AROUND = 12, 8  # findings, and tokens on each side of one
@@ -27,13 +26,12 @@ _LONGEST_PARSE = 2000  # characters
 
 def case_to_json(case: Case) -> Json:
     expected = case.fixture.expected if case.fixture else None
-    cause = signature(case)
     return {
         "verdict": case.verdict,
         "harm": case.harm,
         "harm_note": case.harm_note,
         "status": case.status,
-        "cause": cause.sentence if cause else None,
+        "cause": case.cause.sentence if case.cause else None,
         "mode": case.mode,
         "smallest_delta": case.smallest_delta,
         "model_fault": _finding_to_json(case.model_fault) if case.model_fault else None,
@@ -47,7 +45,7 @@ def case_to_json(case: Case) -> Json:
         "approximate": case.approximate,
         "reason": case.reason,
         "ignored": case.ignored,
-        "format": case.config.get("format"),
+        "format": case.setup.format,
     }
 
 
@@ -68,17 +66,13 @@ def _verdict(case: Case) -> Iterator[Text]:
     )
     if case.harm:
         headline.append(f" ({case.status.replace('_', ' ')} by the spec)", "dim")
-    if case.approximate:
-        headline.append(" (approximate tokens)", "dim")
     yield headline
     if case.harm:
         yield Text(HARM_MEANINGS[case.harm])
-    if cause := signature(case):
-        yield Text(cause.sentence)
-    if case.smallest_delta:
-        yield Text(f"Deltas of {case.smallest_delta} tokens show it: --strategy {case.finest_strategy}")
-    for caveat in caveats(case):
-        yield Text(visible(caveat))
+    if case.cause:
+        yield Text(case.cause.sentence)
+    for note in notes_on(case):
+        yield Text(visible(note))
     if case.reason and not case.refused:  # a refusal's words are its finding
         yield Text(visible(case.reason))
 
@@ -140,7 +134,7 @@ def _unjudged_parses(case: Case) -> Iterator[Text]:
 
 def _shown(parse: Parse) -> str:
     text = json.dumps(parse_to_json(parse), ensure_ascii=False)
-    return visible(text if len(text) < _LONGEST_PARSE else f"{text[:1200]}⋯{text[-600:]}")
+    return visible(shortened(text, _LONGEST_PARSE))
 
 
 def _excerpt(truth: Truth, finding: Finding) -> Text:

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 from workbench.searches.bisect import Bisection
-from workbench.text import visible
+from workbench.text import shortened, visible
 from workbench.trace import Json
 from workbench.views.html import render
 from workbench.views.searches.rows import Rows
-
-_LONGEST_NOTE = 200
 
 
 @dataclass(frozen=True, repr=False)
@@ -18,14 +16,23 @@ class BisectView(Rows):
 
     @property
     def changes(self) -> list[dict[str, str]]:
-        return self.bisection.changes
+        return [
+            {
+                "from": old,
+                "to": new,
+                "before": change.before.shown_status,
+                "after": change.after.shown_status,
+                "change": change.change.value,
+                "what": change.what,
+            }
+            for (old, new), change in self.bisection.changes.items()
+        ]
 
     def rows(self) -> list[Json]:
         rows: list[Json] = []
         for version in self.bisection.versions:
             if case := self.bisection.cases.get(version):
-                note = case.findings[0].message if case.findings else ""
-                rows.append({"version": version, "outcome": case.shown_status, "harm": case.harm, "note": note})
+                rows.append({"version": version, "outcome": case.shown_status, "harm": case.harm, "note": case.message})
             elif why := self.bisection.skipped.get(version):
                 rows.append({"version": version, "outcome": "skipped", "harm": None, "note": why})
         return rows
@@ -35,7 +42,7 @@ class BisectView(Rows):
 
     @property
     def summary(self) -> list[str]:
-        lines = ["{before} to {after} between {from} and {to}".format_map(change) for change in self.changes]
+        lines = [visible("{change} between {from} and {to}: {what}".format_map(change)) for change in self.changes]
         if not lines:
             lines.append("No change was found.")
         return [*lines, f"Tried {len(self.rows())} of {len(self.bisection.versions)} releases."]
@@ -43,7 +50,7 @@ class BisectView(Rows):
     def __repr__(self) -> str:
         lines = self.summary
         for row in self.rows():
-            verdict, note = row["harm"] or row["outcome"], visible(row["note"])[:_LONGEST_NOTE]
+            verdict, note = row["harm"] or row["outcome"], shortened(visible(row["note"]))
             lines.append(f"  {row['version']:<10}{verdict:<14}{note}".rstrip())
         return "\n".join(lines)
 

@@ -4,12 +4,14 @@ import json
 import re
 from dataclasses import dataclass
 
+from workbench.judge.case import Case
 from workbench.judge.compare import parse_to_json
+from workbench.judge.fault import Fault
 from workbench.judge.harm import HARM_MEANINGS
 from workbench.redact import mask
-from workbench.searches.fault import Fault
-from workbench.searches.shrink import Shrunk, needs_its_key, sample_of
-from workbench.text import visible
+from workbench.searches.shrink import Shrunk, needs_its_key
+from workbench.searches.variants import sample_of
+from workbench.text import shortened, visible
 from workbench.trace import NONSTREAM, Parse
 from workbench.views.html import pretty, render
 from workbench.views.repro import repro
@@ -50,13 +52,15 @@ def code(text: object) -> str:
 def bug_report(shrunk: Shrunk) -> BugReport:
     if shrunk.case.masked:
         raise needs_its_key(shrunk.case)
-    parts = [*_heading(shrunk), *_input(shrunk), *_outcome(shrunk.fault), *_reproduction(shrunk)]
+    parts = [*_heading(shrunk), *_input(shrunk), *_outcome(shrunk.case, shrunk.fault), *_reproduction(shrunk)]
     return BugReport("\n\n".join(parts) + "\n")
 
 
 def _heading(shrunk: Shrunk) -> list[str]:
     fault, case, fixture = shrunk.fault, shrunk.case, shrunk.fixture
     title = fault.cause.sentence.rstrip(".") if fault.cause else fault.finding.kind
+    if shrunk.trigger:
+        title += ", when " + " and ".join(f"{part.what} is {code(shortened(part.text, 60))}" for part in shrunk.trigger)
     parts = [f"# Tool call parsing: {title}"]
     if fault.harm:
         parts.append(f"Harm: `{fault.harm}`. {HARM_MEANINGS[fault.harm]}")
@@ -64,8 +68,8 @@ def _heading(shrunk: Shrunk) -> list[str]:
         parts.append(f"Note: {code(case.harm_note)}")
     settings = {
         "engine": case.engine,
-        "commit": shrunk.engine.commit,
-        **shrunk.engine.details,
+        "commit": case.build.commit,
+        **case.build.details,
         **case.config,
         "thinking": fixture.thinking,
         "prompt ends in": fixture.generation_prompt,
@@ -91,9 +95,9 @@ def _input(shrunk: Shrunk) -> list[str]:
     return [*parts, "The request's tools:", block(json.dumps(fixture.tools), "json")]
 
 
-def _outcome(fault: Fault) -> list[str]:
+def _outcome(case: Case, fault: Fault) -> list[str]:
     """The response with the fault comes first. One with some other fault would only confuse."""
-    case, expected = fault.case, sample_of(fault.case).fixture.expected
+    expected = sample_of(case).fixture.expected
     findings = [f"- {finding.kind}: {code(finding.message)}" for finding in fault.findings[:MOST_FINDINGS]]
     observed: dict[str, list[str]] = {}
     for strategy in sorted(case.parses, key=lambda name: name != fault.strategy):
@@ -109,7 +113,7 @@ def _outcome(fault: Fault) -> list[str]:
 
 
 def _reproduction(shrunk: Shrunk) -> list[str]:
-    command, advice = repro(shrunk.case, shrunk.engine, shrunk.fault.strategy, standalone=True, is_whole=True)
+    command, advice = repro(shrunk.case, shrunk.fault.strategy, standalone=True, is_whole=True)
     # Advice may quote a version or the names of a request's fields.
     notes = [note if _PLAIN_WORDS.fullmatch(note) else code(note) for note in advice]
     if shrunk.fixture.model.template:

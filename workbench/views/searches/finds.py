@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from workbench.judge.causes import Signature
+from workbench.judge.causes import caveats_among
+from workbench.judge.fault import Cause
 from workbench.judge.harm import HARMS
 from workbench.searches.hunt import Find, Hunt
-from workbench.text import visible
+from workbench.text import counted, visible
 from workbench.trace import Json
 from workbench.views.html import render
 from workbench.views.searches.rows import Rows
@@ -16,12 +17,12 @@ from workbench.views.searches.shrunk import ShrinkView
 @dataclass(frozen=True, repr=False)
 class HuntView(Rows):
     hunts: list[Hunt]
-    columns = ("engine", "harm", "cause", "new", "fixture_id", "chunking", "raw_output", "argument")
+    columns = ("engine", "harm", "cause", "new", "fixture_id", "chunking", "raw_output", "argument", "trigger")
 
     @staticmethod
-    def causes(hunt: Hunt) -> dict[Signature, list[Find]]:
+    def causes(hunt: Hunt) -> dict[Cause, list[Find]]:
         """The new ones first, and of those the most harmful."""
-        groups: dict[Signature, list[Find]] = {}
+        groups: dict[Cause, list[Find]] = {}
         for find in sorted(hunt.finds, key=lambda it: (not it.new, HARMS.index(it.cause.harm), it.cause.sentence)):
             groups.setdefault(find.cause, []).append(find)
         return groups
@@ -47,6 +48,7 @@ class HuntView(Rows):
                 "chunking": find.shrunk.fault.strategy,
                 "raw_output": find.shrunk.fixture.raw,
                 "argument": find.argument,
+                "trigger": ShrinkView(find.shrunk).trigger,
             }
             for hunt, find in self._in_order()
         ]
@@ -61,18 +63,16 @@ class HuntView(Rows):
 
     def summary(self, hunt: Hunt) -> list[str]:
         causes = self.causes(hunt)
-        counted = "1 cause" if len(causes) == 1 else f"{len(causes)} causes"
         compared = "and no run to compare with"
         if hunt.compared_with:
-            new = [group for group in causes.values() if group[0].new]
-            compared = f"{len(new)} new against {', '.join(hunt.compared_with)}"
+            compared = f"{sum(bool(find.new) for find in hunt.finds)} new against {', '.join(hunt.compared_with)}"
         examples = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in hunt.outcomes.most_common())
-        lines = [f"{hunt.engine}: {counted}, {compared}.", f"Examples: {examples or 'none'}."]
+        found = f"{counted(len(hunt.finds), 'find')} of {counted(len(causes), 'cause')}"
+        lines = [f"{hunt.engine}: {found}, {compared}.", f"Examples: {examples or 'none'}."]
         arguments = sorted({find.argument for find in hunt.finds if find.argument})
         if arguments:
             lines.append(f"Damaged, of your tools: {', '.join(map(visible, arguments))}.")
-        if any(find.shrunk.case.approximate for find in hunt.finds):
-            lines.append("Some tokens are approximate; --hub DIR gives real ones.")
+        lines += map(visible, caveats_among(find.shrunk.case for find in hunt.finds))
         if hunt.folder and hunt.finds:
             lines.append(f"Saved in {hunt.folder}.")
         by_reason: dict[str, list[str]] = {}
@@ -85,12 +85,13 @@ class HuntView(Rows):
         for hunt in self.hunts:
             lines += self.summary(hunt)
             for cause, group in self.causes(hunt).items():
-                prefix = "new: " if group[0].new else ""
-                lines += ["", f"{cause.harm}  {prefix}{cause.sentence}"]
+                lines += ["", f"{cause.harm}  {cause.sentence}"]
                 for find in group:
                     suffix = "" if find.shrunk.finished else " (partly shrunk)"
                     about = f"{visible(find.argument)}: " if find.argument else ""
-                    lines.append(f"  {about}{find.shrunk.fixture.id}{suffix}")
+                    lines.append(f"  {'new: ' if find.new else ''}{about}{find.shrunk.fixture.id}{suffix}")
+                    if trigger := ShrinkView(find.shrunk).trigger:
+                        lines.append(f"    when {trigger}")
                     lines.append(f"    {visible(find.shrunk.fixture.raw)}")
         return "\n".join(lines)
 

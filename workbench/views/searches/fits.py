@@ -4,19 +4,19 @@ from dataclasses import dataclass
 
 from workbench.engines.base import EngineOptions
 from workbench.errors import InputError
-from workbench.judge.case import Case, Mode
-from workbench.judge.causes import main_finding
+from workbench.judge.case import Case
+from workbench.judge.causes import caveats_among
 from workbench.judge.compare import parse_to_json
+from workbench.judge.fault import Mode
 from workbench.judge.harm import HARMS
 from workbench.runs.ranking import Trial
 from workbench.searches.fit import Fit, Match
-from workbench.text import visible
+from workbench.text import shortened, visible
 from workbench.trace import Json
 from workbench.views.html import render
 from workbench.views.searches.rows import Rows
 
 _MOST_SHOWN = 4  # of an engine's other fits, and of a format's models
-_LONGEST_MESSAGE = 150
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,15 +69,7 @@ class FitView(Rows):
 
     @property
     def notes(self) -> list[str]:
-        cases = [trial.cases[0] for fit in self.fits for trial in fit.ranking.trials]
-        notes = []
-        if any(case.approximate for case in cases):
-            notes.append("Tokens are approximate. The model's folder or GGUF would give its real ones.")
-        if any(case.stand_in_template for case in cases):
-            notes.append("The chat template was a stand-in. With the model's own, the result may differ.")
-        if self.fits[0].model.basis == "guess":
-            notes.append("The format is a guess from the model's name. Its chat template would settle it.")
-        return notes
+        return list(caveats_among(trial.cases[0] for fit in self.fits for trial in fit.ranking.trials))
 
     @staticmethod
     def headline(fit: Fit) -> str:
@@ -94,8 +86,7 @@ class FitView(Rows):
         order = (*HARMS, None)
         breaks = []
         for case in sorted(fit.ranking.trials[0].broken, key=lambda case: order.index(case.harm)):
-            finding = main_finding(case) or case.findings[0]
-            message = visible(finding.message)[:_LONGEST_MESSAGE]
+            message = shortened(visible(case.message))
             if case.mode not in (None, Mode.EVERY):
                 message += f" ({case.mode})"
             breaks.append((case, case.fixture_id.partition("--")[2], message))
@@ -119,7 +110,7 @@ class FitView(Rows):
         if not ranking.trials:
             remarks = [f"{name} returns the call only without streaming." for name in sorted(ranking.only_whole)]
             for name, why in fit.obstacles.items():
-                remarks.append(f"{name} was not judged: {visible(why)[:_LONGEST_MESSAGE]}")
+                remarks.append(f"{name} was not judged: {shortened(visible(why))}")
             return remarks
         for trial in filter(ranking.is_favourite, ranking.trials[1:]):
             caution = "A parser that was written for another model may change with that model. The usual command is:"
@@ -184,5 +175,5 @@ class FormatsView(Rows):
             elif match.reading.unfinished:
                 calls = f"{calls} (the output ends inside a call)".strip()
             repos = ", ".join(model.repo for model in match.models[:_MOST_SHOWN])
-            lines += [f"{match.models[0].family_name}: {repos}", f"  {visible(calls)[:_LONGEST_MESSAGE]}"]
+            lines += [f"{match.models[0].family_name}: {repos}", f"  {shortened(visible(calls))}"]
         return "\n".join([*lines, "", "Give one of these models to `fit`, or to `replay --model`."])

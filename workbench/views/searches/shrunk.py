@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.record import to_record
 from workbench.judge.case import Case
-from workbench.searches.shrink import Shrunk, sample_of
+from workbench.searches.shrink import Shrunk
+from workbench.searches.variants import sample_of
 from workbench.text import visible
 from workbench.trace import Json
 from workbench.views.html import render
@@ -38,6 +39,11 @@ class ShrinkView:
     def harm(self) -> str | None:
         return self.shrunk.fault.harm
 
+    @property
+    def trigger(self) -> str | None:
+        """What the fault was found to need, in words."""
+        return visible(" and ".join(map(str, self.shrunk.trigger))) if self.shrunk.trigger else None
+
     def bug_report(self) -> BugReport:
         return bug_report(self.shrunk)
 
@@ -49,6 +55,8 @@ class ShrinkView:
             "chunking": self.chunking,
             "findings": [finding.kind for finding in self.case.findings],
             "finished": self.shrunk.finished,
+            "cause": cause.sentence if (cause := self.shrunk.fault.cause) else None,
+            "trigger": self.trigger,
         }
 
     @property
@@ -70,6 +78,8 @@ class ShrinkView:
             f"output: {'│'.join(map(visible, self.tokens))}",
             f"tools: {json.dumps(self.fixture.tools)}",
         ]
+        if self.trigger:
+            lines.append(f"It shows when {self.trigger}.")
         for finding in self.shrunk.fault.findings[:MOST_FINDINGS]:
             lines.append(f"  {finding.kind}: {visible(finding.message)}")
         return "\n".join(lines)

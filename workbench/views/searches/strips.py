@@ -6,14 +6,15 @@ from functools import cached_property
 
 from rich.cells import cell_len
 
+from workbench.engines.build import is_named
 from workbench.errors import InputError
+from workbench.judge.case import Case
 from workbench.judge.harm import worst_harm
-from workbench.searches.shrink import sample_of
 from workbench.searches.sweep import Point
+from workbench.searches.variants import sample_of
 from workbench.text import visible
 from workbench.trace import Json
 from workbench.views.html import render
-from workbench.views.runs import is_named
 from workbench.views.searches.rows import Rows
 from workbench.views.stepper import Stepper
 
@@ -87,8 +88,11 @@ class SweepView(Rows):
                 strips.setdefault("finish", {})[point.at] = cell
         return found
 
+    def case_of(self, engine: str) -> Case:
+        return next(point.case for point in self.points if point.case.engine == engine)
+
     def notes(self, engine: str) -> list[str]:
-        strips, case = self.strips[engine], next(it.case for it in self.points if it.case.engine == engine)
+        strips, case = self.strips[engine], self.case_of(engine)
         if not case.parses:
             return [f"{case.shown_status}: {visible(str(case.reason))}"]
         counts = {
@@ -103,8 +107,6 @@ class SweepView(Rows):
                 notes.append(f"{looks.count(look)} of {len(looks)} {what}")
         if case.skipped:
             notes.append("it streams one token a delta")
-        if case.approximate:
-            notes.append("approximate tokens")
         return notes
 
     @property
@@ -117,6 +119,7 @@ class SweepView(Rows):
         lines = [self.title]
         for engine, strips in self.strips.items():
             lines += [f"{engine}: {'; '.join(self.notes(engine))}"]
+            lines += [f"  {visible(caveat)}" for caveat in self.case_of(engine).caveats]
             lines += ["  delta size " + " ".join(f"{n}{LEGEND[it.look][0]}" for n, it in strips["every"].items())]
         for part in _lines_of(self.tokens):
             lines += ["", "│".join(visible(text) for _, text in part) + "│"]

@@ -1,0 +1,129 @@
+"""A run's summary: what the judge said of each case, kept beside the run so that counting needs no trace.
+
+A summary names the very bytes of the run's files and of the code that judged them. If any of those differ, it is not
+read, so it cannot go stale. It can always be deleted.
+"""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from workbench.engines.build import Build
+from workbench.errors import InputError
+from workbench.files import read_bytes, write_atomically
+from workbench.judge.case import Case
+from workbench.judge.compare import Status
+from workbench.judge.fault import Cause
+from workbench.judge.harm import Harm
+from workbench.judge.setup import Setup
+from workbench.prompts.check import PromptCheck
+from workbench.runs.run import Run, RunInfo
+from workbench.runs.traces_file import encode
+
+_JUDGING_FOLDERS = ("credentials", "wire", "formats", "corpus", "judge", "runs")  # and the modules at the top
+
+
+class _Verdict(msgspec.Struct, array_like=True):
+    """Attributes of a `Case`, under their own names."""
+
+    fixture_id: str
+    status: Status
+    shown_status: str
+    statuses: dict[str, Status]
+    failed_checks: list[str]
+    harm: Harm | None
+    harms: dict[str, Harm | None]
+    harm_note: str | None
+    cause: Cause | None
+    message: str
+    reason: str | None
+    refused_token: int | None
+    refused: bool
+    finest_strategy: str | None
+    smallest_delta: int | None
+    finish_reason: str | None
+    was_replayed: bool
+    has_traces: bool
+    tags: tuple[str, ...]
+    setup: Setup
+    caveats: list[str]
+
+
+class _Summary(msgspec.Struct):
+    key: str
+    engine: Build
+    info: RunInfo
+    tool: str
+    identity: str
+    prompts: tuple[PromptCheck, ...]
+    cases: list[_Verdict]
+
+
+def summary_path(results: Path) -> Path:
+    return results.parent / ".summaries" / f"{results.name.removesuffix('.gz')}.gz"
+
+
+def summary_key(*files: bytes) -> str:
+    return hashlib.sha256(b"".join([_code_digest(), *(hashlib.sha256(data).digest() for data in files)])).hexdigest()
+
+
+@cache
+def _code_digest() -> bytes:
+    package = Path(__file__).parents[1]
+    paths = list(package.glob("*.py"))
+    for folder in _JUDGING_FOLDERS:
+        paths += (path for path in (package / folder).rglob("*") if path.suffix in (".py", ".toml", ".json"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).digest()
+
+
+def write_summary(run: Run, results: Path, key: str) -> None:
+    verdicts = [_Verdict(*(getattr(case, name) for name in _Verdict.__struct_fields__)) for case in run.cases]
+    summary = _Summary(key, run.engine, run.info, run.tool, run.identity, run.prompts, verdicts)
+    write_atomically(summary_path(results), encode(summary))
+
+
+def summarized_run(results: Path, key: str, load_case: Callable[[int], Case]) -> Run | None:
+    """None unless there is a summary with this key. `load_case` gives the whole case at a place in the run."""
+    with suppress(InputError, msgspec.DecodeError):
+        summary = msgspec.json.decode(read_bytes(summary_path(results)), type=_Summary)
+        if summary.key == key:
+            return _run_of(summary, results, load_case)
+    return None
+
+
+def _run_of(summary: _Summary, results: Path, load_case: Callable[[int], Case]) -> Run:
+    build, info = summary.engine, summary.info
+    shared = {"engine": build.run_name, "build": build, "synthetic": info.synthetic_strategies}
+    cases = []
+    for place, verdict in enumerate(summary.cases):
+        case = object.__new__(_SummarizedCase)
+        vars(case).update(msgspec.structs.asdict(verdict), load=partial(load_case, place), **shared)
+        cases.append(case)
+    run = Run(build, info, tuple(cases), summary.tool, results, prompts=summary.prompts)
+    run = replace(run, digest_matches=True, is_summarized=True)
+    vars(run)["identity"] = summary.identity
+    return run
+
+
+class _Evidence:
+    """A field that the summary lacks. Reading one loads them all."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, case: Case, owner: type) -> Any:
+        known = vars(case)
+        known.update(vars(known["load"]()) | known)
+        return known[self._name]
+
+
+class _SummarizedCase(Case):
+    """Its cached properties start out with the summary's answers."""
+
+    checks, parses, config, skipped, fixture, tokenization, traces = (_Evidence() for _ in range(7))
