@@ -1,7 +1,7 @@
 import pytest
 
 import workbench as wb
-from workbench.engines.base import Settings
+from workbench.engines.base import Build, Settings
 from workbench.engines.registry import create_engine
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.case import Case
@@ -19,11 +19,13 @@ def history(letters, each=False):
         tried.append(version)
         if (letter := letters[int(version)]) == "x":
             raise WorkbenchError("It does not start.")
-        return Case(version, "a/b", STATUSES[letter], reason="No parser.")
+        return Case(version, Build(version), "a/b", STATUSES[letter], reason="No parser.")
 
     found = bisect([str(place) for place in range(len(letters))], replay, each)
     assert len(tried) == len(set(tried))
-    return found, [(int(it["from"]), int(it["to"]), it["before"][0], it["after"][0]) for it in found.changes]
+    return found, [
+        (int(it["from"]), int(it["to"]), it["before"][0], it["after"][0]) for it in BisectView(found).changes
+    ]
 
 
 @pytest.mark.parametrize("at", range(1, 33))
@@ -71,5 +73,17 @@ def test_bad_ranges_are_refused(engine, versions, message):
 
 def test_ollama_mended_the_missing_tag():
     found = wb.bisect("glm/glm47-missing-last-close-arg-value", "ollama", "0.0.1,0.17.7,0.24.0", "public").to_json()
-    assert found["changes"] == [{"from": "0.17.7", "to": "0.24.0", "before": "fail", "after": "pass"}]
+    [change] = found["changes"]
+    assert (
+        change.items()
+        > {"from": "0.17.7", "to": "0.24.0", "before": "fail", "after": "pass", "change": "fixed"}.items()
+    )
     assert list(found["skipped"]) == ["0.0.1"]
+
+
+def test_a_worse_harm_under_the_same_status_is_a_change(recorded):
+    id = "glm/glm47--call-markers-in-value"
+    found = wb.bisect(id, "ollama", "0.17.7,0.24.0")
+    assert "regressed between 0.17.7 and 0.24.0: client-error → wrong-call" in repr(found)
+    changes = wb.compare(recorded["ollama@0.17.7"], recorded["ollama@0.24.0"]).changes.set_index("fixture_id")
+    assert [(it["change"], it["what"]) for it in found.changes] == [tuple(changes.loc[id, ["change", "what"]])]

@@ -10,7 +10,6 @@ from workbench.corpus.identify import identify
 from workbench.corpus.templates import find_template
 from workbench.errors import InputError
 from workbench.formats.models import find_model, model_named, models
-from workbench.views.caveats import caveats
 from workbench.wire.request import read_request
 
 QUESTION = [{"role": "user", "content": "Write hi."}]
@@ -56,7 +55,7 @@ def test_a_result_names_the_fields_that_had_no_effect():
     body = REQUEST | {"tool_choice": "required", "parallel_tool_calls": False, "temperature": 1}
     case = wb.engine(saying(call())).replay(glm_call("hi"), request=body)
     assert case.ignored == ["messages", "tool_choice", "parallel_tool_calls"]
-    assert "messages, tool_choice, parallel_tool_calls" in " ".join(caveats(case))
+    assert "messages, tool_choice, parallel_tool_calls" in " ".join(case.caveats)
 
 
 def test_a_saved_case_keeps_its_whole_request(tmp_path):
@@ -88,7 +87,7 @@ def test_a_guess_is_shown_as_one_after_saving_too(tmp_path):
     case = wb.engine(saying(call())).replay(glm_call("hi"), request=REQUEST | {"model": "glm-4.7-flash:q4"})
     wb.save_fixture(case, "mine", tmp_path)
     for shown in (case, wb.explain("glm/mine", saying(call()), tmp_path)):
-        assert f"a guess from the model's name: that of {GLM}" in " ".join(caveats(shown))
+        assert f"a guess from the model's name: that of {GLM}" in " ".join(shown.caveats)
     assert wb.validate(tmp_path).problems == []
 
 
@@ -105,8 +104,12 @@ def test_a_fine_tune_is_judged_with_its_own_template_or_says_that_it_is_not(tmp_
             engine.replay(glm_call("hi"), model=name, tools=[WRITE], thinking=False)
             for name in (repo, "me/GLM-4.7-other")
         )
-    assert (own.config["model"], own.config["template"]["source"], own.stand_in_template) == (repo, "hub folder", False)
-    assert lent.stand_in_template
+    assert (own.config["model"], own.config["template"]["source"], own.setup.template.is_fallback) == (
+        repo,
+        "hub folder",
+        False,
+    )
+    assert lent.setup.template.is_fallback
     assert own.config["template"]["sha256"] != lent.config["template"]["sha256"]
 
 

@@ -361,7 +361,7 @@ def test_the_stepper_shows_as_held_back_what_the_lesson_says_is(number, place, h
     seen = steppers(number, "under *held back*, as text that never comes out")[place]
     page = browser.new_page()
     page.set_content(
-        html_page("Lesson", wb.stepper(seen.case, strategy=seen.strategy)._repr_mimebundle_()[0]["text/html"])
+        html_page("Lesson", wb.stepper(seen.case, strategy=seen.strategy)._repr_mimebundle_()[0]["text/html"]).decode()
     )
     page.locator(".wb-stepper").press("End")
     text = page.locator(".cell", has_text="Held back").inner_text()

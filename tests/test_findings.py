@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from workbench.judge.align import JsonText, align
-from workbench.judge.causes import causes, signature
+from workbench.judge.causes import by_cause
 
 QWEN = "Qwen/Qwen3-4B-Instruct-2507"
 
@@ -98,7 +98,7 @@ def test_modes_disagree_belongs_to_the_case():
     case = wb.engine(FirstChunkOnly).replay(fixture_of("one two three"))
     assert [found.kind for found in case.findings].count("modes-disagree") == 1
     assert all(found.kind != "modes-disagree" for response in case.responses.values() for found in response.findings)
-    assert signature(case).sentence == "Text is dropped from the content, only when streaming."
+    assert case.cause.sentence == "Text is dropped from the content, only when streaming."
 
 
 def test_fates_say_where_tokens_went_and_how_long_they_were_held():
@@ -117,11 +117,8 @@ def test_causes_put_a_wrong_call_first_and_show_the_shortest_example():
         case_of(glm_call("long\n"), call("long")),
         case_of(glm_call("a\n"), call("a")),
     ]
-    first, second = causes(cases)
-    assert (
-        first.signature.sentence
-        == "When a value starts or ends with whitespace, whitespace is dropped from an argument."
-    )
+    first, second = by_cause(cases)
+    assert first.cause.sentence == "Whitespace is dropped from an argument."
     assert (first.example, second.example) == (cases[3], cases[1])
 
 
@@ -130,7 +127,7 @@ def test_in_the_recorded_runs_every_failure_has_a_finding_and_no_pass_has_one(re
     for case in recorded.all_cases:
         kinds |= {found.kind for found in case.findings}
         if case.status == "fail":
-            assert signature(case), case
+            assert case.cause, case
         if case.status == "pass":
             assert {found.kind for found in case.findings} <= {"wrong-finish-reason"}, case
     assert {"wrong-finish-reason", "blocked-by-grammar"} <= kinds

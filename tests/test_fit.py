@@ -42,7 +42,7 @@ def test_it_finds_the_parser_of_a_template_that_nobody_knows(vllm, tmp_path):
     assert (best["engine"], best["tool_parser"], best["reasoning_parser"]) == ("vllm", "longcat", None)
     assert 30 < best["passed"] == best["judged"] - len(best["breaks"]) < best["judged"]
     assert shlex.split(best["command"])[-4:] == ["--tool-call-parser", "longcat", "--chat-template", str(path)]
-    assert "lost-call    call-markers-in-value" in repr(found) and "Tokens are approximate" in repr(found)
+    assert "lost-call    call-markers-in-value" in repr(found) and "tokens are approximate" in repr(found)
     assert "call-markers-in-value" in found._repr_html_()
     assert found.options("vllm") == {"tool_parser": "longcat", "reasoning_parser": ""}
 

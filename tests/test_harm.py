@@ -14,7 +14,7 @@ from openai.types.chat import ChatCompletionChunk
 import workbench as wb
 from workbench.engines.custom import CustomEngine
 from workbench.errors import Refused
-from workbench.judge.causes import causes, signature
+from workbench.judge.causes import by_cause
 from workbench.judge.fault import Mode
 from workbench.judge.harm import HARMS
 from workbench.runs.store import save_run
@@ -52,7 +52,7 @@ def kinds(case):
 def test_each_harm(raw, outputs, harm):
     case = case_of(raw, *outputs)
     assert case.harm == harm
-    assert (signature(case).harm if harm else signature(case)) == harm
+    assert (case.cause.harm if harm else case.cause) == harm
 
 
 def relabelled(case, reason):
@@ -68,7 +68,12 @@ def test_the_finish_reason_decides_what_a_cut_call_does():
     whole, broken = case_of(CUT, call("rm -rf ./bu")), case_of(CUT, FRAGMENT)
     cases = [whole, broken, relabelled(whole, "tool_calls"), relabelled(broken, "tool_calls")]
     assert [case.harm for case in cases] == ["cut-call", "harmless", "wrong-call", "client-error"]
-    assert [cause.example.finish_reason for cause in causes(cases)] == ["tool_calls", "tool_calls", "length", "length"]
+    assert [cause.example.finish_reason for cause in by_cause(cases)] == [
+        "tool_calls",
+        "tool_calls",
+        "length",
+        "length",
+    ]
     unknown = replace(whole, traces={})
     assert (unknown.harm, "no finish reason" in unknown.harm_note) == ("cut-call", True)
 
@@ -154,7 +159,7 @@ def test_ids_and_indices_that_the_spec_does_not_see(outputs, kind, harm):
 
 def test_a_reused_index_is_the_cause_of_the_calls_that_it_merges():
     case = case_of(TWO, call("a"), call("b") | {"index": 0, "id": "other"})
-    assert (case.harm, signature(case).sentence) == ("lost-call", "Two calls get one index, so a client merges them.")
+    assert (case.harm, case.cause.sentence) == ("lost-call", "Two calls get one index, so a client merges them.")
 
 
 @pytest.mark.parametrize(

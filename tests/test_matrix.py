@@ -44,9 +44,9 @@ def test_a_partial_run_says_so_and_does_not_lead_its_engine():
     assert "It was interrupted." in sections.headline(Runs([partial])).body
 
 
-def test_a_results_footing_is_in_its_stepper():
-    footing = {"ignored": ["tool_choice"], "template": {"stand_in": True}, "parser_choice": "the best fit"}
+def test_a_results_caveats_are_in_its_stepper():
+    config = {"ignored": ["tool_choice"], "template": {"stand_in": True}, "parser_choice": "the best fit"}
     case = wb.engine(saying(call())).replay(fixture_of(glm_call("hi"), model="my-org/GLM-4.7-tuned"))
-    [view] = wb.stepper(replace(case, config=case.config | footing)).data["views"]
+    [view] = wb.stepper(replace(case, config=case.config | config)).data["views"]
     said = " ".join([*view["notes"], view["parser"]])
-    assert [words for words in ("a guess", "a stand-in", "tool_choice", "the best fit") if words not in said] == []
+    assert [words for words in ("a guess", "a fallback", "tool_choice", "the best fit") if words not in said] == []

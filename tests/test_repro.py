@@ -12,7 +12,6 @@ from workbench.engines.base import Build
 from workbench.views.repro import repro
 
 NEWLINE = "glm/glm47--trailing-newline"
-OLLAMA = Build("0.24.0", name="ollama")
 
 
 def shell(script, folder, path="/usr/bin:/bin"):
@@ -22,7 +21,7 @@ def shell(script, folder, path="/usr/bin:/bin"):
 def test_a_command_works_in_a_clone_that_has_nothing_on_its_path(tmp_path, recorded):
     (start := tmp_path / "start").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m workbench "$@"\n')
     start.chmod(0o755)
-    done = shell(repro(recorded.case(NEWLINE, "ollama@0.24.0"), OLLAMA).command + " --json", tmp_path)
+    done = shell(repro(recorded.case(NEWLINE, "ollama@0.24.0")).command + " --json", tmp_path)
     [found] = json.loads(done.stdout)["findings"]
     assert (done.returncode, found["kind"], found["text"]) == (0, "dropped-whitespace", "\n")
     assert list(found)[:9] == ["kind", "field", "text", "start", "end", "token", "step", "strategy", "message"]
@@ -30,7 +29,7 @@ def test_a_command_works_in_a_clone_that_has_nothing_on_its_path(tmp_path, recor
 
 def test_a_copied_fixture_keeps_its_tokens_and_cuts_and_is_valid(tmp_path, recorded):
     case = recorded.case("qwen3-hermes/qwen3--hunted-run-of-zeros")
-    writing, _, command = repro(case, OLLAMA, standalone=True).command.rpartition("\n")
+    writing, _, command = repro(case, standalone=True).command.rpartition("\n")
     script = f'{writing}\nworkbench validate "$fixtures" && cp -r "$fixtures" copy'
     assert shell(script, tmp_path, f"{Path(sys.executable).parent}:/usr/bin:/bin").returncode == 0
     again = wb.explain(
@@ -42,8 +41,9 @@ def test_a_copied_fixture_keeps_its_tokens_and_cuts_and_is_valid(tmp_path, recor
 
 def test_a_command_names_what_was_unusual(recorded):
     case = recorded.case(NEWLINE, "vllm@0.36.0")
-    assert repro(case, Build("0.36.0", name="vllm")).command.endswith(f"explain {NEWLINE} --engine vllm@0.36.0")
+    assert repro(case).command.endswith(f"explain {NEWLINE} --engine vllm@0.36.0")
     other = replace(case, config=case.config | {"tool_parser": "a;b"})
-    command, advice = repro(other, Build("0.36.0", {"source_sha256": "0", "api": "messages"}, name="vllm"), "every:2")
-    assert command.endswith("--engine vllm --strategy every:2 --api messages --tool-parser 'a;b'")
+    build = Build("0.36.0", {"source_sha256": "0", "api": "messages"}, name="vllm")
+    command, advice = repro(replace(other, build=build), "every:2")
+    assert command.endswith("--engine vllm --api messages --tool-parser 'a;b' --strategy every:2")
     assert "--source" in advice[1]

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import workbench as wb
 from workbench.corpus.identify import load_model
 from workbench.errors import InputError
-from workbench.views import warm
+from workbench.runs import warm
 from workbench.views.form import fixture_of as from_form
 from workbench.views.form import form_of
 
@@ -210,7 +210,7 @@ def test_a_steppers_buttons_use_the_parser_that_made_its_case(tmp_path):
     assert [fixture.raw for fixture in wb.load_fixtures(tmp_path)] == [stepper.case.fixture.raw]
     click(stepper, "back")
     assert stepper.case is case
-    assert wb.stepper(replace(case, replayer=None)).actions == ["save"]
+    assert wb.stepper(replace(case, build=replace(case.build))).actions == ["save"]
 
 
 class DropsAfterABang:

@@ -118,19 +118,19 @@ class ClosesCutCalls(Right):
         return super().finish()
 
 
-# Words of the cause that a hunt must name.
+# The end of the cause, and the trigger, that a hunt must name.
 PLANTED = {
-    StripsValues: "starts or ends with whitespace",
-    GuessesTypes: "a string looks like another type",
-    RoundsIntegers: "a number is very large",
-    OnlyAscii: "beyond ASCII",
-    EndsAtFirstCloser: "a value holds a marker, a call is lost",
-    CountsBraces: "a value holds a bracket, a call is lost",
-    WantsPlainNames: "name holds punctuation, a call is lost",
-    WantsArguments: "has no arguments, a call is lost",
-    KeepsOneCall: "is not the first, a call is lost",
-    NeverFlushes: "text is dropped from the content",
-    LosesTextBesideOpener: "only with multi-token deltas",
+    StripsValues: ("dropped from an argument.", 'a value is "\\n"'),
+    GuessesTypes: ("type or precision.", 'a value is "null"'),
+    RoundsIntegers: ("type or precision.", "a value is 9007199254740993"),
+    OnlyAscii: ("dropped from an argument.", 'a value is "中"'),
+    EndsAtFirstCloser: ("call is lost.", 'a value is "</tool_call>"'),
+    CountsBraces: ("call is lost.", 'a value is "}"'),
+    WantsPlainNames: ("call is lost.", 'a tool\'s name is "a:b"'),
+    WantsArguments: ("call is lost.", "the number of arguments is 0"),
+    KeepsOneCall: ("call is lost.", "the number of calls is 2"),
+    NeverFlushes: ("dropped from the content.", 'the content is "<"'),
+    LosesTextBesideOpener: ("only with multi-token deltas.", 'the content is "a"'),
 }
 
 

@@ -1,7 +1,7 @@
 """A case: one fixture on one engine, with all that was seen and judged."""
 
 import codecs
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -16,7 +16,7 @@ from workbench.judge.caveats import caveats_of
 from workbench.judge.checks import AGREEMENT_CHECKS, Check, counts, without_ids
 from workbench.judge.compare import Status, worst
 from workbench.judge.decimals import may_be_rounded
-from workbench.judge.fault import Cause, Fault, Mode, faults_of, mode_of
+from workbench.judge.fault import Cause, Fault, Mode, faults_of, mode_of, place_of
 from workbench.judge.findings import Finding
 from workbench.judge.harm import Harm, harm_of, harm_of_indices, worst_harm
 from workbench.judge.inspection import Inspection
@@ -103,16 +103,24 @@ class Case:
         return [row for row in self.checks if row.status != "pass" and self.counts(row.strategy)]
 
     @cached_property
-    def failed_checks(self) -> list[str]:
-        return list(dict.fromkeys(row.check for row in self.failed_rows))
+    def fails_uncounted(self) -> bool:
+        """Whether it fails under a strategy that no user of the engine can meet."""
+        return any(row.status == "fail" and not self.counts(row.strategy) for row in self.checks)
 
     @cached_property
     def statuses(self) -> dict[str, Status]:
         """For each strategy that counts, the worst of its checks."""
-        tried = dict.fromkeys(row.strategy for row in self.checks)
-        statuses: dict[str, Status] = {strategy: "pass" for strategy in tried if self.counts(strategy)}
+        return self._worst_by(lambda row: row.strategy)
+
+    @cached_property
+    def check_statuses(self) -> dict[str, Status]:
+        """For each check, the worst over the strategies that count."""
+        return self._worst_by(lambda row: row.check)
+
+    def _worst_by(self, key: Callable[[Check], str]) -> dict[str, Status]:
+        statuses: dict[str, Status] = {key(row): "pass" for row in self.checks if self.counts(row.strategy)}
         for row in self.failed_rows:
-            statuses[row.strategy] = worst([statuses[row.strategy], row.status])
+            statuses[key(row)] = worst([statuses[key(row)], row.status])
         return statuses
 
     def status_of(self, strategy: str) -> str:
@@ -223,6 +231,12 @@ class Case:
     def message(self) -> str:
         """What there is to say of it, if only one thing can be said."""
         return self.faults[0].finding.message if self.verdict != "pass" and self.faults else self.reason or ""
+
+    @cached_property
+    def leaks_and_drops(self) -> list[str]:
+        """Of a case that fails, each kind of damage to text with its place."""
+        findings = [finding for finding in self.findings if not finding.soft] if self.status == "fail" else []
+        return sorted({f"{finding.kind}: {place_of(finding)}" for finding in findings if place_of(finding)})
 
     @property
     def model_fault(self) -> Finding | None:

@@ -36,12 +36,14 @@ class _Verdict(msgspec.Struct, array_like=True):
     status: Status
     shown_status: str
     statuses: dict[str, Status]
-    failed_checks: list[str]
+    check_statuses: dict[str, Status]
+    fails_uncounted: bool
     harm: Harm | None
     harms: dict[str, Harm | None]
     harm_note: str | None
     cause: Cause | None
     message: str
+    leaks_and_drops: list[str]
     reason: str | None
     refused_token: int | None
     refused: bool

@@ -74,7 +74,7 @@ def needs_its_key(case: Case) -> InputError:
 
 
 def size(sample: Sample) -> tuple[int, ...]:
-    """The one meaning of smaller. After length come less punctuation, and then the plainest tools."""
+    """After length come less punctuation, and then the plainest tools."""
     raw, tools = sample.fixture.raw, sample.fixture.tools
     of_tools = 0 if tools == plain_tools(_calls(sample.fixture)) else len(json.dumps(tools))
     return len(sample.tokenization.tokens), len(raw.encode()), sum(not char.isalpha() for char in raw), of_tools
@@ -233,10 +233,14 @@ class _Shrinker:
             fewer = replace(tokenization, tokens=tokens[:start] + tokens[end:])
             yield partial(self._variants.spelled, fewer, fixture.tools, fixture.truncated)
 
+    def _size(self, sample: Sample) -> tuple[int, ...]:
+        """A plainer message counts as smaller even where it is longer, so that what stays is needed."""
+        return len(trigger_of(sample.fixture)) if self.rewrites else 0, *size(sample)
+
     def _is_fit(self, sample: Sample) -> bool:
         """Whether it is smaller, and still something that a model may rightly write with these tools."""
         new, old = sample.fixture, self._sample.fixture
-        if not new.raw or size(sample) >= size(self._sample) or _departures(new) - _departures(old):
+        if not new.raw or self._size(sample) >= self._size(self._sample) or _departures(new) - _departures(old):
             return False
         if self._keep_tools and new.tools != old.tools:
             return False

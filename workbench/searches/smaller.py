@@ -36,7 +36,7 @@ def smaller_messages(message: Json, markers: Sequence[str]) -> Iterator[Json]:
         yield message | {"tool_calls": calls[:start] + calls[end:]}
     for place, call in enumerate(calls):
         yield message | {"tool_calls": _swapped(calls, place, call | {"name": PLAIN_NAMES[place % 2]})}
-        for arguments in _parts(call["arguments"], markers):
+        for arguments in _parts(call["arguments"], markers) if call["arguments"] else [{PLAIN_KEYS[0]: PLAIN_TEXT}]:
             yield message | {"tool_calls": _swapped(calls, place, call | {"arguments": arguments})}
     for field in fields:
         for text in _values(message[field], markers):
@@ -50,7 +50,7 @@ def _swapped(items: list[Any], at: int, item: Any) -> list[Any]:
 def _values(value: Any, markers: Sequence[str]) -> Iterator[Any]:
     yield PLAIN_TEXT
     if isinstance(value, str):
-        pieces = re.findall("|".join([*map(re.escape, markers), r"\w+", "."]), value, re.DOTALL)
+        pieces = re.findall("|".join([*map(re.escape, markers), r"\w+", "."]), value, re.DOTALL | re.ASCII)
         for start, end in halves(len(pieces)):
             yield "".join(pieces[:start] + pieces[end:])
         for at in range(min(len(pieces), _LONGEST_SLIDING)):

@@ -52,7 +52,7 @@ def _parts(fixture: Fixture) -> Iterator[Part]:
     plain = {tool["function"]["name"]: tool["function"]["parameters"]["properties"] for tool in plain_tools(calls)}
     for call in calls:
         yield Part("a tool's name", json_text(call["name"]))
-        yield from _members(call["arguments"])
+        yield from _members(call["arguments"]) if call["arguments"] else [Part("the number of arguments", "0")]
         declared = (fixture.request.functions.get(call["name"], {}).get("parameters") or {}).get("properties", {})
         for key in call["arguments"]:
             if declared.get(key) != plain[call["name"]][key]:

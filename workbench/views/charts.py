@@ -12,7 +12,6 @@ from markupsafe import escape
 
 from workbench.errors import InputError
 from workbench.judge.case import Case
-from workbench.judge.fault import place_of
 from workbench.text import shortened, visible
 from workbench.trace import Json
 from workbench.views.payload import telling_strategy
@@ -80,7 +79,7 @@ def fault_chart(runs: Runs) -> Figure:
     """
     counts: Counter[tuple[str, str]] = Counter()
     for case in runs.all_cases:
-        counts.update((case.engine, fault) for fault in _text_faults(case))
+        counts.update((case.engine, fault) for fault in case.leaks_and_drops)
     rows = [{"engine": engine, "fault": fault, "fixtures": count} for (engine, fault), count in counts.items()]
     faults = Counter[str]()
     for (_, fault), count in counts.items():
@@ -100,11 +99,6 @@ def fault_chart(runs: Runs) -> Figure:
     cells = base.mark_rect(color=_RED).encode(opacity=shade)
     numbers = base.mark_text(color=_RED, fontWeight="bold").encode(text="fixtures:Q")
     return Figure((cells + numbers).properties(width=alt.Step(76), height=alt.Step(20), title=title))
-
-
-def _text_faults(case: Case) -> set[str]:
-    findings = case.findings if case.status == "fail" else ()
-    return {f"{found.kind}: {place_of(found)}" for found in findings if place_of(found) and not found.soft}
 
 
 def token_chart(case: Case, strategy: str | None = None) -> Figure:
@@ -147,9 +141,3 @@ def token_chart(case: Case, strategy: str | None = None) -> Figure:
     points = base.mark_point(filled=True, size=70, opacity=1).encode(shape=shapes)
     step = 26 if len(rows) < 26 else 17
     return Figure((base.mark_bar(size=3) + points).properties(width=alt.Step(step), height=140, title=title))
-
-
-def overview(runs: Runs) -> Figure | None:
-    """The chart of a report, where it reads faster than the causes."""
-    kinds = set().union(*map(_text_faults, runs.all_cases))
-    return fault_chart(runs) if len(kinds) > 4 else None

@@ -181,7 +181,7 @@ def case_rows(cases: Iterable[Case]) -> Iterator[Json]:
             "status": case.status,
             "finish_reason": case.finish_reason,
             "scenario": _scenario(case.tags),
-            "failed_checks": list(case.failed_checks),
+            "failed_checks": [check for check, status in case.check_statuses.items() if status != "pass"],
             "mode": case.mode.value if case.mode else None,
             "smallest_delta": case.smallest_delta,
             "cause": case.cause.sentence if case.cause else None,

@@ -82,12 +82,13 @@ def fragment(template: str, **values: Any) -> Markup:
     return Markup(_environment().get_template(f"{template}.html").render(values))
 
 
-def page(title: str, body: str) -> str:
+def page(title: str, *bodies: str) -> bytes:
     """A whole page. Its policy lets it run our one script and load nothing."""
     script = bundle("page.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    parts = {"body": Markup(without_assets(body)), "styles": Markup(styles()), "script": Markup(script)}
-    return str(fragment("page", title=title, digest=digest, **parts))
+    frame = fragment("page", title=title, digest=digest, styles=Markup(styles()), script=Markup(script))
+    start, _, end = utf8(frame).partition(b"<!-- body -->")
+    return b"".join([start, *(utf8(without_assets(body)) for body in bodies), end])
 
 
 @cache

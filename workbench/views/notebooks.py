@@ -3,10 +3,13 @@
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+import msgspec
 
 from workbench.errors import WorkbenchError
 from workbench.files import bundled, write_atomically
@@ -19,7 +22,7 @@ if TYPE_CHECKING:
 _QUICK_START = "import sys; sys.modules['rfc3987_syntax'] = None"  # as the command line does, and for its reason
 _KERNEL_OPTIONS = [
     f"--IPKernelApp.exec_lines={_QUICK_START}",
-    "--IPKernelApp.exec_lines=import gc; gc.set_threshold(100_000)",  # a run is a million objects, and no garbage
+    "--IPKernelApp.exec_lines=import gc; gc.set_threshold(100_000)",  # a report makes many objects, and few cycles
     "--HistoryManager.enabled=False",
     "--InteractiveShell.cache_size=0",
 ]
@@ -69,6 +72,8 @@ class Kernels:
         import papermill
 
         kernel = self._take()
+        client = kernel.client()
+        kernel.client = lambda: client  # type: ignore[assignment, method-assign, misc]
         try:
             path = str(bundled("notebooks") / name)
             notebook = papermill.execute_notebook(
@@ -79,6 +84,10 @@ class Kernels:
             raise WorkbenchError(
                 f"The notebook {name} failed with {cause}. Open it with `workbench lab` to see where."
             ) from None
+        finally:
+            # papermill leaves its client listening, where it would queue all that later notebooks show.
+            client.stop_channels()
+            del kernel.client
         self._idle.put(kernel)
         # Saved widget state would make a viewer load scripts from a CDN, and the input path is the user's own business.
         notebook.metadata.pop("widgets", None)
@@ -95,7 +104,11 @@ class Kernels:
             kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
             client_class="jupyter_client.asynchronous.AsyncKernelClient",
         )
-        kernel.start_kernel(cwd=str(self._folder), stderr=subprocess.DEVNULL, extra_arguments=_KERNEL_OPTIONS)
+        # glibc would otherwise keep the room of each page's text, and a kernel would grow by a third.
+        environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
+        kernel.start_kernel(
+            cwd=str(self._folder), env=environment, stderr=subprocess.DEVNULL, extra_arguments=_KERNEL_OPTIONS
+        )
         self._started.append(kernel)
         return kernel
 
@@ -105,15 +118,11 @@ def execute(name: str, parameters: Json, folder: Path) -> Any:
         return kernels.execute(name, parameters)
 
 
-def export(notebook: Any, title: str, stem: Path) -> Path:
-    """Save `<stem>.ipynb`, and `<stem>.html` with its prose and its HTML outputs but no code."""
-    import nbformat
-
-    write_atomically(stem.with_name(f"{stem.name}.ipynb"), nbformat.writes(notebook))  # type: ignore[no-untyped-call]
+def exported(notebook: Any, title: str) -> Iterator[tuple[str, bytes]]:
+    """The suffix and content of its two files: the notebook, and a page with its prose and outputs but no code."""
+    yield ".ipynb", msgspec.json.format(msgspec.json.encode(notebook), indent=1)
     cells = [cell for cell in notebook.cells if "notebook-only" not in cell.metadata.get("tags", ())]
-    path = stem.with_name(f"{stem.name}.html")
-    write_atomically(path, page(title, "".join(map(_cell_html, cells))))
-    return path
+    yield ".html", page(title, *map(_cell_html, cells))
 
 
 def _cell_html(cell: Any) -> str:

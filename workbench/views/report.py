@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from threading import Lock
 
 from workbench.corpus.fixture import is_public
 from workbench.corpus.fixture_files import Source
@@ -13,11 +13,10 @@ from workbench.files import notify
 from workbench.runs.progress import progress_bar
 from workbench.runs.replay import cores
 from workbench.runs.run import Run, numbered, summary
-from workbench.text import utf8
 from workbench.views.comparison import Comparison
 from workbench.views.html import page
 from workbench.views.matrix import matrix
-from workbench.views.notebooks import Kernels, export
+from workbench.views.notebooks import Kernels, exported
 from workbench.views.report_folder import report_folder
 from workbench.views.runs import Runs
 
@@ -32,18 +31,21 @@ def write_reports(
 
     sources = [seen_from_out(source) for source in fixtures if source]
 
-    def render(run: Run, sources: list[str]) -> dict[str, bytes]:
-        """The files of the run's page, by name."""
+    def write_page(run: Run) -> None:
         parameters = {
             "results": seen_from_out(run.path or ""),
-            "fixtures": sources,
+            "fixtures": fixtures_of[run.name],
             "hub": seen_from_out(hub) if hub else None,
         }
         notebook = kernels.execute("report.ipynb", parameters)
-        with TemporaryDirectory() as scratch:
-            export(notebook, f"Tool calls on {run.name}", Path(scratch, run.name))
-            return {file.name: file.read_bytes() for file in Path(scratch).iterdir()}
+        with one_at_a_time:
+            for suffix, content in exported(notebook, f"Tool calls on {run.name}"):
+                folder.write(run.name + suffix, content)
+            notify(f"Wrote {out / run.name}.html: {summary(run.cases)}")
+            advance()
+        notebook.cells.clear()  # papermill leaves the notebook in a cycle, with tens of megabytes of outputs
 
+    one_at_a_time = Lock()
     with report_folder(out) as folder, Kernels(out) as kernels:
         added: dict[str, Run] = {}
         fixtures_of: dict[str, list[str]] = {}
@@ -51,18 +53,19 @@ def write_reports(
             if kept := folder.add(run, own):
                 added[kept.name], fixtures_of[kept.name] = kept, own  # two that are equal share a page
         with progress_bar("reports", len(added)) as advance, ThreadPoolExecutor(cores()) as pool:
-            for run, files in zip(added.values(), pool.map(render, added.values(), fixtures_of.values()), strict=True):
-                for name, content in files.items():
-                    folder.write(name, content)
-                notify(f"Wrote {out / run.name}.html: {summary(run.cases)}")
-                advance()
+            list(pool.map(write_page, sorted(added.values(), key=_size_of_page, reverse=True)))
         listed = Runs([*added.values(), *folder.runs_besides(added, hub)])
-        return folder.write_index(utf8(page("How engines treat tool calls", matrix(listed, True, notes).body)))
+        return folder.write_index(page("How engines treat tool calls", matrix(listed, True, notes).body))
+
+
+def _size_of_page(run: Run) -> int:
+    """The largest go first, so that none is left to hold up the end."""
+    return sum(case.status in ("fail", "soft_pass") or case.blocked for case in run.cases)
 
 
 def write_comparison(comparison: Comparison, out: Path) -> Path:
     before, after = comparison.before, comparison.after
-    content = utf8(page(f"From {before.name} to {after.name}", comparison._repr_html_()))
+    content = page(f"From {before.name} to {after.name}", comparison._repr_html_())
     with report_folder(out) as folder:
         name = folder.name_for(numbered(f"{before.name}-to-{after.name}"), before.identity + after.identity)
         return folder.write(f"{name}.html", content)

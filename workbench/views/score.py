@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from workbench.judge.case import Case
 from workbench.judge.causes import caveats_among
 from workbench.judge.checks import CHECKS
-from workbench.judge.compare import worst
 from workbench.judge.harm import HARMS
 
 # The worst first. A `fail` is one whose harm cannot be told, for want of its fixture.
@@ -93,10 +92,6 @@ def check_table(cases: Iterable[Case]) -> list[CheckRow]:
     """For each check, the fixtures by their worst result over the strategies that count."""
     counts: dict[str, Counter[str]] = {name: Counter() for name in CHECKS}
     for case in cases:
-        statuses: dict[str, set[str]] = {}
-        for row in case.checks:
-            if case.counts(row.strategy):
-                statuses.setdefault(row.check, set()).add(row.status)
-        for name, found in statuses.items():
-            counts.setdefault(name, Counter())[worst(found)] += 1  # type: ignore[arg-type]
+        for name, status in case.check_statuses.items():
+            counts.setdefault(name, Counter())[status] += 1
     return [CheckRow(name, found) for name, found in counts.items() if found]

@@ -1,5 +1,7 @@
 """The sections of a run's report, each shown by one cell of `notebooks/report.ipynb`."""
 
+from collections import Counter
+from copy import copy
 from dataclasses import dataclass
 from datetime import date
 
@@ -43,9 +45,7 @@ class Family:
 
     @property
     def uncounted_failures(self) -> int:
-        return sum(
-            any(row.status == "fail" and not case.counts(row.strategy) for row in case.checks) for case in self.cases
-        )
+        return sum(case.fails_uncounted for case in self.cases)
 
     @property
     def causes(self) -> list[CauseGroup]:
@@ -61,6 +61,12 @@ def cause_list(runs: Runs) -> Html:
     return render("causes", causes=by_cause(runs.only.cases))
 
 
+def leaks_and_drops(runs: Runs) -> Html:
+    """As plain bars, since the library that draws charts would be a third of a report's memory."""
+    counts = Counter(fault for case in runs.only.cases for fault in case.leaks_and_drops)
+    return render("leaks_and_drops", counts=counts.most_common())
+
+
 def run_details(runs: Runs) -> Html:
     run = runs.only
     return render("details", run=run, checks=check_table(run.cases))
@@ -70,7 +76,8 @@ def family_sections(runs: Runs) -> Html:
     """For each family: its score, causes and checks, every case that needs attention, and the ids of the rest."""
     run = runs.only
     remarkable = sorted((case for case in run.cases if case.verdict not in _UNREMARKABLE), key=severity)
-    details = fitted({case.fixture_id: report_details(case) for case in remarkable})
+    # Each on a copy, which takes its traces and findings with it when it goes.
+    details = fitted({case.fixture_id: report_details(copy(case)) for case in remarkable})
     return render("families", families=_families(run), details=details, check_table=check_table)
 
 
