@@ -12,6 +12,7 @@ from pathlib import Path
 
 import workbench as wb
 from workbench.engines.base import EngineOptions
+from workbench.judge.case import Case
 
 PAGE = Path(__file__).parents[1] / "docs/api.md"
 INTRODUCTION = """# API reference
@@ -23,17 +24,21 @@ Wherever a call takes several of a thing, one will do. Every call raises `Workbe
 """
 
 
+# Not names of the package, but what its calls return.
+RESULTS = {"engine.replay": wb.engine.replay, "Case": Case}
+
+
 def section(name: str) -> str:
-    thing = getattr(wb, name)
-    prose, _, arguments = (inspect.getdoc(thing) or "").partition("Args:\n")
+    thing = RESULTS.get(name) or getattr(wb, name)
+    prose, heading, arguments = [*re.split(r"(Args|Attributes):\n", inspect.getdoc(thing) or ""), "", ""][:3]
     arguments, _, after = arguments.partition("\n\n")
     parts = [f"## {name}"]
-    if not (isinstance(thing, type) and issubclass(thing, Exception)):
+    if heading != "Attributes" and not (isinstance(thing, type) and issubclass(thing, Exception)):
         parts.append(f"```text\n{call_of(name, thing)}\n```")
     parts.append(prose.strip())
     entries = re.findall(r"^ {4}\**(\w+): (.*(?:\n {8}.*)*)", arguments, re.MULTILINE)
     if entries:
-        parts.append(table("Argument", entries))
+        parts.append(table("Argument" if heading == "Args" else "Attribute", entries))
     if after:
         parts.append(after.strip())
     return "\n\n".join(parts)
@@ -43,7 +48,9 @@ def call_of(name: str, thing) -> str:
     """The signature without its types, which the editor shows better."""
     signature = inspect.signature(thing)
     untyped = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
-    call = f"wb.{name}{inspect.Signature(untyped)}".replace(repr(print), "print")
+    if name in RESULTS:
+        untyped = untyped[1:]  # `self`
+    call = f"{'' if name in RESULTS else 'wb.'}{name}{inspect.Signature(untyped)}".replace(repr(print), "print")
     return textwrap.fill(call, 100, subsequent_indent="    ", break_on_hyphens=False)
 
 
@@ -67,8 +74,8 @@ def engine_options() -> str:
 
 
 def reference() -> str:
-    names = sorted(wb.__all__, key=str.lower)
-    contents = " · ".join(f"[`{name}`](#{name.lower()})" for name in names)
+    names = sorted([*wb.__all__, *RESULTS], key=str.lower)
+    contents = " · ".join(f"[`{name}`](#{name.lower().replace('.', '')})" for name in names)
     return "\n\n".join([INTRODUCTION.strip(), contents, *map(section, names), engine_options()]) + "\n"
 
 
