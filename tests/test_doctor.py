@@ -24,7 +24,9 @@ from captures import (
 )
 
 from workbench.diagnosis.doctor import doctor
-from workbench.diagnosis.symptoms import codes, read_data
+from workbench.diagnosis.layers import codes
+from workbench.diagnosis.reading.wordings import wordings
+from workbench.diagnosis.rules.dialects import dialects
 
 GLM, KIMI = "zai-org/GLM-4.7", "moonshotai/Kimi-K2-Instruct"
 LLAMA = "meta-llama/Llama-3.3-70B-Instruct"
@@ -306,9 +308,9 @@ def test_a_code_fires_and_its_near_miss_does_not(code, faulty, near_miss):
 
 def test_each_code_has_a_case_and_each_rule_a_source():
     assert {case[0] for case in CASES} == USUAL.keys() - {"answer-unexpected"}  # which only a probe can know
-    for rule in (*read_data("dialects")["rules"], *read_data("wordings")["wordings"]):
-        assert rule["code"] in USUAL
-        assert re.match("https://", rule["source"])
+    for rule in (*dialects(), *wordings()):
+        assert rule.code in USUAL
+        assert re.match("https://", rule.source)
 
 
 def test_a_surrogate_pair_split_across_deltas_is_one_character():

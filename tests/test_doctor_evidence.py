@@ -9,7 +9,7 @@ from helpers import saying
 
 import workbench as wb
 from workbench.diagnosis.doctor import doctor
-from workbench.diagnosis.error_text import wordings
+from workbench.diagnosis.reading.wordings import wordings
 from workbench.errors import InputError
 
 GLM, QWEN, OSS = "zai-org/GLM-4.7", "Qwen/Qwen3-4B-Instruct-2507", "openai/gpt-oss-20b"

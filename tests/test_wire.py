@@ -29,7 +29,7 @@ from hypothesis import strategies as st
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from workbench.diagnosis.doctor import doctor
-from workbench.diagnosis.paste import sources
+from workbench.diagnosis.reading import sources
 from workbench.errors import InputError
 from workbench.judge.compare import parse_to_json
 from workbench.trace import Call

@@ -15,7 +15,7 @@ from workbench.diagnosis.endpoint import Endpoint
 from workbench.diagnosis.exchange import Exchange, capture_of
 from workbench.diagnosis.masking import CaptureRedactor
 from workbench.diagnosis.next_turn import assistant_message
-from workbench.diagnosis.paste.sources import as_text
+from workbench.diagnosis.reading.sources import as_text
 from workbench.diagnosis.symptoms import Symptom
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.call_fragments import why_unusable
@@ -36,7 +36,15 @@ _HARMLESS = {"index-missing", "index-reused", "index-changed", "name-repeated", 
 # The server refused the model's output, and a repair turn can tell the model so.
 _MENDABLE_REFUSALS = {"parser-failed", "tool-unknown", "arguments-schema"}
 # No word to the model can mend these.
-_FATAL = {"stream-cut", "frame-corrupt", "server-error", "rate-limited", "request-rejected", "error-unexplained"}
+_FATAL = {
+    "connection-failed",
+    "stream-cut",
+    "frame-corrupt",
+    "server-error",
+    "rate-limited",
+    "request-rejected",
+    "error-unexplained",
+}
 _REPAIR = "No tool was run. Send the call again, with valid JSON that matches the tool's schema, and nothing else."
 _NOT_RUN_AGAIN = "This call was not run again, as it repeats the one before it. That one's result was: "
 _REPLACEMENT = "\ufffd"  # what a decoder leaves of bytes that are not UTF-8
@@ -119,7 +127,9 @@ class _Loop:
         for symptom in filter(_is_fatal, errors):
             raise self.stopped(f"{symptom.code}: {symptom.message}")
         finish = capture.finish_reason
-        if not errors and (capture.protocol != "chat" or finish not in ("stop", "tool_calls")):
+        # Snowflake gives a whole response no finish reason.
+        is_whole = not (finish or capture.streamed) and bool(parse.content or parse.tool_calls)
+        if not errors and (capture.protocol != "chat" or not (is_whole or finish in ("stop", "tool_calls"))):
             raise self.stopped(f"The response is no finished chat completion (finish reason: {brief(finish)}).")
         if finish == "stop" and parse.tool_calls:  # many servers end whole calls so
             errors = [symptom for symptom in errors if symptom.code != "finish-reason-wrong"]

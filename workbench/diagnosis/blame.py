@@ -15,18 +15,9 @@ from workbench.formats.reading import Reading
 from workbench.judge.case import Case
 from workbench.judge.truth import Truth
 from workbench.runs.live import LiveEngine
+from workbench.schema import implied_functions
 from workbench.trace import Json
 from workbench.wire.request import plain_request
-
-_TYPES = {
-    str: "string",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
 
 
 @dataclass(frozen=True)
@@ -40,18 +31,21 @@ def replay_recovered(diagnosis: Diagnosis, engines: Iterable[LiveEngine], model:
         raise InputError("No raw output shows in these captures. Capture the response again with `logprobs: true`.")
     raw, *others = diagnosis.raw_outputs
     model = model or raw.capture.known_model
-    if not model and not raw.model:
+    is_guess = not model and bool(raw.format_of)
+    if not (model or raw.format_of or raw.model):
         raise InputError("The captures do not name the model. Give it as `model`.")
-    model = model or model_named(str(raw.model))
+    model = model or model_named(str(raw.format_of or raw.model))
     tools = raw.tools or _tools_implied(raw.text, model, raw.thinking)
     fixture = pasted_fixture(raw.text, model, plain_request(tools, raw.thinking), None, raw.truncated or None)
     cases = [engine.replay(fixture) for engine in engines]
     symptoms = [symptom for symptom in diagnosis.errors if symptom.capture is raw.capture]
     verdict = _verdict(raw, Truth(fixture).reading, cases, symptoms)
+    if is_guess:
+        verdict += f" The model is not known, so it was replayed as {model.repo}, whose markers it has."
     if not raw.exact:
         verdict += f" The output was pieced together from the {raw.origin}, so a part may be missing."
     if tools and not raw.tools:
-        verdict += " With no request at hand, the tools were inferred from the calls."
+        verdict += " The tools were inferred from the calls, as the captures offer none."
     if others:
         verdict += f" Not replayed: the raw output at {', '.join(other.capture.where() for other in others[:3])}"
         verdict += f" and {len(others) - 3} more." if len(others) > 3 else "."
@@ -61,22 +55,26 @@ def replay_recovered(diagnosis: Diagnosis, engines: Iterable[LiveEngine], model:
 def _verdict(raw: RawOutput, reading: Reading, cases: list[Case], symptoms: list[Symptom]) -> str:
     """`symptoms` are the errors of the capture that gave the output away."""
     is_sound_call = bool(reading.parse.tool_calls) and not reading.problem and not reading.unfinished
-    if raw.lacks_calls and not is_sound_call:
+    layers = {symptom.layer for symptom in symptoms}
+    # Other markers, such as those of the reasoning, leak from output that holds no call.
+    is_about_a_call = any(symptom.evidence and not symptom.settled for symptom in symptoms) or not symptoms
+    subject = "The model's output" if raw.exact or "model" in layers else "What is left of the model's output"
+    if any(symptom.evidence == "no-tools" for symptom in symptoms):
+        verdict = "The request allows no call, so no server would have parsed one, and the fault is the request's."
+    elif raw.lacks_calls and not is_sound_call:
         return (
             "The server parsed a call and left this markup beside it. Without the call's own text, a marker that the "
             "model added cannot be told from one that the parser left. A capture with logprobs would settle it."
         )
-    if reading.problem and reading.ambiguous:
+    elif reading.problem and reading.ambiguous:
         return f"The format allows more than one reading of this output: {reading.problem[1]}."
-    is_models = any(symptom.layer == "model" for symptom in symptoms)
-    subject = "The model's output" if raw.exact or is_models else "What is left of the model's output"
-    if reading.problem:
+    elif reading.problem:
         return f"{subject} is off format: {reading.problem[1]}. A parser can at best fail gracefully."
-    if reading.unfinished:
+    elif reading.unfinished:
         return f"{subject} ends inside a call. A parser can at best fail gracefully."
-    if not is_sound_call and not any(symptom.settled for symptom in symptoms):
+    elif not is_sound_call and (is_about_a_call or raw.origin == "error"):
         return f"{subject} holds no call in its format, so no parser could have found one."
-    if is_models:
+    elif "model" in layers:
         verdict = "The model's output is well formed and was delivered as written, so the fault is the model's."
     elif raw.exact and not symptoms:
         verdict = "The model's output is well formed, and the provider's answer shows no fault."
@@ -95,11 +93,6 @@ def _is_harmed(case: Case) -> bool:
 
 def _tools_implied(text: str, model: Model, thinking: bool | None) -> list[Json]:
     """An engine that is offered no tools returns no calls, which would look like its fault."""
-    properties: dict[str, Json] = {}
-    for call in read(text, model, [], model.generation_prompt(thinking)).parse.tool_calls:
-        types = {key: {"type": _TYPES[type(value)]} for key, value in json.loads(call.arguments or "{}").items()}
-        properties.setdefault(call.name, {}).update(types)
-    return [
-        {"type": "function", "function": {"name": tool, "parameters": {"type": "object", "properties": keys}}}
-        for tool, keys in properties.items()
-    ]
+    calls = read(text, model, [], model.generation_prompt(thinking)).parse.tool_calls
+    functions = implied_functions((call.name, json.loads(call.arguments or "{}")) for call in calls)
+    return [{"type": "function", "function": function} for function in functions]

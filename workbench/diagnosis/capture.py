@@ -2,25 +2,37 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from itertools import islice
 from typing import NamedTuple
 
-from workbench.diagnosis.error_text import ErrorText, hints_at_trouble
-from workbench.diagnosis.symptoms import Symptom
 from workbench.formats.models import Model, find_model
 from workbench.trace import NONSTREAM, Json, Trace
 from workbench.wire.envelope import Envelope
 from workbench.wire.request import Request
 
-_MOST_REMARKS = 20  # that are searched for an error, around one response
 _NO_STEPS = Trace(NONSTREAM, ())
 
 
 class Chunk(NamedTuple):
-    """The text behind a step, or text that stood near the capture."""
+    """The text behind a step."""
 
     line: int
     text: str
+
+
+class Remark(NamedTuple):
+    """Text that stood near the traffic, such as a traceback or a log's lines."""
+
+    source: str
+    line: int
+    text: str
+
+
+class Flaw(NamedTuple):
+    """What reading a capture showed to be wrong with it. A rule makes it a symptom."""
+
+    code: str
+    at: int | str | None
+    seen: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,9 +49,9 @@ class Capture:
     provider: str | None = None
     model: str | None = None
     stated_model: Model | None = None  # where the user gave it
-    symptoms: tuple[Symptom, ...] = ()  # those that reading it showed
+    flaws: tuple[Flaw, ...] = ()
     has_gaps: bool = False  # text was lost, on its way or in the paste
-    remarks: tuple[Chunk, ...] = ()  # log lines, tracebacks and prose
+    remarks: tuple[Remark, ...] = ()
     pasted: bool = True
     request: Request | None = None
     next_request: Request | None = None  # the one that replays this response
@@ -72,13 +84,6 @@ class Capture:
         """The model with its format, if we know that."""
         return self.stated_model or _model_called(self.model or "")
 
-    @cached_property
-    def remark_texts(self) -> list[tuple[int, ErrorText]]:
-        remarks = list(self.remarks)
-        if len(remarks) > _MOST_REMARKS:
-            remarks = list(islice((each for each in remarks if hints_at_trouble(each.text)), _MOST_REMARKS))
-        return [(remark.line, ErrorText(remark.text)) for remark in remarks]
-
     @property
     def functions(self) -> dict[str, Json] | None:
         """The tools on offer by name, if a request tells."""
@@ -88,6 +93,11 @@ class Capture:
         return None
 
     @property
+    def schemas(self) -> dict[str, object] | None:
+        functions = self.functions
+        return None if functions is None else {name: function.get("parameters") for name, function in functions.items()}
+
+    @property
     def issued_ids(self) -> set[str]:
         ids: set[str] = set()
         for delta in self.trace.deltas:
@@ -95,7 +105,7 @@ class Capture:
         return ids
 
     def shows(self, *codes: str) -> bool:
-        return any(symptom.code in codes for symptom in self.symptoms)
+        return any(flaw.code in codes for flaw in self.flaws)
 
     def where(self, step: int | None = None) -> str:
         if step is None:

@@ -9,16 +9,16 @@ import msgspec
 
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.masking import CaptureRedactor
-from workbench.diagnosis.paste.sources import Sources
 from workbench.diagnosis.raw_output import RawOutput, recover
+from workbench.diagnosis.reading.sources import Sources
 from workbench.diagnosis.rules.arrival import check_response
 from workbench.diagnosis.rules.client_copy import check_client
-from workbench.diagnosis.rules.complaints import check_errors, check_reports
-from workbench.diagnosis.rules.raw_evidence import weighed_by_raw_output
+from workbench.diagnosis.rules.errors import check_errors
+from workbench.diagnosis.rules.raw_evidence import with_raw_evidence
 from workbench.diagnosis.rules.replayed_history import check_history
 from workbench.diagnosis.rules.request_shape import check_request
 from workbench.diagnosis.symptoms import Symptom
-from workbench.diagnosis.verdict import UNPAIRED, Layer, verdict_of, weight, what_was_read
+from workbench.diagnosis.verdict import Layer, verdict_of, weight, what_was_read
 from workbench.formats.models import Model
 from workbench.judge.call_fragments import SentCall, follow_calls
 from workbench.judge.compare import parse_to_json
@@ -123,17 +123,14 @@ def diagnose(
         parse, found = examine(capture, is_next_accepted=capture.next_request in accepted)
         if raw := recover(capture, {symptom.code for symptom in found if symptom.severity != "note"}):
             raw_outputs.append(raw)
-            found = weighed_by_raw_output(found, raw, parse)
-        found = [_weighed_by_history(symptom, capture) for symptom in found]
+            found = with_raw_evidence(found, raw, parse)
+        found = [_with_history_evidence(symptom, capture) for symptom in found]
         symptoms += found
         errors = {symptom.code for symptom in found if symptom.is_error}
         if capture.protocol:
             (faulty_parses if errors else parses).append(parse)
         if capture.answered or found:
             failures[capture] = errors
-    if not any(symptom.is_error for symptom in symptoms):
-        for capture in captures:
-            symptoms += _listed(check_reports(capture), capture)
     symptoms.sort(key=weight)
     unread = [f"{capture.envelope.unread} at {capture.where()}" for capture in captures if capture.envelope.unread]
     skipped = (*skipped, *unread)
@@ -176,23 +173,21 @@ def _outranked(symptom: Symptom) -> Symptom:
     return replace(symptom, severity="note", seen=f"{symptom.seen}, though this server took it")
 
 
-def _weighed_by_history(symptom: Symptom, capture: Capture) -> Symptom:
+def _with_history_evidence(symptom: Symptom, capture: Capture) -> Symptom:
     """A server may fault calls and replies that were in order when they left the client."""
     request = capture.request
-    if not (symptom.told and symptom.code in UNPAIRED and request and request.calls) or request.continues_stored:
+    if not (symptom.told and request and request.calls) or request.continues_stored:
         return symptom
     if any(check_history(request, capture, set())):
         return symptom
-    seen = f"{symptom.seen}, yet in this request every call has its one reply"
-    advice = "If this is the request that was refused, a proxy or the server changed it. Send it past any proxy."
-    return replace(symptom, seen=seen, layer="unknown", advice=advice)
+    return symptom.given("history-in-order", ", yet in this request every call has its one reply")
 
 
 def examine(capture: Capture, is_next_accepted: bool = False) -> tuple[Parse, list[Symptom]]:
     """The message that the server meant, and what is wrong with the response or with the client's copy of it."""
     sent, symptoms = _of_response(capture)
     for number, trace in enumerate(capture.other_choices, 2):
-        choice = replace(capture, trace=trace, symptoms=(), remarks=())
+        choice = replace(capture, trace=trace, flaws=(), remarks=())
         for symptom in _of_response(choice)[1]:
             symptoms.append(replace(symptom, seen=f"In choice {number}: {symptom.seen}"))
     if not (capture.has_gaps or capture.shows("paste-wrapped") or capture.other_choices):

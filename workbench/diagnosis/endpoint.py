@@ -8,7 +8,7 @@ import time
 import httpx
 
 from workbench.diagnosis.exchange import Exchange
-from workbench.diagnosis.paste.sources import MAX_CAPTURE_BYTES
+from workbench.diagnosis.reading.sources import MAX_CAPTURE_BYTES
 from workbench.errors import InputError
 from workbench.trace import Json
 

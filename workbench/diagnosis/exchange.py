@@ -1,25 +1,25 @@
 """A live exchange with a server: read into a capture, and saved with its keys masked."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import httpx
-from httpx_sse import EventSource
 
-from workbench.diagnosis.capture import Capture, Chunk
-from workbench.diagnosis.paste.pieces import MAX_NESTING, STOPPED, is_too_deep
-from workbench.diagnosis.recorder import Recorder
+from workbench.diagnosis.capture import Capture, Chunk, Flaw, Remark
+from workbench.diagnosis.reading.literals import MAX_NESTING, is_too_deep
+from workbench.diagnosis.reading.pieces import STOPPED
+from workbench.diagnosis.reading.recorder import Recorder
 from workbench.diagnosis.stream_masking import masked_body
-from workbench.diagnosis.symptoms import Symptom
 from workbench.errors import InputError
 from workbench.files import write_atomically
 from workbench.redact import Redactor
-from workbench.text import brief
+from workbench.text import brief, utf8
 from workbench.trace import Json
 from workbench.wire.chat import json_text
+from workbench.wire.events import DONE, frames
 from workbench.wire.request import Request, read_request
 
 _REQUEST_LINE, _STATUS_LINE, _BODY_LINE = 3, 5, 7  # in a saved exchange
@@ -59,9 +59,11 @@ class Exchange:
     def save(self, path: Path) -> None:
         """Write it as a file that `doctor` reads."""
         redactor = self.redactor()
-        masked_body(self.body, redactor)  # to learn first the keys that are split over events
-        head, body = self.request_text(redactor) + self.status_text(), masked_body(self.body, redactor)
-        write_atomically(path, head + body + self.ending_text(redactor))
+        known = len(redactor.keys)
+        body = masked_body(self.body, redactor)
+        if len(redactor.keys) > known:  # a key that was split over events may stand earlier too
+            body = masked_body(self.body, redactor)
+        write_atomically(path, self.request_text(redactor) + self.status_text() + body + self.ending_text(redactor))
 
     def request_text(self, redactor: Redactor) -> str:
         return f"POST {redactor.text(self.url)}\n\n{json.dumps(redactor.value(self.request))}\n\n"
@@ -91,7 +93,7 @@ def capture_of(answer: object, request: Request, source: str) -> Capture:
     except Exception as error:  # an SDK's stream raises where it breaks, and what came before is the evidence
         failure = error
     if all(isinstance(part, str | bytes) for part in parts):
-        data = [part if isinstance(part, bytes) else part.encode(errors="surrogatepass") for part in parts]
+        data = [part if isinstance(part, bytes) else utf8(part) for part in parts]
         are_lines = not any(b"\n" in part for part in data) and is_stream
         _record_body(recorder, (b"\n\n" if are_lines else b"").join(data))
     else:
@@ -110,10 +112,13 @@ def _as_json(part: object) -> str:
 def _finished(recorder: Recorder, request: Request, failure: Exception | None) -> Capture:
     if failure and not recorder.finished and (recorder.status or 200) < 300:
         step = len(recorder.chunks) - 1 if recorder.chunks else None
-        seen = f"The answer broke off with {type(failure).__name__}: {brief(str(failure), 300)}"
-        recorder.symptoms.append(Symptom("stream-cut", step, seen))
+        cause = f"{type(failure).__name__}: {brief(str(failure), 300)}"
+        if isinstance(failure, httpx.ConnectError | httpx.ConnectTimeout):
+            recorder.flaws.append(Flaw("connection-failed", step, f"The connection failed with {cause}"))
+        else:
+            recorder.flaws.append(Flaw("stream-cut", step, f"The answer broke off with {cause}"))
     capture = recorder.capture(request.host)
-    streamed = capture.streamed if capture.protocol else bool(request.body.get("stream"))
+    streamed = capture.streamed if capture.protocol else request.is_streamed
     return replace(capture, request=request, model=request.model or capture.model, streamed=streamed, pasted=False)
 
 
@@ -124,38 +129,19 @@ def _record_body(recorder: Recorder, body: bytes) -> None:
         text = body.decode("utf-8-sig", "replace")
         if error.end < len(body):  # at the very end, it is where the answer was cut
             seen = f"The answer is not UTF-8 text at byte {error.start}"
-            recorder.symptoms.append(Symptom("frame-corrupt", None, seen))
+            recorder.flaws.append(Flaw("frame-corrupt", None, seen))
             recorder.has_gaps = True
     line, counted = _BODY_LINE, 0
-    for data, framed in _events(text):
+    for data, framed in frames([utf8(text)]):
         start = max(text.find(data.partition("\n")[0], counted), counted)
         line, counted = line + text.count("\n", counted, start), start + 1
         _record_event(recorder, Chunk(line, data), framed)
     if text.strip() and not recorder.chunks:
-        recorder.remarks.append(Chunk(_BODY_LINE, text))
-
-
-def _events(text: str) -> Iterator[tuple[str, bool]]:
-    """The text of each event, and whether it came in an SSE frame. Servers mislabel bodies, so the text decides."""
-    text = text.strip()
-    if text.startswith(("{", "[")):
-        lines = [line.strip() for line in text.split("\n") if line.strip()]
-        is_json_lines = len(lines) > 1 and lines[0].endswith("}") and lines[1].startswith("{")
-        for data in lines if is_json_lines else [text]:
-            yield data, False
-        return
-    # The blank line ends a last frame that the server left open.
-    response = httpx.Response(200, headers={"Content-Type": "text/event-stream"}, text=f"{text}\n\n")
-    for event in EventSource(response).iter_sse():
-        if event.data.strip():
-            yield event.data.strip(), True
-    last_line = text.rpartition("\n")[2]
-    if last_line.startswith("{"):  # some servers end a failed stream with a bare error
-        yield last_line, False
+        recorder.remarks.append(Remark(recorder.source, _BODY_LINE, text))
 
 
 def _record_event(recorder: Recorder, chunk: Chunk, framed: bool) -> None:
-    if chunk.text == "[DONE]":
+    if chunk.text == DONE:
         recorder.done(chunk)
         return
     if is_too_deep(chunk.text):

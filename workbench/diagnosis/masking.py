@@ -73,7 +73,7 @@ class CaptureRedactor(Redactor):
             chunks=tuple(chunks),
             envelope=envelope,
             other_choices=(),
-            symptoms=(),  # the diagnosis lists them
+            flaws=(),  # the diagnosis lists them
             request=self._request(capture.request),
             next_request=self._request(capture.next_request),
         )

@@ -2,22 +2,19 @@
 
 import re
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass
 
 from workbench.diagnosis.capture import Capture
-from workbench.diagnosis.paste.literals import python_value
+from workbench.diagnosis.reading.errors import ErrorText
+from workbench.formats.finder import find_calls, marker_owners, without_code
 from workbench.formats.models import Model
-from workbench.formats.read import read
-from workbench.formats.reading import Reading
 from workbench.trace import Json
 
 # gpt-oss's output once a server has removed the special tokens: the names of its channels run into the text.
-STRIPPED_HARMONY = re.compile(
-    r"^analysis(?=[A-Z])|assistant(?:final|commentary|analysis)|(?:commentary|assistant) to=\w"
+_CHANNEL = re.compile(
+    r"(?:\A|(?<![\s\"'`])assistant|\Aassistant)(analysis|final|commentary)"
+    r"(?: (to=[\w.-]+?) ?(json|code)?(?=\{)|(?=[^\sa-z]))"
 )
-_CHANNEL = re.compile(r"(?:^|assistant)(analysis|final|commentary)(?: (to=[\w.-]+?) ?(json|code)?(?=\{))?")
-_GENERATION = re.compile(r"""failed_generation["']?: ?("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')""")
 
 
 @dataclass(frozen=True)
@@ -31,17 +28,19 @@ class RawOutput:
     truncated: bool
     capture: Capture
     lacks_calls: bool = False  # the server parsed calls out of it, which are not in `text`
+    format_of: str | None = None  # where the model is not known: a known one whose family alone has its markers
 
 
 def recover(capture: Capture, codes: Collection[str]) -> RawOutput | None:
     """`codes` are those of the capture's errors and warnings."""
-    model, parse = capture.known_model, capture.trace.parse
+    parse = capture.trace.parse
     tokens, count = capture.envelope.tokens, capture.envelope.token_count
     # Servers leave out the logprobs of tokens that their parser swallowed, and some that of the stop token.
     exact = bool(tokens) and count is not None and 0 <= count - len(tokens) <= 1
     quoted = _from_error(capture) if codes and not exact else ""
     has_leak = "marker-leaked" in codes or "call-in-content" in codes
     content, reasoning = parse.content or "", parse.reasoning_content or ""
+    model = capture.known_model or (_likely_model(quoted or content or reasoning) if quoted or has_leak else None)
     if quoted:
         origin = "error"
         text, thinking = _rejoined(model, "", quoted)
@@ -65,21 +64,28 @@ def recover(capture: Capture, codes: Collection[str]) -> RawOutput | None:
         truncated=capture.finish_reason == "length" or "output-truncated" in codes,
         capture=capture,
         lacks_calls=origin == "content" and bool(parse.tool_calls),
+        format_of=None if capture.known_model or not model else model.repo,
     )
 
 
-def reading_of(content: str, reasoning: str, model: Model, tools: list[Json]) -> Reading:
-    """What leaked text says in the model's own format."""
-    text, thinking = _rejoined(model, reasoning, content)
-    return read(text, model, tools, model.generation_prompt(thinking))
+def _likely_model(text: str) -> Model | None:
+    """A known model of the only family that has the text's markers, and if possible one that reads its calls."""
+    text = with_harmony_markers(text) or text
+    owners = marker_owners(text)
+    if len({model.family for model in owners}) != 1:
+        return None
+    writers = [model for call in find_calls(text, None, None) for model in call.models if model in owners]
+    return (writers or owners)[0]
 
 
 def _from_error(capture: Capture) -> str:
     error = capture.trace.parse.exception
-    lines = [chunk.text for chunk in (*capture.chunks[-2:], *capture.remarks)] if error or not capture.chunks else []
-    for generation in filter(None, map(_GENERATION.search, lines)):
-        with suppress(ValueError):
-            return str(python_value(generation[1])).encode("utf-16", "surrogatepass").decode("utf-16")
+    lines = [chunk.text for chunk in capture.chunks[-2:]] + [remark.text for remark in capture.remarks]
+    if capture.chunks and not error:
+        lines = []
+    for line in lines:
+        if generation := ErrorText(line).field("failed_generation"):
+            return generation
     after = (error or "\n".join(lines)).partition("error parsing tool call: raw='")[2]
     if quoted := after.rpartition("', err=")[0]:
         return quoted
@@ -91,19 +97,32 @@ def _from_error(capture: Capture) -> str:
 
 def _rejoined(model: Model | None, reasoning: str, content: str) -> tuple[str, bool | None]:
     """The server took markers away, and a parser needs them back. Also gives the thinking flag that fits the text."""
-    if "<|" not in content and STRIPPED_HARMONY.search(content):
-        return _CHANNEL.sub(_channel_header, content), None
+    if restored := with_harmony_markers(content):
+        return restored, None
     has_content = bool(content.strip())
     if model is None or model.thinking_prompt is None or "</think>" not in model.markers:
         return (content, False) if has_content else (reasoning, None)
     opening = "" if model.thinking_prompt.rstrip().endswith("<think>") else "<think>"
     if not has_content:
         return opening + reasoning, True
+    if content.lstrip().startswith("<think>"):
+        return opening + content.lstrip().removeprefix("<think>"), True
     if "</think>" in content:
         return content, True
     if reasoning or model.prompt == model.thinking_prompt:
         return f"{opening}{reasoning}</think>{content}", True
     return content, False
+
+
+def with_harmony_markers(text: str) -> str | None:
+    """The output that the text is left of, if it is gpt-oss's. One word such as `analysisDate` does not show that."""
+    if "<|" in text or not ("assistant" in text or " to=" in text):
+        return None
+    headers = list(_CHANNEL.finditer(without_code(text)))
+    has_call = any(header[2] for header in headers)
+    if not has_call and not any(header[0].startswith("assistant") for header in headers):
+        return None
+    return _CHANNEL.sub(_channel_header, text)
 
 
 def _channel_header(found: re.Match[str]) -> str:

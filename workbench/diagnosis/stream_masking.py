@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.diagnosis.paste.pieces import is_too_deep
+from workbench.diagnosis.reading.literals import is_too_deep
 from workbench.redact import Redactor
 
 _UNDECIDED = 64  # characters at a field's end, which later ones may still show to be a key

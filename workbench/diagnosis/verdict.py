@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, cast
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.raw_output import RawOutput
 from workbench.diagnosis.symptoms import Symptom
+from workbench.text import counted
 
 Layer = Literal["request", "replay", "assembly", "provider", "model", "unknown", "none"]
 _WORDS = {
@@ -17,8 +18,12 @@ _WORDS = {
 }
 # These follow from a fault as often as they are one, so any other error leads.
 _CONSEQUENCES = {"history-invalid-json", "retry-loop", "finish-reason-wrong", "tool-choice-ignored", "stream-cut"}
-MODEL_OR_PARSER = {"arguments-invalid-json", "arguments-schema", "tool-unknown", "marker-leaked", "parser-failed"}
-UNPAIRED = {"tool-reply-missing", "tool-reply-unknown-id", "tool-reply-repeated"}
+_MODEL_OR_PARSER = {"arguments-invalid-json", "arguments-schema", "tool-unknown", "marker-leaked", "parser-failed"}
+_UNPAIRED = {"tool-reply-missing", "tool-reply-unknown-id", "tool-reply-repeated"}
+_BEFORE_ANY_REQUEST = {
+    "connection-failed": "The server could not be reached",
+    "tools-not-loaded": "The client's own tools failed to load",
+}
 _CAPTURE_IT = "a capture of the response (`curl -N … > stream.sse`)"
 
 
@@ -60,6 +65,8 @@ def _cited(symptom: Symptom) -> str:
 
 def _of_errors(errors: Sequence[Symptom], raw_outputs: Sequence[RawOutput]) -> Verdict:
     lead = errors[0]
+    if lead.code in _BEFORE_ANY_REQUEST:
+        return Verdict("unknown", f"{_BEFORE_ANY_REQUEST[lead.code]} {_cited(lead)}, so there is no traffic to blame.")
     if lead.layer not in _WORDS:
         return Verdict(
             "unknown", f"There is a fault {_cited(lead)}, but not enough to name its layer; {_settler(lead)}."
@@ -72,9 +79,9 @@ def _of_errors(errors: Sequence[Symptom], raw_outputs: Sequence[RawOutput]) -> V
     then = ""
     if lead.code == "history-invalid-json":
         then = "; who first broke the call is open, and that turn's response would settle it"
-    elif lead.told and lead.code in UNPAIRED and not (lead.capture and lead.capture.request):
+    elif lead.told and lead.code in _UNPAIRED and not (lead.capture and lead.capture.request):
         then = "; the request as the client sent it would rule out a proxy or a server that changed it"
-    elif lead.layer == "provider" and lead.code in MODEL_OR_PARSER and not lead.settled:
+    elif lead.layer == "provider" and lead.code in _MODEL_OR_PARSER and not lead.settled:
         has_raw = any(raw.capture is lead.capture for raw in raw_outputs)
         step = "replaying the recovered raw output" if has_raw else "a capture with logprobs"
         then = f"; {step} would tell its model from its parser"
@@ -87,8 +94,10 @@ def _settler(symptom: Symptom) -> str:
         if capture and capture.request:
             return "`workbench probe --request` or the server's own log would settle it"
         return "the request that was refused would settle it"
-    if symptom.code in UNPAIRED:
+    if symptom.code in _UNPAIRED:
         return "the request as the server received it would settle it"
+    if symptom.code in ("finish-reason-unknown", "output-truncated"):
+        return "an answer that runs to its end would settle it"
     if not capture or not capture.protocol:
         return f"{_CAPTURE_IT}, with its request, would settle it"
     if symptom.code == "error-unexplained":
@@ -106,18 +115,14 @@ def _without_errors(captures: Sequence[Capture], symptoms: Sequence[Symptom], sk
     if "capture-stopped" in codes:
         return Verdict("unknown", "An answer was not captured to its end, so it could not be checked.")
     suspects = [each for each in symptoms if each.severity == "warning" and each.layer != "capture"]
-    suspects += [each for each in symptoms if each.code == "answer-empty"]
+    suspects += [each for each in symptoms if each.layer == "unknown"]
     if suspects and suspects[0].layer not in _WORDS:
         return Verdict(
-            "unknown", f"No error shows, but something is amiss {_cited(suspects[0])}; {_settler(suspects[0])}."
+            "unknown", f"No error shows, but something may be wrong {_cited(suspects[0])}; {_settler(suspects[0])}."
         )
     if suspects:
         start = f"No error shows, but suspect {_WORDS[suspects[0].layer]} ({suspects[0].code})"
         return Verdict(cast(Layer, suspects[0].layer), f"{start}; {_next_step(captures)}.")
-    for symptom in symptoms:
-        if symptom.code == "failure-reported":
-            start = f"The paste tells of a failure {_cited(symptom)} that its traffic does not show"
-            return Verdict("unknown", f"{start}; {_next_step(captures)}.")
     if not any(capture.protocol or capture.request for capture in captures):
         return Verdict("unknown", f"Nothing here could be checked; {_CAPTURE_IT} would settle it.")
     if skipped:
@@ -145,5 +150,5 @@ def what_was_read(captures: Sequence[Capture]) -> str:
             1 for capture in captures if not capture.protocol and (capture.chunks or capture.remarks)
         ),
     }
-    parts = [f"{count} {name}" if count == 1 else f"{count:,} {name}s" for name, count in counts.items() if count]
+    parts = [counted(count, name) for name, count in counts.items() if count]
     return ", ".join(parts) or "no whole request or response"

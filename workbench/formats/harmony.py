@@ -18,11 +18,11 @@ _PLAIN_HEADERS = [f"{start}<|channel|>{channel}" for start, channel in product((
 def read_harmony(cursor: Cursor) -> None:
     while not cursor.done:
         with cursor.calls(*_ENDS):
-            _message(cursor)
+            read_message(cursor)
         cursor.skip_any(_ENDS)
 
 
-def _message(cursor: Cursor) -> None:
+def read_message(cursor: Cursor) -> None:
     start, end = cursor.at, next(_HEADER_END.finditer(cursor.raw, cursor.at)).start()
     recipient = _RECIPIENT.search(cursor.raw, start, end)
     if recipient:

@@ -33,7 +33,7 @@ def read(raw: str, model: Model, tools: list[Json], generation_prompt: str) -> R
         read_harmony(cursor)
     else:
         read_turn(cursor, model.format, generation_prompt)
-    note_strays(cursor, model.format)
+    note_strays(cursor, model)
     if model.basis == "learned" and model.template:
         note_unlearned_markers(cursor, model.template.text)
     reading = cursor.reading()

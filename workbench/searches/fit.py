@@ -13,7 +13,8 @@ from workbench.engines.base import Engine
 from workbench.engines.python.engine import PythonEngine
 from workbench.engines.python.parsers import Parsers
 from workbench.errors import ReplayError, Unsupported
-from workbench.formats.models import Model, models
+from workbench.formats.finder import call_writers, marker_owners
+from workbench.formats.models import Model
 from workbench.formats.read import read, without_stop
 from workbench.formats.reading import Reading
 from workbench.runs.ranking import STRATEGIES, Ranking, Trial, likeness, rank_parsers, scenarios_of
@@ -133,13 +134,11 @@ def formats_reading(raw: str, tools: list[Json]) -> list[Match]:
 
     If there are none, those that own most of its markers and find it off format.
     """
-    readings = {model: _best_reading(raw, model, tools) for model in models()}
+    readings = {model: _best_reading(raw, model, tools) for model in call_writers(raw)}
     chosen = [model for model, reading in readings.items() if _holds_a_call(reading)]
     if not chosen:
-        owned = {
-            model: sum(len(it) for it in model.markers if it in raw) for model in models() if readings[model].problem
-        }
-        chosen = [model for model, size in owned.items() if size and size == max(owned.values())]
+        readings = {model: _best_reading(raw, model, tools) for model in marker_owners(raw)}
+        chosen = [model for model, reading in readings.items() if reading.problem]
     alike: dict[object, list[Model]] = {}
     for model in sorted(chosen, key=lambda model: _left_over(readings[model])):
         alike.setdefault((model.family, readings[model].parse.tool_calls), []).append(model)

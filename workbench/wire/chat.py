@@ -81,12 +81,19 @@ def note(chunk: Json, envelope: Envelope) -> None:
     if message.get("role"):
         envelope.opened = True
     if not _OTHER_OUTPUT.isdisjoint(message):
-        envelope.has_other_output |= any(message.get(name) for name in _OTHER_OUTPUT)
+        envelope.has_other_output |= any(_is_filled(message.get(name)) for name in _OTHER_OUTPUT)
+        if _is_filled(message.get("function_call")) and not message.get("tool_calls"):
+            envelope.unread = "a call in the old form `function_call`"
     for call in message.get("tool_calls") or ():
         if call.get("custom") and call.get("id"):
             envelope.free_text_calls.add(call["id"])
         if call.get("extra_content"):
             envelope.signed = True
+
+
+def _is_filled(value: Any) -> bool:
+    """Servers written in Go, such as Snowflake's, send every field, with empty values in those that are not set."""
+    return any(value.values()) if isinstance(value, dict) else bool(value)
 
 
 def text_of(content: Any, key: str = "text") -> str:

@@ -93,9 +93,11 @@ def error_in(event: Json, status: int = 200) -> str | None:
         return error_text(event["error"])
     if event.get("type") == "response.failed":
         return error_in(event["response"])
-    if "detail" in event:  # FastAPI's own
+    if event.get("detail"):  # FastAPI's own
         return f"error: {event['detail']}"
-    is_bare = "code" in event and "message" in event  # as llama-server's Messages endpoint sends it
-    if status >= 400 or is_bare or "error" in (event.get("object"), event.get("type")):
+    code = event.get("code")
+    is_bare = isinstance(code, int) and code >= 400 and "message" in event  # from llama-server's Messages endpoint
+    is_bedrocks = len(event) == 1 and next(iter(event)).endswith("Exception")
+    if status >= 400 or is_bare or is_bedrocks or "error" in (event.get("object"), event.get("type")):
         return error_text(event)
     return None

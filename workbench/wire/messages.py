@@ -77,6 +77,7 @@ def note(event: Json, envelope: Envelope) -> None:
     envelope.closed = kind == "message_stop"
     if kind != "message_start":
         envelope.count((event.get("usage") or {}).get("output_tokens"))
+    envelope.has_other_output |= (event.get("delta") or event).get("stop_reason") == "refusal"
     envelope.signed |= bool((event.get("delta") or {}).get("signature"))
     for block in [event["content_block"]] if kind == "content_block_start" else event.get("content") or ():
         envelope.signed |= bool(block.get("signature")) or block.get("type") == "redacted_thinking"

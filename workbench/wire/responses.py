@@ -13,6 +13,7 @@ class Contradiction(ValueError):
 
 
 CALL_ITEMS = ("function_call", "custom_tool_call")
+_UNSOUND = ("incomplete", "failed", "cancelled")
 
 
 def recognises(event: Json) -> bool:
@@ -69,8 +70,10 @@ class ResponsesReader:
                 return self._fragment(key, item)
             case "output_item.done" if is_call:
                 return self._finished(key, item) if key in self._calls else self._fragment(key, item)
-            case "completed" | "incomplete" | "failed" as status:
-                response = event["response"] | {"status": status}
+            case "completed" | "incomplete" | "failed" | "cancelled" as status:
+                response = event["response"]
+                if response.get("status") not in _UNSOUND:  # some servers close every stream with `completed`
+                    response = response | {"status": status}
                 return _ended(Delta(calls=self._final_ids(response.get("output") or [])), response)
         return None
 
@@ -104,6 +107,8 @@ class ResponsesReader:
 def _ended(delta: Delta, response: Json) -> Delta:
     if response.get("status") == "failed":
         return replace(delta, error=error_text(response.get("error") or "the response failed"))
+    if response.get("status") == "cancelled":
+        return replace(delta, finish_reason="cancelled")
     reason = (response.get("incomplete_details") or {}).get("reason")
     cut = "content_filter" if reason == "content_filter" else "length"
     return replace(delta, finish_reason=cut if response.get("status") == "incomplete" else "stop")

@@ -71,7 +71,7 @@ def suite() -> list[Trial]:
 
 
 def variations(request: Request) -> list[Trial]:
-    body, is_streamed = request.body, bool(request.body.get("stream"))
+    body, is_streamed = request.body, request.is_streamed
     unstreamed = {key: value for key, value in body.items() if key not in ("stream_options", "tool_stream")}
     trials = [
         Trial("as given", body, role="as given"),
@@ -79,7 +79,7 @@ def variations(request: Request) -> list[Trial]:
     ]
     if request.choice[0] != "auto":
         trials.append(Trial("tool_choice auto", body | {"tool_choice": "auto"}))
-    if request.functions and body.get("parallel_tool_calls") is not False:
+    if request.functions and request.parallel_calls is not False:
         trials.append(Trial("parallel calls off", body | {"parallel_tool_calls": False}))
     if len(request.functions) > 1:
         trials.append(Trial("fewer tools", body, role="fewer tools"))  # the first answer tells which

@@ -17,10 +17,10 @@ from workbench.diagnosis.doctor import diagnose, examine
 from workbench.diagnosis.endpoint import Endpoint
 from workbench.diagnosis.exchange import Exchange
 from workbench.diagnosis.next_turn import assistant_message
-from workbench.diagnosis.paste.sources import Sources
 from workbench.diagnosis.probe import plans
 from workbench.diagnosis.probe.conclusions import Probe, Row, conclude
 from workbench.diagnosis.probe.plans import Trial
+from workbench.diagnosis.reading.sources import Sources
 from workbench.diagnosis.symptoms import Symptom
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import check_writable, notify
@@ -34,7 +34,7 @@ from workbench.wire.request import Request
 GIVE_UP_AFTER = 4  # unanswered requests in a row, on one route
 LONGEST_WAIT = 60  # seconds, for a route that sends Retry-After
 _BARRED = (401, 402, 403)  # the key or the credit is gone, and no later request would fare better
-_UNANSWERED = {"rate-limited", "server-error", "stream-cut"}
+_UNANSWERED = {"connection-failed", "rate-limited", "server-error", "stream-cut"}
 
 
 @dataclass

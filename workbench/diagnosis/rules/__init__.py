@@ -1,1 +1,1 @@
-"""The rules that a request, a response and a replayed history must keep."""
+"""The second stage: what is wrong in a capture. A rule gives a code and evidence, and never a layer."""

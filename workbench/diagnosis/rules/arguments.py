@@ -46,10 +46,9 @@ def _may_be_stored(capture: Capture) -> bool:
 
 def _unknown(sent: SentCall, functions: dict[str, Json]) -> Symptom:
     symptom = Symptom("tool-unknown", sent.step, f"The request has no tool named {brief(sent.name)}")
-    # A parser cuts or pads a name. It does not make one up.
     is_mangled = any(name in sent.name or sent.name in name for name in functions)
     is_word = sent.name.replace("-", "_").replace(".", "_").isidentifier()
-    return replace(symptom, layer="model") if is_word and not is_mangled else symptom
+    return replace(symptom, evidence="made-up") if is_word and not is_mangled else symptom
 
 
 def _check_schema(sent: SentCall, schema: Json) -> Iterator[Symptom]:
@@ -70,12 +69,11 @@ def _check_schema(sent: SentCall, schema: Json) -> Iterator[Symptom]:
         advice = (
             "Do not run the call as it is. Update the server, whose parser gives values their types, or convert them."
         )
-        yield replace(symptom, advice=advice)
+        yield replace(symptom, remedy=advice)
     elif any(error.validator == "required" for error in errors):
-        # The model may have left it out, or the parser may have lost it.
-        yield replace(symptom, layer="unknown") if arguments else symptom
+        yield replace(symptom, evidence="field-missing") if arguments else symptom
     else:
-        yield replace(symptom, layer="model")
+        yield replace(symptom, evidence="made-up")
 
 
 def _is_mistyped(error: "ValidationError") -> bool:

@@ -1,29 +1,25 @@
 """Checks of a response: how it arrived, how it ended, and whether its tokens are accounted for."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.rules.arguments import check_call
-from workbench.diagnosis.rules.complaints import check_errors, has_failed
+from workbench.diagnosis.rules.errors import check_errors, has_failed
 from workbench.diagnosis.rules.leaks import check_leaks
 from workbench.diagnosis.symptoms import Symptom
 from workbench.judge.call_fragments import SentCall, why_unusable
-from workbench.text import brief
+from workbench.text import brief, utf8
 
 _FRAME_TOKENS = 12  # that a template's own ending of an empty turn may take
 _BYTES_A_TOKEN = 1.5  # text has about four, so output with fewer than this has lost some
-_ANNOUNCES = re.compile(
-    r"(?i)(?:\b(?:I will|I'll|I am going to|I need to|let me|let's)\b(?! know)[^.!?\n]*+[.…]*|:)\s*$"
-)
 
 
 def check_response(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Symptom]:
     errors = list(check_errors(capture, sent))
     yield from errors
     if capture.protocol or not errors or not capture.pasted:  # an error is read however its paste is cut
-        yield from capture.symptoms
+        yield from (Symptom(*flaw) for flaw in capture.flaws)
     finish = capture.finish_reason
     is_cut = capture.streamed and not finish and capture.protocol != "excerpt" and not capture.envelope.closed
     if not errors and not capture.shows("paste-shortened", "paste-unreadable", "stream-cut", "capture-stopped"):
@@ -64,7 +60,7 @@ def _check_wholeness(capture: Capture, is_cut: bool) -> Iterator[Symptom]:
         if capture.pasted and not capture.envelope.opened and not capture.request:
             cut = Symptom("paste-shortened", cut.at, "The paste has neither the start nor the end of its stream")
         yield cut
-    elif capture.protocol or capture.symptoms or not capture.answered:
+    elif capture.protocol or capture.flaws or not capture.answered:
         return
     elif not capture.pasted:
         yield Symptom("stream-cut", _last_step(capture), "The response holds no message")
@@ -77,13 +73,15 @@ def _check_limit(capture: Capture, sent: Sequence[SentCall], in_call: bool) -> I
     limit = capture.request.token_limit if capture.request else None
     if finish in ("length", "content_filter"):
         cause = "the token limit" if finish == "length" else "a content filter"
-        is_empty = finish == "length" and not (capture.trace.parse.content or "").strip()
-        severity = "note"
+        symptom = Symptom("output-truncated", _last_step(capture), f"The output was stopped by {cause}")
         if in_call:
-            severity = "error"
-        elif is_empty and capture.functions:
-            severity = "warning"
-        yield Symptom("output-truncated", _last_step(capture), f"The output was stopped by {cause}", severity)
+            yield symptom
+        elif finish == "content_filter":  # a model's refusal has this finish reason too
+            yield replace(symptom, severity="note", evidence="" if capture.envelope.has_other_output else "filtered")
+        elif capture.functions and not (capture.trace.parse.content or "").strip():
+            yield replace(symptom, severity="warning")
+        else:
+            yield replace(symptom, severity="note", evidence="text-came")
         return
     lacks_call = finish == "tool_calls" or not (capture.trace.parse.content or "").strip()
     if not ((in_call or lacks_call) and finish and count and limit) or capture.other_choices:
@@ -96,7 +94,7 @@ def _check_limit(capture: Capture, sent: Sequence[SentCall], in_call: bool) -> I
         yield Symptom("output-truncated", step, seen)
         advice = "Compare the token count with the limit in the client, and report it to the provider."
         yield Symptom(
-            "finish-reason-wrong", step, f"The finish reason is {finish}, and should be length", advice=advice
+            "finish-reason-wrong", step, f"The finish reason is {finish}, and should be length", remedy=advice
         )
 
 
@@ -109,7 +107,7 @@ def _check_finish(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Sympto
     elif not finish and capture.streamed and capture.protocol != "excerpt":
         seen = "The stream closes with no finish reason"
         yield Symptom("finish-reason-wrong", _last_step(capture), seen, "error" if sent else "warning")
-    elif sent and finish not in (None, "tool_calls", "pause_turn") and should_tell:
+    elif sent and finish not in (None, "tool_calls", "function_call", "pause_turn") and should_tell:
         seen = f"Calls came, but the finish reason is {brief(finish)}"
         yield Symptom("finish-reason-wrong", _last_step(capture), seen, "error" if request else "warning")
 
@@ -129,7 +127,7 @@ def _check_choice(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Sympto
         yield Symptom(
             "tool-choice-ignored", step, f"Only {brief(allowed)} are allowed, and the calls are {brief(names)}"
         )
-    if request.body.get("parallel_tool_calls") is False and len(sent) > 1:
+    if request.parallel_calls is False and len(sent) > 1:
         seen = f"parallel_tool_calls is false, and {len(sent)} calls came"
         yield Symptom("tool-choice-ignored", sent[1].step, seen, "warning")
 
@@ -148,7 +146,7 @@ def _check_output(capture: Capture) -> Iterator[Symptom]:
         return
     content, reasoning = (parse.content or "").strip(), parse.reasoning_content or ""
     written = (envelope.token_count or 0) - envelope.reasoning_count
-    shown = len((content if envelope.reasoning_count else content + reasoning).encode(errors="replace"))
+    shown = len(utf8(content if envelope.reasoning_count else content + reasoning))
     # Signed reasoning may be a summary, and the choices share one count.
     is_countable = not (envelope.signed and not envelope.reasoning_count) and not capture.other_choices
     is_short = is_countable and written > shown / _BYTES_A_TOKEN + _FRAME_TOKENS
@@ -165,10 +163,9 @@ def _check_output(capture: Capture) -> Iterator[Symptom]:
         last_messages = capture.request.messages[-2:] if capture.request else ()
         follows_result = any(message.role == "tool" for message in last_messages)
         yield replace(symptom, severity="note") if follows_result else symptom
-    elif is_short and _ANNOUNCES.search(content[-300:]) and capture.functions != {}:
+    elif is_short and capture.functions != {}:
         seen = (
-            f"The text announces an action and no call came. It has {len(content)} characters, "
+            f"No call came, and the text has {len(content)} characters, "
             f"so about {written - len(content) // 4} of the {written} tokens are not accounted for"
         )
-        advice = "They may be a call that the parser dropped, or reasoning kept elsewhere. Capture the raw output."
-        yield Symptom("output-swallowed", step, seen, layer="unknown", advice=advice)
+        yield Symptom("output-swallowed", step, seen, "note", "text-came")

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from workbench.diagnosis.capture import Capture
-from workbench.diagnosis.symptoms import Symptom, dialect_for
+from workbench.diagnosis.rules.dialects import dialect_for
+from workbench.diagnosis.symptoms import Symptom
 from workbench.judge.call_fragments import SentCall, why_unusable
 from workbench.judge.compare import same_arguments
 from workbench.text import brief
@@ -76,7 +77,7 @@ def _compare(sent: SentCall, kept: Call, at: str, capture: Capture, request: Req
     # These protocols open a call with an empty input, which a client keeps if it reads no fragment at all.
     if text == "{}" and capture.protocol in ("messages", "bedrock") and capture.streamed:
         advice = "Join the input fragments of each block, and parse them when the block stops."
-        yield Symptom("client-differs", at, seen, advice=advice)
+        yield Symptom("client-differs", at, seen, remedy=advice)
         return
     is_part = text in ("", "{}", *fragments) or (call.arguments or "").startswith(text)
     yield Symptom("parsed-too-early" if is_part and capture.streamed else "client-differs", at, seen)
@@ -92,7 +93,7 @@ def _check_new_id(call: Call, kept: Call, at: str, capture: Capture, request: Re
     if kept.id and any(message.reply_to == kept.id for message in request.messages):
         advice = "That does no harm, unless the server or the model reads the id."
         yield Symptom(
-            "client-differs", at, f"{seen}, in the call and in its reply", "warning", advice=advice, refusable=True
+            "client-differs", at, f"{seen}, in the call and in its reply", "warning", remedy=advice, refusable=True
         )
     else:
         yield Symptom("client-differs", at, seen)
@@ -113,7 +114,7 @@ def _check_reasoning(capture: Capture, request: Request, copy: Message) -> Itera
         if not any(message.has_reasoning for message in turn):
             seen = "The response's signed reasoning is not replayed with its calls"
             advice = "Send thinking blocks and thought signatures back unchanged, in the message that holds the calls."
-            yield Symptom("reasoning-dropped", at, seen, "error", advice=advice, refusable=True)
+            yield Symptom("reasoning-dropped", at, seen, "error", remedy=advice, refusable=True)
         return
     reasoning = capture.trace.parse.reasoning_content
     if not reasoning or any(message.reasoning or reasoning.strip() in message.text for message in turn):

@@ -22,7 +22,7 @@ def check_history_shape(request: Request) -> Iterator[Symptom]:
         if str(entry.get("role")).startswith("assistantassistant"):
             seen = f"The role is {brief(entry['role'], 60)}: the client joined the role of each chunk"
             advice = "Set the role to assistant before you replay the message, or the template may drop it."
-            yield Symptom("client-differs", at, seen, "warning", advice=advice)
+            yield Symptom("client-differs", at, seen, "warning", remedy=advice)
             continue
         for problem in problems_of(entry):
             yield Symptom("history-malformed", at, problem, refusable=True)

@@ -1,28 +1,19 @@
-"""Tells the model from the provider's parser, where the raw output is at hand and its format is known."""
-
-from dataclasses import replace
+"""What the raw output shows of a fault, where it is at hand and its format is known."""
 
 from workbench.diagnosis.raw_output import RawOutput
 from workbench.diagnosis.symptoms import Symptom
-from workbench.diagnosis.verdict import MODEL_OR_PARSER
 from workbench.formats.read import read
 from workbench.judge.compare import compare
 from workbench.trace import Parse
 
-_OPEN_CODES = MODEL_OR_PARSER | {"call-in-content", "output-swallowed", "answer-empty"}
 
-
-def weighed_by_raw_output(symptoms: list[Symptom], raw: RawOutput, sent: Parse) -> list[Symptom]:
-    evidence = _evidence(raw, sent)
-    if not evidence:
+def with_raw_evidence(symptoms: list[Symptom], raw: RawOutput, sent: Parse) -> list[Symptom]:
+    found = _evidence(raw, sent)
+    if not found:
         return symptoms
-    layer, why = evidence
-    return [
-        replace(symptom, layer=layer, seen=f"{symptom.seen}. {why}", settled=True)
-        if symptom.code in _OPEN_CODES and symptom.layer != "request"
-        else symptom
-        for symptom in symptoms
-    ]
+    evidence, words = found
+    # With no tools on offer, no server parses a call, however it is written.
+    return [each if each.evidence == "no-tools" else each.given(evidence, f". {words}") for each in symptoms]
 
 
 def _evidence(raw: RawOutput, sent: Parse) -> tuple[str, str] | None:
@@ -33,11 +24,11 @@ def _evidence(raw: RawOutput, sent: Parse) -> tuple[str, str] | None:
     calls = reading.parse.tool_calls
     if calls and not reading.problem and not reading.unfinished:
         if compare(Parse(tool_calls=calls), Parse(tool_calls=sent.tool_calls), "written")[0] != "pass":
-            return "provider", "The raw output holds sound calls, which the server did not deliver as written"
+            return "raw-output-differs", "The raw output holds sound calls, which the server did not deliver as written"
         is_delivered = compare(reading.parse, sent, "written")[0] != "fail"
-        return ("model", "The raw output shows that the model wrote it so") if is_delivered else None
+        return ("raw-output-agrees", "The raw output shows that the model wrote it so") if is_delivered else None
     if raw.exact and reading.problem and not reading.ambiguous:  # a server's quotation may be only a part
-        return "model", f"The raw output is off format: {reading.problem[1]}"
+        return "raw-output-agrees", f"The raw output is off format: {reading.problem[1]}"
     if raw.exact and reading.unfinished and not raw.truncated:
-        return "model", "The raw output ends inside a call"
+        return "raw-output-agrees", "The raw output ends inside a call"
     return None

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from workbench.diagnosis.capture import Capture
+from workbench.diagnosis.rules.dialects import dialect_for
 from workbench.diagnosis.rules.history_shape import check_history_shape
-from workbench.diagnosis.rules.leaks import spells_call
-from workbench.diagnosis.symptoms import Symptom, dialect_for
+from workbench.diagnosis.symptoms import Symptom
+from workbench.formats.finder import find_call
 from workbench.judge.call_fragments import why_unusable
 from workbench.text import brief
 from workbench.trace import Call
@@ -57,11 +58,14 @@ def _turns(request: Request) -> list[_Turn]:
 
 def _check_flattened(request: Request, capture: Capture, turn: _Turn) -> Iterator[Symptom]:
     head, then = turn.head, turn.then
-    if head.role != "assistant" or head.calls or not spells_call(head.text, request.functions, capture.known_model):
+    if head.role != "assistant" or head.calls:
+        return
+    call = find_call(head.text, capture.schemas, capture.known_model)
+    is_answered = turn.replies or (then and then.role == "user" and _RESULT.match(then.text))
+    if not call or not (call.is_made or is_answered):
         return
     seen = f"The assistant message holds a call as text: {brief(head.text)}"
     symptom = Symptom("call-flattened", request.where(head.path), seen)
-    is_answered = turn.replies or (then and then.role == "user" and _RESULT.match(then.text))
     yield symptom if is_answered else replace(symptom, severity="warning", refusable=True)
 
 
@@ -117,12 +121,9 @@ class _Pairing:
         is_apart = call.id is not None and call.id in self.answered
         if is_apart and self.request.protocol == "responses":
             return
-        if then and then.role == "user" and not is_apart:
-            # Anything but a new question, right after a call, is most likely its result.
-            is_statement = not turn.replies and "?" not in then.text
-            if then.reply_to or _RESULT.match(then.text) or is_statement:
-                seen = f"{start} is followed by a user message"
-                yield Symptom("tool-reply-as-user", self.request.where(then.path), seen)
+        if then and then.role == "user" and not is_apart and (then.reply_to or _RESULT.match(then.text)):
+            seen = f"{start} is followed by a user message"
+            yield Symptom("tool-reply-as-user", self.request.where(then.path), seen)
         seen = f"{start} has no reply right after it" if is_apart else f"{start} has no reply"
         is_last = not then and not turn.replies
         yield Symptom("tool-reply-missing", self.request.where(turn.head.path), seen, refusable=is_apart or is_last)

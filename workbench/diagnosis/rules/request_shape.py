@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.diagnosis.capture import Capture
-from workbench.diagnosis.symptoms import Symptom, dialect_for
+from workbench.diagnosis.rules.dialects import dialect_for
+from workbench.diagnosis.symptoms import Symptom
 from workbench.schema import BrokenSchema, check_tool_schema
-from workbench.text import brief
+from workbench.text import brief, utf8
 from workbench.trace import Json
 from workbench.wire.request import Request, function_of
 
@@ -36,7 +37,7 @@ def _check_tools(request: Request, capture: Capture) -> Iterator[Symptom]:
     names: set[str] = set()
     for place, tool in enumerate(tools):
         yield from _check_tool(tool, request, capture, request.where(f"$.tools[{place}]"), names)
-    size = len(json.dumps(tools, ensure_ascii=False, separators=(",", ":")).encode(errors="replace"))
+    size = len(utf8(json.dumps(tools, ensure_ascii=False, separators=(",", ":"))))
     seen = f"The {len(tools)} tools take {size:,} bytes"
     dialect = dialect_for("tool-spec-too-large", capture)
     if dialect and size > dialect.limit:
@@ -163,7 +164,7 @@ def _check_choice(request: Request, capture: Capture) -> Iterator[Symptom]:
     named = [name] if name else request.allowed_names or []
     unknown = [each for each in named if each not in request.functions]
     if problem := _choice_problem(request):
-        yield Symptom("tool-choice-unsupported", at, problem, "error", advice="Write tool_choice as this API takes it.")
+        yield Symptom("tool-choice-unsupported", at, problem, "error", remedy="Write tool_choice as this API takes it.")
     elif choice not in ("auto", "none", "required", "named"):
         yield Symptom("tool-choice-unsupported", at, f"No API defines the tool_choice {brief(choice)}", "error")
     elif unknown and not _names_hosted_tool(request):
@@ -214,9 +215,9 @@ def _allowed_tools_problem(choice: Json, protocol: str) -> str | None:
 
 def _check_flags(request: Request, capture: Capture) -> Iterator[Symptom]:
     body = request.body
-    if body.get("parallel_tool_calls") is True:
+    if request.parallel_calls:
         yield Symptom("parallel-calls-on", request.where("$.parallel_tool_calls"), "Parallel calls are switched on")
     dialect = dialect_for("tool-stream-without-stream", capture)
-    if dialect and body.get("tool_stream") and not body.get("stream"):
+    if dialect and body.get("tool_stream") and not request.is_streamed:
         seen = f"tool_stream is on and stream is off, but {dialect.cited}"
         yield Symptom(dialect.code, request.where("$.tool_stream"), seen)

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
-from workbench.wire.protocols import PATHS
+from workbench.wire.protocols import PATHS, protocol_at
 
 Headers = Sequence[tuple[str, str]]
 
@@ -23,9 +23,9 @@ class Asked:
     @property
     def api(self) -> str | None:
         """The protocol, if this asks for a turn of the model and not, say, for a list of models."""
-        if self.method != "POST":
-            return None
-        return next((api for api, path in PATHS.items() if self.path in (path, path.removeprefix("/v1"))), None)
+        protocol = protocol_at(self.path) if self.method == "POST" else None
+        is_served = protocol in PATHS and PATHS[protocol] in (self.path, f"/v1{self.path}")
+        return protocol if is_served else None
 
 
 @dataclass(frozen=True, repr=False)

@@ -18,15 +18,15 @@ from pathlib import Path
 import httpx
 
 from workbench.diagnosis.exchange import Exchange
-from workbench.diagnosis.paste.pieces import is_too_deep
-from workbench.diagnosis.paste.sources import MAX_CAPTURE_BYTES
+from workbench.diagnosis.reading.literals import is_too_deep
+from workbench.diagnosis.reading.sources import MAX_CAPTURE_BYTES
 from workbench.diagnosis.serve.answers import Asked
 from workbench.diagnosis.serve.commentary import Commentary
 from workbench.diagnosis.stream_masking import Event, EventSplitter, StreamMasker
 from workbench.errors import WorkbenchError
 from workbench.formats.models import Model
 from workbench.redact import Redactor
-from workbench.text import printable
+from workbench.text import printable, utf8
 from workbench.trace import Json
 
 _LONGEST_DIAGNOSED = 4 << 20  # reading an answer takes many times its size in memory
@@ -137,9 +137,9 @@ class CaptureWriter:
         if self._file is None:
             return
         ending = self.exchange.ending_text(self.redactor) if is_last else self._unfinished
-        kept = settled.encode(errors="backslashreplace")
+        kept = utf8(settled)
         rest = "".join([event.masked for event in self._open]) + ending
-        data, end = kept + rest.encode(errors="backslashreplace"), self._settled
+        data, end = kept + utf8(rest), self._settled
         try:
             while data:
                 written = os.pwrite(self._file.fileno(), data, end)

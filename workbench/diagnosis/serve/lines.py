@@ -14,6 +14,7 @@ from workbench.errors import InputError
 from workbench.files import read_text
 from workbench.formats.models import Model
 from workbench.formats.turn import opens_reasoning
+from workbench.text import brief
 from workbench.wire.request import Request, plain_request
 
 _FIXTURE_ID = re.compile(r"[\w-]+/[\w.-]+--[\w.-]+")
@@ -42,7 +43,7 @@ def line_of(say: Say) -> Line:
         if _FIXTURE_ID.fullmatch(str(say)):
             return load_fixtures(ids=[str(say)])[0]
         raise InputError(
-            f"--say {str(say)[:80]!r} is neither a file nor a fixture's id. In Python, give raw text as wb.Said(text)."
+            f"--say {brief(str(say), 80)} is not a file or a fixture's id. In Python, give text as wb.Said(text)."
         )
     text = read_text(Path(say))
     if not text.strip():

@@ -5,6 +5,7 @@ from dataclasses import replace
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.doctor import Diagnosis
 from workbench.diagnosis.symptoms import Symptom
+from workbench.text import shortened
 from workbench.trace import Delta, Json
 from workbench.views.payload import step_views
 
@@ -52,8 +53,7 @@ def _label(deltas: tuple[Delta, ...]) -> str:
         parts += [delta.reasoning, delta.content]
         parts += [f"{call.name or ''}{call.arguments or ''}" for call in delta.calls]
         parts += [delta.error, delta.finish_reason]
-    text = " ".join(filter(None, parts)) or "∅"
-    return text if len(text) <= 40 else f"{text[:39]}…"
+    return shortened(" ".join(filter(None, parts)) or "∅", 40)
 
 
 def _finding_view(found: Symptom, chunks: int) -> Json:

@@ -8,7 +8,7 @@ from IPython.display import display
 
 from workbench.diagnosis.blame import Recovered
 from workbench.diagnosis.doctor import Diagnosis
-from workbench.diagnosis.paste.sources import Paste
+from workbench.diagnosis.reading.sources import Paste
 from workbench.views import display as shown
 from workbench.views.html import Html, render
 from workbench.views.stepper import Stepper, stepper

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-from workbench.diagnosis.capture import Capture, Chunk
-from workbench.diagnosis.symptoms import Symptom
+from workbench.diagnosis.capture import Capture, Chunk, Flaw, Remark
 from workbench.fragments import join_surrogates
 from workbench.text import brief
 from workbench.trace import NONSTREAM, Delta, Json, Step, Trace
-from workbench.wire.chat import error_text, read_chunk, says_something, text_of
+from workbench.wire.chat import read_chunk, says_something, text_of
 from workbench.wire.envelope import Envelope
+from workbench.wire.events import error_in
 from workbench.wire.protocols import PROTOCOLS, protocol_of
 from workbench.wire.responses import Contradiction
 
@@ -24,9 +24,7 @@ def kind_of(event: object) -> str | None:
         return None
     if protocol := protocol_of(event):
         return protocol
-    if event.get("error") or "error" in (event.get("type"), event.get("object")):
-        return "error"
-    if len(event) == 1 and next(iter(event)).endswith("Exception"):  # in a stream from Bedrock
+    if error_in(event):
         return "error"
     if "finish_reason" in event and event.keys() & {"delta", "message"}:
         return "choice"
@@ -41,8 +39,8 @@ class Recorder:
         self.protocol: str | None = None
         self.status: int | None = None
         self.chunks: list[Chunk] = []
-        self.remarks: list[Chunk] = []
-        self.symptoms: list[Symptom] = []
+        self.remarks: list[Remark] = []
+        self.flaws: list[Flaw] = []
         self.has_gaps = False
         self.finished = False  # a finish reason came
         self._wire = PROTOCOLS["chat"]
@@ -51,7 +49,7 @@ class Recorder:
         self._envelope = Envelope()
         self._other_choices: dict[Any, dict[int, Delta]] = {}  # the deltas of each, by step
         self._may_hold_surrogates = False
-        self._last_broken_frame: Symptom | None = None
+        self._last_broken_frame: Flaw | None = None
 
     @property
     def begun(self) -> bool:
@@ -80,7 +78,7 @@ class Recorder:
         self._may_hold_surrogates |= "\\u" in chunk.text or not chunk.text.isascii()
         try:
             if kind == "error":
-                delta = Delta(error=error_text(event.get("error") or event))
+                delta = Delta(error=error_in(event))
             elif kind:
                 delta = self._checked(self._delta(kind, event))
             elif self.protocol == "chat" and isinstance(event, dict):
@@ -110,7 +108,7 @@ class Recorder:
     def damaged_paste(self, code: str, chunk: Chunk, cause: str) -> None:
         is_frame = chunk.text.startswith("{") and bool(self.chunks)
         at = len(self._steps) if is_frame else f"{self.source}:{chunk.line}"
-        self.symptoms.append(Symptom(code, at, f"The paste is not as it was sent: {cause}"))
+        self.flaws.append(Flaw(code, at, f"The paste is not as it was sent: {cause}"))
         self.has_gaps |= code != "paste-wrapped"
         if is_frame:
             self._envelope.streamed = True
@@ -121,17 +119,15 @@ class Recorder:
         if self.finished:
             return
         if self._last_broken_frame and self._last_broken_frame.at == len(self._steps) - 1:
-            self.symptoms.remove(self._last_broken_frame)
-        self.symptoms.append(Symptom("capture-stopped", None, f"The capture ends before the answer did, as {cause}"))
+            self.flaws.remove(self._last_broken_frame)
+        self.flaws.append(Flaw("capture-stopped", None, f"The capture ends before the answer did, as {cause}"))
         self.has_gaps = True
 
-    def _corrupt(self, chunk: Chunk, cause: str) -> Symptom:
-        quoted = brief(chunk.text) if len(self.symptoms) < _MOST_QUOTED else "…"
-        self.symptoms.append(
-            Symptom("frame-corrupt", len(self._steps), f"A frame cannot be read, as {cause}: {quoted}")
-        )
+    def _corrupt(self, chunk: Chunk, cause: str) -> Flaw:
+        quoted = brief(chunk.text) if len(self.flaws) < _MOST_QUOTED else "…"
+        self.flaws.append(Flaw("frame-corrupt", len(self._steps), f"A frame cannot be read, as {cause}: {quoted}"))
         self.has_gaps = True
-        return self.symptoms[-1]
+        return self.flaws[-1]
 
     def _step(self, chunk: Chunk, delta: Delta | None) -> None:
         deltas = (delta,) if delta and says_something(delta) else ()
@@ -159,8 +155,6 @@ class Recorder:
         if self.protocol == "gemini" and len(event.get("candidates") or ()) > 1:
             self._envelope.unread = "every candidate but the first"
         for choice in event.get("choices") or ():
-            if choice.get("finish_reason") == "function_call" and not (choice.get("message") or {}).get("tool_calls"):
-                self._envelope.unread = "a call in the old form `function_call`"
             index = choice.get("index")
             if index in (0, "0", None):
                 continue
@@ -188,7 +182,7 @@ class Recorder:
     def _with_arguments_as_text(self, delta: Delta) -> Delta:
         if self.protocol != "excerpt":  # which may be from Ollama, where that is right
             seen = "`arguments` is a JSON object, where clients expect a string that holds one"
-            self.symptoms.append(Symptom("arguments-not-string", len(self._steps), seen))
+            self.flaws.append(Flaw("arguments-not-string", len(self._steps), seen))
         return replace(delta, calls=tuple(replace(call, arguments=text_of(call.arguments)) for call in delta.calls))
 
     def _trace(self, steps: list[Step]) -> Trace:
@@ -199,11 +193,11 @@ class Recorder:
         return self._trace([Step(step.fed, (deltas[n],) if n in deltas else ()) for n, step in enumerate(self._steps)])
 
     def capture(self, host: str | None) -> Capture:
-        envelope, symptoms = self._envelope, self.symptoms
+        envelope, flaws = self._envelope, self.flaws
         is_cut = not self.finished and not envelope.closed and self.protocol != "excerpt"
         if is_cut and self._last_broken_frame and self._last_broken_frame.at == len(self._steps) - 1:
             # The stream broke off inside this frame, which is one fault and not two.
-            symptoms = [symptom for symptom in symptoms if symptom is not self._last_broken_frame]
+            flaws = [flaw for flaw in flaws if flaw is not self._last_broken_frame]
         providers = [name for name in (envelope.provider, host) if name]
         if host and envelope.provider == "ollama":  # which is then the server itself, and not behind an aggregator
             providers = [host]
@@ -219,7 +213,7 @@ class Recorder:
             status=self.status,
             provider=" via ".join(providers) or None,
             model=envelope.model,
-            symptoms=tuple(symptoms),
+            flaws=tuple(flaws),
             has_gaps=self.has_gaps,
             remarks=tuple(self.remarks),
         )

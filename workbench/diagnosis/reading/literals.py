@@ -1,10 +1,20 @@
-"""Values as Python prints them and as a shell quotes them. They are parsed, and nothing in them is evaluated."""
+"""Values as JSON, as Python or Node.js prints them, and as a shell quotes them. Nothing in them is evaluated."""
 
 import ast
+import json
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
+MAX_NESTING = 150
+MAX_PRINTED = 4 << 20  # characters of one printed object, as Python's parser needs a hundred times that in memory
+TOKEN = re.compile(r""""(?:[^"\\]|\\\n?.)*+"?|'(?:[^'\\]|\\\n?.)*+'?|[(\[{}\])]""")
+_DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+_OPENING = re.compile(r"""\{(?=\s*+["'\w])|\b(?:error|err|body)=(?=")""")  # the second as structured logs write it
+_MOST_VALUES = 30
 _NAMES = {"true": True, "false": False}
 # A string, which stays as it is; an enum as Python prints it; or a string in Node.js's backticks.
 _NOT_PYTHON = re.compile(
@@ -16,6 +26,45 @@ _WORD = re.compile(
     r"""|"(?P<double>(?:[^"\\]|\\.)*+)"|\\(?P<escaped>.)|(?P<bare>[^\s'"\\])""",
     re.DOTALL,
 )
+
+
+class TooDeep(ValueError):
+    """A value is nested deeper than `MAX_NESTING`."""
+
+
+def end_of_value(text: str, start: int) -> int | None:
+    """Where the bracket or string at `start` is closed."""
+    depth = 0
+    for token in TOKEN.finditer(text, start):
+        depth += _DEPTH.get(token[0], 0)
+        if depth > MAX_NESTING:
+            raise TooDeep
+        if depth <= 0:
+            return token.end()
+    return None
+
+
+def is_too_deep(text: str) -> bool:
+    if text.count("{") + text.count("[") <= MAX_NESTING:
+        return False
+    depths = accumulate(_DEPTH.get(token[0], 0) for token in TOKEN.finditer(text))
+    return any(depth > MAX_NESTING for depth in depths)
+
+
+def values_in(text: str) -> Iterator[Any]:
+    """The first objects that stand in the text, as JSON or as Python or Node.js prints them."""
+    at = 0
+    for _ in range(_MOST_VALUES):
+        if not (opening := _OPENING.search(text, at)):
+            return
+        at = opening.end()
+        start = at - 1 if opening[0] == "{" else at
+        for read in (json.loads, python_value):
+            with suppress(ValueError):
+                if end := end_of_value(text, start):
+                    yield read(text[start:end])
+                    at = end
+                break
 
 
 def python_value(text: str) -> Any:
@@ -35,7 +84,9 @@ def _as_python(found: re.Match[str]) -> str:
 
 def _value(node: ast.expr | None) -> Any:
     match node:
-        case ast.Constant(str() | int() | float() | None as value):
+        case ast.Constant(str() as text):  # JSON's escapes may spell a character as a surrogate pair
+            return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        case ast.Constant(int() | float() | None as value):
             return value
         case ast.Constant(bytes() as data):
             return data.decode("latin-1")

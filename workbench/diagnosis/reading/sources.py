@@ -9,14 +9,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from workbench.diagnosis.capture import Capture
-from workbench.diagnosis.paste.exchanges import read_exchanges
-from workbench.diagnosis.paste.pairing import pair
-from workbench.diagnosis.paste.pieces import read_pieces
-from workbench.diagnosis.rules.complaints import check_reports, remarks_show_fault
+from workbench.diagnosis.capture import Capture, Remark
+from workbench.diagnosis.reading.exchanges import read_exchanges
+from workbench.diagnosis.reading.pairing import pair
+from workbench.diagnosis.reading.pieces import read_pieces
+from workbench.diagnosis.reading.remarks import without_unread
 from workbench.errors import InputError
 from workbench.files import read_text
 from workbench.redact import Redactor
+from workbench.text import counted
 from workbench.wire.request import Request
 
 MAX_CAPTURE_BYTES = 128 << 20
@@ -60,8 +61,10 @@ class Sources:
         read = [(paste, list(read_exchanges(read_pieces(paste.text, paste.name), paste.name))) for paste in self.pastes]
         items: list[Request | Capture] = []
         for paste, found in read:
-            if kept := _worth_keeping(found):
+            kept, unread = _sorted_out(found)
+            if kept:
                 items += kept
+                self.skipped += _described(unread)
             elif paste.name in self.files:
                 self.skipped.append(f"{paste.name}, which holds no request, response or error")
             else:
@@ -141,24 +144,29 @@ def _check_size(name: str, size: int) -> None:
         raise InputError(f"{name}: larger than the limit of {MAX_CAPTURE_BYTES >> 20} MB. Split it between responses.")
 
 
-def _worth_keeping(items: list[Request | Capture]) -> list[Request | Capture]:
-    """Beside traffic, loose text counts only if it plainly holds an error. On its own, a hint of one will do."""
+def _sorted_out(items: list[Request | Capture]) -> tuple[list[Request | Capture], list[Remark]]:
+    """What could be read, and the text that could not."""
     has_traffic = any(isinstance(item, Request) or item.answered for item in items)
     kept: list[Request | Capture] = []
-    for before, item in zip([None, *items], items, strict=False):
-        if isinstance(item, Request) or item.answered:
+    unread: list[Remark] = []
+    for item in items:
+        if isinstance(item, Request):
             kept.append(item)
-        elif remarks_show_fault(item, on_their_own=not has_traffic):
-            kept.append(replace(item, symptoms=(), has_gaps=False))  # an error is read however it is cut
-        elif _casts_doubt(replace(item, request=before) if isinstance(before, Request) else item, has_traffic):
-            kept.append(item)
-    return kept
+            continue
+        capture, rest = without_unread(item)
+        unread += rest
+        if capture.remarks and not capture.answered:
+            kept.append(replace(capture, flaws=(), has_gaps=False))  # an error is read however it is cut
+        elif capture.answered or (capture.flaws and (has_traffic or not capture.shows("paste-unreadable"))):
+            kept.append(capture)
+    return kept, unread
 
 
-def _casts_doubt(capture: Capture, has_traffic: bool) -> bool:
-    if has_traffic:
-        return bool(capture.symptoms) or any(check_reports(capture))
-    return bool(capture.symptoms) and not capture.shows("paste-unreadable")
+def _described(unread: list[Remark]) -> list[str]:
+    if not unread:
+        return []
+    others = f" and at {counted(len(unread) - 1, 'other place')}" if len(unread) > 1 else ""
+    return [f"the text at {unread[0].source}:{unread[0].line}{others}, which is no request, response or known error"]
 
 
 def _refusal(paste: Paste) -> InputError:
@@ -166,5 +174,5 @@ def _refusal(paste: Paste) -> InputError:
         if piece.kind == "unreadable":
             cause = f"cannot read the value that starts here: {piece.value}"
             return InputError(Redactor(paste.text).message(f"{paste.name}:{piece.line}: {cause}. Mend it."))
-    step = "Check the path or the paste. For a model's raw output, use `workbench replay`."
-    return InputError(f"{paste.name}: holds no request, response or error line. {step}")
+    step = "Check the path, or give the request and the response. For a model's raw output, use `workbench replay`."
+    return InputError(f"{paste.name}: holds no request, response or known error. {step}")

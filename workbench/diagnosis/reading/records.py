@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from workbench.diagnosis.paste.pieces import Piece, read_pieces
-from workbench.diagnosis.recorder import kind_of
+from workbench.diagnosis.reading.pieces import Piece, read_pieces
+from workbench.diagnosis.reading.recorder import kind_of
 from workbench.trace import Json
 from workbench.wire.chat import json_text, text_of
 from workbench.wire.request import is_request
@@ -55,6 +55,9 @@ def _unpacked(piece: Piece, source: str) -> Iterator[Piece]:
     if isinstance(value, dict) and _is_logged_error(value):
         yield piece._replace(kind="remark", value=None)
         return
+    if isinstance(value, dict) and {"finishReason", "toolCalls"} <= value.keys():
+        yield piece._replace(value=_as_completion(value))
+        return
     if isinstance(value, dict) and (kind_of(value) or is_request(value)):
         yield piece
         return
@@ -68,6 +71,25 @@ def _unpacked(piece: Piece, source: str) -> Iterator[Piece]:
         yield from (inner for inner in found if inner.kind != "remark")
     elif not _is_users_turn(value) or _REJECTS_CALL.search(piece.text):
         yield piece._replace(kind="remark", value=None)
+
+
+def _as_completion(result: Json) -> Json:
+    """The result of a step, as Vercel's AI SDK and the frameworks on top of it print it."""
+    calls = []
+    for entry in result["toolCalls"] if isinstance(result["toolCalls"], list) else ():
+        call = entry.get("payload", entry) if isinstance(entry, dict) else None
+        if isinstance(call, dict):
+            function = {"name": call.get("toolName"), "arguments": text_of(call.get("input", call.get("args")))}
+            calls.append({"id": call.get("toolCallId"), "function": function})
+    usage = result["usage"] if isinstance(result.get("usage"), dict) else {}
+    finish = text_of(result["finishReason"]).replace("-", "_")
+    return {
+        "choices": [{"message": {"content": result.get("text"), "tool_calls": calls}, "finish_reason": finish}],
+        "usage": {
+            "completion_tokens": usage.get("outputTokens", usage.get("output_tokens")),
+            "reasoning_tokens": usage.get("reasoningTokens"),
+        },
+    }
 
 
 def _inside(value: Any) -> list[Any]:

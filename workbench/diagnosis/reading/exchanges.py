@@ -1,22 +1,26 @@
 """Sorts the pieces of a paste into requests and responses."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from workbench.diagnosis.capture import Capture, Chunk
-from workbench.diagnosis.error_text import hints_at_trouble
-from workbench.diagnosis.paste.pieces import Piece
-from workbench.diagnosis.paste.records import unpacked
-from workbench.diagnosis.paste.salvage import is_traffic, salvaged
-from workbench.diagnosis.recorder import Recorder, kind_of
+from workbench.diagnosis.capture import Capture, Chunk, Remark
+from workbench.diagnosis.reading.errors import ERROR_LINE
+from workbench.diagnosis.reading.pieces import Piece
+from workbench.diagnosis.reading.recorder import Recorder, kind_of
+from workbench.diagnosis.reading.records import unpacked
 from workbench.wire.request import Request, is_request, read_request
+
+_TRAFFIC_FIELD = re.compile(
+    r"""\b(?:choices|candidates|messages|contents|delta|tool_calls|done_reason|stop_reason)["']? ?[:=]"""
+)
 
 
 def read_exchanges(pieces: Iterable[Piece], source: str) -> Iterator[Request | Capture]:
     host, path = None, ""
     recorder = Recorder(source)
-    for piece in _with_remarks_joined(salvaged(unpacked(pieces, source))):
+    for piece in _with_remarks_joined(unpacked(pieces, source)):
         asks = piece.kind == "value" and is_request(piece.value) and not kind_of(piece.value)
         if (asks and recorder.begun) or _starts_another(piece, recorder):
             yield recorder.capture(host)
@@ -39,21 +43,26 @@ def _with_remarks_joined(pieces: Iterable[Piece]) -> Iterator[Piece]:
     first = last = 0  # the lines of the remark so far
     for piece in pieces:
         is_damage = piece.kind in ("shortened", "unreadable", "wrapped")
-        if piece.kind == "remark" or (is_damage and piece.text.startswith(("{", "[")) and not is_traffic(piece.text)):
+        if piece.kind == "remark" or (is_damage and piece.text.startswith(("{", "[")) and not _is_traffic(piece.text)):
             if not parts:
                 first = last = piece.line
             parts += ["\n" * (piece.line - last), piece.text]
             last = max(last, piece.line) + piece.text.count("\n")
         elif parts and not is_damage:
             text = "".join(parts)
-            is_log_prefix = first == piece.line and piece.kind in ("frame", "value") and not hints_at_trouble(text)
-            if not is_log_prefix:
+            is_log_prefix = first == piece.line and piece.kind in ("frame", "value")
+            if not is_log_prefix or kind_of(piece.value) == "error" or ERROR_LINE.search(text):
                 yield Piece("remark", first, text)
             parts = []
         if piece.kind != "remark":
             yield piece
     if parts:
         yield Piece("remark", first, "".join(parts))
+
+
+def _is_traffic(text: str) -> bool:
+    """Whether a damaged value was a request or a response, whose own words must not be taken for an error's."""
+    return bool(_TRAFFIC_FIELD.search(text, 0, 2000)) and not ERROR_LINE.search(text, 0, 200)
 
 
 def _starts_another(piece: Piece, recorder: Recorder) -> bool:
@@ -65,7 +74,7 @@ def _starts_another(piece: Piece, recorder: Recorder) -> bool:
 def _record(piece: Piece, recorder: Recorder) -> None:
     chunk = Chunk(piece.line, piece.text)
     if piece.kind == "remark":
-        recorder.remarks.append(chunk)
+        recorder.remarks.append(Remark(recorder.source, piece.line, piece.text))
         return
     recorder.line = recorder.line or piece.line
     if piece.kind in ("frame", "value"):

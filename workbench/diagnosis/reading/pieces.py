@@ -11,26 +11,33 @@ from contextlib import suppress
 from itertools import groupby, pairwise
 from typing import Any, Literal, NamedTuple
 
-from workbench.diagnosis.paste.literals import python_value, shell_words
+from workbench.diagnosis.reading.literals import (
+    MAX_NESTING,
+    MAX_PRINTED,
+    TOKEN,
+    TooDeep,
+    end_of_value,
+    is_too_deep,
+    python_value,
+    shell_words,
+)
 from workbench.errors import InputError
 
-MAX_NESTING = 150
-MAX_PRINTED = 4 << 20  # characters of one printed object, as Python's parser needs a hundred times that in memory
 STOPPED = "Capture stopped: "  # starts a line of our own in a saved exchange
 Damage = Literal["shortened", "wrapped", "corrupt", "unreadable"]
 Kind = Literal["frame", "value", "done", "url", "status", "stopped", "remark"] | Damage
 
 _CLASS = r"(?:(?:Parsed)?ChatCompletion\w{0,9}|Choice(?:Delta)?|Message|\w{0,15}Response(?:Stream)?|\w{1,60}Event)\("
 _VALUE = rf"""(?:\[\s*+)?(?:\{{\s*+(?:["'“]\w|\w++:|\.\.\.|…)|{_CLASS})"""
+_OLLAMA_FIELDS = r"model='[^\n]{1,600}? message="  # as its SDK prints a response
 _START = re.compile(
     rf"""^(?:[ \t]*+|[^"'{{\n]{{1,200}}?(?<![a-z_])(?=data: ?[{{\[]))(?P<frame>data:[ \t]*+)"""
     rf"""|^(?:[^"'\n]{{0,80}}?[$%>] |[ \t]*+)(?P<curl>curl(?:\.exe)? )"""
-    rf"""|^(?:[ \t]*+`*+|(?P<label>[\w\[<*][^"'{{\n]{{0,200}}?[ \t]))(?={_VALUE})""",
+    rf"""|^(?:[ \t]*+`*+|(?P<label>[\w\[<*][^"'{{\n]{{0,200}}?[ \t]|{_OLLAMA_FIELDS}))(?={_VALUE})""",
     re.MULTILINE,
 )
 _MAY_START = re.compile(r"[{(]|data:|curl|\[[ \t]*+\n")
 _ADJACENT = re.compile(rf"[ \t,]*+(?:(?P<frame>data:[ \t]*+)|(?={_VALUE}))")
-_TOKEN = re.compile(r""""(?:[^"\\]|\\\n?.)*+"?|'(?:[^'\\]|\\\n?.)*+'?|[(\[{}\])]""")
 _BYTES = re.compile(r"""\s*(b'.*'|b".*"|'(?:data:|event:).*'|''),?\s*""")
 _ELISION = r"\.\.\.|…|[\[(<] ?(?i:snip|truncated|omitted|\d+ more)|\[(?:Object|Array)\]"
 _ELIDED = re.compile(_ELISION)
@@ -47,8 +54,6 @@ _ONLY_FRAMING = re.compile(r"(?:\s++|(?:event:|id:|retry:|:|```)[^\n]*+|[,\[\]`]
 _PLAIN_FRAME = re.compile(r"(?:event: ?[\w.-]++\n)?data: ?(\{[^\n]*+|\[DONE\])\n\n++(?=data:|event:|\Z)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*+m")
 _SPACED_BY_A_PAGE = re.compile(r'^(?:data:)?\xa0|[^\\]":\xa0', re.MULTILINE)  # no-break spaces outside any string
-_POINTER = re.compile(r"""(?:<--|←)[^"'\n]{0,300}+\n""")
-_DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _DECODER = json.JSONDecoder()
 
 
@@ -108,17 +113,6 @@ def _plain_frame(frame: re.Match[str]) -> "_Found | None":
     return (frame.start(1), "frame", data, value) if end == len(data) else None
 
 
-def is_too_deep(text: str) -> bool:
-    if text.count("{") + text.count("[") <= MAX_NESTING:
-        return False
-    depth = 0
-    for token in _TOKEN.finditer(text):
-        depth += _DEPTH.get(token[0], 0)
-        if depth > MAX_NESTING:
-            return True
-    return False
-
-
 def _unquoted(text: str) -> Iterator[tuple[int, str]]:
     """Each line with its number, where `b'…'` stands for what it holds: a line, or any stretch of the stream."""
     lines = [(number, line, _held(line)) for number, line in enumerate(text.split("\n"), 1)]
@@ -150,9 +144,15 @@ def _starts(text: str, place: int) -> Iterator[re.Match[str]]:
     while hint := _MAY_START.search(text, place):
         line = text.rfind("\n", max(place - 1, 0), hint.start()) + 1
         start = _START.match(text, line) if line >= place else None
-        if start:
+        if start and not _is_printed_field(text, start):
             yield start
         place = _line_end(text, hint.start()) + 1
+
+
+def _is_printed_field(text: str, start: re.Match[str]) -> bool:
+    """Node.js prints an object's field `data` as if it were a frame."""
+    is_indented_frame = bool(start["frame"]) and text.startswith((" ", "\t"), start.start())
+    return is_indented_frame and text.endswith((",\n", "{\n"), 0, start.start())
 
 
 def _next_block(text: str, base: int) -> int:
@@ -190,8 +190,6 @@ def _read_block(block: str) -> Iterator[_Found]:
             if wrapped:
                 yield start, "wrapped", "", "a line break splits a value"
             yield start, "frame" if framed else "value", block[start:end], value
-            if not framed and (annotation := _annotation(block, start, end)):
-                yield annotation.start(), "remark", annotation[0], None
         else:
             # Another frame may begin inside the damaged one.
             spliced = block.rfind('data: {"', start, _line_end(block, start)) if framed else -1
@@ -203,13 +201,6 @@ def _read_block(block: str) -> Iterator[_Found]:
             if spliced <= 0:
                 break
     yield from _around(block, end, len(block))
-
-
-def _annotation(block: str, start: int, end: int) -> re.Match[str] | None:
-    """A comment with which someone points at the fault, inside a value that spans lines."""
-    if end - start > MAX_PRINTED or block.find("\n", start, end) < 0:
-        return None
-    return _POINTER.search(block, start, end)
 
 
 def _next_opening(block: str, end: int) -> re.Match[str] | None:
@@ -265,19 +256,18 @@ def _decode(block: str, start: int, framed: bool, first: bool) -> tuple[int, Any
             return None  # no line is left to join to it
     if framed and not block.startswith(("{", "["), start):
         return None
-    depth = 0
-    for token in _TOKEN.finditer(block, start):
-        depth += _DEPTH.get(token[0], 0)
-        if depth > MAX_NESTING:
-            return len(block), _TOO_DEEP, False
-        if depth <= 0:
-            text = block[start : token.end()].replace("\ndata:", "\n")
-            # No server's frame is excused for being Python.
-            for read in (json.loads,) if framed or len(text) > MAX_PRINTED else (json.loads, python_value):
-                for wrapped in (False, True):
-                    with suppress(ValueError):
-                        return token.end(), read(text.replace("\n", "") if wrapped else text), wrapped
-            break
+    try:
+        close = end_of_value(block, start)
+    except TooDeep:
+        return len(block), _TOO_DEEP, False
+    if close is None:
+        return None
+    text = block[start:close].replace("\ndata:", "\n")
+    # No server's frame is excused for being Python.
+    for read in (json.loads,) if framed or len(text) > MAX_PRINTED else (json.loads, python_value):
+        for wrapped in (False, True):
+            with suppress(ValueError):
+                return close, read(text.replace("\n", "") if wrapped else text), wrapped
     return None
 
 
@@ -294,7 +284,7 @@ def _damage(text: str, framed: bool) -> tuple[Kind, str, str]:
             return "…"
         return "" if len(token[0]) > 1 else token[0]
 
-    if _ELIDED.search(text) and _ELIDED.search(_TOKEN.sub(outside_strings, text)):
+    if _ELIDED.search(text) and _ELIDED.search(TOKEN.sub(outside_strings, text)):
         return "shortened", text, "part of a value was left out"
     cause = "it is not a JSON object"
     try:

@@ -35,7 +35,7 @@ def _with_remarks(items: list[Request | Capture]) -> list[Request | Capture]:
     loose = [
         capture
         for capture in captures
-        if not (capture.answered or capture.symptoms) and capture.line <= asked.get(capture.source, capture.line)
+        if not (capture.answered or capture.flaws) and capture.line <= asked.get(capture.source, capture.line)
     ]
     if len(answers) != 1 or not loose:
         return items
@@ -119,7 +119,7 @@ def _paired(response: Capture, own: Request | None, following: Request | None) -
         return response
     streamed = response.streamed
     if own and not response.protocol:
-        streamed |= bool(own.body.get("stream"))
+        streamed |= own.is_streamed
     return replace(
         response,
         request=own,

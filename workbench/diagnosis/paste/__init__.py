@@ -1,1 +1,0 @@
-"""From the text that people paste to captures."""

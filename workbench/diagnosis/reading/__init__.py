@@ -1,0 +1,1 @@
+"""The first stage: from pasted text and live answers to captures."""

@@ -1,0 +1,248 @@
+"""Finds calls in text. An opener is only a guess: text holds a call where a format's reader really reads one."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from workbench.formats.calls import closer, openers, read_calls
+from workbench.formats.cursor import Cursor, Cut, OffFormat
+from workbench.formats.description import Argument, Calls, Envelope, Format, Notation
+from workbench.formats.harmony import read_message
+from workbench.formats.models import Model, models
+from workbench.formats.patterns import ENVELOPE, NAME
+from workbench.schema import Schema
+
+# marked: a marker announces it. stripped: a server has removed its special tokens. bare: it could be an answer too.
+Form = Literal["marked", "stripped", "bare"]
+Schemas = Mapping[str, object]  # of the tools on offer, by name
+
+_MOST_TRIALS = 50  # of one syntax, as each may read to the end of the text
+_CODE = re.compile(r"(`{3,4}+|~~~)(?s:.*?)\1|`[^`\n]*+`|^> .*|(?<=\n\n)(?: {4}.*\n?)++", re.MULTILINE)
+_ONLY_MARKUP = re.compile(r"(?:```\w*+|<[^<>\n]{1,60}>|\[/?[A-Z_]++\]|[\s\[\]{},;])*+")
+_DISTINCT = re.compile(r"[|｜]|tool_call|TOOL_CALLS|arg_key|arg_value|think")
+
+_ANY_ENVELOPE = Format(
+    envelope=Envelope(
+        name=("name", "tool_name", "tool", "function", "action"),
+        arguments=("arguments", "parameters", "args", "input", "tool_input", "action_input"),
+    ),
+    notation=Notation(quotes=('"', "'"), words={"True": "true", "False": "false", "None": "null"}),
+)
+# What servers leave of a call, and what models write in place of one. No template writes these.
+_UNOFFICIAL: list[tuple[Form, str, Format]] = [
+    ("stripped", "commentary to=functions.$NAME json$ARGUMENTS", Format()),
+    ("stripped", "functions.$NAME:$NUMBER$ARGUMENTS", Format()),
+    ("stripped", "call:$NAME$ARGUMENTS", Format(notation=Notation(bare_keys=True))),
+    ("bare", ENVELOPE, _ANY_ENVELOPE),
+    ("bare", ENVELOPE, Format(quoted_arguments=True)),
+    ("bare", "$NAME$ARGUMENTS", Format()),
+    ("bare", "$NAME[ARGS]$ARGUMENTS", Format()),
+    ("bare", "function $NAME\n```json\n$ARGUMENTS\n```", Format()),
+    ("bare", "Action: $NAME\nAction Input: $ARGUMENTS", Format()),
+    ("bare", "<function=$NAME>$ARGUMENTS</function>", Format()),
+    (
+        "bare",
+        "<function=$NAME>\n$ARGUMENTS\n</function>",
+        Format(arguments=(Argument("<parameter=$KEY>$VALUE</parameter>"),)),
+    ),
+]
+
+
+@dataclass(frozen=True)
+class FoundCall:
+    """A call, or several in a row."""
+
+    start: int
+    end: int
+    name: str
+    keys: frozenset[str]  # of its arguments, as far as they were read
+    form: Form
+    models: tuple[Model, ...]  # whose format it is in
+    problem: str | None = None  # why the reader did not get to its end
+    is_cut: bool = False
+    is_made: bool = False  # and not just shown, as far as its place in the text tells
+
+
+class _Syntax(NamedTuple):
+    form: Form
+    calls: Calls
+    format: Format
+    models: tuple[Model, ...] = ()
+
+
+def find_call(text: str, schemas: Schemas | None, model: Model | None) -> FoundCall | None:
+    """The first call that the text makes, or else the first that it may make. `schemas` is None if unknown."""
+    calls = find_calls(text, schemas, model)
+    prose = without_code(text) if calls else text
+    judged = [found for call in calls if (found := _by_its_place(call, text, prose, schemas, model))]
+    return min(judged, key=lambda call: not call.is_made, default=None)
+
+
+def find_calls(text: str, schemas: Schemas | None, model: Model | None) -> list[FoundCall]:
+    """Every call in the text, made or only shown, in the model's format or in any other."""
+    attempts = [call for call in _attempts(text, schemas, model) if _is_credible(call, text, schemas)]
+    attempts.sort(key=lambda call: (call.start, bool(call.problem), call.form == "bare", -call.end))
+    found: list[FoundCall] = []
+    for call in attempts:
+        last = found[-1] if found else None
+        if last and (call.start, call.end, call.problem) == (last.start, last.end, last.problem):
+            found[-1] = replace(last, models=last.models + call.models)
+        elif not last or call.start >= last.end:
+            found.append(call)
+    return list(_joined(found, text))
+
+
+def call_writers(text: str) -> list[Model]:
+    """The known models whose reader gets at least as far as a call's name."""
+    writers = {model for call in _attempts(text, None, None) for model in call.models}
+    return [model for model in models() if model in writers]
+
+
+def marker_owners(text: str) -> list[Model]:
+    """The known models that have the most of the text's markers."""
+    owned = {model: sum(len(marker) for marker in model.markers if marker in text) for model in models()}
+    most = max(owned.values())
+    return [model for model, size in owned.items() if size and size == most]
+
+
+def is_distinct(marker: str) -> bool:
+    """Whether it is a chat format's and no other language's, unlike `<parameter name=`, `</s>` or `[ARGS]`."""
+    return bool(_DISTINCT.search(marker))
+
+
+def without_code(text: str) -> str:
+    """With spaces in place of what Markdown marks as code or as a quotation."""
+    return _CODE.sub(lambda code: " " * len(code[0]), text)
+
+
+def _syntaxes_of(model: Model) -> Iterator[_Syntax]:
+    if model.format.harmony:
+        yield _Syntax("marked", Calls(("<|start|>", "<|channel|>")), model.format, (model,))
+    for calls in model.format.calls:
+        yield _Syntax("bare" if calls.bare else "marked", calls, model.format, (model,))
+        if calls.open.strip():  # a model may leave the section out
+            yield _Syntax("bare", Calls(calls.call), model.format)
+
+
+@cache
+def _known_syntaxes() -> list[_Syntax]:
+    alike: dict[bytes, _Syntax] = {}
+    for model in models():
+        for syntax in _syntaxes_of(model):
+            key = msgspec.json.encode((syntax.calls, syntax.format))
+            alike[key] = syntax._replace(models=alike[key].models + syntax.models) if key in alike else syntax
+    return [*alike.values(), *(_Syntax(form, Calls((pattern,)), format) for form, pattern, format in _UNOFFICIAL)]
+
+
+@lru_cache(maxsize=1024)
+def _starts(calls: Calls) -> re.Pattern[str]:
+    """Prose may name a tool too, so a call that starts with its name must start a line."""
+    unmarked = r"^(?=[\w.-]++\s?[({\[])" if calls.call[0].startswith(NAME) else r"""\{(?=\s*+["'])"""
+    return re.compile("|".join(re.escape(opener) or unmarked for opener in openers(calls)), re.MULTILINE)
+
+
+def _attempts(text: str, schemas: Schemas | None, model: Model | None) -> Iterator[FoundCall]:
+    names_a_tool = schemas is None or any(name in text for name in schemas)
+    for syntax in (*(_syntaxes_of(model) if model else ()), *_known_syntaxes()):
+        if syntax.form == "bare" and not names_a_tool:
+            continue
+        for start in deque(_starts(syntax.calls).finditer(text), _MOST_TRIALS):
+            if call := _read_at(text, start.start(), syntax, schemas):
+                yield call
+
+
+def _read_at(text: str, start: int, syntax: _Syntax, schemas: Schemas | None) -> FoundCall | None:
+    markers = tuple(syntax.models[0].markers) if syntax.models else ()
+    cursor = Cursor(text, markers, dict(schemas or {})).trial(start)
+    problem, is_cut = None, False
+    try:
+        if syntax.format.harmony:
+            read_message(cursor)
+        else:
+            read_calls(cursor, syntax.calls, syntax.format)
+    except Cut:
+        problem, is_cut = "it is cut short", True
+    except OffFormat as error:
+        problem = error.args[0]
+    name = "".join(span.text for span in cursor.spans if span.role == "name" and span.call == 0)
+    if not name:
+        return None
+    keys = frozenset(str(span.path[0]) for span in cursor.spans if span.role == "key" and span.path)
+    end = len(text) if is_cut else cursor.at
+    if problem and not is_cut:
+        end = _end_of_broken(text, end, closer(syntax.calls) or "\n")
+    return FoundCall(start, end, name, keys, syntax.form, syntax.models, problem, is_cut)
+
+
+def _end_of_broken(text: str, at: int, closing: str) -> int:
+    end = text.find(closing, at)
+    return end + len(closing.strip()) if end >= 0 else len(text)
+
+
+def _is_credible(call: FoundCall, text: str, schemas: Schemas | None) -> bool:
+    """A reader takes `<tool_call> and </tool_call>` for a call of `and`, and any JSON with a name for a bare one."""
+    has_arguments = bool(call.keys) or (not call.problem and text.find("{", call.start, call.end) >= 0)
+    is_offered = schemas is not None and call.name in schemas
+    if call.form != "bare":
+        return has_arguments or (is_offered and call.form == "marked")
+    if call.problem and not (call.keys and text[call.start] in "{<"):
+        return False
+    if schemas is None:  # so only its shape can tell it from other JSON, or from a tool's definition
+        is_keyed_by_name = text.startswith(f'{{"{call.name}"', call.start)
+        return has_arguments and text[call.start] in "{[<" and not is_keyed_by_name and "properties" not in call.keys
+    if not is_offered:
+        return False
+    schema = Schema.of(schemas[call.name])
+    lists_keys = any(branch.get("properties") for branch in schema.branches())
+    return not (lists_keys and call.keys) or any(schema.member(key).parts for key in call.keys)
+
+
+def _joined(calls: Iterable[FoundCall], text: str) -> Iterator[FoundCall]:
+    row: FoundCall | None = None
+    for call in calls:
+        if row and row.form == call.form and _ONLY_MARKUP.fullmatch(text, row.end, call.start):
+            row = replace(row, end=call.end, problem=row.problem or call.problem, is_cut=call.is_cut)
+            continue
+        if row:
+            yield row
+        row = call
+    if row:
+        yield row
+
+
+def _by_its_place(
+    call: FoundCall, text: str, prose: str, schemas: Schemas | None, model: Model | None
+) -> FoundCall | None:
+    """A model ends its turn with a call. An answer that shows one marks it as code, or goes on about it."""
+    lead, rest = text[: call.start].rpartition("\n")[2], text[call.end :].partition("\n")[0]
+    is_first, is_last = _is_markup(text[: call.start]), _is_markup(text[call.end :])
+    has_own_lines = _is_markup(lead) and _is_markup(rest)
+    is_offered, is_own = call.name in (schemas or ()), model in call.models
+    is_alone = is_first and is_last
+    if call.form == "bare":
+        is_meant = is_offered or (is_alone and (is_own or '"arguments"' in text))
+    elif is_offered or is_own or schemas is None:
+        is_meant = is_offered or is_own or call.form == "stripped" or is_distinct(text[call.start : call.end])
+    elif call.form == "marked" and is_distinct(text[call.start : call.end]):
+        is_meant = is_alone
+    else:
+        return None  # XML has such tags too
+    if prose[call.start] != text[call.start]:
+        # Small models put their call into a code block, but leave its markers out when they do.
+        may_be_made = call.form == "bare" and is_last and has_own_lines
+        return replace(call, is_made=is_meant and is_alone) if may_be_made else None
+    is_sound = call.form == "marked" and is_offered and not call.problem
+    if lead.endswith(" ") and lead[-2:-1].isalnum() and not (is_sound and is_last):
+        return None  # it is part of a sentence
+    if is_last or (is_first and has_own_lines):
+        return replace(call, is_made=is_meant)
+    return call if has_own_lines else None
+
+
+def _is_markup(text: str) -> bool:
+    return bool(_ONLY_MARKUP.fullmatch(text))
