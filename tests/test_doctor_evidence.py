@@ -9,6 +9,7 @@ from helpers import saying
 
 import workbench as wb
 from workbench.diagnosis.doctor import doctor
+from workbench.diagnosis.layers import row_for
 from workbench.diagnosis.reading.wordings import wordings
 from workbench.errors import InputError
 
@@ -111,15 +112,13 @@ def test_a_session_log_joins_the_records_of_one_message():
 @pytest.mark.parametrize(
     "paste",
     [
-        '{\n "choices": [{"message": {"content": %s, // should be a call\n ...}}],\n ...\n}',
         'It gives:\n"message": {\n  "role": "assistant",\n  "content": %s\n},',
         "model='m' done=True message=Message(role='assistant', content=%s, tool_calls=None)",
         "Assistant: %s",
         '`{\n  "choices" : [ {"message" : {"content" : %s}} ]\n}`',
-        '{"choices": [{"message": {"content": %s}}], "crea',
     ],
 )
-def test_a_leak_shows_in_a_paste_that_was_edited(paste):
+def test_a_leak_shows_in_printed_text(paste):
     diagnosis = doctor(paste % json.dumps(LEAK))
     assert (diagnosis.layer, diagnosis.errors[0].code) == ("provider", "marker-leaked")
 
@@ -141,7 +140,7 @@ def test_a_hidden_cut_leads_with_the_limit():
         ("", 57, "provider"),
         ("Now I will look it up.", 118, "unknown"),
         ("Now I will look it up.", 8, "none"),
-        ("At six.", 118, "none"),
+        ("At six.", 70, "none"),
     ],
 )
 def test_tokens_are_accounted_for(content, tokens, layer):
@@ -166,9 +165,11 @@ XML = "<tool_call>\n<function=tides>\n<parameter=harbour>\nOban\n</parameter>\n<
         ("mistralai/Mistral-7B-Instruct-v0.3", f"[{BARE}]", "unknown"),  # its marker is a special token
         ("some-model", BARE, "unknown"),
         ("some-model", BARE[:-1], "model"),
+        ("some-model", f"<tool_call>\n{BARE[:-1]}\n</tool_call>", "model"),
+        ("some-model", "Oban</arg_value></tool_call>", "unknown"),
         (GLM, "Oban</arg_value></tool_call>", "unknown"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_the_model_and_the_parser_are_blamed_only_on_evidence(model, content, layer):
     diagnosis = doctor(request(model=model), whole(content=content))
@@ -282,12 +283,41 @@ def test_a_refusal_is_known_without_its_status():
     assert doctor("Unknown name \"id\" at 'contents[2].parts[0].function_response'").layer == "replay"
 
 
-def test_a_paste_that_ends_inside_the_arguments_is_only_incomplete():
-    text = json.dumps(whole(call()), indent=1)
-    diagnosis = doctor(text[: text.index("Oban")])
+def test_json_that_was_edited_by_hand_is_not_repaired():
+    text = json.dumps(whole(content=LEAK), indent=1)
+    with pytest.raises(InputError, match="cannot read the value"):
+        doctor(text[: text.index("Oban")])
+    diagnosis = doctor(text.replace('"created": 1,', "..."))
     assert (diagnosis.layer, diagnosis.errors) == ("unknown", [])
 
 
 def test_a_clients_own_complaint_asks_for_the_response():
     diagnosis = doctor("Model: m\nMODEL_NO_TOOLS_USED")
     assert (diagnosis.layer, "No call reached the client" in diagnosis.errors[0].advice) == ("unknown", True)
+
+
+def test_a_marker_of_one_family_names_it_and_is_replayed_in_its_format():
+    gemma = '<|tool_call>call:tides{harbour:<|"|>Oban<|"|>}<tool_call|>'
+    diagnosis = doctor(request(), whole(content=gemma))
+    assert "of the family Gemma 4" in diagnosis.errors[0].seen
+    assert "replayed as google/gemma-4" in wb.replay_capture(diagnosis, saying("x")).verdict
+    shared = doctor(request(), whole(content=f"<tool_call>\n{BARE}\n</tool_call>"))
+    assert ("family" in shared.errors[0].seen, shared.raw_outputs[0].format_of) == (False, None)
+
+
+@pytest.mark.parametrize("model", [GLM, "Qwen/Qwen3-8B"])
+@pytest.mark.parametrize("content", ["<think>Easy.</think>At six.", "Easy.\n</think>\n\nAt six."])
+def test_leaked_reasoning_points_at_the_parser_in_a_replay_too(model, content):
+    diagnosis = doctor(request(model=model), whole(content=content))
+    assert diagnosis.layer == "provider"
+    assert "points at the provider's parser" in wb.replay_capture(diagnosis, saying("x")).verdict
+
+
+def test_a_replay_agrees_that_a_request_with_no_tools_is_at_fault():
+    verdict = wb.replay_capture(doctor(request(model=GLM, tools=[]), whole(content=LEAK)), saying("x")).verdict
+    assert ("the fault is the request's" in verdict, "provider" in verdict) == (True, False)
+
+
+def test_each_evidence_of_a_wording_bears_on_its_code():
+    for wording in wordings():
+        assert not wording.evidence or wording.code in row_for(wording.code, wording.evidence).codes

@@ -179,7 +179,6 @@ VALID = {
     ],
     "pause": [claude(), message(TEXT, {"type": "server_tool_use", "input": {}}, stop="pause_turn")],
     "refusal": [claude(), message(stop="refusal")],
-    "full context": [claude(), message(TEXT, stop="model_context_window_exceeded")],
     "strict": [request(tools=[tool(parameters=CLOSED, strict=True)])],
     "allowed tools": [
         request(tool_choice={"type": "allowed_tools", "allowed_tools": ALLOWED}),
@@ -320,3 +319,45 @@ def test_a_role_that_the_client_joined_is_named():
     joined = assistant(call(), role="assistantassistant")
     diagnosis = doctor(request(), stream(*SOUND), request(joined, reply()), ANSWERS["chat"])
     assert (diagnosis.layer, "joined" in diagnosis.findings[0].seen) == ("assembly", True)
+
+
+SAID = {"type": "message", "content": [TEXT]}
+UNSOUND_ENDINGS = {
+    "completed and incomplete": (
+        sse([{"type": "response.completed", "response": {"status": "incomplete", "output": [SAID]}}], done=False),
+        "output-truncated",
+    ),
+    "cancelled": (response(SAID) | {"status": "cancelled"}, "finish-reason-unknown"),
+    "cancelled in a stream": (sse([{"type": "response.cancelled", "response": {}}]), "finish-reason-unknown"),
+    "an image filter": (candidate({"text": "So"}, finish="IMAGE_SAFETY"), "finish-reason-unknown"),
+    "a text filter": (candidate(finish="SAFETY"), "output-truncated"),
+    "a new reason": (candidate(SIGNED, finish="SOME_NEW_REASON"), "finish-reason-unknown"),
+    "a full context": (message(TEXT, stop="model_context_window_exceeded"), "output-truncated"),
+}
+
+
+@pytest.mark.parametrize("name", UNSOUND_ENDINGS)
+def test_an_answer_that_did_not_run_to_its_end_is_not_sound(name):
+    answer, code = UNSOUND_ENDINGS[name]
+    diagnosis = doctor(answer)
+    assert (diagnosis.layer, [found.code for found in diagnosis.findings]) == ("unknown", [code])
+
+
+def test_a_call_in_a_stream_that_closes_as_completed_but_incomplete_is_cut():
+    events = response_events(ITEM, ITEM, ITEM).replace('{"output"', '{"status": "incomplete", "output"')
+    assert [found.code for found in doctor(events).errors] == ["output-truncated"]
+
+
+EMPTY_FIELDS = {"function_call": {"name": "", "arguments": ""}, "audio": {"id": "", "expires_at": 0}, "refusal": ""}
+
+
+@pytest.mark.parametrize("finish", ["tool_calls", "function_call", ""])
+def test_empty_fields_beside_sound_calls_are_no_fault(finish):
+    answer = whole(call(), **EMPTY_FIELDS)
+    answer["choices"][0]["finish_reason"] = finish
+    streamed = stream(*(delta | EMPTY_FIELDS for delta in SOUND), finish=finish or "tool_calls")
+    assert [doctor(request(), each).layer for each in (answer, streamed)] == ["none", "none"]
+
+
+def test_empty_fields_do_not_stand_for_a_call():
+    assert alarms(request(), whole(finish="tool_calls", **EMPTY_FIELDS)) == {"finish-reason-wrong", "answer-empty"}

@@ -7,6 +7,7 @@ from captures import SOUND as FRAGMENTS
 from captures import assistant, call, reply, request, stream, whole
 
 from workbench.diagnosis.doctor import doctor
+from workbench.errors import InputError
 
 SOUND = json.dumps(whole(call()))
 
@@ -18,18 +19,21 @@ def lead(*sources):
 
 @pytest.mark.parametrize("traffic", [SOUND, json.dumps(request())], ids=["response", "request"])
 @pytest.mark.parametrize("account", ["It never runs.", "It crashes here", "工具没有运行", "I expected two calls"])
-def test_an_account_of_a_failure_is_never_answered_with_no_fault(traffic, account):
+def test_words_around_sound_traffic_are_reported_as_unread(traffic, account):
     for paste in (f"{account}\n{traffic}", f"{traffic}\n\n{account}"):
-        assert lead(paste) == ("unknown", "failure-reported")
+        diagnosis = doctor(paste)
+        assert (diagnosis.layer, diagnosis.findings, len(diagnosis.skipped)) == ("unknown", (), 1)
+        assert "no request, response or known error" in diagnosis.verdict
 
 
-@pytest.mark.parametrize("label", ["Here is the response:", "* ALPN: server did not agree", "cache-control: no-cache"])
-def test_a_label_is_no_account_of_a_failure(label):
+@pytest.mark.parametrize("label", ["The response:", "* ALPN: not agreed", "cache-control: no-cache", "10:00 INFO sent"])
+def test_a_label_or_a_routine_line_is_passed_over(label):
     assert doctor(f"{label}\n{SOUND}").layer == "none"
 
 
-def test_a_history_that_ends_in_a_tools_error_is_not_called_sound():
-    assert lead(request(assistant(call()), reply(content="Error: no such harbour"))) == ("unknown", "failure-reported")
+def test_words_alone_are_not_guessed_at():
+    with pytest.raises(InputError, match="holds no request, response or known error"):
+        doctor("It worked yesterday, but now the tool is never called")
 
 
 @pytest.mark.parametrize(
@@ -42,9 +46,8 @@ def test_a_history_that_ends_in_a_tools_error_is_not_called_sound():
         "Error executing tool tides: HTTP 404 Not Found",
         "McpError: MCP error -32001: Request timed out",
         "httpx.ConnectError: [Errno 111] Connection refused",
-        "The tool call ended before its result came",
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_words_that_no_server_said_of_the_request_name_no_layer(paste):
     assert doctor(paste).layer == "unknown"
@@ -88,9 +91,9 @@ def test_a_clients_words_get_a_next_step(words, layer, advice):
     assert advice in diagnosis.findings[0].advice
 
 
-@pytest.mark.parametrize("padding", range(250, 290, 7))
-def test_a_key_at_the_cut_of_a_quoted_account_is_masked(padding):
-    diagnosis = doctor(f"It hangs {'x' * padding} api_key=Zq8Wv3Rt6Yp1Lk4Jh7Gf0Ds9\n{SOUND}")
+@pytest.mark.parametrize("padding", range(150, 420, 23))
+def test_a_key_at_the_cut_of_a_quoted_error_is_masked(padding):
+    diagnosis = doctor(f"Error: it hangs {'x' * padding} api_key=Zq8Wv3Rt6Yp1Lk4Jh7Gf0Ds9 {'y' * 300}\n{SOUND}")
     assert diagnosis.layer == "unknown"
     assert "Zq8Wv3Rt" not in json.dumps(diagnosis.to_json())
 
@@ -100,13 +103,11 @@ def test_a_key_at_the_cut_of_a_quoted_account_is_masked(padding):
     [
         'tides{"harbour": "Oban"}',
         'function tides\n```json\n{"harbour": "Oban"}\n```',
-        "tides\nharbour\nOban",
         'Thought: look it up\nAction: tides\nAction Input: {"harbour": "Oban"}',
         '{"tides": {"harbour": "Oban"}}',
         '{"harbour": "Oban"}',
-        "&lt;tool_call&gt;tides",
     ],
-    ids=range(7),
+    ids=range(5),
 )
 def test_a_call_without_its_markup_is_seen_and_blames_no_one(content):
     assert lead(request(), whole(content=content)) == ("unknown", "call-in-content")
@@ -148,12 +149,64 @@ def test_what_copying_does_to_a_stream_is_not_the_providers_fault(opening):
     assert doctor(stream(*FRAGMENTS).replace("data: ", opening)).layer == "none"
 
 
-def test_a_comment_that_points_into_a_response_is_an_account_of_a_failure():
-    paste = json.dumps(whole(call()), indent=2).replace('"assistant",', '"assistant",  # <-- look here')
-    assert lead(paste) == ("unknown", "failure-reported")
-    assert doctor(json.dumps(whole(content="a <-- b"), indent=2)).layer == "none"
-
-
 def test_a_404_with_no_reason_names_no_layer():
     assert lead("Request failed with status: 404 Not Found") == ("unknown", "request-rejected")
     assert lead("Error: 404 model 'tide-7b' not found") == ("request", "request-rejected")
+
+
+def test_tools_that_did_not_load_need_no_capture():
+    diagnosis = doctor('level=WARN msg="no tools from this server" name=ferries error="toolset not started"')
+    assert (diagnosis.errors[0].code, "failed to load" in diagnosis.verdict) == ("tools-not-loaded", True)
+    assert "curl" not in json.dumps(diagnosis.to_json())
+
+
+def test_a_step_that_the_ai_sdk_printed_is_a_response():
+    step = "{\n  text: '',\n  error: undefined,\n  toolCalls: [%s],\n  finishReason: 'tool-calls',\n  usage: %s\n}"
+    lost = doctor(step % ("", "{ outputTokens: 31 }"))
+    assert {found.code for found in lost.errors} == {"finish-reason-wrong", "output-swallowed"}
+    assert "31 tokens" in lost.errors[0].seen
+    sound = doctor(step % ("{ toolCallId: 'c1', toolName: 'tides', input: { harbour: 'Oban' } }", "{}"))
+    assert (sound.layer, sound.parse.tool_calls[0].arguments) == ("none", '{"harbour": "Oban"}')
+
+
+def test_a_history_with_calls_and_no_tools_is_the_requests_fault():
+    diagnosis = doctor("UnsupportedParamsError: Bedrock doesn't support tool calling without `tools=` param specified")
+    assert (diagnosis.layer, "Send the tools" in diagnosis.errors[0].advice) == ("request", True)
+
+
+def test_a_message_is_decoded_once_and_keeps_its_backslashes():
+    joined = json.dumps({"file": r"D:\notes\today.txt"}) + json.dumps({"file": r"D:\run"})
+    (found,) = doctor(f"step 3: {json.dumps({'error': {'message': f'Bad tool arguments: {joined}'}})}").findings
+    assert (found.code, joined in found.seen, "two JSON objects" in found.advice) == ("arguments-merged", True, True)
+
+
+@pytest.mark.parametrize(("code", "status"), [("invalid_api_key", 401), ("model_not_found", 404)])
+def test_a_status_is_reported_only_as_it_was_stated(code, status):
+    body = {"error": {"message": "No.", "type": "invalid_request_error", "code": code}}
+    alone, printed = doctor(body), doctor(f"Error code: {status} - {body}")
+    assert (alone.layer, alone.errors[0].seen) == ("request", "The server answered “No.”")
+    assert f"{status}" in printed.errors[0].seen
+
+
+def test_the_message_of_a_printed_error_is_quoted_and_not_its_fields():
+    error = {"message": "The call wasn't usable.", "code": "tool_use_failed", "failed_generation": "<f>{'a': 1}"}
+    diagnosis = doctor(f"groq.BadRequestError: Error code: 400 - { {'error': error} }")
+    assert diagnosis.errors[0].seen.endswith("“The call wasn't usable.”")
+    assert (diagnosis.layer, diagnosis.raw_outputs[0].text) == ("model", "<f>{'a': 1}")
+
+
+def test_an_error_in_a_file_of_its_own_is_placed_there(tmp_path):
+    (tmp_path / "answer.json").write_text(SOUND)
+    (tmp_path / "client.log").write_text("\nTypeError: no gizmo")
+    assert doctor(tmp_path).errors[0].where.endswith("client.log:2")
+
+
+@pytest.mark.parametrize("words", ["curl: (18) transfer closed", "APIConnectionError: Connection error.", "Error: odd"])
+def test_a_clients_error_after_half_a_stream_is_a_cut_stream(words):
+    assert lead(stream(*FRAGMENTS[:2], finish=None, done=False) + words) == ("provider", "stream-cut")
+
+
+def test_the_tools_that_a_failed_response_repeats_are_not_its_error():
+    tools = [{"name": "check", "description": "Says whether a model does not support tools"}]
+    failed = {"object": "response", "status": "failed", "error": {"message": "Oops"}, "tools": tools, "output": []}
+    assert lead(failed) == ("provider", "server-error")

@@ -244,3 +244,14 @@ def test_bytes_that_are_not_utf8_stop_the_loop(functions, ran):
     with pytest.raises(LoopStopped, match="not UTF-8"):
         run_loop(scripted(stream(*SOUND).encode().replace(b"Oban", b"Ob\xffn")), request(), functions)
     assert ran == []
+
+
+def test_whole_responses_with_empty_fields_and_no_finish_reason_are_used(functions, ran):
+    answers = [whole(call(), function_call={"name": "", "arguments": ""}), whole(content="At 06:10."), whole()]
+    for answer in answers:
+        answer["choices"][0]["finish_reason"] = ""
+    assert (run_loop(scripted(*answers), request(), functions).content, ran) == ("At 06:10.", ["Oban"])
+    for unsound in (answers[2], whole(call(), finish="cancelled")):
+        with pytest.raises(LoopStopped, match="no finished chat completion"):
+            run_loop(scripted(unsound), request(), functions)
+    assert ran == ["Oban"]

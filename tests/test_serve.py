@@ -21,6 +21,8 @@ import pytest
 from upstreams import ASK, Break, call_stream, event, provider, text_stream
 
 import workbench as wb
+from workbench.diagnosis.doctor import diagnose
+from workbench.diagnosis.exchange import Exchange
 from workbench.diagnosis.serve.answers import Asked
 from workbench.diagnosis.serve.upstream import Upstream
 from workbench.errors import InputError
@@ -272,12 +274,23 @@ def test_an_upstream_that_stalls_ends_in_an_error_that_says_so(tmp_path):
 
 
 def test_an_upstream_that_is_not_there_gives_502(rig, tmp_path):
+    lines = []
     with socket.socket() as shut:
         shut.bind(("127.0.0.1", 0))
-        with wb.serve(upstream=f"http://127.0.0.1:{shut.getsockname()[1]}", out=tmp_path) as server:
+        with wb.serve(upstream=f"http://127.0.0.1:{shut.getsockname()[1]}", out=tmp_path, show=lines.append) as server:
             response = rig.client.post(f"{server.url}/chat/completions", json=ASK)
     assert (response.status_code, response.json()["error"]["code"]) == (502, "upstream_failed")
     assert "Uig" in server.captures[0].read_text()
+    assert blamed(*server.captures) == [("connection-failed", "unknown")]
+    assert any("connection-failed [unknown]" in line for line in lines)
+
+
+def test_an_untrusted_certificate_is_not_a_cut_stream(tmp_path):
+    failure = httpx.ConnectError("[SSL: CERTIFICATE_VERIFY_FAILED] self-signed certificate")
+    exchange = Exchange("https://a.test/v1/chat/completions", ASK, None, failure=failure)
+    exchange.save(tmp_path / "saved.txt")
+    live = [(found.code, found.layer) for found in diagnose([exchange.capture("live")]).errors]
+    assert live == blamed(tmp_path / "saved.txt") == [("connection-failed", "unknown")]
 
 
 def converse(rig, change=lambda messages: None):

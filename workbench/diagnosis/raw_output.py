@@ -105,10 +105,8 @@ def _rejoined(model: Model | None, reasoning: str, content: str) -> tuple[str, b
     opening = "" if model.thinking_prompt.rstrip().endswith("<think>") else "<think>"
     if not has_content:
         return opening + reasoning, True
-    if content.lstrip().startswith("<think>"):
+    if content.lstrip().startswith("<think>") or "</think>" in content:
         return opening + content.lstrip().removeprefix("<think>"), True
-    if "</think>" in content:
-        return content, True
     if reasoning or model.prompt == model.thinking_prompt:
         return f"{opening}{reasoning}</think>{content}", True
     return content, False

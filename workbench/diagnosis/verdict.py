@@ -35,7 +35,9 @@ class Verdict(NamedTuple):
 def weight(symptom: Symptom) -> tuple[int, int]:
     """The order of a diagnosis: errors first, and of those the one that leads."""
     severity = ("error", "warning", "note").index(symptom.severity)
-    if symptom.code == "error-unexplained" or (symptom.code == "request-rejected" and symptom.layer == "unknown"):
+    if symptom.code in ("error-unexplained", *_BEFORE_ANY_REQUEST) or (
+        symptom.code == "request-rejected" and symptom.layer == "unknown"
+    ):
         return severity, 5
     if symptom.code in _CONSEQUENCES:
         return severity, 3 if symptom.told else 4

@@ -14,7 +14,7 @@ from workbench.formats.cursor import Cursor, Cut, OffFormat
 from workbench.formats.description import Argument, Calls, Envelope, Format, Notation
 from workbench.formats.harmony import read_message
 from workbench.formats.models import Model, models
-from workbench.formats.patterns import ENVELOPE, NAME
+from workbench.formats.patterns import ENVELOPE, NAME, markers_in
 from workbench.schema import Schema
 
 # marked: a marker announces it. stripped: a server has removed its special tokens. bare: it could be an answer too.
@@ -23,7 +23,8 @@ Schemas = Mapping[str, object]  # of the tools on offer, by name
 
 _MOST_TRIALS = 50  # of one syntax, as each may read to the end of the text
 _CODE = re.compile(r"(`{3,4}+|~~~)(?s:.*?)\1|`[^`\n]*+`|^> .*|(?<=\n\n)(?: {4}.*\n?)++", re.MULTILINE)
-_ONLY_MARKUP = re.compile(r"(?:```\w*+|<[^<>\n]{1,60}>|\[/?[A-Z_]++\]|[\s\[\]{},;])*+")
+_ONLY_MARKUP = re.compile(r"(?:```\w*+|<[^<>\n]{1,60}>|(?<=\|>)\w++(?=<\|)|\[/?[A-Z_]++\]|[\s\[\]{},;])*+")
+_HARMONY_STARTS = re.compile(r"<\|start\|>|<\|channel\|>| to=functions\.")
 _DISTINCT = re.compile(r"[|｜]|tool_call|TOOL_CALLS|arg_key|arg_value|think")
 
 _ANY_ENVELOPE = Format(
@@ -92,6 +93,8 @@ def find_calls(text: str, schemas: Schemas | None, model: Model | None) -> list[
         last = found[-1] if found else None
         if last and (call.start, call.end, call.problem) == (last.start, last.end, last.problem):
             found[-1] = replace(last, models=last.models + call.models)
+        elif last and last.problem and call.start < last.end and call.form == "marked" and not call.problem:
+            found[-1] = call  # another reader only stumbled over its start
         elif not last or call.start >= last.end:
             found.append(call)
     return list(_joined(found, text))
@@ -122,9 +125,11 @@ def without_code(text: str) -> str:
 
 def _syntaxes_of(model: Model) -> Iterator[_Syntax]:
     if model.format.harmony:
-        yield _Syntax("marked", Calls(("<|start|>", "<|channel|>")), model.format, (model,))
+        yield _Syntax("marked", Calls((NAME,)), model.format, (model,))
     for calls in model.format.calls:
-        yield _Syntax("bare" if calls.bare else "marked", calls, model.format, (model,))
+        yield _Syntax(
+            "bare" if calls.bare and not markers_in(calls.call[0]) else "marked", calls, model.format, (model,)
+        )
         if calls.open.strip():  # a model may leave the section out
             yield _Syntax("bare", Calls(calls.call), model.format)
 
@@ -148,10 +153,12 @@ def _starts(calls: Calls) -> re.Pattern[str]:
 
 def _attempts(text: str, schemas: Schemas | None, model: Model | None) -> Iterator[FoundCall]:
     names_a_tool = schemas is None or any(name in text for name in schemas)
-    for syntax in (*(_syntaxes_of(model) if model else ()), *_known_syntaxes()):
+    has_brackets = any(bracket in text for bracket in "<[{(")  # as a call in any known format has
+    for syntax in (*(_syntaxes_of(model) if model else ()), *(_known_syntaxes() if has_brackets else ())):
         if syntax.form == "bare" and not names_a_tool:
             continue
-        for start in deque(_starts(syntax.calls).finditer(text), _MOST_TRIALS):
+        starts = _HARMONY_STARTS if syntax.format.harmony else _starts(syntax.calls)
+        for start in deque(starts.finditer(text), _MOST_TRIALS):
             if call := _read_at(text, start.start(), syntax, schemas):
                 yield call
 
@@ -166,7 +173,9 @@ def _read_at(text: str, start: int, syntax: _Syntax, schemas: Schemas | None) ->
         else:
             read_calls(cursor, syntax.calls, syntax.format)
     except Cut:
-        problem, is_cut = "it is cut short", True
+        begun = {span.call for span in cursor.spans} - {None}
+        if len(cursor.reading().parse.tool_calls) < len(begun):  # or only the end of their section is missing
+            problem, is_cut = "it is cut short", True
     except OffFormat as error:
         problem = error.args[0]
     name = "".join(span.text for span in cursor.spans if span.role == "name" and span.call == 0)
@@ -239,7 +248,7 @@ def _by_its_place(
     is_sound = call.form == "marked" and is_offered and not call.problem
     if lead.endswith(" ") and lead[-2:-1].isalnum() and not (is_sound and is_last):
         return None  # it is part of a sentence
-    if is_last or (is_first and has_own_lines):
+    if is_last or (is_first and (has_own_lines or (is_sound and not rest.startswith(" ")))):
         return replace(call, is_made=is_meant)
     return call if has_own_lines else None
 

@@ -22,6 +22,8 @@ from workbench.diagnosis.reading.literals import (
     shell_words,
 )
 from workbench.errors import InputError
+from workbench.text import utf8
+from workbench.wire.events import DONE, frames
 
 STOPPED = "Capture stopped: "  # starts a line of our own in a saved exchange
 Damage = Literal["shortened", "wrapped", "corrupt", "unreadable"]
@@ -51,7 +53,9 @@ _AROUND = re.compile(
     re.MULTILINE,
 )
 _ONLY_FRAMING = re.compile(r"(?:\s++|(?:event:|id:|retry:|:|```)[^\n]*+|[,\[\]`])*+")
-_PLAIN_FRAME = re.compile(r"(?:event: ?[\w.-]++\n)?data: ?(\{[^\n]*+|\[DONE\])\n\n++(?=data:|event:|\Z)")
+_CLEAN_STREAM = re.compile(
+    r"(?:(?:event: ?[\w.-]++\n)?data: ?(?:\{[^\n]*+|\[DONE\])\n\n++(?=data:|event:|\Z)){1,2000}+"
+)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*+m")
 _SPACED_BY_A_PAGE = re.compile(r'^(?:data:)?\xa0|[^\\]":\xa0', re.MULTILINE)  # no-break spaces outside any string
 _DECODER = json.JSONDecoder()
@@ -88,29 +92,36 @@ def read_pieces(text: str, source: str) -> Iterator[Piece]:
 def _read_text(text: str) -> Iterator["_Found"]:
     base = 0
     while base < len(text):
-        plain = _PLAIN_FRAME.match(text, base)
-        if plain and (found := _plain_frame(plain)):
-            yield found
-            base = plain.end()
+        if stream := _CLEAN_STREAM.match(text, base):
+            yield from _read_stream(text, base, stream.end())
+            base = stream.end()
             continue
         end = _next_block(text, base)
-        for offset, kind, piece, value in _read_block(text[base:end]):
-            yield base + offset, kind, piece, value
+        yield from _read_block_at(text, base, end)
         base = end
 
 
-def _plain_frame(frame: re.Match[str]) -> "_Found | None":
-    """Nearly all of a large capture is sound frames, which need none of the searching below."""
-    data = frame[1]
-    if data == "[DONE]":
-        return frame.start(1), "done", data, None
-    if is_too_deep(data):
-        return None
-    try:
-        value, end = _DECODER.raw_decode(data)
-    except ValueError:
-        return None
-    return (frame.start(1), "frame", data, value) if end == len(data) else None
+def _read_block_at(text: str, start: int, end: int) -> Iterator["_Found"]:
+    for offset, kind, piece, value in _read_block(text[start:end]):
+        yield start + offset, kind, piece, value
+
+
+def _read_stream(text: str, start: int, end: int) -> Iterator["_Found"]:
+    """Nearly all of a large capture is frames as they were sent, which need none of the searching below."""
+    for frame in frames([utf8(text[start:end])]):
+        line = text.index("data:", start)
+        start = text.index("\n", line)
+        if frame.text == DONE:
+            yield line, "done", DONE, None
+        elif (value := _event(frame.text)) is not None:
+            yield line, "frame", frame.text, value
+        else:
+            yield from _read_block_at(text, line, start + 1)
+
+
+def _event(text: str) -> Any:
+    with suppress(ValueError):
+        return None if is_too_deep(text) else json.loads(text)
 
 
 def _unquoted(text: str) -> Iterator[tuple[int, str]]:

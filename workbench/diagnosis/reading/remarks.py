@@ -9,9 +9,16 @@ from workbench.diagnosis.reading.wordings import implied_status
 from workbench.formats.finder import FoundCall, find_call, find_calls, is_distinct, marker_owners
 
 _MOST_KEPT = 20  # around one response
-# Lines that hold nothing to diagnose: a label, a heading, a code fence, a header, `curl -v`, or a log's routine.
+# Lines that hold nothing to diagnose.
 _ROUTINE = re.compile(
-    r"(?:(?:[^\n]{0,80}\b(?:INFO|DEBUG|TRACE)\b.*+|(?:#|```|[*<>{}] ).*+|[\w-]++: \S++|.*:|\W*?)[ \t]*+(?:\n|\Z))*+"
+    r"""(?:(?:
+        .{0,80}\b(?:INFO|DEBUG|TRACE)\b.*+  # of a log
+        | (?:\#|```).*+ | .*: | [^\w\n]*+  # a heading, a code fence, a label or a rule
+        | [\w-]++:[ ]\S++ | [*<>{}][ ].*+  # a header, and the rest of `curl -v`
+        | [ ]*+(?:%[ ]Total|Dload).*+ | [\d\ :.kM-]++  # curl's progress meter
+        | (?:[ ]\w++=\S++)++  # the last fields of a printed object
+    )[ \t]*+(?:\n|\Z))*+""",
+    re.VERBOSE,
 )
 _WARNING = re.compile(r"\bWARN(?:ING)?\b")
 

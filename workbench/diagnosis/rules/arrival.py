@@ -12,6 +12,7 @@ from workbench.judge.call_fragments import SentCall, why_unusable
 from workbench.text import brief, utf8
 
 _FRAME_TOKENS = 12  # that a template's own ending of an empty turn may take
+_UNCOUNTED_REASONING = 64  # tokens, which a server may spend on hidden reasoning without counting them apart
 _BYTES_A_TOKEN = 1.5  # text has about four, so output with fewer than this has lost some
 
 
@@ -22,7 +23,8 @@ def check_response(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Sympt
         yield from (Symptom(*flaw) for flaw in capture.flaws)
     finish = capture.finish_reason
     is_cut = capture.streamed and not finish and capture.protocol != "excerpt" and not capture.envelope.closed
-    if not errors and not capture.shows("paste-shortened", "paste-unreadable", "stream-cut", "capture-stopped"):
+    is_explained = any(error.code != "error-unexplained" for error in errors) or (errors and not capture.protocol)
+    if not is_explained and not capture.shows("paste-shortened", "paste-unreadable", "stream-cut", "capture-stopped"):
         yield from _check_wholeness(capture, is_cut)
     if not capture.protocol:
         return
@@ -149,9 +151,9 @@ def _check_output(capture: Capture) -> Iterator[Symptom]:
     shown = len(utf8(content if envelope.reasoning_count else content + reasoning))
     # Signed reasoning may be a summary, and the choices share one count.
     is_countable = not (envelope.signed and not envelope.reasoning_count) and not capture.other_choices
-    is_short = is_countable and written > shown / _BYTES_A_TOKEN + _FRAME_TOKENS
+    lost = written - shown / _BYTES_A_TOKEN - _FRAME_TOKENS if is_countable else 0
     step = _last_step(capture)
-    if not content and is_short:
+    if not content and lost > 0:
         rest = "only reasoning" if reasoning else "no text, no reasoning"
         yield Symptom("output-swallowed", step, f"The model wrote {written} tokens, and {rest} and no call came out")
     elif not content:
@@ -163,7 +165,7 @@ def _check_output(capture: Capture) -> Iterator[Symptom]:
         last_messages = capture.request.messages[-2:] if capture.request else ()
         follows_result = any(message.role == "tool" for message in last_messages)
         yield replace(symptom, severity="note") if follows_result else symptom
-    elif is_short and capture.functions != {}:
+    elif lost > _UNCOUNTED_REASONING and capture.functions != {}:
         seen = (
             f"No call came, and the text has {len(content)} characters, "
             f"so about {written - len(content) // 4} of the {written} tokens are not accounted for"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 from workbench.diagnosis.capture import Capture
@@ -65,13 +66,16 @@ def _in_answer(capture: Capture) -> Iterator[_Report]:
     detail = capture.envelope.finish_detail
     if not has_failed(capture) and _is_known(detail):
         return
-    steps = [(number, step) for number, step in enumerate(capture.trace.steps) if step.deltas]
-    for number, step in steps[-_MOST_ANSWERS:] + [each for each in steps if each[1].deltas[0].error][:1]:
-        chunk, (delta,) = capture.chunks[number], step.deltas
+    deltas = ((number, delta) for number, step in enumerate(capture.trace.steps) for delta in step.deltas)
+    endings = ((number, delta) for number, delta in deltas if delta.error or delta.finish_reason)
+    for number, delta in islice(endings, _MOST_ANSWERS):
+        chunk = capture.chunks[number]
         if delta.error:
-            text = ErrorText(chunk.text if not capture.protocol or '"choices"' not in chunk.text else delta.error)
+            # A failed response repeats its tools and its output, which are no part of the error.
+            is_response = '"choices"' in chunk.text or '"output"' in chunk.text
+            text = ErrorText(delta.error if is_response else chunk.text)
             yield _Report(text, capture.source, chunk.line, number)
-        elif delta.finish_reason:
+        else:
             text = ErrorText(f"finish reason {delta.finish_reason} {detail}")
             yield _Report(text, capture.source, chunk.line, number, is_finish=True)
 

@@ -129,12 +129,12 @@ def _who_wrote(capture: Capture, text: str, call: FoundCall, has_markers: bool) 
         return "off-format", ". No chat template writes a call so"
     if not model:
         return ("known-format" if call.form == "marked" and not call.problem else "unknown-format"), ""
-    is_foreign = call.form == "marked" and model not in call.models
+    is_foreign = call.form == "marked" and model not in call.models and not call.problem
     # A server that removes special tokens, or holds text back from a stream, can leave a sound call in this state.
     may_lack_parts = call.is_cut or _calls_with_special_tokens(model) or (has_markers and not is_all_there)
     if may_lack_parts and not is_foreign:
         return "part-of-a-call", ""
-    cause = f": {call.problem}" if call.problem and not is_foreign else ""
+    cause = f": {call.problem}" if call.problem and model in call.models else ""
     return "off-format", f". That is not the format of {capture.model}{cause}"
 
 

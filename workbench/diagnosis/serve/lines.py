@@ -43,7 +43,7 @@ def line_of(say: Say) -> Line:
         if _FIXTURE_ID.fullmatch(str(say)):
             return load_fixtures(ids=[str(say)])[0]
         raise InputError(
-            f"--say {brief(str(say), 80)} is not a file or a fixture's id. In Python, give text as wb.Said(text)."
+            f"--say {brief(str(say), 80)} is neither a file nor a fixture's id. In Python, use wb.Said(text)."
         )
     text = read_text(Path(say))
     if not text.strip():

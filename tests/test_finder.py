@@ -1,0 +1,97 @@
+"""The finder of calls in text, as the doctor, the loop and the reader use it."""
+
+import pytest
+from captures import OBAN, alarms, request, whole
+
+from workbench.corpus.fixture_files import load_fixtures
+from workbench.diagnosis.doctor import doctor
+from workbench.formats.finder import find_call
+from workbench.formats.models import model_named
+from workbench.formats.read import read
+from workbench.loop import run_loop
+
+MODELS = ["gpt-4o", "Qwen/Qwen3-8B", "zai-org/GLM-4.7", "openai/gpt-oss-20b", "deepseek-ai/DeepSeek-V3.1", "other"]
+BARE = f'{{"name": "tides", "arguments": {OBAN}}}'
+HERMES = f"<tool_call>\n{BARE}\n</tool_call>"
+GLM = "<tool_call>tides<arg_key>harbour</arg_key><arg_value>Oban</arg_value></tool_call>"
+SOUND_ANSWERS = [
+    "analysisDate is the column.",
+    'If you see "assistantfinal" in the text, the special tokens were removed.',
+    "call:back{retries:3} is the syntax of that language.",
+    'You can call it like this:\n\n```python\ntides(harbour="Oban")\n```',
+    "tides(harbour) returns a list of times.",
+    "tides {\n  color: blue;\n}",
+    "[Point(x=1, y=2), Point(x=3, y=4)]",
+    '{"name": "build", "parameters": {"os": "linux"}}',
+    '{"name": "tides", "parameters": {"type": "object", "properties": {}}}',
+    '{"tides": {"enabled": true}}',
+    "Usage: cargo run [OPTIONS] [ARGS]",
+    '<parameter name="browser" value="firefox"/>',
+    '<function name="area">\n  <param name="r">radius</param>\n</function>',
+    '<sequence>\n<invoke name="Bill" operation="bill"></invoke>\n</sequence>',
+    "<role>admin</role>",
+    "<s>old price</s>",
+    "<tides>\n  <high>06:10</high>\n</tides>",
+    '<template><think><set name="topic">tea</set></think>Tea it is.</template>',
+    "Qwen wraps each call in <tool_call> and </tool_call>",
+    "<tool_call> is the tag that opens a call.",
+    "- <tool_call>: opens a call\n- </tool_call>: closes it",
+    f"A call looks like this:\n\n```\n{HERMES}\n```",
+    f"A call looks like this:\n\n{HERMES}\n\nThe server parses it.",
+    f"GLM writes {GLM} when it wants the times.",
+    f"For example:\n\n    {GLM}\n\nNote the missing newlines.",
+    f"Llama would answer {BARE} and then stop.",
+    'text = text.split("</think>")[-1]',
+    "<think> opens the reasoning, and </think> closes it.",
+    "思考内容在<think>和</think>之间。",
+    "The stop token is <|im_end|>",
+    "A prompt:\n\n<|im_start|>user\nBe brief.<|im_end|>\n\nThe model goes on from there.",
+    "Kimi's ids look like functions.tides:0 and count upward.",
+]
+
+
+@pytest.mark.parametrize("content", SOUND_ANSWERS, ids=range(len(SOUND_ANSWERS)))
+def test_an_answer_about_code_or_formats_raises_no_alarm(content):
+    for model in MODELS:
+        for tools in ({}, {"tools": []}):
+            assert alarms(request(model=model, **tools), whole(content=content)) == set()
+    answer = run_loop(lambda body: whole(content=content), request(model="gpt-4o"), {"tides": print})
+    assert (answer.content, len(answer.messages)) == (content, 2)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"I will look it up.\n{HERMES}",
+        f"Looking it up {GLM}",
+        f"{HERMES}\nOne moment.",
+        f"```json\n{BARE}\n{BARE}\n```",
+        f"Sure. {BARE}",
+        'tides(harbour="Oban")',
+        f"functions.tides:0{OBAN}",
+        "analysisEasy.assistantfinalAt six.",
+        "<think>\nEasy.\n</think>\n\nAt six.",
+        "Easy</think>At six.",
+        "At six.<|im_end|>",
+    ],
+    ids=range(11),
+)
+def test_a_call_that_is_made_or_a_marker_that_is_left_is_an_error(content):
+    assert [bool(doctor(request(model=model), whole(content=content)).errors) for model in MODELS] == [True] * 6
+
+
+def test_a_call_that_may_be_an_example_is_in_doubt_for_the_doctor_and_the_reader():
+    content, model = f"Like so:\n{BARE}\nThat is all.", model_named("qwen2.5")
+    diagnosis = doctor(request(model="qwen2.5"), whole(content=content))
+    assert (diagnosis.layer, [found.severity for found in diagnosis.findings]) == ("unknown", ["note"])
+    assert read(content, model, request()["tools"], model.prompt).ambiguous
+
+
+def test_a_plain_call_of_each_known_format_is_found_with_or_without_its_model():
+    fixtures = [fixture for fixture in load_fixtures() if fixture.id.endswith("--one-call")]
+    assert len(fixtures) > 30
+    for fixture in fixtures:
+        schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in fixture.tools}
+        own, anyones = (find_call(fixture.raw, schemas, model) for model in (fixture.model, None))
+        assert (own.is_made, own.problem, fixture.model in own.models) == (True, None, True), fixture.id
+        assert (anyones.is_made, anyones.name) == (True, fixture.expected.tool_calls[0].name), fixture.id
