@@ -1,4 +1,4 @@
-"""A loopback proxy in front of a real Ollama that runs the puppet. It chooses the script, and injects faults."""
+"""A loopback proxy in front of a real Ollama with a scripted model. It chooses the script, and injects faults."""
 
 import json
 import threading
@@ -45,7 +45,7 @@ def ollama():
 
     def ask(body, name):
         with one_at_a_time:
-            if (key := json.dumps([body, name])) not in answers:  # the puppet always says the same
+            if (key := json.dumps([body, name])) not in answers:  # the scripted model always says the same
                 response = engine.exchange(scripts[name], "/v1/chat/completions", json.dumps(body).encode(), "token")
                 answers[key] = b"".join(response.chunks).decode()
                 assert response.status == 200, answers[key]

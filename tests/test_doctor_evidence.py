@@ -240,7 +240,7 @@ def test_a_second_choice_is_checked():
 
 def test_a_second_leaked_response_is_named():
     diagnosis = doctor(request(model=GLM), whole(content=LEAK), whole(content=LEAK))
-    assert "2 responses gave their raw output away" in diagnosis.verdict
+    assert "2 responses hold raw output" in diagnosis.verdict
     assert "Not replayed: the raw output at paste 3:1" in wb.replay_capture(diagnosis, saying("x")).verdict
 
 

@@ -252,6 +252,6 @@ def test_whole_responses_with_empty_fields_and_no_finish_reason_are_used(functio
         answer["choices"][0]["finish_reason"] = ""
     assert (run_loop(scripted(*answers), request(), functions).content, ran) == ("At 06:10.", ["Oban"])
     for unsound in (answers[2], whole(call(), finish="cancelled")):
-        with pytest.raises(LoopStopped, match="no finished chat completion"):
+        with pytest.raises(LoopStopped, match="not a finished chat completion"):
             run_loop(scripted(unsound), request(), functions)
     assert ran == ["Oban"]

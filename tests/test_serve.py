@@ -23,7 +23,7 @@ from upstreams import ASK, Break, call_stream, event, provider, text_stream
 import workbench as wb
 from workbench.diagnosis.doctor import diagnose
 from workbench.diagnosis.exchange import Exchange
-from workbench.diagnosis.serve.answers import Asked
+from workbench.diagnosis.serve.backend import ClientRequest
 from workbench.diagnosis.serve.upstream import Upstream
 from workbench.errors import InputError
 
@@ -91,7 +91,7 @@ def test_the_request_and_the_answer_pass_unchanged(rig):
 )
 def test_the_base_url_is_the_one_that_the_client_had(rig, base, path, expected):
     root = rig.upstream.root
-    assert Upstream(root + base, 1).url_of(Asked("POST", path, "", [], b"")) == root + expected
+    assert Upstream(root + base, 1).url_of(ClientRequest("POST", path, "", [], b"")) == root + expected
 
 
 def test_each_chunk_arrives_before_the_next_is_sent(rig):
@@ -398,7 +398,7 @@ def test_mistaken_calls_get_a_message(rig, tmp_path):
         ({"upstream": rig.upstream.url, "say": "x"}, "Leave out the engine's options"),
         ({"upstream": rig.upstream.url.replace("//", f"//me:{KEY}@")}, "no password"),
         ({"upstream": rig.upstream.url, "port": httpx.URL(rig.server.url).port}, "Cannot listen on port"),
-        ({"engine": "ollama"}, "nothing to say"),
+        ({"engine": "ollama"}, "has no script"),
         ({"engine": "ollama", "say": "missing.txt"}, "neither a file nor"),
         ({"engine": "ollama", "say": "glm/glm47--one-call", "strategy": "one"}, "never streams like"),
     ]:

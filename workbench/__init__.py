@@ -18,7 +18,7 @@ _DISPLAYS = {
     "corpus.fixture:Fixture": "fixture",
     "formats.models:Model": "model",
     "diagnosis.doctor:Diagnosis": "diagnosis",
-    "diagnosis.probe.conclusions:Probe": "probe",
+    "diagnosis.probe.conclusions:ProbeResult": "probe",
     "diagnosis.blame:Recovered": "recovered",
 }
 

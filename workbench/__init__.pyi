@@ -23,7 +23,7 @@ from .api.serving import serve as serve
 from .corpus.generate import build_fixtures as build_fixtures
 from .diagnosis.doctor import doctor as doctor
 from .diagnosis.probe.sending import probe as probe
-from .diagnosis.serve.lines import Said as Said
+from .diagnosis.serve.scripted_turns import Said as Said
 from .engines.registry import list_engines as list_engines
 from .engines.registry import remove_engine as remove_engine
 from .errors import WorkbenchError as WorkbenchError

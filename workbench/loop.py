@@ -130,7 +130,7 @@ class _Loop:
         # Snowflake gives a whole response no finish reason.
         is_whole = not (finish or capture.streamed) and bool(parse.content or parse.tool_calls)
         if not errors and (capture.protocol != "chat" or not (is_whole or finish in ("stop", "tool_calls"))):
-            raise self.stopped(f"The response is no finished chat completion (finish reason: {brief(finish)}).")
+            raise self.stopped(f"The response is not a finished chat completion (finish reason: {brief(finish)}).")
         if finish == "stop" and parse.tool_calls:  # many servers end whole calls so
             errors = [symptom for symptom in errors if symptom.code != "finish-reason-wrong"]
         problems = [f"{symptom.code}: {symptom.seen}." for symptom in errors]
@@ -138,7 +138,7 @@ class _Loop:
             for call in () if problems else parse.tool_calls:
                 problems += self._problems(call)
         except (BrokenSchema, Unresolvable, RecursionError) as error:
-            raise self.stopped(f"A call cannot be checked, as {error}. Mend the tool's schema.") from None
+            raise self.stopped(f"A call cannot be checked, as {error}. Fix the tool's schema.") from None
         return parse, problems
 
     def _problems(self, call: Call) -> list[str]:
@@ -177,7 +177,7 @@ class _Loop:
         self.messages.append(assistant_message(capture, parse))
         outcome: list[tuple[Call, str]] = []
         for call in parse.tool_calls:
-            # Only straight after its twin, as any call between them may have changed what it does.
+            # Only straight after the same call, as any call between them may have changed what it does.
             if outcome and _is_same(outcome[-1][0], call):
                 reply = _NOT_RUN_AGAIN + outcome[-1][1]
             else:
@@ -203,7 +203,7 @@ class _Loop:
             result = self._functions[call.name](**decode_arguments(call.arguments))
             return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
         except Exception as error:
-            raise self.stopped(f"The tool {call.name} raised {error!r} on a valid call. Mend it.") from error
+            raise self.stopped(f"The tool {call.name} raised {error!r} on a valid call. Fix it.") from error
 
 
 def _schemas(body: Json, functions: Functions) -> dict[str, Json]:
@@ -216,7 +216,7 @@ def _schemas(body: Json, functions: Functions) -> dict[str, Json]:
             raise InputError(f"The tool {name!r} has no function that returns its result. Add a plain one.")
         schemas[name] = function.get("parameters") or {}
         if not isinstance(schemas[name], dict):
-            raise InputError(f"The parameters of {name!r} are not an object. Mend the tool.")
+            raise InputError(f"The parameters of {name!r} are not an object. Fix the tool.")
         check_tool_schema(schemas[name])
     return schemas
 

@@ -8,10 +8,10 @@ from typing import Unpack
 from workbench.api.choices import EngineChoice, several, started
 from workbench.corpus.downloads import hub_folder
 from workbench.corpus.identify import ModelSource, load_model
-from workbench.diagnosis.serve.answers import Answerer
-from workbench.diagnosis.serve.lines import Say
-from workbench.diagnosis.serve.listening import Server
-from workbench.diagnosis.serve.saying import Scripted
+from workbench.diagnosis.serve.backend import Backend
+from workbench.diagnosis.serve.proxy import CaptureProxy
+from workbench.diagnosis.serve.scripted_backend import ScriptedBackend
+from workbench.diagnosis.serve.scripted_turns import Say
 from workbench.diagnosis.serve.upstream import Upstream
 from workbench.engines.base import EngineOptions
 from workbench.errors import InputError
@@ -29,7 +29,7 @@ def serve(
     out: str | Path = "captures",
     show: Callable[[str], None] = print,
     **options: Unpack[EngineOptions],
-) -> Server:
+) -> CaptureProxy:
     """Start a server on loopback for your own client: `with wb.serve("vllm", say=[...]) as server: ...`.
 
     Give the client `server.url`. Each exchange is saved, and `server.diagnosis()` is `doctor`'s word on them.
@@ -51,16 +51,16 @@ def serve(
         raise InputError("The client chooses the endpoint of `serve`. Leave out --api.")
     stated = load_model(model, hub_folder(options.get("hub"))) if model else None
     with ExitStack() as resources:
-        answerer: Answerer
+        backend: Backend
         if engine and not upstream:
             live = resources.enter_context(started(engine, options))
             live.engine.check_settings()
-            answerer = Scripted(live, stated, says, strategy)
-            stated = answerer.model
+            backend = ScriptedBackend(live, stated, says, strategy)
+            stated = backend.model
         elif upstream and not engine:
             if says or strategy != "token" or any(value for name, value in options.items() if name != "hub"):
                 raise InputError("An upstream gets the client's requests unchanged. Leave out the engine's options.")
-            answerer = Upstream(upstream, timeout)
+            backend = Upstream(upstream, timeout)
         else:
             raise InputError("Give either --engine with --say, or --upstream.")
-        return Server(answerer, stated, port, Path(out), show, resources)
+        return CaptureProxy(backend, stated, port, Path(out), show, resources)

@@ -28,7 +28,7 @@ class Recovered:
 
 def replay_recovered(diagnosis: Diagnosis, engines: Iterable[LiveEngine], model: Model | None = None) -> Recovered:
     if not diagnosis.raw_outputs:
-        raise InputError("No raw output shows in these captures. Capture the response again with `logprobs: true`.")
+        raise InputError("These captures hold no raw output. Capture the response again with `logprobs: true`.")
     raw, *others = diagnosis.raw_outputs
     model = model or raw.capture.known_model
     is_guess = not model and bool(raw.format_of)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from workbench.formats.models import Model, find_model
 from workbench.trace import NONSTREAM, Json, Trace
-from workbench.wire.envelope import Envelope
+from workbench.wire.envelope import ResponseEnvelope
 from workbench.wire.request import Request
 
 _NO_STEPS = Trace(NONSTREAM, ())
 
 
-class Chunk(NamedTuple):
+class CapturedChunk(NamedTuple):
     """The text behind a step."""
 
     line: int
@@ -41,8 +41,8 @@ class Capture:
     line: int
     protocol: str | None = None  # a name from `wire.protocols`, or `excerpt` for bare deltas and messages
     trace: Trace = _NO_STEPS  # one step for each chunk; none if only a request or an error line was kept
-    chunks: tuple[Chunk, ...] = ()
-    envelope: Envelope = field(default_factory=Envelope)
+    chunks: tuple[CapturedChunk, ...] = ()
+    envelope: ResponseEnvelope = field(default_factory=ResponseEnvelope)
     other_choices: tuple[Trace, ...] = ()  # with `n` above 1
     streamed: bool = False
     status: int | None = None

@@ -27,7 +27,7 @@ class Endpoint:
             url = httpx.URL()
         # Neither message repeats what was given, which may be a key.
         if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query or url.fragment:
-            raise InputError("A base URL must look like https://HOST/v1, with no password or query. Mend it.")
+            raise InputError("A base URL must look like https://HOST/v1, with no password or query. Fix it.")
         self._key = os.environ.get(key_env, "").strip() if key_env else ""
         if key_env and not re.fullmatch(r"[!-~]+", self._key):
             cause = f"The environment variable named for {url.host} is not set, or holds no key"

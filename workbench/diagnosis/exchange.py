@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 
-from workbench.diagnosis.capture import Capture, Chunk, Flaw, Remark
+from workbench.diagnosis.capture import Capture, CapturedChunk, Flaw, Remark
 from workbench.diagnosis.reading.literals import MAX_NESTING, is_too_deep
 from workbench.diagnosis.reading.pieces import STOPPED
 from workbench.diagnosis.reading.recorder import Recorder
@@ -98,7 +98,7 @@ def capture_of(answer: object, request: Request, source: str) -> Capture:
         _record_body(recorder, (b"\n\n" if are_lines else b"").join(data))
     else:
         for line, part in enumerate(parts, 1):
-            _record_event(recorder, Chunk(line, _as_json(part)), framed=is_stream)
+            _record_event(recorder, CapturedChunk(line, _as_json(part)), framed=is_stream)
     return _finished(recorder, request, failure)
 
 
@@ -106,7 +106,7 @@ def _as_json(part: object) -> str:
     try:
         return json.dumps(part, ensure_ascii=False, default=lambda item: item.model_dump(exclude_unset=True))
     except (AttributeError, TypeError, ValueError, RecursionError):
-        raise InputError(f"This {type(part).__name__} is no response. Return the response or its stream.") from None
+        raise InputError(f"This {type(part).__name__} is not a response. Return the response or its stream.") from None
 
 
 def _finished(recorder: Recorder, request: Request, failure: Exception | None) -> Capture:
@@ -135,12 +135,12 @@ def _record_body(recorder: Recorder, body: bytes) -> None:
     for data, framed in frames([utf8(text)]):
         start = max(text.find(data.partition("\n")[0], counted), counted)
         line, counted = line + text.count("\n", counted, start), start + 1
-        _record_event(recorder, Chunk(line, data), framed)
+        _record_event(recorder, CapturedChunk(line, data), framed)
     if text.strip() and not recorder.chunks:
         recorder.remarks.append(Remark(recorder.source, _BODY_LINE, text))
 
 
-def _record_event(recorder: Recorder, chunk: Chunk, framed: bool) -> None:
+def _record_event(recorder: Recorder, chunk: CapturedChunk, framed: bool) -> None:
     if chunk.text == DONE:
         recorder.done(chunk)
         return
@@ -156,4 +156,4 @@ def _record_event(recorder: Recorder, chunk: Chunk, framed: bool) -> None:
         if recorder.is_over_before(event):
             recorder.stray_frame(chunk)
         else:
-            recorder.event(chunk if event is value else Chunk(chunk.line, json_text(event)), event, framed)
+            recorder.event(chunk if event is value else CapturedChunk(chunk.line, json_text(event)), event, framed)

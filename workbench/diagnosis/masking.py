@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from workbench.diagnosis.capture import Capture, Chunk
+from workbench.diagnosis.capture import Capture, CapturedChunk
 from workbench.diagnosis.raw_output import RawOutput
 from workbench.diagnosis.stream_masking import StreamMasker
 from workbench.diagnosis.symptoms import Symptom
@@ -55,11 +55,11 @@ class CaptureRedactor(Redactor):
         is_split = self.value(parses) is not parses or envelope.tokens != capture.envelope.tokens
         trace = self.trace(capture.trace)
         texts = self._joined_and_masked(capture, trace) if is_split else [chunk.text for chunk in capture.chunks]
-        chunks: list[Chunk] = []
+        chunks: list[CapturedChunk] = []
         for start in range(0, len(texts), _BATCH):
             masked = self.each(texts[start : start + _BATCH])
             for chunk, text in zip(capture.chunks[start : start + _BATCH], masked, strict=True):
-                chunks.append(chunk if text is chunk.text else Chunk(chunk.line, text))
+                chunks.append(chunk if text is chunk.text else CapturedChunk(chunk.line, text))
         source, provider, model, remarks = self.value(
             (capture.source, capture.provider, capture.model, capture.remarks)
         )

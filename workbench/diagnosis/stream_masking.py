@@ -18,7 +18,7 @@ _DECODER = json.JSONDecoder(strict=False)
 _Path = tuple[object, ...]
 
 
-class Event:
+class MaskedEvent:
     """An SSE frame, a line of JSON or a whole body. Later events may change what of it is masked."""
 
     def __init__(self, text: str, redactor: Redactor) -> None:
@@ -72,7 +72,7 @@ class _Field:
     """The end of one field's text, such as the content or one call's arguments."""
 
     context: str = ""
-    undecided: list[tuple[Event, int, str]] = field(default_factory=list)  # each with its number in its event
+    undecided: list[tuple[MaskedEvent, int, str]] = field(default_factory=list)  # each with its number in its event
 
     def only_repeats(self, text: str) -> bool:
         """As an id or a model's name does in every event."""
@@ -84,8 +84,8 @@ class StreamMasker:
         self._redactor = redactor
         self._fields: dict[_Path, _Field] = {}
 
-    def add(self, text: str) -> Event:
-        event, grown = Event(text, self._redactor), dict[_Path, _Field]()
+    def add(self, text: str) -> MaskedEvent:
+        event, grown = MaskedEvent(text, self._redactor), dict[_Path, _Field]()
         if text.isspace():
             return event
         if event.masked != text:

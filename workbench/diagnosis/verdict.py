@@ -27,7 +27,7 @@ _BEFORE_ANY_REQUEST = {
 _CAPTURE_IT = "a capture of the response (`curl -N … > stream.sse`)"
 
 
-class Verdict(NamedTuple):
+class LayerVerdict(NamedTuple):
     layer: Layer
     words: str
 
@@ -48,7 +48,7 @@ def weight(symptom: Symptom) -> tuple[int, int]:
 
 def verdict_of(
     captures: Sequence[Capture], symptoms: Sequence[Symptom], raw_outputs: Sequence[RawOutput], skipped: Sequence[str]
-) -> Verdict:
+) -> LayerVerdict:
     """`symptoms` are in the order of their weight."""
     errors = [symptom for symptom in symptoms if symptom.is_error]
     layer, words = _of_errors(errors, raw_outputs) if errors else _without_errors(captures, symptoms, skipped)
@@ -57,21 +57,23 @@ def verdict_of(
         more = f", and {len(skipped) - 3} more" if len(skipped) > 3 else ""
         words += f" Skipped: {'; '.join(skipped[:3])}{more}."
     if len(raw_outputs) > 1:
-        words += f" {len(raw_outputs)} responses gave their raw output away, and a replay takes only the first."
-    return Verdict(layer, words)
+        words += f" {len(raw_outputs)} responses hold raw output, and a replay takes only the first."
+    return LayerVerdict(layer, words)
 
 
 def _cited(symptom: Symptom) -> str:
     return f"({symptom.code} at {symptom.where})"
 
 
-def _of_errors(errors: Sequence[Symptom], raw_outputs: Sequence[RawOutput]) -> Verdict:
+def _of_errors(errors: Sequence[Symptom], raw_outputs: Sequence[RawOutput]) -> LayerVerdict:
     lead = errors[0]
     if lead.code in _BEFORE_ANY_REQUEST:
-        return Verdict("unknown", f"{_BEFORE_ANY_REQUEST[lead.code]} {_cited(lead)}, so there is no traffic to blame.")
+        return LayerVerdict(
+            "unknown", f"{_BEFORE_ANY_REQUEST[lead.code]} {_cited(lead)}, so there is no traffic to blame."
+        )
     if lead.layer not in _WORDS:
-        return Verdict(
-            "unknown", f"There is a fault {_cited(lead)}, but not enough to name its layer; {_settler(lead)}."
+        return LayerVerdict(
+            "unknown", f"There is a fault {_cited(lead)}, but its layer is not known; {_settler(lead)}."
         )
     firsts: dict[str, Symptom] = {}
     for symptom in errors:
@@ -86,8 +88,8 @@ def _of_errors(errors: Sequence[Symptom], raw_outputs: Sequence[RawOutput]) -> V
     elif lead.layer == "provider" and lead.code in _MODEL_OR_PARSER and not lead.settled:
         has_raw = any(raw.capture is lead.capture for raw in raw_outputs)
         step = "replaying the recovered raw output" if has_raw else "a capture with logprobs"
-        then = f"; {step} would tell its model from its parser"
-    return Verdict(cast(Layer, lead.layer), f"The fault lies with {named}{then}.")
+        then = f"; {step} would show whether its model or its parser is at fault"
+    return LayerVerdict(cast(Layer, lead.layer), f"The fault lies with {named}{then}.")
 
 
 def _settler(symptom: Symptom) -> str:
@@ -107,29 +109,29 @@ def _settler(symptom: Symptom) -> str:
     return "the model's raw output, by logprobs or raw mode, would settle it"
 
 
-def _without_errors(captures: Sequence[Capture], symptoms: Sequence[Symptom], skipped: Sequence[str]) -> Verdict:
+def _without_errors(captures: Sequence[Capture], symptoms: Sequence[Symptom], skipped: Sequence[str]) -> LayerVerdict:
     codes = {symptom.code for symptom in symptoms}
     if codes & {"paste-shortened", "paste-unreadable"} and "answer-empty" not in codes:
         words = (
             "The paste is incomplete, so no layer can be blamed; the whole capture, saved to a file, would settle it."
         )
-        return Verdict("unknown", words)
+        return LayerVerdict("unknown", words)
     if "capture-stopped" in codes:
-        return Verdict("unknown", "An answer was not captured to its end, so it could not be checked.")
+        return LayerVerdict("unknown", "An answer was not captured to its end, so it could not be checked.")
     suspects = [each for each in symptoms if each.severity == "warning" and each.layer != "capture"]
     suspects += [each for each in symptoms if each.layer == "unknown"]
     if suspects and suspects[0].layer not in _WORDS:
-        return Verdict(
+        return LayerVerdict(
             "unknown", f"No error shows, but something may be wrong {_cited(suspects[0])}; {_settler(suspects[0])}."
         )
     if suspects:
         start = f"No error shows, but suspect {_WORDS[suspects[0].layer]} ({suspects[0].code})"
-        return Verdict(cast(Layer, suspects[0].layer), f"{start}; {_next_step(captures)}.")
+        return LayerVerdict(cast(Layer, suspects[0].layer), f"{start}; {_next_step(captures)}.")
     if not any(capture.protocol or capture.request for capture in captures):
-        return Verdict("unknown", f"Nothing here could be checked; {_CAPTURE_IT} would settle it.")
+        return LayerVerdict("unknown", f"Nothing here could be checked; {_CAPTURE_IT} would settle it.")
     if skipped:
-        return Verdict("unknown", "What was read is sound, but not everything was read.")
-    return Verdict("none", f"No fault shows; {_next_step(captures)}.")
+        return LayerVerdict("unknown", "What was read is sound, but not everything was read.")
+    return LayerVerdict("none", f"No fault shows; {_next_step(captures)}.")
 
 
 def _next_step(captures: Sequence[Capture]) -> str:

@@ -6,7 +6,7 @@ from workbench.corpus.fixture import Fixture
 from workbench.corpus.masking import masked_fixture
 from workbench.diagnosis.blame import Recovered
 from workbench.diagnosis.doctor import Diagnosis
-from workbench.diagnosis.probe.conclusions import Probe
+from workbench.diagnosis.probe.conclusions import ProbeResult
 from workbench.formats.models import Model
 from workbench.judge.case import Case
 from workbench.views.html import render
@@ -40,7 +40,7 @@ def diagnosis(shown: Diagnosis) -> Any:
     return render("diagnosis", verdict=shown.verdict, findings=shown.findings, rates=rates if several else [])
 
 
-def probe(shown: Probe) -> Any:
+def probe(shown: ProbeResult) -> Any:
     rates = [(f"{row.route}: {row.trial}", row.failed, row.answered, row.codes) for row in shown.rows]
     return render("diagnosis", verdict=shown.conclusion, findings=shown.first_of_each_code, rates=rates)
 

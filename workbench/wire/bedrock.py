@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.trace import CallDelta, Delta, Json
 from workbench.wire.chat import json_text
-from workbench.wire.envelope import Envelope
+from workbench.wire.envelope import ResponseEnvelope
 from workbench.wire.messages import STOP_REASONS
 
 _EVENTS = {"messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop"}
@@ -77,7 +77,7 @@ def _finish(holder: Json) -> str | None:
     return _FINISH.get(reason, reason) or None
 
 
-def note(event: Json, envelope: Envelope) -> None:
+def note(event: Json, envelope: ResponseEnvelope) -> None:
     if "output" in event:
         blocks = event["output"]["message"]["content"]
     else:

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from workbench.trace import CallDelta, Delta, Json
-from workbench.wire.envelope import Envelope
+from workbench.wire.envelope import ResponseEnvelope
 
 _OTHER_OUTPUT = frozenset(("refusal", "audio", "images", "function_call", "executed_tools", "annotations"))
 _FINISH = {"model_length": "length"}  # Mistral's word for a full context
@@ -60,7 +60,7 @@ def recognises(chunk: Json) -> bool:
     return "choices" in chunk
 
 
-def note(chunk: Json, envelope: Envelope) -> None:
+def note(chunk: Json, envelope: ResponseEnvelope) -> None:
     choice = first_choice(chunk)
     if not envelope.model or chunk.get("id") != envelope.id:  # the rest of a stream only repeats the names
         is_ollama = chunk.get("system_fingerprint") == "fp_ollama"

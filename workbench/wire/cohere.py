@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from workbench.trace import CallDelta, Delta, Json
 from workbench.wire.chat import read_message
-from workbench.wire.envelope import Envelope
+from workbench.wire.envelope import ResponseEnvelope
 
 _FINISH = {"COMPLETE": "stop", "STOP_SEQUENCE": "stop", "TOOL_CALL": "tool_calls", "MAX_TOKENS": "length"}
 _EVENTS = ("message-", "content-", "tool-plan-", "tool-call-", "citation-")
@@ -39,7 +39,7 @@ def read_event(event: Json) -> Delta | None:
     return None
 
 
-def note(event: Json, envelope: Envelope) -> None:
+def note(event: Json, envelope: ResponseEnvelope) -> None:
     holder = event.get("delta") or event
     envelope.name(event.get("id"))
     envelope.streamed |= "type" in event

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass
-class Envelope:
+class ResponseEnvelope:
     """Each protocol's `note` fills it in, event by event."""
 
     id: str | None = None

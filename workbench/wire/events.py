@@ -16,14 +16,14 @@ from workbench.wire.responses import Contradiction
 DONE = "[DONE]"
 
 
-class Frame(NamedTuple):
+class EventFrame(NamedTuple):
     """The text of one event."""
 
     text: str
     is_sse: bool
 
 
-def frames(chunks: Iterable[bytes]) -> Iterator[Frame]:
+def frames(chunks: Iterable[bytes]) -> Iterator[EventFrame]:
     """Each as soon as it is whole: of SSE, JSON lines or one value. Servers mislabel these, so the text decides."""
     chunks, head = iter(chunks), bytearray()
     for chunk in chunks:
@@ -33,9 +33,9 @@ def frames(chunks: Iterable[bytes]) -> Iterator[Frame]:
             break
     body = chain([bytes(head)], chunks)
     if head.startswith(b"{") and head.partition(b"\n")[0].rstrip().endswith(b"}"):
-        yield from (Frame(_text(line), False) for line in _lines(body) if line.strip())
+        yield from (EventFrame(_text(line), False) for line in _lines(body) if line.strip())
     elif head.startswith((b"{", b"[")):
-        yield Frame(_text(b"".join(body)), False)
+        yield EventFrame(_text(b"".join(body)), False)
     else:
         yield from _sse_frames(body)
 
@@ -56,7 +56,7 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     yield b"".join(unfinished)
 
 
-def _sse_frames(chunks: Iterable[bytes]) -> Iterator[Frame]:
+def _sse_frames(chunks: Iterable[bytes]) -> Iterator[EventFrame]:
     last_line = bytearray()
 
     def closed() -> Iterator[bytes]:
@@ -69,9 +69,9 @@ def _sse_frames(chunks: Iterable[bytes]) -> Iterator[Frame]:
     response = httpx.Response(200, headers={"Content-Type": "text/event-stream"}, content=closed())
     for event in EventSource(response).iter_sse():
         if text := event.data.strip():
-            yield Frame(text, True)
+            yield EventFrame(text, True)
     if last_line.startswith(b"{"):  # some servers end a failed stream with a bare error
-        yield Frame(_text(bytes(last_line)), False)
+        yield EventFrame(_text(bytes(last_line)), False)
 
 
 def events(chunks: Iterable[bytes]) -> Iterator[Json]:

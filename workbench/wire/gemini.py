@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.trace import CallDelta, Delta, Json
 from workbench.wire.chat import json_text
-from workbench.wire.envelope import Envelope
+from workbench.wire.envelope import ResponseEnvelope
 
 _FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE")
 _FINISH = {"STOP": "stop", "MAX_TOKENS": "length"} | dict.fromkeys(_FILTERS, "content_filter")
@@ -79,7 +79,7 @@ def _is_partial_call(part: Json) -> bool:
     return call is not None and bool(get(call, "willContinue") or get(call, "partialArgs") or not call)
 
 
-def note(event: Json, envelope: Envelope) -> None:
+def note(event: Json, envelope: ResponseEnvelope) -> None:
     candidate, parts = _candidate(event)
     envelope.name(get(event, "responseId"), get(event, "modelVersion"))
     envelope.opened = True

@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.trace import CallDelta, Delta, Json
 from workbench.wire.chat import json_text, text_of
-from workbench.wire.envelope import Envelope
+from workbench.wire.envelope import ResponseEnvelope
 
 STOP_REASONS = {
     "tool_use": "tool_calls",
@@ -68,7 +68,7 @@ def _finish(holder: Json) -> str | None:
     return STOP_REASONS.get(reason, reason) or None
 
 
-def note(event: Json, envelope: Envelope) -> None:
+def note(event: Json, envelope: ResponseEnvelope) -> None:
     kind = event.get("type") or "message"
     message = event["message"] if kind == "message_start" else event
     envelope.name(message.get("id"), message.get("model"))

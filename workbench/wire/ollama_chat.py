@@ -4,7 +4,7 @@ from itertools import count
 
 from workbench.trace import CallDelta, Delta, Json
 from workbench.wire.chat import json_text, read_message
-from workbench.wire.envelope import Envelope
+from workbench.wire.envelope import ResponseEnvelope
 
 
 def recognises(chunk: Json) -> bool:
@@ -23,7 +23,7 @@ class OllamaReader:
         return Delta(said.content, message.get("thinking") or "", tuple(calls), finish)
 
 
-def note(chunk: Json, envelope: Envelope) -> None:
+def note(chunk: Json, envelope: ResponseEnvelope) -> None:
     envelope.name(model=chunk.get("model"), provider="ollama")
     envelope.streamed |= chunk["done"] is False
     envelope.opened = True

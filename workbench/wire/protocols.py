@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from workbench.trace import Delta, Json
 from workbench.wire import bedrock, chat, cohere, gemini, messages, ollama_chat, responses
-from workbench.wire.envelope import Envelope
+from workbench.wire.envelope import ResponseEnvelope
 
 Reader = Callable[[Json], Delta | None]
 # Where the local engines serve each protocol that they speak.
@@ -21,7 +21,7 @@ _OTHER_PATHS = {"/v2/chat": "chat", "/converse": "bedrock", "/converse-stream": 
 class Protocol(NamedTuple):
     recognises: Callable[[Json], bool]  # a response, or one of its events
     new_reader: Callable[[], Reader]
-    note: Callable[[Json, Envelope], None]
+    note: Callable[[Json, ResponseEnvelope], None]
 
 
 PROTOCOLS = {

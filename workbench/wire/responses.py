@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.trace import CallDelta, Delta, Json
 from workbench.wire.chat import error_text, text_of
-from workbench.wire.envelope import Envelope
+from workbench.wire.envelope import ResponseEnvelope
 
 
 class Contradiction(ValueError):
@@ -114,7 +114,7 @@ def _ended(delta: Delta, response: Json) -> Delta:
     return replace(delta, finish_reason=cut if response.get("status") == "incomplete" else "stop")
 
 
-def note(event: Json, envelope: Envelope) -> None:
+def note(event: Json, envelope: ResponseEnvelope) -> None:
     kind = event.get("type")
     response = event.get("response") or ({} if kind else event)
     envelope.name(response.get("id"), response.get("model"))

@@ -14,7 +14,7 @@ SIGNIFICANCE = 0.05
 
 
 @dataclass
-class Row:
+class ProbeRow:
     """One trial on one route."""
 
     trial: str
@@ -27,14 +27,14 @@ class Row:
 
 
 @dataclass(frozen=True, repr=False)
-class Probe:
-    rows: tuple[Row, ...]
+class ProbeResult:
+    rows: tuple[ProbeRow, ...]
     conclusion: str
     folder: Path  # has one capture for each request
     diagnosis: Diagnosis  # of those captures
 
     def __repr__(self) -> str:
-        return f"Probe({self.conclusion!r})"
+        return f"ProbeResult({self.conclusion!r})"
 
     @property
     def first_of_each_code(self) -> list[Symptom]:
@@ -48,7 +48,7 @@ class Probe:
         return {"conclusion": self.conclusion, "rows": rows, "folder": str(self.folder), "findings": findings}
 
 
-def conclude(rows: Sequence[Row], is_suite: bool) -> str:
+def conclude(rows: Sequence[ProbeRow], is_suite: bool) -> str:
     lost = sum(row.unanswered for row in rows)
     caveat = f" {lost} requests got no usable answer, and count neither way." if lost else ""
     if not any(row.answered for row in (rows if is_suite else rows[:1])):
@@ -56,7 +56,7 @@ def conclude(rows: Sequence[Row], is_suite: bool) -> str:
     return (_of_suite(rows) if is_suite else _of_changes(rows[0], rows[1:])) + caveat
 
 
-def _of_suite(rows: Sequence[Row]) -> str:
+def _of_suite(rows: Sequence[ProbeRow]) -> str:
     answered, routes = sum(row.answered for row in rows), {row.route for row in rows}
     failing = [f"{row.trial} at {row.route}" if len(routes) > 1 else row.trial for row in rows if row.failed]
     if failing:
@@ -64,7 +64,7 @@ def _of_suite(rows: Sequence[Row]) -> str:
     return f"All {answered} answers were sound. That does not rule out a rare fault, or one that your request causes."
 
 
-def _of_changes(given: Row, changes: Sequence[Row]) -> str:
+def _of_changes(given: ProbeRow, changes: Sequence[ProbeRow]) -> str:
     start = f"As given, {given.failed} of {given.answered} answers were faulty"
     if not given.failed:
         bound = 1 - SIGNIFICANCE ** (1 / given.answered)
@@ -86,11 +86,11 @@ def _of_changes(given: Row, changes: Sequence[Row]) -> str:
     return f"{start}, and no single change was seen to give sound calls more often. Next, {then}."
 
 
-def _tally(row: Row) -> str:
+def _tally(row: ProbeRow) -> str:
     return f"{row.trial} ({row.failed} of {row.answered})"
 
 
-def _chance(given: Row, changed: Row) -> float:
+def _chance(given: ProbeRow, changed: ProbeRow) -> float:
     """Fisher's exact test: how likely so few of the failures would fall to the change if it made no difference."""
     failed, total = given.failed + changed.failed, given.answered + changed.answered
     ways = sum(comb(changed.answered, few) * comb(given.answered, failed - few) for few in range(changed.failed + 1))

@@ -13,7 +13,7 @@ TOOL_RESULT = "High water is at 06:10."
 
 
 @dataclass(frozen=True)
-class Trial:
+class ProbeTrial:
     name: str
     body: Json  # without the model
     wanted: list[tuple[str, Json]] | None = None  # the right calls, where we know them
@@ -59,30 +59,30 @@ _SUITE: list[tuple[str, str, Json, list[tuple[str, Json]]]] = [
 _ROLES: dict[str, Role] = {"single": "single", "follow-up turn": "follow-up turn"}
 
 
-def suite() -> list[Trial]:
+def suite() -> list[ProbeTrial]:
     trials = []
     for stream in (False, True):
         for name, prompt, tool, wanted in _SUITE:
             body: Json = {"messages": [{"role": "user", "content": prompt}], "tools": [tool], "stream": stream}
             if name == "forced choice":
                 body["tool_choice"] = {"type": "function", "function": {"name": "tide_table"}}
-            trials.append(Trial(f"{name}, streamed" if stream else name, body, wanted, _ROLES.get(name)))
+            trials.append(ProbeTrial(f"{name}, streamed" if stream else name, body, wanted, _ROLES.get(name)))
     return trials
 
 
-def variations(request: Request) -> list[Trial]:
+def variations(request: Request) -> list[ProbeTrial]:
     body, is_streamed = request.body, request.is_streamed
     unstreamed = {key: value for key, value in body.items() if key not in ("stream_options", "tool_stream")}
     trials = [
-        Trial("as given", body, role="as given"),
-        Trial(f"streaming {'off' if is_streamed else 'on'}", unstreamed | {"stream": not is_streamed}),
+        ProbeTrial("as given", body, role="as given"),
+        ProbeTrial(f"streaming {'off' if is_streamed else 'on'}", unstreamed | {"stream": not is_streamed}),
     ]
     if request.choice[0] != "auto":
-        trials.append(Trial("tool_choice auto", body | {"tool_choice": "auto"}))
+        trials.append(ProbeTrial("tool_choice auto", body | {"tool_choice": "auto"}))
     if request.functions and request.parallel_calls is not False:
-        trials.append(Trial("parallel calls off", body | {"parallel_tool_calls": False}))
+        trials.append(ProbeTrial("parallel calls off", body | {"parallel_tool_calls": False}))
     if len(request.functions) > 1:
-        trials.append(Trial("fewer tools", body, role="fewer tools"))  # the first answer tells which
+        trials.append(ProbeTrial("fewer tools", body, role="fewer tools"))  # the first answer tells which
     return trials
 
 

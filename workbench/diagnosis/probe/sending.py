@@ -18,8 +18,8 @@ from workbench.diagnosis.endpoint import Endpoint
 from workbench.diagnosis.exchange import Exchange
 from workbench.diagnosis.next_turn import assistant_message
 from workbench.diagnosis.probe import plans
-from workbench.diagnosis.probe.conclusions import Probe, Row, conclude
-from workbench.diagnosis.probe.plans import Trial
+from workbench.diagnosis.probe.conclusions import ProbeResult, ProbeRow, conclude
+from workbench.diagnosis.probe.plans import ProbeTrial
 from workbench.diagnosis.reading.sources import Sources
 from workbench.diagnosis.symptoms import Symptom
 from workbench.errors import InputError, WorkbenchError
@@ -63,7 +63,7 @@ def probe(
     max_requests: int = 60,
     timeout: float = 120,
     out: Path | str = "probes",
-) -> Probe:
+) -> ProbeResult:
     """Send live requests that isolate a fault: a short suite on each route, or one request with one change at a time.
 
     Args:
@@ -81,7 +81,7 @@ def probe(
     routes = _routes(_listed(base_url), models, _listed(key_env), timeout)
     if given:
         plan = [(trial, routes[0]) for trial in plans.variations(given)]
-        plan += [(Trial(f"route {place}", given.body), route) for place, route in enumerate(routes[1:], 2)]
+        plan += [(ProbeTrial(f"route {place}", given.body), route) for place, route in enumerate(routes[1:], 2)]
     else:
         plan = [(trial, route) for route, trial in product(routes, plans.suite())]
     if repeat is None:
@@ -93,7 +93,7 @@ def probe(
     check_writable(Path(out))
     folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=out))
     notify(f"Sending at most {total} requests to {' and '.join(route.name for route in routes)}. Captures: {folder}")
-    rows = [Row(trial.name, route.name) for trial, route in plan]
+    rows = [ProbeRow(trial.name, route.name) for trial, route in plan]
     captures: list[Capture] = []
     surprises: list[Symptom] = []
     with progress_bar("probe", total) as advance:
@@ -110,7 +110,9 @@ def probe(
         reasons = [f"{route.name} was left when {route.left}" for route in routes if route.left]
         reason = "; ".join(reasons) or "those that they depend on failed"
         conclusion += f" {total - len(captures)} requests were not sent, as {reason}."
-    return Probe(tuple(rows), conclusion, folder, diagnose(captures, surprises, [route.redactor for route in routes]))
+    return ProbeResult(
+        tuple(rows), conclusion, folder, diagnose(captures, surprises, [route.redactor for route in routes])
+    )
 
 
 def _listed(value: str | Sequence[str]) -> list[str]:
@@ -137,7 +139,7 @@ def _routes(urls: list[str], models: list[str], key_envs: list[str], timeout: fl
     return [_Route(Endpoint(url, key, timeout), model) for url, model, key in zip(urls, models, key_envs, strict=True)]
 
 
-def _body(trial: Trial, route: _Route, given: Request | None) -> Json | None:
+def _body(trial: ProbeTrial, route: _Route, given: Request | None) -> Json | None:
     """None if the trial goes on from a call that did not come."""
     body = trial.body
     if trial.role == "fewer tools" and given:
@@ -190,7 +192,7 @@ def _seconds_asked(retry_after: str | None) -> float:
     return max(mktime_tz(date) - time.time(), 0) if date else 0
 
 
-def _count(capture: Capture, trial: Trial, route: _Route, row: Row) -> list[Symptom]:
+def _count(capture: Capture, trial: ProbeTrial, route: _Route, row: ProbeRow) -> list[Symptom]:
     """Enter an answer in its row. Returns what is wrong with it that only we, who asked, can know."""
     parse, symptoms = examine(capture)
     codes = {symptom.code for symptom in symptoms if symptom.is_error}
@@ -219,7 +221,7 @@ def _count(capture: Capture, trial: Trial, route: _Route, row: Row) -> list[Symp
     return surprises
 
 
-def _surprises(trial: Trial, parse: Parse) -> list[Symptom]:
+def _surprises(trial: ProbeTrial, parse: Parse) -> list[Symptom]:
     if trial.wanted is None:
         return []
     wanted = [list(call) for call in trial.wanted]

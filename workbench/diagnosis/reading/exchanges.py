@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from workbench.diagnosis.capture import Capture, Chunk, Remark
+from workbench.diagnosis.capture import Capture, CapturedChunk, Remark
 from workbench.diagnosis.reading.errors import ERROR_LINE
-from workbench.diagnosis.reading.pieces import Piece
+from workbench.diagnosis.reading.pieces import PastePiece
 from workbench.diagnosis.reading.recorder import Recorder, kind_of
 from workbench.diagnosis.reading.records import unpacked
 from workbench.wire.request import Request, is_request, read_request
@@ -17,7 +17,7 @@ _TRAFFIC_FIELD = re.compile(
 )
 
 
-def read_exchanges(pieces: Iterable[Piece], source: str) -> Iterator[Request | Capture]:
+def read_exchanges(pieces: Iterable[PastePiece], source: str) -> Iterator[Request | Capture]:
     host, path = None, ""
     recorder = Recorder(source)
     for piece in _with_remarks_joined(unpacked(pieces, source)):
@@ -37,7 +37,7 @@ def read_exchanges(pieces: Iterable[Piece], source: str) -> Iterator[Request | C
         yield recorder.capture(host)
 
 
-def _with_remarks_joined(pieces: Iterable[Piece]) -> Iterator[Piece]:
+def _with_remarks_joined(pieces: Iterable[PastePiece]) -> Iterator[PastePiece]:
     """One error may be spread over text, values that we do not know, and values that cannot be read."""
     parts: list[str] = []
     first = last = 0  # the lines of the remark so far
@@ -52,12 +52,12 @@ def _with_remarks_joined(pieces: Iterable[Piece]) -> Iterator[Piece]:
             text = "".join(parts)
             is_log_prefix = first == piece.line and piece.kind in ("frame", "value")
             if not is_log_prefix or kind_of(piece.value) == "error" or ERROR_LINE.search(text):
-                yield Piece("remark", first, text)
+                yield PastePiece("remark", first, text)
             parts = []
         if piece.kind != "remark":
             yield piece
     if parts:
-        yield Piece("remark", first, "".join(parts))
+        yield PastePiece("remark", first, "".join(parts))
 
 
 def _is_traffic(text: str) -> bool:
@@ -65,14 +65,14 @@ def _is_traffic(text: str) -> bool:
     return bool(_TRAFFIC_FIELD.search(text, 0, 2000)) and not ERROR_LINE.search(text, 0, 200)
 
 
-def _starts_another(piece: Piece, recorder: Recorder) -> bool:
+def _starts_another(piece: PastePiece, recorder: Recorder) -> bool:
     if piece.kind in ("url", "status"):  # `100 Continue` and a proxy's 200 come before the real status
         return bool(recorder.chunks) or (recorder.status or 0) >= 300
     return piece.kind in ("frame", "value") and recorder.is_over_before(piece.value)
 
 
-def _record(piece: Piece, recorder: Recorder) -> None:
-    chunk = Chunk(piece.line, piece.text)
+def _record(piece: PastePiece, recorder: Recorder) -> None:
+    chunk = CapturedChunk(piece.line, piece.text)
     if piece.kind == "remark":
         recorder.remarks.append(Remark(recorder.source, piece.line, piece.text))
         return
@@ -91,6 +91,6 @@ def _record(piece: Piece, recorder: Recorder) -> None:
         recorder.damaged_paste(f"paste-{piece.kind}", chunk, piece.value)
 
 
-def _is_ollama_frame(piece: Piece, recorder: Recorder) -> bool:
+def _is_ollama_frame(piece: PastePiece, recorder: Recorder) -> bool:
     """Ollama's frames are bare lines, so a broken one among them is the server's."""
     return piece.kind == "unreadable" and recorder.protocol == "ollama" and "\n" not in piece.text

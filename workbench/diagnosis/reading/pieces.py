@@ -61,14 +61,14 @@ _SPACED_BY_A_PAGE = re.compile(r'^(?:data:)?\xa0|[^\\]":\xa0', re.MULTILINE)  # 
 _DECODER = json.JSONDecoder()
 
 
-class Piece(NamedTuple):
+class PastePiece(NamedTuple):
     kind: Kind
     line: int
     text: str
     value: Any = None  # of a frame or a bare value; for damage, what is wrong
 
 
-def read_pieces(text: str, source: str) -> Iterator[Piece]:
+def read_pieces(text: str, source: str) -> Iterator[PastePiece]:
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").removeprefix("\ufeff")
     if "\x1b" in text:  # which JSON cannot hold, so it is a terminal's
         text = _COLOUR.sub("", text)
@@ -86,7 +86,7 @@ def read_pieces(text: str, source: str) -> Iterator[Piece]:
         number = numbers[line - 1] if numbers else line
         if value is _TOO_DEEP:
             raise InputError(f"{source}:{number}: nested deeper than the limit of {MAX_NESTING}. Remove the value.")
-        yield Piece(kind, number, found, value)
+        yield PastePiece(kind, number, found, value)
 
 
 def _read_text(text: str) -> Iterator["_Found"]:

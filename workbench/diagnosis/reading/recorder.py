@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from workbench.diagnosis.capture import Capture, Chunk, Flaw, Remark
+from workbench.diagnosis.capture import Capture, CapturedChunk, Flaw, Remark
 from workbench.fragments import join_surrogates
 from workbench.text import brief
 from workbench.trace import NONSTREAM, Delta, Json, Step, Trace
 from workbench.wire.chat import read_chunk, says_something, text_of
-from workbench.wire.envelope import Envelope
+from workbench.wire.envelope import ResponseEnvelope
 from workbench.wire.events import error_in
 from workbench.wire.protocols import PROTOCOLS, protocol_of
 from workbench.wire.responses import Contradiction
@@ -38,7 +38,7 @@ class Recorder:
         self.source, self.line = source, line
         self.protocol: str | None = None
         self.status: int | None = None
-        self.chunks: list[Chunk] = []
+        self.chunks: list[CapturedChunk] = []
         self.remarks: list[Remark] = []
         self.flaws: list[Flaw] = []
         self.has_gaps = False
@@ -46,7 +46,7 @@ class Recorder:
         self._wire = PROTOCOLS["chat"]
         self._read = self._wire.new_reader()
         self._steps: list[Step] = []
-        self._envelope = Envelope()
+        self._envelope = ResponseEnvelope()
         self._other_choices: dict[Any, dict[int, Delta]] = {}  # the deltas of each, by step
         self._may_hold_surrogates = False
         self._last_broken_frame: Flaw | None = None
@@ -72,7 +72,7 @@ class Recorder:
         has_new_id = bool(event.get("choices")) and event.get("id") != envelope.id
         return has_new_id or kind == "ollama" or bool(event.get("candidates"))
 
-    def event(self, chunk: Chunk, event: Any, framed: bool) -> None:
+    def event(self, chunk: CapturedChunk, event: Any, framed: bool) -> None:
         kind, delta = kind_of(event), None
         self._envelope.streamed |= framed
         self._may_hold_surrogates |= "\\u" in chunk.text or not chunk.text.isascii()
@@ -91,21 +91,21 @@ class Recorder:
             self.finished = True
         self._step(chunk, delta)
 
-    def done(self, chunk: Chunk) -> None:
+    def done(self, chunk: CapturedChunk) -> None:
         self._envelope.closed = True
         self._steps.append(Step(len(self._steps)))
         self.chunks.append(chunk)
 
-    def broken_frame(self, chunk: Chunk, cause: str) -> None:
+    def broken_frame(self, chunk: CapturedChunk, cause: str) -> None:
         self._last_broken_frame = self._corrupt(chunk, cause)
         self._envelope.streamed = True
         self._step(chunk, None)
 
-    def stray_frame(self, chunk: Chunk) -> None:
+    def stray_frame(self, chunk: CapturedChunk) -> None:
         self._corrupt(chunk, "it comes after the end")
         self._step(chunk, None)
 
-    def damaged_paste(self, code: str, chunk: Chunk, cause: str) -> None:
+    def damaged_paste(self, code: str, chunk: CapturedChunk, cause: str) -> None:
         is_frame = chunk.text.startswith("{") and bool(self.chunks)
         at = len(self._steps) if is_frame else f"{self.source}:{chunk.line}"
         self.flaws.append(Flaw(code, at, f"The paste is not as it was sent: {cause}"))
@@ -123,13 +123,13 @@ class Recorder:
         self.flaws.append(Flaw("capture-stopped", None, f"The capture ends before the answer did, as {cause}"))
         self.has_gaps = True
 
-    def _corrupt(self, chunk: Chunk, cause: str) -> Flaw:
+    def _corrupt(self, chunk: CapturedChunk, cause: str) -> Flaw:
         quoted = brief(chunk.text) if len(self.flaws) < _MOST_QUOTED else "…"
         self.flaws.append(Flaw("frame-corrupt", len(self._steps), f"A frame cannot be read, as {cause}: {quoted}"))
         self.has_gaps = True
         return self.flaws[-1]
 
-    def _step(self, chunk: Chunk, delta: Delta | None) -> None:
+    def _step(self, chunk: CapturedChunk, delta: Delta | None) -> None:
         deltas = (delta,) if delta and says_something(delta) else ()
         self._steps.append(Step(len(self._steps) + 1, deltas))
         self.chunks.append(chunk)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from workbench.diagnosis.reading.pieces import Piece, read_pieces
+from workbench.diagnosis.reading.pieces import PastePiece, read_pieces
 from workbench.diagnosis.reading.recorder import kind_of
 from workbench.trace import Json
 from workbench.wire.chat import json_text, text_of
@@ -18,9 +18,9 @@ _RESPONSE_FIELDS = ("body", "response", "response_body", "responseBody", "messag
 _REJECTS_CALL = re.compile(r'"<tool_use_error>(?:InputValidationError|Error: No such tool)')
 
 
-def unpacked(pieces: Iterable[Piece], source: str) -> Iterator[Piece]:
+def unpacked(pieces: Iterable[PastePiece], source: str) -> Iterator[PastePiece]:
     """A value in which we know nothing becomes a remark."""
-    held: Piece | None = None  # a session log may go on with the same message in its next record
+    held: PastePiece | None = None  # a session log may go on with the same message in its next record
     for piece in pieces:
         for inner in _unpacked(piece, source) if piece.kind == "value" else (piece,):
             if held and _is_same_message(held.value, inner):
@@ -36,17 +36,17 @@ def unpacked(pieces: Iterable[Piece], source: str) -> Iterator[Piece]:
         yield held
 
 
-def _is_message(piece: Piece) -> bool:
+def _is_message(piece: PastePiece) -> bool:
     return piece.kind == "value" and "stop_reason" in piece.value and isinstance(piece.value.get("content"), list)
 
 
-def _is_same_message(message: Json, piece: Piece) -> bool:
+def _is_same_message(message: Json, piece: PastePiece) -> bool:
     if not _is_message(piece) or not message.get("id") or piece.value.get("id") != message["id"]:
         return False
     return bool(piece.value["content"] != message["content"])
 
 
-def _unpacked(piece: Piece, source: str) -> Iterator[Piece]:
+def _unpacked(piece: PastePiece, source: str) -> Iterator[PastePiece]:
     value = piece.value
     if _is_har(value):
         for entry in value["log"]["entries"]:
@@ -61,7 +61,7 @@ def _unpacked(piece: Piece, source: str) -> Iterator[Piece]:
     if isinstance(value, dict) and (kind_of(value) or is_request(value)):
         yield piece
         return
-    found: list[Piece] = []
+    found: list[PastePiece] = []
     for item in _inside(value):
         if isinstance(item, str):
             found += _embedded(item, piece.line, source)
@@ -101,7 +101,7 @@ def _inside(value: Any) -> list[Any]:
     return []
 
 
-def _embedded(text: str, line: int, source: str) -> list[Piece]:
+def _embedded(text: str, line: int, source: str) -> list[PastePiece]:
     """A body that a record keeps as a string."""
     if not text.lstrip().startswith(("{", "[", "data:", "event:", ":")):
         return []
@@ -124,7 +124,7 @@ def _is_har(value: Any) -> bool:
     return isinstance(log, dict) and isinstance(log.get("entries"), list)
 
 
-def _har_entry(entry: Any, line: int, source: str) -> list[Piece]:
+def _har_entry(entry: Any, line: int, source: str) -> list[PastePiece]:
     """Nothing for a page's other traffic."""
     with suppress(AttributeError, KeyError, TypeError, ValueError):
         request, response = entry["request"], entry["response"]
@@ -137,11 +137,11 @@ def _har_entry(entry: Any, line: int, source: str) -> list[Piece]:
         answer = _embedded(body, line, source)
         has_answer = any(kind_of(piece.value) not in (None, "error") for piece in answer)
         if asked or has_answer:
-            status = [Piece("status", line, str(int(response["status"])))] if response.get("status") else []
+            status = [PastePiece("status", line, str(int(response["status"])))] if response.get("status") else []
             return [
-                Piece("url", line, text_of(request["url"])),
+                PastePiece("url", line, text_of(request["url"])),
                 *asked,
                 *status,
-                *(answer or [Piece("remark", line, body)]),
+                *(answer or [PastePiece("remark", line, body)]),
             ]
     return []

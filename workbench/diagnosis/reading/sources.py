@@ -173,6 +173,6 @@ def _refusal(paste: Paste) -> InputError:
     for piece in read_pieces(paste.text, paste.name):
         if piece.kind == "unreadable":
             cause = f"cannot read the value that starts here: {piece.value}"
-            return InputError(Redactor(paste.text).message(f"{paste.name}:{piece.line}: {cause}. Mend it."))
+            return InputError(Redactor(paste.text).message(f"{paste.name}:{piece.line}: {cause}. Fix it."))
     step = "Check the path, or give the request and the response. For a model's raw output, use `workbench replay`."
     return InputError(f"{paste.name}: holds no request, response or known error. {step}")

@@ -20,9 +20,9 @@ import httpx
 from workbench.diagnosis.exchange import Exchange
 from workbench.diagnosis.reading.literals import is_too_deep
 from workbench.diagnosis.reading.sources import MAX_CAPTURE_BYTES
-from workbench.diagnosis.serve.answers import Asked
+from workbench.diagnosis.serve.backend import ClientRequest
 from workbench.diagnosis.serve.commentary import Commentary
-from workbench.diagnosis.stream_masking import Event, EventSplitter, StreamMasker
+from workbench.diagnosis.stream_masking import EventSplitter, MaskedEvent, StreamMasker
 from workbench.errors import WorkbenchError
 from workbench.formats.models import Model
 from workbench.redact import Redactor
@@ -92,7 +92,7 @@ class CaptureWriter:
         self._keys_known = len(self.redactor.keys)
         self._splitter, self._masker = EventSplitter(), StreamMasker(self.redactor)
         self._settled = 0  # bytes of the file that stay as they are
-        self._open: deque[Event] = deque()
+        self._open: deque[MaskedEvent] = deque()
         status = self.exchange.status_text() if self.exchange.status else ""
         self._save(self.exchange.request_text(self.redactor) + status + self._mask(answer))
 
@@ -168,7 +168,7 @@ class CaptureFolder:
         self._commentary = Commentary(model)
         self._doctor = ThreadPoolExecutor(1, "diagnosis")  # so that no stream waits for one
 
-    def begin(self, url: str, asked: Asked, keys: list[str]) -> CaptureWriter:
+    def begin(self, url: str, asked: ClientRequest, keys: list[str]) -> CaptureWriter:
         if asked.api is not None:
             try:
                 path, file = self._new_file()

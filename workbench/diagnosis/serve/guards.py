@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import unquote
 
-from workbench.diagnosis.serve.answers import Stop
+from workbench.diagnosis.serve.backend import Stop
 
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 
@@ -19,4 +19,4 @@ def check_caller(headers: Mapping[str, str], target: str) -> None:
     path = target.partition("?")[0]
     is_plain = re.fullmatch(r"/(?!/)[!-~]*", target) and "#" not in target
     if not is_plain or ".." in re.split(r"[/\\]", unquote(path)):
-        raise Stop(400, "bad_path", "The path must lie below the base URL. This server is no general proxy.")
+        raise Stop(400, "bad_path", "The path must lie below the base URL. This server is not a general proxy.")

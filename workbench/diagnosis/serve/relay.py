@@ -10,7 +10,7 @@ import httpx
 from tornado.iostream import StreamClosedError
 from tornado.web import RequestHandler, stream_request_body
 
-from workbench.diagnosis.serve.answers import Answer, Answerer, Asked, Stop
+from workbench.diagnosis.serve.backend import Backend, BackendResponse, ClientRequest, Stop
 from workbench.diagnosis.serve.capture_writer import CaptureFolder, CaptureWriter
 from workbench.diagnosis.serve.guards import check_caller
 from workbench.files import notify
@@ -21,8 +21,8 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 
 @stream_request_body  # so that a refused body is not kept, and no body is taken for a form
 class Relay(RequestHandler):
-    def initialize(self, answerer: Answerer, captures: CaptureFolder, running: set[asyncio.Task[None]]) -> None:
-        self._answerer, self._captures, self._running = answerer, captures, running
+    def initialize(self, backend: Backend, captures: CaptureFolder, running: set[asyncio.Task[None]]) -> None:
+        self._backend, self._captures, self._running = backend, captures, running
         self._body = bytearray()
         self._task: asyncio.Task[None] | None = None
         self._refusal: Stop | None = None
@@ -62,10 +62,12 @@ class Relay(RequestHandler):
         request = self.request
         # Anthropic's and Ollama's clients add their own prefix to a base URL that already ends in ours.
         path = request.path.removeprefix("/v1") if request.path.startswith(("/v1/v1/", "/v1/api/")) else request.path
-        asked = Asked(str(request.method), path, request.query, list(request.headers.get_all()), bytes(self._body))
+        asked = ClientRequest(
+            str(request.method), path, request.query, list(request.headers.get_all()), bytes(self._body)
+        )
         self._body.clear()
         keys = keys_of_headers([*asked.headers, *parse_qsl(asked.query)])
-        writer = self._captures.begin(self._answerer.url_of(asked), asked, keys)
+        writer = self._captures.begin(self._backend.url_of(asked), asked, keys)
         self._task = asyncio.create_task(self._relay(asked, writer))
         self._running.add(self._task)
         self._task.add_done_callback(self._running.discard)
@@ -79,9 +81,9 @@ class Relay(RequestHandler):
 
     get = put = patch = delete = head = options = post
 
-    async def _relay(self, asked: Asked, writer: CaptureWriter) -> None:
+    async def _relay(self, asked: ClientRequest, writer: CaptureWriter) -> None:
         try:
-            async with self._answerer.answer(asked) as answer:
+            async with self._backend.answer(asked) as answer:
                 await self._pass_back(answer, writer)
         except StreamClosedError:
             writer.stop("the client hung up")
@@ -102,7 +104,7 @@ class Relay(RequestHandler):
                 Stop(502, "upstream_failed", f"The upstream gave no answer ({cause}). Check --upstream."), asked.api
             )
 
-    async def _pass_back(self, answer: Answer, writer: CaptureWriter) -> None:
+    async def _pass_back(self, answer: BackendResponse, writer: CaptureWriter) -> None:
         headers = httpx.Headers(answer.headers, encoding="latin-1")
         if answer.status in _REDIRECTS:
             # Not passed on either: the client would follow it, key in hand.

@@ -6,7 +6,7 @@ from contextlib import aclosing, asynccontextmanager
 
 import httpx
 
-from workbench.diagnosis.serve.answers import Answer, Asked, Headers
+from workbench.diagnosis.serve.backend import BackendResponse, ClientRequest, Headers
 from workbench.errors import InputError
 from workbench.wire.protocols import PATHS
 
@@ -31,7 +31,7 @@ class Upstream:
             url = httpx.URL()
         # The message does not repeat what was given, which may be a key.
         if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query or url.fragment:
-            raise InputError("--upstream must look like https://HOST/v1, with no password or query. Mend it.")
+            raise InputError("--upstream must look like https://HOST/v1, with no password or query. Fix it.")
         self._url, self._timeout = url, httpx.Timeout(timeout)
         is_tls = url.scheme == "https"
         self._client = httpx.AsyncClient(
@@ -41,10 +41,10 @@ class Upstream:
             verify=is_tls,  # and loading certificates would only take time
         )
 
-    def url_of(self, asked: Asked) -> str:
+    def url_of(self, asked: ClientRequest) -> str:
         return str(self._url.copy_with(raw_path=self._path(asked).encode()))
 
-    def _path(self, asked: Asked) -> str:
+    def _path(self, asked: ClientRequest) -> str:
         """Our `/v1` stands for the upstream's base URL. Anthropic's and Ollama's clients take theirs without one."""
         base = self._url.raw_path.decode().rstrip("/")
         if asked.path.startswith("/api/"):
@@ -54,7 +54,7 @@ class Upstream:
         return base + re.sub(r"^/v1(?=/|$)", "", asked.path)
 
     @asynccontextmanager
-    async def answer(self, asked: Asked) -> AsyncIterator[Answer]:
+    async def answer(self, asked: ClientRequest) -> AsyncIterator[BackendResponse]:
         url = self.url_of(asked) + (f"?{asked.query}" if asked.query else "")
         # A compressor may hold a stream back.
         headers = [*_passed_on(asked.headers, "accept-encoding"), ("Accept-Encoding", "identity")]
@@ -68,7 +68,7 @@ class Upstream:
         )
         async with aclosing(await self._client.send(request, stream=True)) as response:
             received = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in response.headers.raw]
-            yield Answer(response.status_code, _passed_on(received, "content-encoding"), _chunks(response))
+            yield BackendResponse(response.status_code, _passed_on(received, "content-encoding"), _chunks(response))
 
     async def close(self) -> None:
         await self._client.aclose()

@@ -70,7 +70,7 @@ class PasteBox(Widget):
                 "The model or the parser? The raw output was recovered. Name engines in replay_on to test it."
             )
         elif diagnosis.errors and diagnosis.layer in ("provider", "unknown"):
-            yield _notice("The model or the parser? No raw output shows here. Capture the response with logprobs.")
+            yield _notice("The model or the parser? There is no raw output. Capture the response with logprobs.")
 
 
 def _notice(text: str) -> Html:

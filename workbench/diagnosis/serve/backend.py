@@ -1,4 +1,4 @@
-"""What passes between the server and whoever answers its requests."""
+"""What passes between the server and its backend, which is an upstream or a scripted engine."""
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -11,7 +11,7 @@ Headers = Sequence[tuple[str, str]]
 
 
 @dataclass(frozen=True, repr=False)
-class Asked:
+class ClientRequest:
     """A client's request, as it came."""
 
     method: str
@@ -29,7 +29,7 @@ class Asked:
 
 
 @dataclass(frozen=True, repr=False)
-class Answer:
+class BackendResponse:
     status: int
     headers: Headers
     chunks: AsyncGenerator[bytes, None]
@@ -43,11 +43,11 @@ class Stop(Exception):
         self.status, self.code = status, code
 
 
-class Answerer(Protocol):
-    def url_of(self, asked: Asked) -> str:
+class Backend(Protocol):
+    def url_of(self, asked: ClientRequest) -> str:
         """Who answers, as the capture names it. It holds no query, which may hold a key."""
 
-    def answer(self, asked: Asked) -> AbstractAsyncContextManager[Answer]:
+    def answer(self, asked: ClientRequest) -> AbstractAsyncContextManager[BackendResponse]:
         """Raises `Stop`, or an `httpx.HTTPError` for a fault of the upstream. So may the answer's chunks."""
 
     async def close(self) -> None: ...

@@ -14,7 +14,7 @@ from tornado.netutil import bind_sockets
 from tornado.web import Application
 
 from workbench.diagnosis.doctor import Diagnosis, doctor
-from workbench.diagnosis.serve.answers import Answerer
+from workbench.diagnosis.serve.backend import Backend
 from workbench.diagnosis.serve.capture_writer import CaptureFolder
 from workbench.diagnosis.serve.relay import Relay
 from workbench.errors import InputError
@@ -24,7 +24,7 @@ from workbench.formats.models import Model
 MAX_REQUEST_BYTES = 64 << 20
 
 
-class Server:
+class CaptureProxy:
     """A running server. Close it, or use it in a `with` block.
 
     Attributes:
@@ -34,7 +34,7 @@ class Server:
 
     def __init__(
         self,
-        answerer: Answerer,
+        backend: Backend,
         model: Model | None,
         port: int,
         out: Path,
@@ -55,7 +55,7 @@ class Server:
         resources.callback(self._folder.close)
         started: Future[Callable[[], object]] = Future()
         thread = threading.Thread(
-            target=lambda: asyncio.run(self._listen(sockets, answerer, started)), name="serve", daemon=True
+            target=lambda: asyncio.run(self._listen(sockets, backend, started)), name="serve", daemon=True
         )
         thread.start()
         resources.callback(thread.join)
@@ -63,7 +63,7 @@ class Server:
         self._resources = resources.pop_all()
 
     def __repr__(self) -> str:
-        return f"Server({self.url!r})"
+        return f"CaptureProxy({self.url!r})"
 
     def __enter__(self) -> Self:
         return self
@@ -90,11 +90,11 @@ class Server:
     async def _listen(
         self,
         sockets: list[socket],
-        answerer: Answerer,
+        backend: Backend,
         started: Future[Callable[[], object]],
     ) -> None:
         running: set[asyncio.Task[None]] = set()
-        shared = {"answerer": answerer, "captures": self._folder, "running": running}
+        shared = {"backend": backend, "captures": self._folder, "running": running}
         # Tornado's log would print each URL, and a query may hold a key.
         application = Application([(r".*", Relay, shared)], log_function=lambda _: None)
         server = HTTPServer(application, max_body_size=MAX_REQUEST_BYTES)
@@ -107,4 +107,4 @@ class Server:
             task.cancel()
         await asyncio.gather(*running, return_exceptions=True)
         await server.close_all_connections()
-        await answerer.close()
+        await backend.close()

@@ -32,10 +32,10 @@ class Said:
 
 
 Say = str | Path | Said | Fixture  # as the user gives it
-Line = Said | Fixture  # once it is read
+ScriptedTurn = Said | Fixture  # once it is read
 
 
-def line_of(say: Say) -> Line:
+def turn_of(say: Say) -> ScriptedTurn:
     if isinstance(say, Fixture | Said):
         return say
     # Unlike Path.exists, this is simply false for text that could be no file's name.
@@ -51,17 +51,17 @@ def line_of(say: Say) -> Line:
     return Said(text)
 
 
-def script_of(line: Line, model: Model, request: Request, hub: Path | None) -> Script:
+def script_of(turn: ScriptedTurn, model: Model, request: Request, hub: Path | None) -> Script:
     # The tools are the engine's to accept or refuse, and the script needs none.
     bare = plain_request([], request.thinking)
-    if isinstance(line, Said):
-        fixture = pasted_fixture(line.text, model, bare)
+    if isinstance(turn, Said):
+        fixture = pasted_fixture(turn.text, model, bare)
     else:
-        raw = _fitted(line, model.generation_prompt(request.thinking))
-        if raw == line.raw and line.model.repo == model.repo:
-            fixture = replace(line, request=bare, stated_prompt=None)  # which keeps its own tokens
+        raw = _fitted(turn, model.generation_prompt(request.thinking))
+        if raw == turn.raw and turn.model.repo == model.repo:
+            fixture = replace(turn, request=bare, stated_prompt=None)  # which keeps its own tokens
         else:
-            fixture = pasted_fixture(raw, model, bare, truncated=line.truncated)
+            fixture = pasted_fixture(raw, model, bare, truncated=turn.truncated)
     return replace(script_for(fixture, tokenize(fixture, hub)), request=request)
 
 
@@ -75,5 +75,5 @@ def _fitted(fixture: Fixture, prompt: str) -> str:
     return close + fixture.raw if is_open else fixture.raw.partition(close)[2] or fixture.raw
 
 
-def usual_request(line: Line) -> Request:
-    return plain_request(line.tools, line.thinking) if isinstance(line, Fixture) else plain_request([])
+def usual_request(turn: ScriptedTurn) -> Request:
+    return plain_request(turn.tools, turn.thinking) if isinstance(turn, Fixture) else plain_request([])
