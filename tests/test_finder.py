@@ -46,6 +46,7 @@ SOUND_ANSWERS = [
     "思考内容在<think>和</think>之间。",
     "The stop token is <|im_end|>",
     "A prompt:\n\n<|im_start|>user\nBe brief.<|im_end|>\n\nThe model goes on from there.",
+    "A call goes to the commentary channel, with to=functions.tides in its header.",
     "Kimi's ids look like functions.tides:0 and count upward.",
 ]
 

@@ -185,7 +185,7 @@ def _read_at(text: str, start: int, syntax: _Syntax, schemas: Schemas | None) ->
     end = len(text) if is_cut else cursor.at
     if problem and not is_cut:
         end = _end_of_broken(text, end, closer(syntax.calls) or "\n")
-    return FoundCall(start, end, name, keys, syntax.form, syntax.models, problem, is_cut)
+    return FoundCall(cursor.past_blank(start), end, name, keys, syntax.form, syntax.models, problem, is_cut)
 
 
 def _end_of_broken(text: str, at: int, closing: str) -> int:
