@@ -24,7 +24,9 @@ from captures import (
 )
 
 from workbench.diagnosis.doctor import doctor
-from workbench.diagnosis.symptoms import codes, read_data
+from workbench.diagnosis.layers import codes
+from workbench.diagnosis.reading.wordings import wordings
+from workbench.diagnosis.rules.dialects import dialects
 
 GLM, KIMI = "zai-org/GLM-4.7", "moonshotai/Kimi-K2-Instruct"
 LLAMA = "meta-llama/Llama-3.3-70B-Instruct"
@@ -115,9 +117,11 @@ CASES = [
     ),
     ("context-too-long", [refusal(400, "the request exceeds the available context size")], [refusal(400, "too late")]),
     ("capture-stopped", [stream(OPEN, finish=None, done=False) + STOP], [stream(*SOUND) + STOP]),
-    ("arguments-merged", [f"bad arguments: {OBAN}{UIG}"], [f"bad arguments: {OBAN}"]),
+    ("arguments-merged", [f"bad arguments: {OBAN}{UIG}"], [f"Error: bad arguments: {OBAN}"]),
     ("answer-empty", [request(), whole()], [request(*turn()), whole()]),
-    ("failure-reported", [f"It hangs.\n{stream(*SOUND)}"], [f"It says:\n{stream(*SOUND)}"]),
+    ("connection-failed", ["httpx.ConnectError: [Errno 111] Connection refused"], ["httpx.ReadTimeout: timed out"]),
+    ("tools-not-loaded", ['level=WARN error="toolset not started"'], ['level=WARN error="server not started"']),
+    ("finish-reason-unknown", [whole(content="At", finish="gave_up")], [whole(content="At six.", finish="eos")]),
     ("tool-reply-repeated", [request(*turn(), reply())], [request(*turn(), *turn())]),
     ("history-malformed", [request(*turn(result={"at": 6}))], [request(*turn(result=[{"type": "text", "text": "6"}]))]),
     ("output-swallowed", [counted(whole(), 57)], [counted(whole(), 57, reasoning_tokens=55)]),
@@ -306,9 +310,9 @@ def test_a_code_fires_and_its_near_miss_does_not(code, faulty, near_miss):
 
 def test_each_code_has_a_case_and_each_rule_a_source():
     assert {case[0] for case in CASES} == USUAL.keys() - {"answer-unexpected"}  # which only a probe can know
-    for rule in (*read_data("dialects")["rules"], *read_data("wordings")["wordings"]):
-        assert rule["code"] in USUAL
-        assert re.match("https://", rule["source"])
+    for rule in (*dialects(), *wordings()):
+        assert rule.code in USUAL
+        assert re.match("https://", rule.source)
 
 
 def test_a_surrogate_pair_split_across_deltas_is_one_character():
@@ -343,7 +347,7 @@ def test_the_parse_separates_calls_that_a_client_would_merge():
         ([request(tools=[7])], "lies with the request's shape or settings (tool-spec-invalid at paste 1:1 $.tools[0])"),
         ([request(reply())], "lies with the client's replay"),
         ([stream(*SOUND), request(*turn(arguments='"Oban"}'))], "lies with the client's assembly"),
-        ([whole(call("{"))], "a capture with logprobs would tell its model from its parser"),
+        ([whole(call("{"))], "a capture with logprobs would show whether its model or its parser is at fault"),
         ([request(*turn(arguments="{"))], "that turn's response would settle it"),
         (
             [request(model=GLM, tool_choice="required")],

@@ -21,7 +21,9 @@ import pytest
 from upstreams import ASK, Break, call_stream, event, provider, text_stream
 
 import workbench as wb
-from workbench.diagnosis.serve.answers import Asked
+from workbench.diagnosis.doctor import diagnose
+from workbench.diagnosis.exchange import Exchange
+from workbench.diagnosis.serve.backend import ClientRequest
 from workbench.diagnosis.serve.upstream import Upstream
 from workbench.errors import InputError
 
@@ -89,7 +91,7 @@ def test_the_request_and_the_answer_pass_unchanged(rig):
 )
 def test_the_base_url_is_the_one_that_the_client_had(rig, base, path, expected):
     root = rig.upstream.root
-    assert Upstream(root + base, 1).url_of(Asked("POST", path, "", [], b"")) == root + expected
+    assert Upstream(root + base, 1).url_of(ClientRequest("POST", path, "", [], b"")) == root + expected
 
 
 def test_each_chunk_arrives_before_the_next_is_sent(rig):
@@ -272,12 +274,23 @@ def test_an_upstream_that_stalls_ends_in_an_error_that_says_so(tmp_path):
 
 
 def test_an_upstream_that_is_not_there_gives_502(rig, tmp_path):
+    lines = []
     with socket.socket() as shut:
         shut.bind(("127.0.0.1", 0))
-        with wb.serve(upstream=f"http://127.0.0.1:{shut.getsockname()[1]}", out=tmp_path) as server:
+        with wb.serve(upstream=f"http://127.0.0.1:{shut.getsockname()[1]}", out=tmp_path, show=lines.append) as server:
             response = rig.client.post(f"{server.url}/chat/completions", json=ASK)
     assert (response.status_code, response.json()["error"]["code"]) == (502, "upstream_failed")
     assert "Uig" in server.captures[0].read_text()
+    assert blamed(*server.captures) == [("connection-failed", "unknown")]
+    assert any("connection-failed [unknown]" in line for line in lines)
+
+
+def test_an_untrusted_certificate_is_not_a_cut_stream(tmp_path):
+    failure = httpx.ConnectError("[SSL: CERTIFICATE_VERIFY_FAILED] self-signed certificate")
+    exchange = Exchange("https://a.test/v1/chat/completions", ASK, None, failure=failure)
+    exchange.save(tmp_path / "saved.txt")
+    live = [(found.code, found.layer) for found in diagnose([exchange.capture("live")]).errors]
+    assert live == blamed(tmp_path / "saved.txt") == [("connection-failed", "unknown")]
 
 
 def converse(rig, change=lambda messages: None):
@@ -385,7 +398,7 @@ def test_mistaken_calls_get_a_message(rig, tmp_path):
         ({"upstream": rig.upstream.url, "say": "x"}, "Leave out the engine's options"),
         ({"upstream": rig.upstream.url.replace("//", f"//me:{KEY}@")}, "no password"),
         ({"upstream": rig.upstream.url, "port": httpx.URL(rig.server.url).port}, "Cannot listen on port"),
-        ({"engine": "ollama"}, "nothing to say"),
+        ({"engine": "ollama"}, "has no script"),
         ({"engine": "ollama", "say": "missing.txt"}, "neither a file nor"),
         ({"engine": "ollama", "say": "glm/glm47--one-call", "strategy": "one"}, "never streams like"),
     ]:

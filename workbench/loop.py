@@ -15,7 +15,7 @@ from workbench.diagnosis.endpoint import Endpoint
 from workbench.diagnosis.exchange import Exchange, capture_of
 from workbench.diagnosis.masking import CaptureRedactor
 from workbench.diagnosis.next_turn import assistant_message
-from workbench.diagnosis.paste.sources import as_text
+from workbench.diagnosis.reading.sources import as_text
 from workbench.diagnosis.symptoms import Symptom
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.call_fragments import why_unusable
@@ -36,7 +36,15 @@ _HARMLESS = {"index-missing", "index-reused", "index-changed", "name-repeated", 
 # The server refused the model's output, and a repair turn can tell the model so.
 _MENDABLE_REFUSALS = {"parser-failed", "tool-unknown", "arguments-schema"}
 # No word to the model can mend these.
-_FATAL = {"stream-cut", "frame-corrupt", "server-error", "rate-limited", "request-rejected", "error-unexplained"}
+_FATAL = {
+    "connection-failed",
+    "stream-cut",
+    "frame-corrupt",
+    "server-error",
+    "rate-limited",
+    "request-rejected",
+    "error-unexplained",
+}
 _REPAIR = "No tool was run. Send the call again, with valid JSON that matches the tool's schema, and nothing else."
 _NOT_RUN_AGAIN = "This call was not run again, as it repeats the one before it. That one's result was: "
 _REPLACEMENT = "\ufffd"  # what a decoder leaves of bytes that are not UTF-8
@@ -119,8 +127,10 @@ class _Loop:
         for symptom in filter(_is_fatal, errors):
             raise self.stopped(f"{symptom.code}: {symptom.message}")
         finish = capture.finish_reason
-        if not errors and (capture.protocol != "chat" or finish not in ("stop", "tool_calls")):
-            raise self.stopped(f"The response is no finished chat completion (finish reason: {brief(finish)}).")
+        # Snowflake gives a whole response no finish reason.
+        is_whole = not (finish or capture.streamed) and bool(parse.content or parse.tool_calls)
+        if not errors and (capture.protocol != "chat" or not (is_whole or finish in ("stop", "tool_calls"))):
+            raise self.stopped(f"The response is not a finished chat completion (finish reason: {brief(finish)}).")
         if finish == "stop" and parse.tool_calls:  # many servers end whole calls so
             errors = [symptom for symptom in errors if symptom.code != "finish-reason-wrong"]
         problems = [f"{symptom.code}: {symptom.seen}." for symptom in errors]
@@ -128,7 +138,7 @@ class _Loop:
             for call in () if problems else parse.tool_calls:
                 problems += self._problems(call)
         except (BrokenSchema, Unresolvable, RecursionError) as error:
-            raise self.stopped(f"A call cannot be checked, as {error}. Mend the tool's schema.") from None
+            raise self.stopped(f"A call cannot be checked, as {error}. Fix the tool's schema.") from None
         return parse, problems
 
     def _problems(self, call: Call) -> list[str]:
@@ -167,7 +177,7 @@ class _Loop:
         self.messages.append(assistant_message(capture, parse))
         outcome: list[tuple[Call, str]] = []
         for call in parse.tool_calls:
-            # Only straight after its twin, as any call between them may have changed what it does.
+            # Only straight after the same call, as any call between them may have changed what it does.
             if outcome and _is_same(outcome[-1][0], call):
                 reply = _NOT_RUN_AGAIN + outcome[-1][1]
             else:
@@ -193,7 +203,7 @@ class _Loop:
             result = self._functions[call.name](**decode_arguments(call.arguments))
             return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
         except Exception as error:
-            raise self.stopped(f"The tool {call.name} raised {error!r} on a valid call. Mend it.") from error
+            raise self.stopped(f"The tool {call.name} raised {error!r} on a valid call. Fix it.") from error
 
 
 def _schemas(body: Json, functions: Functions) -> dict[str, Json]:
@@ -206,7 +216,7 @@ def _schemas(body: Json, functions: Functions) -> dict[str, Json]:
             raise InputError(f"The tool {name!r} has no function that returns its result. Add a plain one.")
         schemas[name] = function.get("parameters") or {}
         if not isinstance(schemas[name], dict):
-            raise InputError(f"The parameters of {name!r} are not an object. Mend the tool.")
+            raise InputError(f"The parameters of {name!r} are not an object. Fix the tool.")
         check_tool_schema(schemas[name])
     return schemas
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.trace import CallDelta, Delta, Json
 from workbench.wire.chat import json_text, text_of
-from workbench.wire.envelope import Envelope
+from workbench.wire.envelope import ResponseEnvelope
 
 STOP_REASONS = {
     "tool_use": "tool_calls",
@@ -68,7 +68,7 @@ def _finish(holder: Json) -> str | None:
     return STOP_REASONS.get(reason, reason) or None
 
 
-def note(event: Json, envelope: Envelope) -> None:
+def note(event: Json, envelope: ResponseEnvelope) -> None:
     kind = event.get("type") or "message"
     message = event["message"] if kind == "message_start" else event
     envelope.name(message.get("id"), message.get("model"))
@@ -77,6 +77,7 @@ def note(event: Json, envelope: Envelope) -> None:
     envelope.closed = kind == "message_stop"
     if kind != "message_start":
         envelope.count((event.get("usage") or {}).get("output_tokens"))
+    envelope.has_other_output |= (event.get("delta") or event).get("stop_reason") == "refusal"
     envelope.signed |= bool((event.get("delta") or {}).get("signature"))
     for block in [event["content_block"]] if kind == "content_block_start" else event.get("content") or ():
         envelope.signed |= bool(block.get("signature")) or block.get("type") == "redacted_thinking"

@@ -8,7 +8,7 @@ from IPython.display import display
 
 from workbench.diagnosis.blame import Recovered
 from workbench.diagnosis.doctor import Diagnosis
-from workbench.diagnosis.paste.sources import Paste
+from workbench.diagnosis.reading.sources import Paste
 from workbench.views import display as shown
 from workbench.views.html import Html, render
 from workbench.views.stepper import Stepper, stepper
@@ -70,7 +70,7 @@ class PasteBox(Widget):
                 "The model or the parser? The raw output was recovered. Name engines in replay_on to test it."
             )
         elif diagnosis.errors and diagnosis.layer in ("provider", "unknown"):
-            yield _notice("The model or the parser? No raw output shows here. Capture the response with logprobs.")
+            yield _notice("The model or the parser? There is no raw output. Capture the response with logprobs.")
 
 
 def _notice(text: str) -> Html:

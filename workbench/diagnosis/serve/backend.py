@@ -1,17 +1,17 @@
-"""What passes between the server and whoever answers its requests."""
+"""What passes between the server and its backend, which is an upstream or a scripted engine."""
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
-from workbench.wire.protocols import PATHS
+from workbench.wire.protocols import PATHS, protocol_at
 
 Headers = Sequence[tuple[str, str]]
 
 
 @dataclass(frozen=True, repr=False)
-class Asked:
+class ClientRequest:
     """A client's request, as it came."""
 
     method: str
@@ -23,13 +23,13 @@ class Asked:
     @property
     def api(self) -> str | None:
         """The protocol, if this asks for a turn of the model and not, say, for a list of models."""
-        if self.method != "POST":
-            return None
-        return next((api for api, path in PATHS.items() if self.path in (path, path.removeprefix("/v1"))), None)
+        protocol = protocol_at(self.path) if self.method == "POST" else None
+        is_served = protocol in PATHS and PATHS[protocol] in (self.path, f"/v1{self.path}")
+        return protocol if is_served else None
 
 
 @dataclass(frozen=True, repr=False)
-class Answer:
+class BackendResponse:
     status: int
     headers: Headers
     chunks: AsyncGenerator[bytes, None]
@@ -43,11 +43,11 @@ class Stop(Exception):
         self.status, self.code = status, code
 
 
-class Answerer(Protocol):
-    def url_of(self, asked: Asked) -> str:
+class Backend(Protocol):
+    def url_of(self, asked: ClientRequest) -> str:
         """Who answers, as the capture names it. It holds no query, which may hold a key."""
 
-    def answer(self, asked: Asked) -> AbstractAsyncContextManager[Answer]:
+    def answer(self, asked: ClientRequest) -> AbstractAsyncContextManager[BackendResponse]:
         """Raises `Stop`, or an `httpx.HTTPError` for a fault of the upstream. So may the answer's chunks."""
 
     async def close(self) -> None: ...

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from workbench.diagnosis.paste.pieces import Piece, read_pieces
-from workbench.diagnosis.recorder import kind_of
+from workbench.diagnosis.reading.pieces import PastePiece, read_pieces
+from workbench.diagnosis.reading.recorder import kind_of
 from workbench.trace import Json
 from workbench.wire.chat import json_text, text_of
 from workbench.wire.request import is_request
@@ -18,9 +18,9 @@ _RESPONSE_FIELDS = ("body", "response", "response_body", "responseBody", "messag
 _REJECTS_CALL = re.compile(r'"<tool_use_error>(?:InputValidationError|Error: No such tool)')
 
 
-def unpacked(pieces: Iterable[Piece], source: str) -> Iterator[Piece]:
+def unpacked(pieces: Iterable[PastePiece], source: str) -> Iterator[PastePiece]:
     """A value in which we know nothing becomes a remark."""
-    held: Piece | None = None  # a session log may go on with the same message in its next record
+    held: PastePiece | None = None  # a session log may go on with the same message in its next record
     for piece in pieces:
         for inner in _unpacked(piece, source) if piece.kind == "value" else (piece,):
             if held and _is_same_message(held.value, inner):
@@ -36,17 +36,17 @@ def unpacked(pieces: Iterable[Piece], source: str) -> Iterator[Piece]:
         yield held
 
 
-def _is_message(piece: Piece) -> bool:
+def _is_message(piece: PastePiece) -> bool:
     return piece.kind == "value" and "stop_reason" in piece.value and isinstance(piece.value.get("content"), list)
 
 
-def _is_same_message(message: Json, piece: Piece) -> bool:
+def _is_same_message(message: Json, piece: PastePiece) -> bool:
     if not _is_message(piece) or not message.get("id") or piece.value.get("id") != message["id"]:
         return False
     return bool(piece.value["content"] != message["content"])
 
 
-def _unpacked(piece: Piece, source: str) -> Iterator[Piece]:
+def _unpacked(piece: PastePiece, source: str) -> Iterator[PastePiece]:
     value = piece.value
     if _is_har(value):
         for entry in value["log"]["entries"]:
@@ -55,10 +55,13 @@ def _unpacked(piece: Piece, source: str) -> Iterator[Piece]:
     if isinstance(value, dict) and _is_logged_error(value):
         yield piece._replace(kind="remark", value=None)
         return
+    if isinstance(value, dict) and {"finishReason", "toolCalls"} <= value.keys():
+        yield piece._replace(value=_as_completion(value))
+        return
     if isinstance(value, dict) and (kind_of(value) or is_request(value)):
         yield piece
         return
-    found: list[Piece] = []
+    found: list[PastePiece] = []
     for item in _inside(value):
         if isinstance(item, str):
             found += _embedded(item, piece.line, source)
@@ -70,6 +73,25 @@ def _unpacked(piece: Piece, source: str) -> Iterator[Piece]:
         yield piece._replace(kind="remark", value=None)
 
 
+def _as_completion(result: Json) -> Json:
+    """The result of a step, as Vercel's AI SDK and the frameworks on top of it print it."""
+    calls = []
+    for entry in result["toolCalls"] if isinstance(result["toolCalls"], list) else ():
+        call = entry.get("payload", entry) if isinstance(entry, dict) else None
+        if isinstance(call, dict):
+            function = {"name": call.get("toolName"), "arguments": text_of(call.get("input", call.get("args")))}
+            calls.append({"id": call.get("toolCallId"), "function": function})
+    usage = result["usage"] if isinstance(result.get("usage"), dict) else {}
+    finish = text_of(result["finishReason"]).replace("-", "_")
+    return {
+        "choices": [{"message": {"content": result.get("text"), "tool_calls": calls}, "finish_reason": finish}],
+        "usage": {
+            "completion_tokens": usage.get("outputTokens", usage.get("output_tokens")),
+            "reasoning_tokens": usage.get("reasoningTokens"),
+        },
+    }
+
+
 def _inside(value: Any) -> list[Any]:
     if isinstance(value, list):
         is_history = any(isinstance(item, dict) and item.get("role") in ("user", "tool") for item in value)
@@ -79,7 +101,7 @@ def _inside(value: Any) -> list[Any]:
     return []
 
 
-def _embedded(text: str, line: int, source: str) -> list[Piece]:
+def _embedded(text: str, line: int, source: str) -> list[PastePiece]:
     """A body that a record keeps as a string."""
     if not text.lstrip().startswith(("{", "[", "data:", "event:", ":")):
         return []
@@ -102,7 +124,7 @@ def _is_har(value: Any) -> bool:
     return isinstance(log, dict) and isinstance(log.get("entries"), list)
 
 
-def _har_entry(entry: Any, line: int, source: str) -> list[Piece]:
+def _har_entry(entry: Any, line: int, source: str) -> list[PastePiece]:
     """Nothing for a page's other traffic."""
     with suppress(AttributeError, KeyError, TypeError, ValueError):
         request, response = entry["request"], entry["response"]
@@ -115,11 +137,11 @@ def _har_entry(entry: Any, line: int, source: str) -> list[Piece]:
         answer = _embedded(body, line, source)
         has_answer = any(kind_of(piece.value) not in (None, "error") for piece in answer)
         if asked or has_answer:
-            status = [Piece("status", line, str(int(response["status"])))] if response.get("status") else []
+            status = [PastePiece("status", line, str(int(response["status"])))] if response.get("status") else []
             return [
-                Piece("url", line, text_of(request["url"])),
+                PastePiece("url", line, text_of(request["url"])),
                 *asked,
                 *status,
-                *(answer or [Piece("remark", line, body)]),
+                *(answer or [PastePiece("remark", line, body)]),
             ]
     return []

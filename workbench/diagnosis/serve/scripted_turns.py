@@ -14,6 +14,7 @@ from workbench.errors import InputError
 from workbench.files import read_text
 from workbench.formats.models import Model
 from workbench.formats.turn import opens_reasoning
+from workbench.text import brief
 from workbench.wire.request import Request, plain_request
 
 _FIXTURE_ID = re.compile(r"[\w-]+/[\w.-]+--[\w.-]+")
@@ -31,10 +32,10 @@ class Said:
 
 
 Say = str | Path | Said | Fixture  # as the user gives it
-Line = Said | Fixture  # once it is read
+ScriptedTurn = Said | Fixture  # once it is read
 
 
-def line_of(say: Say) -> Line:
+def turn_of(say: Say) -> ScriptedTurn:
     if isinstance(say, Fixture | Said):
         return say
     # Unlike Path.exists, this is simply false for text that could be no file's name.
@@ -42,7 +43,7 @@ def line_of(say: Say) -> Line:
         if _FIXTURE_ID.fullmatch(str(say)):
             return load_fixtures(ids=[str(say)])[0]
         raise InputError(
-            f"--say {str(say)[:80]!r} is neither a file nor a fixture's id. In Python, give raw text as wb.Said(text)."
+            f"--say {brief(str(say), 80)} is neither a file nor a fixture's id. In Python, use wb.Said(text)."
         )
     text = read_text(Path(say))
     if not text.strip():
@@ -50,17 +51,17 @@ def line_of(say: Say) -> Line:
     return Said(text)
 
 
-def script_of(line: Line, model: Model, request: Request, hub: Path | None) -> Script:
+def script_of(turn: ScriptedTurn, model: Model, request: Request, hub: Path | None) -> Script:
     # The tools are the engine's to accept or refuse, and the script needs none.
     bare = plain_request([], request.thinking)
-    if isinstance(line, Said):
-        fixture = pasted_fixture(line.text, model, bare)
+    if isinstance(turn, Said):
+        fixture = pasted_fixture(turn.text, model, bare)
     else:
-        raw = _fitted(line, model.generation_prompt(request.thinking))
-        if raw == line.raw and line.model.repo == model.repo:
-            fixture = replace(line, request=bare, stated_prompt=None)  # which keeps its own tokens
+        raw = _fitted(turn, model.generation_prompt(request.thinking))
+        if raw == turn.raw and turn.model.repo == model.repo:
+            fixture = replace(turn, request=bare, stated_prompt=None)  # which keeps its own tokens
         else:
-            fixture = pasted_fixture(raw, model, bare, truncated=line.truncated)
+            fixture = pasted_fixture(raw, model, bare, truncated=turn.truncated)
     return replace(script_for(fixture, tokenize(fixture, hub)), request=request)
 
 
@@ -74,5 +75,5 @@ def _fitted(fixture: Fixture, prompt: str) -> str:
     return close + fixture.raw if is_open else fixture.raw.partition(close)[2] or fixture.raw
 
 
-def usual_request(line: Line) -> Request:
-    return plain_request(line.tools, line.thinking) if isinstance(line, Fixture) else plain_request([])
+def usual_request(turn: ScriptedTurn) -> Request:
+    return plain_request(turn.tools, turn.thinking) if isinstance(turn, Fixture) else plain_request([])
