@@ -139,11 +139,16 @@ def test_inside_shows_a_long_field_where_it_changed():
     assert len(before) < 500
 
 
-def cell(source):
-    name, space = f"/tmp/kernel/{hash(source)}.py", {"__name__": "__main__"}
+def cell(source, space=None):
+    name, space = f"/tmp/kernel/{hash(source)}.py", {} if space is None else space
+    space["__name__"] = "__main__"
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
     exec(compile(source, name, "exec"), space)
-    return space["Mine"]
+    return space.get("Mine")
+
+
+def version_of(parser):
+    return create_engine(parser, Settings()).build().version
 
 
 def test_a_class_from_a_cell_is_traced_and_versioned_by_its_code():
@@ -151,10 +156,28 @@ def test_a_class_from_a_cell_is_traced_and_versioned_by_its_code():
     assert trace(cell(source), "x", inside=True).steps[0].inside["lines"] == [
         ["<cell>", 3, source.splitlines()[2], "Mine.feed"]
     ]
-    edits = (source, "\n" + source, source.replace("'a'", "'b'"), source.replace("strip", "lstrip"))
-    same, moved, *others = (create_engine(cell(edit), Settings()).build().version for edit in edits)
-    assert same == moved
+    edits = (source, source, source.replace("'a'", "'b'"), source.replace("strip", "lstrip"))
+    same, again, *others = (version_of(cell(edit)) for edit in edits)
+    assert same == again
     assert len({same, *others}) == 3
+
+
+def test_the_version_changes_with_a_helper_or_a_constant_of_another_cell():
+    space = {}
+    cell("END = 'a'", space)
+    cell("def tidy(text): return text", space)
+    mine = cell("class Mine:\n  def feed(self, text): return tidy(text) + END\n  def finish(self): pass\n", space)
+    versions = [version_of(mine)]
+    for edit in ("END = 'b'", "def tidy(text): return text.strip()"):
+        versions.append(version_of(cell(edit, space)))
+    assert len(set(versions)) == 3
+    assert version_of(saying("a")) == version_of(saying("a")) != version_of(saying("b"))
+
+
+def test_a_class_without_source_is_never_taken_for_unchanged():
+    space = {}
+    exec("class Mine:\n  def feed(self, text): pass\n  def finish(self): pass\n", space)
+    assert version_of(space["Mine"]) != version_of(space["Mine"])
 
 
 def test_what_is_not_a_parser_is_refused():

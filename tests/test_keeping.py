@@ -147,8 +147,7 @@ from helping import clean, TABLE, cached, tool
 
 class Parser:
     def feed(self, text):
-        import late
-        return clean(text), helping.by_module(text), cached(text), tool.use(text), TABLE[text], late.use(text)
+        return clean(text), helping.by_module(text), cached(text), tool.use(text), TABLE[text]
     def finish(self): ...
 """
 HELPING = """
@@ -157,7 +156,6 @@ TABLE = dict.fromkeys(range(100)) | {100: "table"}
 def inner(text): return "inner"
 def clean(text): return inner(text)
 def by_module(text): return "module"
-def unused(): return "unused"
 @functools.cache
 def cached(text): return "cached"
 class Tool:
@@ -167,20 +165,20 @@ tool = Tool("state")
 """
 
 
-def test_a_classs_version_covers_all_that_it_imports_of_the_users(tmp_path, monkeypatch):
+def test_a_classs_version_covers_the_files_that_its_methods_use(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
     def version(edit=""):
-        files = {"parsing": PARSER, "helping": HELPING, "late": 'def use(text): return "late"'}
+        files = {"parsing": PARSER, "helping": HELPING}
         for name, source in files.items():
             (tmp_path / f"{name}.py").write_text(source.replace(f'"{edit}"', '"edited"'))
             monkeypatch.delitem(sys.modules, name, raising=False)
         importlib.invalidate_caches()
         return wb.engine(importlib.import_module("parsing").Parser).name
 
-    edits = ["table", "inner", "module", "cached", "method", "state", "late"]
-    assert version() == version() == version("unused")
+    edits = ["table", "inner", "module", "cached", "method", "state"]
+    assert version() == version()
     assert len({version(), *map(version, edits)}) == len(edits) + 1
 
 

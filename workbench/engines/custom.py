@@ -2,8 +2,11 @@
 
 import codecs
 import copy
+import hashlib
 import inspect
 import json
+import linecache
+import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,9 +20,9 @@ from typing import Any
 from workbench.corpus.script import Script
 from workbench.corpus.strategies import chunk_ends, units
 from workbench.engines.base import Build, Engine, Replay, Settings
-from workbench.engines.fingerprint import fingerprint
 from workbench.engines.python.worker.inside import Probe, describe, format_traceback, show
 from workbench.errors import InputError
+from workbench.text import utf8
 from workbench.trace import NONSTREAM, CallDelta, Delta, Step, Trace
 
 _KEYS = {"content": str, "reasoning": str, "name": str, "arguments": object, "index": int, "id": str}
@@ -46,7 +49,7 @@ class CustomEngine(Engine):
 
     @cached_property
     def _build(self) -> Build:
-        return Build(fingerprint(self._parser))
+        return Build(_version_of(self._parser))
 
     def build(self) -> Build:
         return self._build
@@ -79,6 +82,30 @@ class CustomEngine(Engine):
 
     def _own_file(self, frame: FrameType) -> str | None:
         return _file_name(frame) if frame.f_globals.get("__name__") in self._modules else None
+
+
+def _version_of(parser: type) -> str:
+    """A hash of the class's members and of what its methods name. What those use in turn is not followed.
+
+    So one version may stand for two behaviours, and a saved run is replaced only if its outcome is the same too.
+    """
+    parts = [member for kind in parser.__mro__ for member in vars(kind).values()]
+    methods = [inspect.unwrap(part) for part in parts if inspect.isfunction(part)]
+    if not any(map(_source_around, methods)):  # as under `python -c`, where no edit could be seen
+        return secrets.token_hex(4)
+    for named in map(inspect.getclosurevars, filter(inspect.isfunction, methods)):
+        parts += [*named.nonlocals.values(), *named.globals.values()]
+    return hashlib.sha256(utf8("\n".join(_source_around(part) or show(part) for part in parts))).hexdigest()[:8]
+
+
+def _source_around(thing: Any) -> str:
+    """The whole file or notebook cell that defines a function, a class or a module."""
+    try:
+        file = inspect.getfile(inspect.unwrap(thing))
+    except (TypeError, OSError, ValueError):
+        return ""
+    linecache.checkcache(file)
+    return "".join(linecache.getlines(file))
 
 
 def _file_name(frame: FrameType) -> str | None:
