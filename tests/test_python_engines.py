@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from workbench.corpus.fixture_files import load_fixtures
+from workbench.corpus.pasted import pasted_fixture
 from workbench.corpus.script import Script
 from workbench.corpus.templates import find_template
 from workbench.engines.base import Settings
@@ -198,6 +199,20 @@ def test_a_stop_string_ends_the_output(engine):
     for trace in engine.replay(asked(text="At¦ noon¦;¦ or¦ so", stop=[";"]), ["token"]).traces.values():
         kept = "At noon;" if engine.name == "transformers" else "At noon"
         assert (trace.parse.content, trace.finish_reason) == (kept, "stop")
+
+
+def test_a_request_with_ollamas_options_is_judged_as_the_chat_request_that_was_sent(engine):
+    request = asked(options={"num_ctx": 8192}).request
+    case = replay_case(engine, pasted_fixture(CALLS[QWEN].replace("¦", ""), model_named(QWEN), request), ["token"])
+    assert (request.protocol, engine.api_for(request), case.api) == ("ollama", "chat", "chat")
+    assert (case.trace.finish_reason, list(case.findings)) == ("tool_calls", [])
+
+
+def test_an_output_that_is_cut_by_a_stop_in_options_has_a_note_that_says_so(engine):
+    request = asked(options={"stop": [";"]}).request
+    case = replay_case(engine, pasted_fixture("At noon; or so", model_named(QWEN), request), ["token"])
+    assert "or so" not in case.trace.parse.content
+    assert "the request's stop text ';'" in case.harm_note
 
 
 def test_ignored_fields_are_named(engine):

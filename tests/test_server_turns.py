@@ -137,6 +137,15 @@ def test_a_stop_string_ends_a_replay_without_blame_and_cuts_a_clients_answer(ser
     assert server.replay("one twin three", request=request).status == "pass"
 
 
+def test_a_request_with_ollamas_options_goes_through_an_endpoint_that_the_server_has(server):
+    request = read_request(asking().body | {"options": {"stop": ["two"]}})
+    api = "ollama" if server.engine.name == "ollama" else "chat"
+    case = server.replay(CALL, request=request)
+    assert (case.api, case.config["endpoint"], list(case.findings)) == (api, PATHS[api], [])
+    stopped = server.replay("one two three", request=request)
+    assert (stopped.api, stopped.harm, "the request's stop 'two'" in stopped.reason) == (api, None, True)
+
+
 def test_a_format_allows_its_json_and_blocks_anything_else(server):
     request = asking(model="Qwen/Qwen3-Coder-30B-A3B-Instruct", tools=[], response_format=ANY_OBJECT)
     assert server.replay('{"a": 1}', request=request, expected={"content": '{"a": 1}'}).status == "pass"

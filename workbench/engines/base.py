@@ -64,9 +64,6 @@ class Settings:
         if self.api is not None and self.api not in PATHS:
             raise InputError(f"There is no API {self.api!r}. Use one of {', '.join(PATHS)}.")
 
-    def api_for(self, request: Request) -> str:
-        return self.api or request.protocol
-
     @property
     def flags(self) -> list[str]:
         """`engine_args` as the words of a command line."""
@@ -125,6 +122,7 @@ class Engine(ABC):
     name: str
     tested: ClassVar[tuple[str, ...]] = ()  # versions, newest last
     accepts: ClassVar[tuple[str, ...]] = ()  # the settings that it heeds, besides `hub`
+    apis: ClassVar[tuple[str, ...]] = ("chat",)  # its endpoints
     multi_token: ClassVar[bool] = True  # whether one delta can carry several tokens
 
     def __init__(self, settings: Settings) -> None:
@@ -139,6 +137,10 @@ class Engine(ABC):
 
     def check_settings(self) -> None:  # noqa: B027
         """Raise `InputError` now for a setting that would otherwise fail in the middle of the work."""
+
+    def api_for(self, request: Request) -> str:
+        """The endpoint that a replay of the request goes through. A protocol that the engine lacks goes as `chat`."""
+        return self.settings.api or (request.protocol if request.protocol in self.apis else "chat")
 
     def ignores(self, request: Request) -> list[str]:
         """The request's fields that have no effect on this engine's replay. A result names them."""

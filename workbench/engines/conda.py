@@ -14,6 +14,7 @@ from rattler import Client, Gateway, RepoDataRecord, Subdir, VirtualPackage, ins
 
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import cache_dir, cached, notify
+from workbench.text import shortened
 
 T = TypeVar("T")
 CHANNELS = ["conda-forge"]
@@ -25,7 +26,7 @@ def _wait(work: Coroutine[Any, Any, T], doing: str) -> T:
     try:
         return pool.submit(asyncio.run, work).result()
     except Exception as error:  # rattler's errors share no base
-        cause = " ".join(str(error).rpartition("Caused by:")[2].split())[:300].rstrip(".")
+        cause = shortened(" ".join(str(error).rpartition("Caused by:")[2].split()), 300).rstrip(".")
         step = "Check the network and the space in the cache (WORKBENCH_CACHE moves it), or pass --bin."
         raise WorkbenchError(f"Could not {doing}: {cause}. {step}") from None
     finally:

@@ -5,13 +5,13 @@ from copy import deepcopy
 from typing import Any
 
 from workbench.trace import Json
+from workbench.wire.request import Request
 
 Place = tuple[str | int, ...]  # the keys that lead from a body to one of its strings
 
 # These would steer the puppet off its script, ask for several answers, or unload the model.
 SET_ASIDE = ("n", "logit_bias", "frequency_penalty", "presence_penalty", "repeat_penalty", "keep_alive")
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
-_MEDIA = ("image", "image_url", "input_image", "input_audio")
 
 
 def places(body: Json) -> Iterator[Place]:
@@ -52,43 +52,9 @@ def limited(body: Json, api: str, count: int) -> Json:
     kept = {name: value for name, value in body.items() if name not in (*SET_ASIDE, *_LIMITS)}
     if api == "ollama":
         # Its other options are for sampling, or would load the model anew.
-        stops = {"stop": stop_strings(body)} if stop_strings(body) else {}
-        return kept | {"options": stops | {"temperature": 0, "num_predict": count}}
+        stops = Request(body, api).stops
+        return kept | {"options": ({"stop": stops} if stops else {}) | {"temperature": 0, "num_predict": count}}
     return kept | {"temperature": 0, "max_output_tokens" if api == "responses" else "max_tokens": count}
-
-
-def limit_of(body: Json) -> int | None:
-    """The most tokens that the client asks for."""
-    given = [*(body.get(name) for name in _LIMITS), _options(body).get("num_predict")]
-    return next((limit for limit in given if isinstance(limit, int) and limit > 0), None)
-
-
-def stop_strings(body: Json) -> list[str]:
-    for stops in (body.get("stop"), body.get("stop_sequences"), _options(body).get("stop")):
-        if isinstance(stops, str):
-            return [stops]
-        if isinstance(stops, list):
-            return [stop for stop in stops if isinstance(stop, str)]
-    return []
-
-
-def _options(body: Json) -> Json:
-    options = body.get("options")
-    return options if isinstance(options, dict) else {}
-
-
-def holds_media(body: Json) -> bool:
-    """Whether a message holds a picture or a sound."""
-    waiting = [body.get("messages"), body.get("input")]
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, list):
-            waiting += value
-        elif isinstance(value, dict):
-            if value.get("type") in _MEDIA or value.get("images"):
-                return True
-            waiting += [value.get("content"), value.get("output")]
-    return False
 
 
 def has_strict_tool(body: Json) -> bool:

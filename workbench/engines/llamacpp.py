@@ -19,6 +19,7 @@ from workbench.engines.server import PuppetServer, Turn, logprobs
 from workbench.engines.slot import VARIABLES, Slot, grammar_abort
 from workbench.errors import InputError, ReplayError, Unsupported, WorkbenchError
 from workbench.formats.models import Model, Template, model_named
+from workbench.text import shortened
 from workbench.trace import Json, Trace
 from workbench.wire.events import error_in
 from workbench.wire.request import Request
@@ -59,7 +60,7 @@ def template_error(log: str) -> str | None:
     if not found:
         return None
     cause = re.search(r"^Error: (.*)", log[found.end() :], re.MULTILINE)  # after a picture of the template's line
-    return f"llama-server cannot load the chat template: {found[1][:300]}{cause[1][:300] if cause else ''}"
+    return f"llama-server cannot load the chat template: {shortened(found[1] + (cause[1] if cause else ''), 600)}"
 
 
 class LlamaCpp(PuppetServer):
@@ -128,8 +129,8 @@ class LlamaCpp(PuppetServer):
             self._unloadable[self._template] = words
             raise Unsupported(words)
         if found := re.search(r"^error(?::| while handling) .*argument.*", log, re.MULTILINE):
-            raise InputError(f"llama-server says: {found[0][:300]}. Check --engine-arg against its --help.")
-        last_line = log.strip().rpartition("\n")[2].strip()[:300]
+            raise InputError(f"llama-server says: {shortened(found[0], 300)}. Check --engine-arg against its --help.")
+        last_line = shortened(self.settings.masked(process.last_line), 300)
         raise WorkbenchError(f"llama-server does not start: {last_line}. Try another version or --bin.")
 
     @property

@@ -13,7 +13,14 @@ from workbench.corpus.script import Script
 from workbench.engines import cue, ollama_build
 from workbench.engines.base import Build, Settings
 from workbench.engines.llamacpp import template_error
-from workbench.engines.ollama_endpoints import HEEDED, THINKING_OFF, count_in, has_format, pieces_in, repeats_too_often
+from workbench.engines.ollama_endpoints import (
+    HEEDED,
+    THINKING_OFF,
+    applies_format,
+    count_in,
+    pieces_in,
+    repeats_too_often,
+)
 from workbench.engines.ollama_setup import Setup, file_details, setup_for, setup_in
 from workbench.engines.process import Process
 from workbench.engines.proof import Arrival, Stopped, character_ends, follow, token_trace
@@ -23,6 +30,7 @@ from workbench.engines.server import PuppetServer, Turn
 from workbench.engines.slot import VARIABLES, Slot, Task, grammar_abort
 from workbench.errors import Blocked, InputError, ReplayError, Unsupported, WorkbenchError
 from workbench.formats.models import Model
+from workbench.text import shortened
 from workbench.trace import Delta, Json, Trace
 from workbench.wire.request import Request
 
@@ -106,7 +114,7 @@ class Ollama(PuppetServer):
             env["OLLAMA_DEBUG"] = "2"  # so that it logs each prompt
         process.start([self.binary, "serve"], ollama_build.variables_in(self.settings.flags) | env)
         if not self._came_up(process, "/api/version"):
-            last_words = self.settings.masked(process.log())[-300:].strip()
+            last_words = shortened(self.settings.masked(process.last_line), 300)
             raise WorkbenchError(f"Ollama does not start: {last_words}. Try another version or --bin.")
         blob = gguf.read_bytes()
         self._blob, self._created, self._slot = f"sha256:{hashlib.sha256(blob).hexdigest()}", None, None
@@ -246,7 +254,7 @@ class Ollama(PuppetServer):
             self.close()  # the request's goroutine may hold the runner for ever
         self._check_unsteered(turn)
         self._prove_without_parser(turn)
-        if has_format(turn):
+        if applies_format(turn.request):
             if not (ended and self._tells_tokens(turn.api, turn.body)):
                 raise Unsupported("we cannot tell here whether the answer's format kept the puppet on script (our gap)")
             place = min(said.reached, len(spoken(script)) - 1)
@@ -257,9 +265,10 @@ class Ollama(PuppetServer):
 
     def _check_unsteered(self, turn: Turn) -> None:
         """Raise if the request itself is why the server did not generate the script in one go."""
-        if stopped := Stopped.at_string(turn.script, cue.stop_strings(turn.body)):
+        if stopped := Stopped.at_string(turn.script, turn.request.stops):
             raise stopped
-        if has_format(turn) and not self._is_native and not turn.body.items() >= THINKING_OFF[turn.api].items():
+        may_think = not turn.body.items() >= THINKING_OFF[turn.api].items()
+        if applies_format(turn.request) and may_think and not self._is_native:
             raise Unsupported("Ollama starts anew after the reasoning to apply a format, which loses the cue (our gap)")
 
     def _prove_without_parser(self, turn: Turn) -> None:
@@ -277,7 +286,7 @@ class Ollama(PuppetServer):
 
     def _tells_tokens(self, api: str, body: Json) -> bool:
         # llama-server refuses logprobs on a stream with tools, and joins those of tokens that might begin a stop.
-        if self._is_native or (self._slot and cue.stop_strings(body)):
+        if self._is_native or (self._slot and Request(body, api).stops):
             return False
         return api in ("chat", "ollama")
 

@@ -3,8 +3,9 @@
 from itertools import groupby
 
 from workbench.corpus.script import Script
-from workbench.engines.server import Turn, logprobs
+from workbench.engines.server import logprobs
 from workbench.trace import Json
+from workbench.wire.request import Request
 
 _MOST_REPEATS = 30  # of one token, after which Ollama gives up
 # The fields that an endpoint reads, besides the tools and the thinking switch, under their names in any protocol.
@@ -16,6 +17,12 @@ HEEDED = {
     "messages": (*_HISTORY, *_STOPS),
     "responses": (*_HISTORY, *_FORMATS),
     "ollama": (*_HISTORY, *_STOPS, *_FORMATS, "truncate", "shift"),
+}
+_FORMAT_TYPES = {
+    "chat": ("json_object", "json_schema"),
+    "messages": (),
+    "responses": ("json_schema",),
+    "ollama": ("json_object", "json_schema"),
 }
 THINKING_OFF: dict[str, Json] = {
     "chat": {"reasoning_effort": "none"},
@@ -35,13 +42,10 @@ def count_in(body: Json) -> int:
     return int(body.get("eval_count") or usage.get("completion_tokens") or usage.get("output_tokens") or 0)
 
 
-def has_format(turn: Turn) -> bool:
-    match turn.api:
-        case "chat":
-            return (turn.body.get("response_format") or {}).get("type") in ("json_object", "json_schema")
-        case "responses":
-            return ((turn.body.get("text") or {}).get("format") or {}).get("type") == "json_schema"
-    return turn.api == "ollama" and bool(turn.body.get("format"))
+def applies_format(request: Request) -> bool:
+    """Whether the endpoint turns the format that the request demands into a grammar."""
+    demanded = request.answer_format
+    return demanded is not None and demanded["type"] in _FORMAT_TYPES[request.protocol]
 
 
 def repeats_too_often(script: Script) -> bool:

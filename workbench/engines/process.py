@@ -13,6 +13,7 @@ from workbench.files import writing
 
 # The user's other variables could hold keys, or point an engine at their own models and port.
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LANG", "LC_ALL")
+_LOG_END = 20_000  # bytes
 
 
 class Process:
@@ -48,9 +49,13 @@ class Process:
     def log_size(self) -> int:
         return os.fstat(self._log.fileno()).st_size
 
-    def log(self, limit: int = 20_000) -> str:
+    def log(self) -> str:
         """The end of what it has printed."""
-        return self.log_since(max(self.log_size - limit, 0))
+        return self.log_since(max(self.log_size - _LOG_END, 0))
+
+    @property
+    def last_line(self) -> str:
+        return self.log().strip().rpartition("\n")[2].strip()
 
     def log_since(self, start: int) -> str:
         text = os.pread(self._log.fileno(), self.log_size - start, start).decode(errors="replace")

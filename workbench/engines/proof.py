@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from workbench.corpus.script import Script
 from workbench.engines.reply import Event
 from workbench.errors import Unsupported
+from workbench.text import utf8
 from workbench.trace import Delta, Step, Token, Trace, offsets
 
 _LOST = "\N{REPLACEMENT CHARACTER}".encode()
@@ -117,7 +118,7 @@ def placed_by_text(tokens: Sequence[Token], events: Iterable[Event]) -> list[Arr
             continue
         if event.delta.calls or _ends(event.delta):
             reached = None
-        text = (event.delta.reasoning + event.delta.content).encode(errors="replace")
+        text = utf8(event.delta.reasoning + event.delta.content)
         if reached is not None and text in output[reached:]:
             reached = output.index(text, reached) + len(text)
         arrivals.append(Arrival(None if reached is None else bisect_left(starts, reached), event.delta, event.seconds))

@@ -19,6 +19,7 @@ from workbench.corpus.script import Script
 from workbench.corpus.vocabulary import byte_level
 from workbench.errors import Unsupported
 from workbench.formats.models import Model
+from workbench.text import utf8
 from workbench.trace import Token
 
 # A server's cost is in the padding, so short scripts get a short delay.
@@ -123,7 +124,7 @@ class Puppet:
         """More tokens than a prompt and its completion will have. Ollama would cut a longer prompt without a word."""
         pieces = _WORD.sub(lambda word: "w" if word[0] in self._known else word[0], needs.request)
         # Templates may indent the tools or write them twice, and a renderer has text of its own.
-        request = max(3 * len(pieces.encode(errors="replace")), len(needs.request.encode(errors="replace")))
+        request = max(3 * len(utf8(pieces)), len(utf8(needs.request)))
         return 2 * self.delay + request + len(needs.template or "") + _RENDERERS_TEXT
 
     def _endings(self) -> list[Token]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import httpx
 
+from workbench.text import utf8
 from workbench.trace import Delta, Json
 from workbench.wire.events import events, read_event
 from workbench.wire.protocols import PATHS, reader_for
@@ -51,5 +52,4 @@ def ask(http: httpx.Client, api: str, body: Json) -> Reply:
 
 
 def encoded(body: Json) -> bytes:
-    """In ASCII, since a client's JSON may hold half a surrogate pair, which UTF-8 cannot."""
-    return json.dumps(body).encode()
+    return utf8(json.dumps(body, ensure_ascii=False))

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import ClassVar
 
 import httpx
 
@@ -36,10 +35,13 @@ class Turn:
     body: Json  # with the cue
     prompt: str  # what the server makes of it
 
+    @property
+    def request(self) -> Request:
+        return Request(self.body, self.api)
+
 
 class PuppetServer(PuppetHost):
     multi_token = False
-    apis: ClassVar[tuple[str, ...]]
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -48,7 +50,7 @@ class PuppetServer(PuppetHost):
         self._last_marked: tuple[Json, str] = ({}, "")  # a body and its prompt, since neighbours share a request
 
     def ignores(self, request: Request) -> list[str]:
-        api = self._api_for(request)
+        api = self.api_for(request)
         ignored = {*cue.SET_ASIDE, *unsayable(request, api), *self._ignored(request, api)}
         names = [name for name in request.beyond_tools if name in ignored]
         if cue.has_strict_tool(request.body):  # neither server reads it
@@ -56,12 +58,10 @@ class PuppetServer(PuppetHost):
         return names
 
     def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
-        api = self._api_for(script.request)
+        api = self.api_for(script.request)
         body = body_for(script.request, api)
         config = self._configure(script.model, script.thinking, any_prompt=not script.request.messages)
         config["endpoint"] = PATHS[api]
-        if api != self.settings.api_for(script.request):
-            config["api"] = api  # in place of one that this server lacks
         with self._guarded():
             turn = self._turn(script, api, body)
             if self._template:
@@ -77,7 +77,7 @@ class PuppetServer(PuppetHost):
         return Replay(traces, config | self._chosen() | {"stop_token": script.stop.text if script.stop else None})
 
     def prompt(self, model: Model, request: Request) -> str:
-        api = self._api_for(request)
+        api = self.api_for(request)
         body = body_for(request, api)
         self._configure(model, request.thinking)
         self._check_prompt_is_real()
@@ -122,7 +122,7 @@ class PuppetServer(PuppetHost):
             response.close()
             raise
         spoils = self._process is None
-        count = min(len(spoken(script)), cue.limit_of(body) or len(spoken(script)))
+        count = min(len(spoken(script)), Request(body, api).token_limit or len(spoken(script)))
         return self._send(api, encoded(cue.limited(turn.body, api, count))), spoils
 
     def _send(self, api: str, content: bytes) -> httpx.Response:
@@ -138,11 +138,6 @@ class PuppetServer(PuppetHost):
                 # An older Ollama never frees its runner after a parser's error, or if a client hangs up.
                 if spoils or not response.is_closed:
                     self.close()
-
-    def _api_for(self, request: Request) -> str:
-        if self.settings.api:
-            return self.settings.api
-        return request.protocol if request.protocol in self.apis else "chat"
 
     def _turn(self, script: Script, api: str, body: Json) -> Turn:
         """Add the cue to the last text that the prompt shows, padded for the tokens that follow it there."""
@@ -178,8 +173,8 @@ class PuppetServer(PuppetHost):
     def _needs(self, model: Model, api: str, body: Json) -> Needs:
         if api not in self.apis:
             raise Unsupported(f"{self.program} has no endpoint {PATHS[api]}")
-        if cue.holds_media(body):
-            raise Unsupported("the request holds a picture or a sound, which the puppet cannot take (our gap)")
+        if Request(body, api).has_media:
+            raise Unsupported("the request holds more than text, and the scripted model reads only text (our gap)")
         return Needs(model, self._template, json.dumps(body, ensure_ascii=False), verbatim=not self._shows_prompt(api))
 
     def _ask(self, api: str, body: Json, stream: bool) -> Reply:

@@ -105,7 +105,7 @@ def _config(engine: Engine, fixture: Fixture, tokens: Tokenization) -> Json:
     config: Json = {"model": model.repo, "tokens": tokens.source}
     if model.base:
         config["format"] = {"of": model.base.repo, "basis": model.basis}
-    api = engine.settings.api or fixture.request.protocol
+    api = engine.api_for(fixture.request)
     if api != "chat":
         config["api"] = api
     if ignored := engine.ignores(fixture.request):

@@ -10,7 +10,6 @@ from workbench.wire.translate import body_for
 
 # A script is one answer, with no probabilities, in a vocabulary of its own.
 UNANSWERABLE = ("n", "logprobs", "top_logprobs", "logit_bias", "prompt_logprobs")
-_MEDIA = {"image", "image_url", "input_image", "input_audio", "audio_url", "video_url", "input_file", "document"}
 _PLAIN_TOOL = {"name": "tide", "description": "Tides.", "parameters": {"type": "object", "properties": {}}}
 # An engine that turns this down has trouble with the model or its parsers, and not with the user's request.
 PLAIN_REQUEST = plain_request([{"type": "function", "function": _PLAIN_TOOL}])
@@ -41,17 +40,6 @@ def exchange_body(sent: bytes) -> str:
 
 
 def _answerable(body: Json) -> Json:
-    if _has_media(body.get("messages")) or _has_media(body.get("input")):
+    if Request(body).has_media:
         raise Unsupported("the request holds more than text, and the scripted model reads only text (our gap)")
     return {name: value for name, value in body.items() if name not in UNANSWERABLE} | {"model": "puppet"}
-
-
-def _has_media(parts: object) -> bool:
-    if not isinstance(parts, list):
-        return False
-    for part in parts:
-        if not isinstance(part, dict):
-            continue
-        if str(part.get("type")) in _MEDIA or _has_media(part.get("content")) or _has_media(part.get("output")):
-            return True
-    return False

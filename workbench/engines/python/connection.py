@@ -10,6 +10,7 @@ from pathlib import Path
 from workbench.engines.process import Process
 from workbench.engines.python.worker.protocol import Hello, Job, TestJob
 from workbench.errors import ReplayError
+from workbench.text import shortened
 from workbench.trace import Json
 
 # The worker's package is found by its folder, which then leaves the path so that it hides none of the engine's.
@@ -62,5 +63,5 @@ class Connection:
         return message
 
     def _crashed(self) -> ReplayError:
-        last_words = self.process.log(300).strip().rpartition("\n")[2]
+        last_words = shortened(self.process.last_line, 300)
         return ReplayError("the engine's process ended" + (f" after printing {last_words!r}" if last_words else ""))

@@ -116,7 +116,7 @@ class PythonEngine(ScriptedEngine):
     def ignores(self, request: Request) -> list[str]:
         if not request.beyond_tools:
             return []
-        api = self._api_for(request)
+        api = self.api_for(request)
         try:
             unread = body_for(request, api).keys() - self.found["fields"][api]
         except Unsupported:
@@ -147,7 +147,7 @@ class PythonEngine(ScriptedEngine):
         if _thinks_otherwise(responses[0]["prompt"], script):
             wanted = "on" if script.thinking else "off"
             raise Unsupported(f"this endpoint of {self.name} does not turn thinking {wanted}, which the output assumes")
-        traces, api = {}, self._api_for(script.request)
+        traces, api = {}, self.api_for(script.request)
         for strategy, recorded in zip(strategies, responses, strict=True):
             ends = [min(end, len(script.tokens)) for end in self.ends(strategy, script)]
             traces[strategy] = read_trace(recorded, api, strategy, ends)
@@ -155,7 +155,7 @@ class PythonEngine(ScriptedEngine):
 
     def _switch_is_needless(self, script: Script) -> bool:
         """Whether the body's word on thinking is our translation, and only says what the model does anyway."""
-        is_translated = self._api_for(script.request) != script.request.protocol
+        is_translated = self.api_for(script.request) != script.request.protocol
         is_usual = script.generation_prompt == script.model.generation_prompt(None)
         return is_translated and is_usual and script.thinking is not None
 
@@ -175,8 +175,7 @@ class PythonEngine(ScriptedEngine):
     def exchange(self, script: Script, path: str, body: bytes, strategy: str) -> RawResponse:
         _check_sayable(script)
         sent = exchange_body(body)
-        streams = bool(script.request.body.get("stream"))
-        asks = [(path, sent, strategy if streams else NONSTREAM)]
+        asks = [(path, sent, strategy if script.request.is_streamed else NONSTREAM)]
         answers = self._answers(self._job("exchange", script, self.parsers_for(script), asks))
         first = next(answers)
         if "done" in first:
@@ -199,25 +198,25 @@ class PythonEngine(ScriptedEngine):
                 pass
 
     def _body(self, script: Script) -> Json:
-        return replay_body(script.request, self._api_for(script.request), self._takes_template_arguments(script))
+        return replay_body(script.request, self.api_for(script.request), self._takes_template_arguments(script))
 
     def _takes_template_arguments(self, script: Script) -> bool:
         if isinstance(self._stage(script).miniature, Tekken):  # which has no template
             return False
-        return "chat_template_kwargs" in self.found["fields"][self._api_for(script.request)]
+        return "chat_template_kwargs" in self.found["fields"][self.api_for(script.request)]
 
     def _ask(
         self, kind: Literal["replay", "prompt"], script: Script, parsers: Parsers, body: Json, strategies: list[str]
     ) -> tuple[list[Recorded], Json]:
         """A response for each strategy, and how the server was set up. Raises if the engine turns the request down."""
-        path = PATHS[self._api_for(script.request)]
+        path = PATHS[self.api_for(script.request)]
         whole, streamed = (json.dumps(body | {"stream": stream}) for stream in (False, True))
         asks = [(path, whole if strategy == NONSTREAM else streamed, strategy) for strategy in strategies]
         responses, config = self._run(self._job(kind, script, parsers, asks), script)
         if responses[-1]["steps"]:
             return responses, config
         words = refusal_words(responses[-1])
-        plain = replay_body(PLAIN_REQUEST, self._api_for(script.request), takes_template_arguments=True)
+        plain = replay_body(PLAIN_REQUEST, self.api_for(script.request), takes_template_arguments=True)
         silent = replace(script, tokens=(), stop=_silent(script.model, PLAIN_REQUEST).stop)
         (control,), _ = self._run(self._job("prompt", silent, parsers, [(path, json.dumps(plain), NONSTREAM)]), silent)
         if control["steps"]:

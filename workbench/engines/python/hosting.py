@@ -22,6 +22,7 @@ from workbench.engines.python.parsers import read_flags
 from workbench.engines.python.worker.protocol import Found, Hello, Job, TestJob, TestOutcome
 from workbench.errors import InputError, ReplayError, WorkbenchError
 from workbench.files import cache_dir
+from workbench.text import shortened
 from workbench.trace import Json
 
 _START_SECONDS = 300  # a first import with real torch compiles thousands of files
@@ -90,11 +91,15 @@ class HostedEngine(Engine):
         """The folder of the engine's source on this machine."""
         return Path(self.found["package"])
 
+    def _quoted(self, words: object) -> str:
+        """Masked first, since a key that has been cut would no longer be found."""
+        return shortened(self.settings.masked(str(words)), 600)
+
     def _undriveable(self, cause: object) -> WorkbenchError:
         what = f"in {self._own}" if self._own else self._version
         step = "Mend it, or use" if self._own else "Use"
         tested = ", ".join(self.tested)
-        cause = self.settings.masked(str(cause))
+        cause = self._quoted(cause)
         return WorkbenchError(f"Cannot drive {self.name} {what}: {cause}. {step} a tested version: {tested}.")
 
     def _start(self) -> Connection:
@@ -125,7 +130,7 @@ class HostedEngine(Engine):
         if not answers:
             self.close()
             if "bad_flags" in done:
-                raise InputError(f"{self.name} turns the --engine-arg down: {self.settings.masked(done['bad_flags'])}")
+                raise InputError(f"{self.name} turns the --engine-arg down: {self._quoted(done['bad_flags'])}")
             raise self._undriveable(done["fault"])
         self._found, self._greeted = cast(Found, answers[0]), True
         return connection
@@ -136,7 +141,9 @@ class HostedEngine(Engine):
     def run_test(self, source: str, function: str) -> TestOutcome:
         *_, done = self._answers(TestJob(kind="test", source=source, function=function))
         if "config" not in done:
-            raise WorkbenchError(f"The test does not load on this {self.name}: {done['fault']}. Use a newer version.")
+            raise WorkbenchError(
+                f"The test does not load on this {self.name}: {self._quoted(done['fault'])}. Use a newer version."
+            )
         return cast(TestOutcome, done["config"])
 
     def close(self) -> None:

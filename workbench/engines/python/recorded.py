@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain, repeat
 
 from workbench.engines.python.worker.protocol import Recorded
+from workbench.text import shortened
 from workbench.trace import NONSTREAM, Delta, Step, Trace
 from workbench.wire.events import error_in, events, read_event
 from workbench.wire.protocols import reader_for
@@ -42,7 +43,7 @@ def refusal_words(recorded: Recorded) -> str:
     """What the engine said in place of asking for a token."""
     errors = filter(None, map(error_in, events([recorded["refusal"].encode()]) if _is_json(recorded) else ()))
     words = next(errors, None) or recorded["raised"] or recorded["refusal"]
-    return f"{' '.join(words.split())[:600]} (HTTP {recorded['status']})"
+    return f"{shortened(' '.join(words.split()), 600)} (HTTP {recorded['status']})"
 
 
 def _is_json(recorded: Recorded) -> bool:

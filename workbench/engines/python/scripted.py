@@ -15,7 +15,6 @@ from workbench.engines.python.staging import Stage, config_files, markers_of, st
 from workbench.engines.python.worker.protocol import Ask, Job, Recorded, Serving
 from workbench.errors import Blocked, InputError, ReplayError, Unsupported
 from workbench.trace import NONSTREAM, Json, Token
-from workbench.wire.request import Request
 
 
 class ScriptedEngine(HostedEngine):
@@ -27,11 +26,6 @@ class ScriptedEngine(HostedEngine):
             raise InputError(f"{self.name} has no {settings.api} endpoint for tools. Use {' or '.join(self.apis)}.")
         self._stages: dict[object, Stage] = {}
 
-    def _api_for(self, request: Request) -> str:
-        """A request in a protocol that this engine lacks goes as Chat Completions."""
-        api = self.settings.api_for(request)
-        return api if api in self.apis else "chat"
-
     def _job(
         self,
         kind: Literal["replay", "exchange", "prompt", "choose"],
@@ -42,7 +36,7 @@ class ScriptedEngine(HostedEngine):
         """Each ask is a path, a body and a strategy."""
         self.provide(parsers)
         stage = self._stage(script)
-        spelling = self.spell(stage.miniature, said(script), self._api_for(script.request))
+        spelling = self.spell(stage.miniature, said(script), self.api_for(script.request))
         serving = Serving(
             folder=str(stage.write(self._connect().process.scratch)),
             model_type=script.model.model_type,
@@ -73,9 +67,9 @@ class ScriptedEngine(HostedEngine):
             token = said(script)[place].text
             raise Blocked(f"{self.name}'s grammar forbids this output (token {place}, {token!r})", place)
         if "unsupported" in done:
-            raise Unsupported(done["unsupported"])
+            raise Unsupported(self._quoted(done["unsupported"]))
         if "fault" in done:
-            raise ReplayError(done["fault"])
+            raise ReplayError(self._quoted(done["fault"]))
 
     def _stage(self, script: Script) -> Stage:
         markers = markers_of(script)

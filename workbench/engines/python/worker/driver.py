@@ -54,9 +54,9 @@ def reading_flags() -> Iterator[None]:
         with contextlib.redirect_stderr(printed):
             yield
     except SystemExit:
-        raise BadFlags(printed.getvalue().rpartition("error: ")[2].strip()[:400] or "they start no server") from None
+        raise BadFlags(printed.getvalue().rpartition("error: ")[2].strip() or "they start no server") from None
     except (ValueError, TypeError, OSError, AssertionError) as error:
-        raise BadFlags(" ".join(str(error).split())[:400]) from None
+        raise BadFlags(" ".join(str(error).split())) from None
 
 
 def field_names(request: Any) -> list[str]:

@@ -64,7 +64,7 @@ def explain(error: BaseException) -> str:
         return str(error)
     while error.__cause__:
         error = error.__cause__
-    words = " ".join(describe(error).split())[:400]
+    words = " ".join(describe(error).split())
     frames = traceback.extract_tb(error.__traceback__)
     if frames and not isinstance(error, SyntaxError):
         words += f" at {frames[-1].filename}:{frames[-1].lineno}"
