@@ -10,9 +10,10 @@ from typing import Any
 
 from .driver import field_names, noting_exceptions, parser_flags, reading_flags, watch_handlers
 from .faults import CannotServe
+from .library_caches import remember_sound_schemas
 from .protocol import Json, Serving
 from .recording import Recording
-from .standins import Stub, remember_sound_schemas, share_vocabularies, stand_in, stand_in_if_absent, swap_vocabulary
+from .standins import Stub, share_vocabularies, stand_in, stand_in_if_absent, swap_vocabulary
 
 # The processes around the HTTP server, and its endpoints that have nothing to do with chat.
 _UNUSED = """

@@ -36,7 +36,6 @@ from vllm.entrypoints.serve.exception_handling.register import init_exception_ha
 from vllm.model_executor.models import registry
 from vllm.platforms import current_platform
 from vllm.reasoning import ReasoningParserManager
-from vllm.renderers.online_renderer import OnlineRenderer
 from vllm.renderers.registry import renderer_from_config
 from vllm.tool_parsers import ToolParserManager
 from vllm.utils.argparse_utils import FlexibleArgumentParser
@@ -62,7 +61,6 @@ registry._LazyRegisteredModel.inspect_model_cls = _text_model
 vllm.config.model._get_and_verify_dtype = lambda *_, **__: torch.bfloat16
 vllm.config.ModelConfig._verify_quantization = lambda _: None
 current_platform.device_type = current_platform.device_type or "cpu"
-OnlineRenderer.warmup = lambda _: None  # which only fills caches
 
 
 @cache

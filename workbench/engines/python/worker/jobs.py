@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 
 from .driver import Driver, Server
 from .faults import BadFlags, CannotServe, Forbidden, caught, explain, is_ours, without_paths
+from .library_caches import remember_templates
 from .protocol import Chunk, Done, Job, Json, Recorded, Serving, TestJob
 from .recording import Recording
 from .standins import rewind_randomness
-from .template_cache import remember_templates
 from .trial import try_test
 
 _PROMPT_END = 400  # tokens, which are mostly single bytes

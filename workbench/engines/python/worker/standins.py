@@ -1,7 +1,6 @@
-"""What a worker puts in place of GPU packages, threads, chance and a full vocabulary. No parser is among them."""
+"""What a worker puts in place of GPU packages, chance and a full vocabulary. No parser is among them."""
 
 import abc
-import asyncio
 import importlib.util
 import inspect
 import json
@@ -16,7 +15,6 @@ from typing import Any
 
 used: set[str] = set()  # stand-ins that were called; during a parse that would make its result worthless
 _ids = random.Random()
-_encodings: dict[tuple[Any, str], Any] = {}  # since the last swap
 
 
 def is_stand_in(thing: object) -> bool:
@@ -135,15 +133,6 @@ def fitted(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any
     return function(*arguments, **{name: value for name, value in options.items() if name in taken})
 
 
-class InlineLoop(asyncio.SelectorEventLoop):
-    """Does at once what a server hands to a thread. With one request at a time, threads only add waiting."""
-
-    def run_in_executor(self, executor: Any, func: Any, *arguments: Any) -> Any:  # type: ignore[override]
-        future = self.create_future()
-        future.set_result(func(*arguments))
-        return future
-
-
 def pin_randomness() -> None:
     """So that call ids, and with them whole traces, repeat from run to run."""
     uuid.uuid4 = lambda: uuid.UUID(int=_ids.getrandbits(128), version=4)
@@ -161,37 +150,6 @@ def share_vocabularies() -> None:
     tokenizers.Tokenizer.__deepcopy__ = lambda self, memo: self  # type: ignore[attr-defined]
 
 
-def remember_encodings() -> None:
-    """Each strategy of a replay has the same prompt, which a miniature tokenizer is slow to spell byte by byte."""
-    import tokenizers
-
-    encode = tokenizers.Tokenizer.encode_batch
-
-    def encode_once(core: Any, texts: Any, **options: Any) -> Any:
-        key = core, repr((texts, options, core.truncation, core.padding, core.encode_special_tokens))
-        if key not in _encodings:
-            _encodings[key] = encode(core, texts, **options)
-        return _encodings[key]
-
-    tokenizers.Tokenizer.encode_batch = encode_once  # type: ignore[method-assign,assignment,unused-ignore]
-
-
-def remember_sound_schemas() -> None:
-    """The jsonschema library takes longer to check a tool's schema than an engine takes to parse a response."""
-    from jsonschema import Draft202012Validator
-
-    check = Draft202012Validator.check_schema
-    sound: set[str] = set()
-
-    def check_once(schema: object, **options: Any) -> None:
-        key = repr((schema, options))
-        if key not in sound:
-            check(schema, **options)  # type: ignore[arg-type]
-            sound.add(key)
-
-    Draft202012Validator.check_schema = check_once  # type: ignore[method-assign,assignment]
-
-
 def fill_vocabulary(tokenizer: Any, size: int) -> None:
     """llguidance wants ids without gaps. Filling them takes a second, so it is done for that library alone."""
     if hasattr(tokenizer, "backend_tokenizer"):
@@ -201,7 +159,6 @@ def fill_vocabulary(tokenizer: Any, size: int) -> None:
 
 
 def swap_vocabulary(tokenizer: Any, vocabulary: dict[str, Any]) -> None:
-    _encodings.clear()
     if hasattr(tokenizer, "backend_tokenizer"):
         from tokenizers.models import BPE
 

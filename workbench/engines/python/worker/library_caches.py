@@ -1,4 +1,7 @@
-"""A server reads the chat template several times as it starts, and that is most of the cost of switching parsers."""
+"""The two library calls that a worker remembers. Keep a patch here only if it saves a tenth of the time or more.
+
+Each figure is the CPU time of one worker, from its start to its end, with and without the patch.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +9,30 @@ from typing import Any
 _MOST = 64
 
 
+def remember_sound_schemas() -> None:
+    """SGLang checks each tool's schema on every request.
+
+    On the 155 public fixtures of glm, qwen3-hermes and qwen3-xml, this takes SGLang 1.0.1 from 12.3 s to 8.1 s.
+    """
+    from jsonschema import Draft202012Validator
+
+    check = Draft202012Validator.check_schema
+    sound: set[str] = set()
+
+    def check_once(schema: object, **options: Any) -> None:
+        key = repr((schema, options))
+        if key not in sound:
+            check(schema, **options)  # type: ignore[arg-type]
+            sound.add(key)
+
+    Draft202012Validator.check_schema = check_once  # type: ignore[method-assign,assignment]
+
+
 def remember_templates() -> None:
+    """A server reads the chat template several times as it starts, and `fit` starts one for each pair of parsers.
+
+    In `fit zai-org/GLM-4.7`, this takes vLLM 0.36.0 from 16.4 s to 13.6 s, and SGLang 1.0.1 from 26.7 s to 23.0 s.
+    """
     import jinja2
 
     for name in ("parse", "compile"):
