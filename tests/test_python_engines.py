@@ -92,12 +92,12 @@ def test_the_length_limit_is_met_by_the_last_token_and_shown_in_a_step_of_its_ow
 
 
 def test_new_tokens_need_no_restart_and_leave_no_mark(engine):
-    first, connection = engine.replay(script(QWEN), ["token"]), engine._connection
+    first, connection = engine.replay(script(QWEN), ["token"]), engine._host._connection
     assert engine.replay(script(QWEN, "Never¦ seen"), []).traces["nonstream"].parse.content == "Never seen"
     engine.replay(script(GEMMA), [])
     again = engine.replay(script(QWEN), ["token"])
     assert (untimed(again.traces), again.config) == (untimed(first.traces), first.config)
-    assert engine._connection is connection
+    assert engine._host._connection is connection
 
 
 def test_inside_shows_the_engines_parser_and_no_path(engine):
@@ -107,7 +107,7 @@ def test_inside_shows_the_engines_parser_and_no_path(engine):
     assert any("tide" in after for inside in insides for _, after in inside["fields"].values())
     everything = json.dumps([insides, replay.config, engine.build().details])
     assert "site-packages" not in everything
-    assert str(engine._connection.process.scratch) not in everything
+    assert str(engine._host._connection.process.scratch) not in everything
 
 
 def test_kimi_k3_is_served_without_the_models_own_code(engine, public):

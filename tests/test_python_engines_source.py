@@ -36,7 +36,7 @@ ResponseParser.feed = feed
 
 
 def installed(name):
-    return next(LiveEngine(name).engine._python().parents[1].glob(f"lib/*/site-packages/{name}"))
+    return next(LiveEngine(name).engine._host.python().parents[1].glob(f"lib/*/site-packages/{name}"))
 
 
 def test_a_broken_line_shows_as_a_regression_until_it_is_undone(tmp_path, public):
@@ -88,7 +88,7 @@ def test_an_exception_is_the_parsers_outcome(mischievous):
 )
 def test_a_fault_that_is_no_parse_costs_one_case(mischievous, monkeypatch, word, message):
     with monkeypatch.context() as patch, pytest.raises(ReplayError, match=message):
-        patch.setattr(mischievous, "patience", 3 if word == "HANG" else 60)
+        patch.setattr(mischievous._host, "patience", 3 if word == "HANG" else 60)
         mischievous.replay(script(QWEN, word), [])
     assert mischievous.replay(script(QWEN, "Good"), []).traces["nonstream"].parse.content == "Good"
 

@@ -17,7 +17,7 @@ from workbench.searches.variants import plain_tools
 RUNNER = """
 import importlib.util, runpy, sys
 sys.path[0] = sys.argv[1]
-from worker.standins import stand_in_if_absent
+from engines.python.worker.standins import stand_in_if_absent
 del sys.path[0]
 assert not importlib.util.find_spec("workbench")
 stand_in_if_absent("torch")
@@ -51,7 +51,7 @@ def test_it_fails_on_the_engine_alone_and_passes_on_a_mended_parser(vllm, tmp_pa
     found = "self.tool_call_regex.findall(model_output)"
     copy.write_text(copy.read_text().replace(found, f"[call for call in {found} if call[0]]"))
     interpreter = next(parent for parent in vllm.engine.package.parents if (parent / "bin").is_dir()) / "bin/python"
-    command = [interpreter, "-c", RUNNER, Path(python.__file__).parent, path, copy]
+    command = [interpreter, "-c", RUNNER, Path(python.__file__).parents[2], path, copy]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     results = [line.split()[1:] for line in done.stdout.splitlines() if line.startswith("RESULT")]
     name = "test_hermes_missing_call_non_streaming"

@@ -17,12 +17,12 @@ from workbench.corpus.identify import load_model
 from workbench.corpus.pasted import pasted_fixture
 from workbench.corpus.script import script_for
 from workbench.corpus.tokens import tokenize
-from workbench.engines import cue
 from workbench.engines.base import Settings
-from workbench.engines.ollama_setup import setup_for, setup_in
-from workbench.engines.puppet import Puppet
+from workbench.engines.ollama.setup import setup_for, setup_in
 from workbench.engines.registry import list_engines
-from workbench.engines.slot import Slot
+from workbench.engines.server import cue
+from workbench.engines.server.puppet import Puppet
+from workbench.engines.server.slot import Slot
 from workbench.engines.versions import version_order
 from workbench.errors import Blocked, InputError, Refused, Unsupported
 from workbench.formats.models import Template, like, model_named
@@ -300,7 +300,7 @@ def test_a_stop_token_that_is_also_a_stop_string_is_no_departure(server):
 
 def test_llama_server_shows_the_request_to_no_one_else(llamacpp):
     llamacpp.replay("Hi", request=asking())
-    assert httpx.get(llamacpp.engine._http.base_url.join("/slots"), trust_env=False).status_code == 401
+    assert httpx.get(llamacpp.engine._host.http.base_url.join("/slots"), trust_env=False).status_code == 401
 
 
 def test_a_new_ollama_on_the_public_fixtures_of_its_glm_parser(started, public):

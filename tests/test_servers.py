@@ -13,10 +13,10 @@ import pytest
 from helpers import GLM, WRITE, fixture_of, glm_call, workbench
 
 import workbench as wb
-from workbench.engines import server
-from workbench.engines.ollama_setup import setup_in
-from workbench.engines.proof import follow
-from workbench.engines.puppet import Puppet
+from workbench.engines.ollama.setup import setup_in
+from workbench.engines.server.engine import ServerEngine
+from workbench.engines.server.proof import follow
+from workbench.engines.server.puppet import Puppet
 from workbench.errors import InputError
 from workbench.trace import Token
 
@@ -94,18 +94,18 @@ def test_a_puppet_off_script_is_our_error_not_the_engines(either, monkeypatch):
 
 @pytest.mark.parametrize(("blow", "words"), [(signal.SIGKILL, "crashed"), (signal.SIGSTOP, "hung")])
 def test_a_crash_or_hang_costs_one_case(either, monkeypatch, blow, words):
-    fixture, ask = fixture_of(glm_call("a")), server.PuppetServer._ask
+    fixture, ask = fixture_of(glm_call("a")), ServerEngine._ask
     assert either.replay(fixture).status == "pass"
 
     def struck(self, *request, **how):
         patch.setattr(self, "_revive", lambda: None)
-        self._http.timeout = 0.5
-        for process in servers(self._process._guardian.pid):
+        self._host.http.timeout = 0.5
+        for process in servers(self._host.process._guardian.pid):
             process.send_signal(blow)
         return ask(self, *request, **how)
 
     with monkeypatch.context() as patch:
-        patch.setattr(server.PuppetServer, "_ask", struck)
+        patch.setattr(ServerEngine, "_ask", struck)
         case = either.replay(fixture)
     assert (case.status, words in case.reason) == ("error", True)
     assert either.replay(fixture).status == "pass"

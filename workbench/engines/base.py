@@ -14,7 +14,7 @@ from workbench.engines.build import Build as Build
 from workbench.errors import InputError, Unsupported
 from workbench.formats.models import Model
 from workbench.redact import masked_flags, without_keys_of
-from workbench.trace import Json, Trace
+from workbench.trace import Json, Token, Trace
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request
 
@@ -99,6 +99,11 @@ def fit_to_share(flags: Sequence[str]) -> list[str]:
             word = name + equals + Path(value).name
         shared.append(word)
     return shared
+
+
+def spoken(script: Script) -> list[Token]:
+    """All that the model generates, which ends in its stop token unless the output was cut short."""
+    return [*script.tokens, script.stop] if script.stop else list(script.tokens)
 
 
 @dataclass(frozen=True)

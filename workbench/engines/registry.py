@@ -6,19 +6,19 @@ from pathlib import Path
 
 from workbench.corpus.downloads import check_version
 from workbench.engines.base import Engine, Settings
-from workbench.engines.binaries import SYSTEM, on_path
 from workbench.engines.custom import CustomEngine
 from workbench.engines.python.worker.inside import describe
+from workbench.engines.server.binaries import SYSTEM, on_path
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import cache_dir, is_complete, uncache
 
 GROUP = "workbench.engines"
 BUILT_IN = {
-    "ollama": "workbench.engines.ollama:Ollama",
-    "llamacpp": "workbench.engines.llamacpp:LlamaCpp",
-    "vllm": "workbench.engines.python.built_in:Vllm",
-    "sglang": "workbench.engines.python.built_in:Sglang",
-    "transformers": "workbench.engines.python.built_in:Transformers",
+    "ollama": "workbench.engines.ollama.engine:Ollama",
+    "llamacpp": "workbench.engines.llamacpp.engine:LlamaCpp",
+    "vllm": "workbench.engines.vllm.engine:Vllm",
+    "sglang": "workbench.engines.sglang.engine:Sglang",
+    "transformers": "workbench.engines.transformers.engine:Transformers",
 }
 
 

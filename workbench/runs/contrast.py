@@ -10,7 +10,7 @@ from workbench.corpus.fixture import Fixture
 from workbench.corpus.generate import fixtures_for
 from workbench.corpus.pasted import pasted_fixture
 from workbench.engines.base import Engine
-from workbench.engines.python.hosting import HostedEngine
+from workbench.engines.python.engine import PythonEngine
 from workbench.errors import WorkbenchError
 from workbench.judge.case import Case
 from workbench.judge.causes import main_finding
@@ -75,7 +75,7 @@ def contrast(case: Case) -> Contrast | None:
         fresh=_without(lines, bad.steps[max(place - 1, 0) : place]),
         fields=step.inside["fields"] if step.inside else {},
         traceback=bad.traceback,
-        package=engine.package if isinstance(engine, HostedEngine) else None,
+        package=engine.package if isinstance(engine, PythonEngine) else None,
     )
 
 

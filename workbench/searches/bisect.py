@@ -9,7 +9,7 @@ from pathlib import Path
 
 from workbench.corpus.downloads import check_version, run_uv
 from workbench.engines.base import Engine
-from workbench.engines.server import PuppetServer
+from workbench.engines.server.engine import ServerEngine
 from workbench.engines.versions import version_order
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.case import Case
@@ -72,7 +72,7 @@ def versions_in(wanted: str, engine: Engine) -> list[str]:
         raise InputError(f"{engine.name} has no releases to install. Name a built-in engine.")
     if dots:
         oldest, newest = ends[0], ends[-1]
-        known = engine.versions() if isinstance(engine, PuppetServer) else _on_index(engine.name, oldest, newest)
+        known = engine.versions() if isinstance(engine, ServerEngine) else _on_index(engine.name, oldest, newest)
         within = [it for it in known if version_order(oldest) <= version_order(it) <= version_order(newest)]
         ends = sorted(within, key=version_order)
     if len(ends) < 2:

@@ -7,8 +7,8 @@ import numpy as np
 
 from workbench.corpus.generate import fixtures_for
 from workbench.engines.base import Engine
-from workbench.engines.puppet import DELAYS
-from workbench.engines.server import PuppetServer
+from workbench.engines.server.engine import ServerEngine
+from workbench.engines.server.puppet import DELAYS
 from workbench.errors import InputError, WorkbenchError
 from workbench.formats.models import Model
 from workbench.judge.case import Case
@@ -52,7 +52,7 @@ def cost(engine: Engine, model: Model, longest: int) -> list[Curve]:
     hub, curves = engine.settings.hub, []
     variants = variants_of(fixtures_for(model, hub=hub).fixtures, hub)
     short, long = (len(_sample(variants, "argument", lines).tokenization.tokens) for lines in (1, 2))
-    served = isinstance(engine, PuppetServer)
+    served = isinstance(engine, ServerEngine)
     first, last = _ON_A_PUPPET if served else (longest / 16, longest)
     counts = [round(length / (long - short)) for length in np.geomspace(first, last, _LENGTHS)]
     for carrier in ("argument", "content"):

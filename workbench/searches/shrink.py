@@ -15,7 +15,7 @@ from workbench.corpus.record import message_of, to_record
 from workbench.corpus.strategies import DEFAULT_STRATEGIES, chunk_ends
 from workbench.corpus.tokens import APPROXIMATE, tokenize
 from workbench.engines.base import Build, Engine
-from workbench.engines.server import PuppetServer
+from workbench.engines.server.engine import ServerEngine
 from workbench.errors import InputError
 from workbench.formats.read import read
 from workbench.judge.case import Case, Mode
@@ -166,7 +166,7 @@ class _Shrinker:
 
     def _first_success(self, edits: Iterator[Edit]) -> int | None:
         """How many edits came before the first that kept the fault."""
-        block_size = _BLOCK if isinstance(self._engine, PuppetServer) else 1
+        block_size = _BLOCK if isinstance(self._engine, ServerEngine) else 1
         numbered = enumerate(edits)
         while block := list(islice(numbered, block_size)):
             self._check_time()

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple, NotRequired, TypedDict
 
 from workbench.corpus.strategies import units
-from workbench.engines.proof import character_ends
+from workbench.engines.server.proof import character_ends
 from workbench.judge.case import Case
 from workbench.judge.compare import worst
 from workbench.judge.findings import Finding

@@ -1,1 +1,1 @@
-"""Engines that are Python packages, each driven by a worker in its own environment."""
+"""What the engines that are Python packages share. Each is driven by a worker in its own environment."""

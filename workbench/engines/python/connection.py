@@ -13,8 +13,15 @@ from workbench.errors import ReplayError
 from workbench.text import shortened
 from workbench.trace import Json
 
-# The worker's package is found by its folder, which then leaves the path so that it hides none of the engine's.
-_BOOT = "import sys; sys.path[0] = sys.argv[1]; from worker.main import main; del sys.path[0]; main(int(sys.argv[2]))"
+# The worker imports `engines` from the workbench's folder, which then leaves the path so that it hides no other module.
+_BOOT = """
+import sys
+sys.path[0] = sys.argv[1]
+import engines
+del sys.path[0]
+from engines.python.worker.main import main
+main(int(sys.argv[2]))
+"""
 _ENV = {"HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": "", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
 _ENV |= {"TOKENIZERS_PARALLELISM": "false", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -28,7 +35,7 @@ class Connection:
         for resource in (self._socket, self._lines):
             weakref.finalize(self, resource.close)
         with theirs:
-            command = [python, "-c", _BOOT, Path(__file__).parent, str(theirs.fileno())]
+            command = [python, "-c", _BOOT, Path(__file__).parents[2], str(theirs.fileno())]
             self.process.start(list(map(str, command)), {**_ENV, **env})
         with suppress(ReplayError):  # reading the answer will say so
             self._send(hello)

@@ -1,128 +1,57 @@
-"""vLLM, SGLang and transformers, as the rest of the workbench sees them."""
+"""How vLLM, SGLang and transformers replay a script.
+
+The engine's own HTTP application runs in a worker process, where the script's token ids take the place of the model.
+`replay_with` sends the worker a job, and reads a trace from the bytes that the application sent after each chunk.
+"""
 
 import difflib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
-from typing import ClassVar, Literal
+from functools import cached_property, partial
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import ClassVar, Literal, cast
 
 from workbench.corpus.script import Script
-from workbench.engines.base import RawResponse, Replay, Settings
+from workbench.corpus.strategies import chunk_ends, is_realistic
+from workbench.corpus.templates import find_template
+from workbench.engines.base import Build, Engine, RawResponse, Replay, Settings, spoken
 from workbench.engines.python.bodies import PLAIN_REQUEST, UNANSWERABLE, exchange_body, replay_body
-from workbench.engines.python.miniature import Tekken
-from workbench.engines.python.parsers import NoParser, Parsers
+from workbench.engines.python.harmony import provide_harmony_vocabulary, spell_for_harmony
+from workbench.engines.python.host import WorkerHost
+from workbench.engines.python.install import Distribution, source_commit, source_hash
+from workbench.engines.python.miniature import Miniature, Spelling, Tekken
+from workbench.engines.python.parsers import Kind, NoParser, Parsers, choose_parsers
 from workbench.engines.python.recorded import read_trace, refusal_words
-from workbench.engines.python.scripted import ScriptedEngine, said
-from workbench.engines.python.staging import STAND_IN_MARK, stand_in_template
-from workbench.engines.python.worker.protocol import Recorded
-from workbench.errors import InputError, Refused, ReplayError, Unsupported
+from workbench.engines.python.staging import STAND_IN_MARK, Stage, config_files, markers_of, stand_in_template
+from workbench.engines.python.worker.protocol import Ask, Job, Recorded, Serving, TestJob, TestOutcome
+from workbench.errors import Blocked, InputError, Refused, ReplayError, Unsupported, WorkbenchError
 from workbench.formats.models import Model, model_named
 from workbench.trace import NONSTREAM, Json, Token
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request, plain_request
 from workbench.wire.translate import body_for, unsayable
 
-Kind = Literal["tool", "reasoning"]
 _ANY_PARSER = Parsers("pythonic")  # a server takes tools only with some parser, and this one needs no marker
 
 
-class PythonEngine(ScriptedEngine):
+class PythonEngine(Engine):
+    distribution: ClassVar[Distribution]
     accepts: ClassVar[tuple[str, ...]] = (
         *("version", "python", "source", "inside", "api"),
         *("tool_parser", "reasoning_parser", "engine_args"),
     )
-    chooses: ClassVar[bool] = False  # whether it can pick its own parsers
+    apis: ClassVar[tuple[str, ...]] = ("chat", "messages", "responses")
+    detects_parsers: ClassVar[bool] = False  # whether it takes `auto` for a parser's name
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
+        self._host = WorkerHost(self.distribution, settings)
+        if settings.api and settings.api not in self.apis:
+            raise InputError(f"{self.name} has no {settings.api} endpoint for tools. Use {' or '.join(self.apis)}.")
+        self._stages: dict[object, Stage] = {}
         self.best_fit: Callable[[Model], Parsers] | None = None  # for a model that nobody has chosen parsers for
-        self._own_choices: dict[Model, Json] = {}
-
-    def _prove(self) -> None:
-        model = model_named("Qwen/Qwen3-4B-Instruct-2507")
-        model = replace(model, template=stand_in_template(model, model.prompt))  # so that nothing is downloaded
-        script = replace(_silent(model, plain_request([])), tokens=(Token(b"Good"), Token(b" day")))
-        try:
-            traces = self.replay_with(script, ["token"], _ANY_PARSER).traces.values()
-        except (ReplayError, Unsupported) as error:
-            raise self._undriveable(error) from None
-        for trace in traces:
-            if trace.parse.exception or trace.parse.content != "Good day":
-                raise self._undriveable(trace.parse.exception or f"'Good day' came out as {trace.parse.content!r}")
-
-    # Parsers
-
-    def parser_names(self, kind: Kind) -> list[str]:
-        """Every parser of that kind that this build has."""
-        return list(self.found["parsers"][kind])
-
-    def _given(self) -> dict[Kind, str | None]:
-        """None where the user said nothing, and empty where they want no parser."""
-        tool, reasoning = self.settings.tool_parser, self.settings.reasoning_parser
-        return {
-            "tool": self._flags.tool_parser if tool is None else tool,
-            "reasoning": self._flags.reasoning_parser if reasoning is None else reasoning,
-        }
-
-    def check_settings(self) -> None:
-        if self._flags.others:
-            self._connect()
-        for kind, name in self._given().items():
-            if name == "auto" and self.chooses:
-                continue
-            if name and name not in self.parser_names(kind):
-                close = ", ".join(difflib.get_close_matches(name, self.parser_names(kind), cutoff=0))
-                raise InputError(f"{self.name} has no {kind} parser {name!r}. The closest are {close}.")
-
-    def parsers_for(self, script: Script) -> Parsers:
-        """The user's choice, our flags for the model, the engine's own choice or the best fit. Raises `NoParser`."""
-        model = script.model
-        self.check_settings()
-        given, known = self._given(), model.engines.get(self.name, {})
-        usual = known if known.get("tool") else self._own_choice(script)
-        names = {}
-        for kind, name in given.items():
-            if name == "auto":
-                name = self._own_choice(script).get(kind)
-            elif name is None:
-                name = usual.get(kind)
-            if name and name not in self.parser_names(kind):
-                raise Unsupported(f"this version of {self.name} has no {kind} parser {name!r}")
-            names[kind] = name or None
-        if not names["tool"] and self.best_fit and given["tool"] is None:
-            return self.best_fit(model)
-        if not names["tool"]:
-            raise NoParser(f"the workbench knows no {self.name} tool parser for {model.repo}")
-        parsers = Parsers(names["tool"], names["reasoning"], "given")
-        if given["tool"] == "auto" or (given["tool"] is None and usual is not known):
-            return replace(parsers, choice="the engine's own")
-        if given["tool"] is None and given["reasoning"] is None:
-            return replace(parsers, choice="known flags")
-        return parsers
-
-    def _own_choice(self, script: Script) -> Json:
-        if not self.chooses:
-            return {}
-        if script.model not in self._own_choices:
-            silent = _silent(script.model, plain_request([]))
-            if self._stage(silent).config["template"]["source"] == "stand-in":
-                return {}  # it would choose by our template, and not by the model's
-            _, self._own_choices[script.model] = self._run(self._job("choose", silent, Parsers(None)), silent)
-        return self._own_choices[script.model]
-
-    # The whole turn
-
-    def ignores(self, request: Request) -> list[str]:
-        if not request.beyond_tools:
-            return []
-        api = self.api_for(request)
-        try:
-            unread = body_for(request, api).keys() - self.found["fields"][api]
-        except Unsupported:
-            return []  # the replay will say why
-        ignored = {*unread, *UNANSWERABLE, *unsayable(request, api)}
-        return [name for name in request.beyond_tools if name in ignored]
 
     def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
         return self.replay_with(script, strategies, self.parsers_for(script))
@@ -149,7 +78,7 @@ class PythonEngine(ScriptedEngine):
             raise Unsupported(f"this endpoint of {self.name} does not turn thinking {wanted}, which the output assumes")
         traces, api = {}, self.api_for(script.request)
         for strategy, recorded in zip(strategies, responses, strict=True):
-            ends = [min(end, len(script.tokens)) for end in self.ends(strategy, script)]
+            ends = [min(end, len(script.tokens)) for end in self._ends(strategy, script)]
             traces[strategy] = read_trace(recorded, api, strategy, ends)
         return Replay(traces, parsers.describe() | self._stage(script).config | config)
 
@@ -159,8 +88,153 @@ class PythonEngine(ScriptedEngine):
         is_usual = script.generation_prompt == script.model.generation_prompt(None)
         return is_translated and is_usual and script.thinking is not None
 
+    def _body(self, script: Script) -> Json:
+        return replay_body(script.request, self.api_for(script.request), self._takes_template_arguments(script))
+
+    def _takes_template_arguments(self, script: Script) -> bool:
+        if isinstance(self._stage(script).miniature, Tekken):  # which has no template
+            return False
+        return "chat_template_kwargs" in self._host.found["fields"][self.api_for(script.request)]
+
+    def _ask(
+        self, kind: Literal["replay", "prompt"], script: Script, parsers: Parsers, body: Json, strategies: list[str]
+    ) -> tuple[list[Recorded], Json]:
+        """A response for each strategy, and how the server was set up. Raises if the engine turns the request down."""
+        path = PATHS[self.api_for(script.request)]
+        whole, streamed = (json.dumps(body | {"stream": stream}) for stream in (False, True))
+        asks = [(path, whole if strategy == NONSTREAM else streamed, strategy) for strategy in strategies]
+        responses, config = self._run(self._job(kind, script, parsers, asks), script)
+        if responses[-1]["steps"]:
+            return responses, config
+        words = refusal_words(responses[-1])
+        plain = replay_body(PLAIN_REQUEST, self.api_for(script.request), takes_template_arguments=True)
+        silent = replace(script, tokens=(), stop=silent_script(script.model, PLAIN_REQUEST).stop)
+        (control,), _ = self._run(self._job("prompt", silent, parsers, [(path, json.dumps(plain), NONSTREAM)]), silent)
+        if control["steps"]:
+            raise Refused(f"{self.name} refuses the request: {words}")
+        raise Unsupported(f"{self.name} serves no request with tools for this model as it was set up: {words}")
+
+    def _job(
+        self,
+        kind: Literal["replay", "exchange", "prompt", "choose"],
+        script: Script,
+        parsers: Parsers,
+        asks: Sequence[tuple[str, str, str]] = (),
+    ) -> Job:
+        """Each ask is a path, a body and a strategy."""
+        self._provide(parsers)
+        stage = self._stage(script)
+        if self._uses_harmony(script.model, self.api_for(script.request)):
+            provide_harmony_vocabulary(self._host.python())
+            spelling = spell_for_harmony(stage.miniature, spoken(script))
+        else:
+            spelling = stage.miniature.spell(spoken(script))
+        serving = Serving(
+            folder=str(stage.write(self._host.connect().process.scratch)),
+            model_type=script.model.model_type,
+            tool_parser=parsers.tool,
+            reasoning_parser=parsers.reasoning,
+        )
+        return Job(
+            kind=kind,
+            serving=serving,
+            vocabulary=spelling.vocabulary,
+            asks=[Ask(path=path, body=body, chunks=self._cut(spelling, name, script)) for path, body, name in asks],
+            stops=script.stop is not None,
+            spellings=[] if kind == "prompt" else stage.spellings(script),
+            inside=self.settings.inside and kind == "replay",
+        )
+
+    def _cut(self, spelling: Spelling, strategy: str, script: Script) -> list[list[int]]:
+        return [list(chain(*spelling.ids[start:end])) for start, end in pairwise([0, *self._ends(strategy, script)])]
+
+    def _run(self, job: Job, script: Script) -> tuple[list[Recorded], Json]:
+        *responses, done = self._host.answers(job)
+        self._check(done, script)
+        return cast(list[Recorded], responses), done["config"]
+
+    def _check(self, done: Json, script: Script) -> None:
+        if "blocked" in done:
+            place = done["blocked"]
+            token = spoken(script)[place].text
+            raise Blocked(f"{self.name}'s grammar forbids this output (token {place}, {token!r})", place)
+        if "unsupported" in done:
+            raise Unsupported(self._host.quoted(done["unsupported"]))
+        if "fault" in done:
+            raise ReplayError(self._host.quoted(done["fault"]))
+
+    def _stage(self, script: Script) -> Stage:
+        markers = markers_of(script)
+        key = script.model, script.thinking, script.generation_prompt, script.stop, tuple(markers)
+        if key not in self._stages:
+            self._stages[key] = self.stage(script, self.miniature(script, markers))
+        return self._stages[key]
+
+    def _ends(self, strategy: str, script: Script) -> list[int]:
+        """Where deltas hold many tokens, the stop token comes with the last of them. The length limit adds none."""
+        if strategy == NONSTREAM:
+            return [len(spoken(script))]
+        ends = list(chunk_ends(strategy, script.tokens))
+        if script.stop is None:
+            return ends
+        if not is_realistic(strategy, multi_token=False):
+            ends = ends[:-1]
+        return [*ends, len(script.tokens) + 1]
+
+    # Parsers
+
+    def parser_names(self, kind: Kind) -> list[str]:
+        """Every parser of that kind that this build has."""
+        return list(self._host.found["parsers"][kind])
+
+    def _given(self) -> dict[Kind, str | None]:
+        """None where the user said nothing, and empty where they want no parser."""
+        tool, reasoning = self.settings.tool_parser, self.settings.reasoning_parser
+        return {
+            "tool": self._host.flags.tool_parser if tool is None else tool,
+            "reasoning": self._host.flags.reasoning_parser if reasoning is None else reasoning,
+        }
+
+    def check_settings(self) -> None:
+        if self._host.flags.others:
+            self._host.connect()
+        for kind, name in self._given().items():
+            if name == "auto" and self.detects_parsers:
+                continue
+            if name and name not in self.parser_names(kind):
+                close = ", ".join(difflib.get_close_matches(name, self.parser_names(kind), cutoff=0))
+                raise InputError(f"{self.name} has no {kind} parser {name!r}. The closest are {close}.")
+
+    def parsers_for(self, script: Script) -> Parsers:
+        """The user's choice, our flags for the model, the engine's own choice or the best fit. Raises `NoParser`."""
+        self.check_settings()
+        model, given = script.model, self._given()
+        parsers = choose_parsers(given, model.engines.get(self.name, {}), partial(self._detected_parsers, model))
+        chosen: dict[Kind, str | None] = {"tool": parsers.tool, "reasoning": parsers.reasoning}
+        for kind, name in chosen.items():
+            if name and name not in self.parser_names(kind):
+                raise Unsupported(f"this version of {self.name} has no {kind} parser {name!r}")
+        if parsers.tool:
+            return parsers
+        if self.best_fit and given["tool"] is None:
+            return self.best_fit(model)
+        raise NoParser(f"the workbench knows no {self.name} tool parser for {model.repo}")
+
+    # Besides a replay
+
+    def ignores(self, request: Request) -> list[str]:
+        if not request.beyond_tools:
+            return []
+        api = self.api_for(request)
+        try:
+            unread = body_for(request, api).keys() - self._host.found["fields"][api]
+        except Unsupported:
+            return []  # the replay will say why
+        ignored = {*unread, *UNANSWERABLE, *unsayable(request, api)}
+        return [name for name in request.beyond_tools if name in ignored]
+
     def prompt(self, model: Model, request: Request) -> str:
-        script = _silent(model, request)
+        script = silent_script(model, request)
         responses, _ = self._ask("prompt", script, self._some_parsers(script), self._body(script), [NONSTREAM])
         if STAND_IN_MARK.strip() in responses[0]["prompt"]:
             raise Unsupported(f"the chat template of {model.repo} is not at hand, and {self.name} needs it")
@@ -176,7 +250,7 @@ class PythonEngine(ScriptedEngine):
         _check_sayable(script)
         sent = exchange_body(body)
         asks = [(path, sent, strategy if script.request.is_streamed else NONSTREAM)]
-        answers = self._answers(self._job("exchange", script, self.parsers_for(script), asks))
+        answers = self._host.answers(self._job("exchange", script, self.parsers_for(script), asks))
         first = next(answers)
         if "done" in first:
             self._check(first, script)
@@ -197,40 +271,89 @@ class PythonEngine(ScriptedEngine):
             for _ in answers:  # the client hung up
                 pass
 
-    def _body(self, script: Script) -> Json:
-        return replay_body(script.request, self.api_for(script.request), self._takes_template_arguments(script))
+    def run_test(self, source: str, function: str) -> TestOutcome:
+        *_, done = self._host.answers(TestJob(kind="test", source=source, function=function))
+        if "config" not in done:
+            cause = self._host.quoted(done["fault"])
+            raise WorkbenchError(f"The test does not load on this {self.name}: {cause}. Use a newer version.")
+        return cast(TestOutcome, done["config"])
 
-    def _takes_template_arguments(self, script: Script) -> bool:
-        if isinstance(self._stage(script).miniature, Tekken):  # which has no template
-            return False
-        return "chat_template_kwargs" in self.found["fields"][self.api_for(script.request)]
+    def build(self) -> Build:
+        return self._build
 
-    def _ask(
-        self, kind: Literal["replay", "prompt"], script: Script, parsers: Parsers, body: Json, strategies: list[str]
-    ) -> tuple[list[Recorded], Json]:
-        """A response for each strategy, and how the server was set up. Raises if the engine turns the request down."""
-        path = PATHS[self.api_for(script.request)]
-        whole, streamed = (json.dumps(body | {"stream": stream}) for stream in (False, True))
-        asks = [(path, whole if strategy == NONSTREAM else streamed, strategy) for strategy in strategies]
-        responses, config = self._run(self._job(kind, script, parsers, asks), script)
-        if responses[-1]["steps"]:
-            return responses, config
-        words = refusal_words(responses[-1])
-        plain = replay_body(PLAIN_REQUEST, self.api_for(script.request), takes_template_arguments=True)
-        silent = replace(script, tokens=(), stop=_silent(script.model, PLAIN_REQUEST).stop)
-        (control,), _ = self._run(self._job("prompt", silent, parsers, [(path, json.dumps(plain), NONSTREAM)]), silent)
-        if control["steps"]:
-            raise Refused(f"{self.name} refuses the request: {words}")
-        raise Unsupported(f"{self.name} serves no request with tools for this model as it was set up: {words}")
+    @cached_property
+    def _build(self) -> Build:
+        host = self._host
+        host.start()  # so that it imports while the caller reads tokenizers
+        if not host.own_build and host.version in self.tested:
+            return Build(host.version, {"torch": "stand-in", "date": self.distribution.released[host.version]})
+        self._smoke_test()
+        details = {"torch": host.found["torch"]}
+        if not host.own_build:
+            return Build(host.version, details)
+        details["source_sha256"] = source_hash(self.package)
+        return Build(host.found["version"], details, source_commit(self.package))
+
+    def _smoke_test(self) -> None:
+        """Plain words must come through an untested build, or its results would be about our driver."""
+        model = model_named("Qwen/Qwen3-4B-Instruct-2507")
+        model = replace(model, template=stand_in_template(model, model.prompt))  # so that nothing is downloaded
+        script = replace(silent_script(model, plain_request([])), tokens=(Token(b"Good"), Token(b" day")))
+        try:
+            traces = self.replay_with(script, ["token"], _ANY_PARSER).traces.values()
+        except (ReplayError, Unsupported) as error:
+            raise self._host.undriveable(error) from None
+        for trace in traces:
+            if trace.parse.exception or trace.parse.content != "Good day":
+                raise self._host.undriveable(trace.parse.exception or f"'Good day' came out as {trace.parse.content!r}")
+
+    @property
+    def package(self) -> Path:
+        """The folder of the engine's source on this machine."""
+        return Path(self._host.found["package"])
+
+    def close(self) -> None:
+        self._host.close()
+
+    # What an engine may do in its own way
+
+    def _provide(self, parsers: Parsers) -> None:
+        """Install what only these parsers need."""
+
+    def stage(self, script: Script, miniature: Miniature) -> Stage:
+        model, template = script.model, None
+        # The model's own template would not end in a prompt that the fixture has changed.
+        is_usual = script.generation_prompt == model.generation_prompt(script.thinking)
+        if is_usual and not isinstance(miniature, Tekken):
+            template = find_template(model, self.settings.hub)
+        template = template or stand_in_template(model, script.generation_prompt)
+        if isinstance(miniature, Tekken):
+            about: Json = {"source": "mistral-common", "stand_in": False}
+        elif self._host.flags.chat_template:
+            about = {"source": "--chat-template", "stand_in": False}
+        else:
+            about = template.describe()
+        return Stage(miniature, miniature.files(template) | config_files(miniature, script.stop), {"template": about})
+
+    def miniature(self, script: Script, markers: Sequence[Token]) -> Miniature:
+        kind = Tekken if script.model.tokenizer_mode == "mistral" else Miniature
+        return kind(script.model, markers)
+
+    def _uses_harmony(self, model: Model, api: str) -> bool:
+        return False
+
+    def _detected_parsers(self, model: Model) -> Json:
+        """The name of each kind of parser that the engine would choose by itself."""
+        return {}
 
 
-def _silent(model: Model, request: Request) -> Script:
+def silent_script(model: Model, request: Request) -> Script:
     """A script in which the model only ends its turn."""
     return Script(model, request, (), "", model.token(model.stops[0]), model.generation_prompt(request.thinking))
 
 
 def _check_sayable(script: Script) -> None:
-    if not said(script):
+    if not spoken(script):
         raise Unsupported("no server cuts an output short before its first token")
 
 

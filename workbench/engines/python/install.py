@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
@@ -13,8 +14,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from workbench.corpus.downloads import check_version, run_uv, unpacked_wheel
-from workbench.errors import InputError, ReplayError, WorkbenchError
+from workbench.corpus.downloads import check_version, run_uv
+from workbench.errors import InputError, WorkbenchError
 from workbench.files import cache_dir, cached, notify
 
 # Those of an engine's requirements that are installed, each within the bounds that the engine's wheel gives.
@@ -26,19 +27,23 @@ _LIGHT = """
 """
 _ALONE = "xgrammar apache-tvm-ffi"  # needed, but their own requirements would bring torch
 _IF_OFFERED = "sgl-deepseek-recipe"  # serves one family, and is not on every index
-_EXTRAS = {
-    "transformers": ("fastapi>=0.115,<1", "openai>=2,<4", "uvicorn>=0.30,<1"),  # for `transformers serve`
-    "vllm": ("--no-deps", "cohere-melody>=0.11,<1"),  # for Cohere's parsers
-}
 _WHEELS = ("--only-binary", ":all:")  # so that installing runs nobody's code
-HARMONY = "harmony"  # a folder of the cache
-_WRITE_HARMONY = """
-import base64, sys
-sys.path.insert(0, sys.argv[1])
-from openai_harmony import load_harmony_encoding
-decode = load_harmony_encoding("HarmonyGptOss")._inner.decode_bytes
-sys.stdout.buffer.writelines(b"%b %d\\n" % (base64.b64encode(bytes(decode([id]))), id) for id in range(199_998))
-"""
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """An engine as it is published on PyPI."""
+
+    name: str
+    released: dict[str, str]  # each tested version, newest last, and the day on which it was published
+    indirect: tuple[str, ...]  # what it imports, and gets only by way of heavy packages
+    extras: tuple[str, ...] = ()  # the arguments with which pip installs the packages that it leaves optional
+    always_needs_extras: bool = False
+    needs_linux: bool = True
+
+    @property
+    def tested(self) -> tuple[str, ...]:
+        return tuple(self.released)
 
 
 @cache
@@ -51,8 +56,9 @@ def latest_version(name: str) -> str:
     return check_version(pin.partition("==")[2].strip())
 
 
-def install(name: str, version: str, indirect: tuple[str, ...]) -> Path:
-    """The Python of the engine's environment. `indirect` is what it imports and gets only by way of heavy packages."""
+def install(distribution: Distribution, version: str) -> Path:
+    """The Python of the engine's environment."""
+    name = distribution.name
 
     def build(folder: Path) -> None:
         notify(f"Installing {name} {version} without torch, once")
@@ -63,7 +69,7 @@ def install(name: str, version: str, indirect: tuple[str, ...]) -> Path:
         (engine,) = distributions(name=name, path=list(map(str, folder.glob("lib/*/site-packages"))))
         # Later releases of mistral-common break older engines, so it stays at the one that the engine was written for.
         light = [re.sub(r"^(mistral.common)>=", r"\1==", line) for line in _among(engine.requires or [], _LIGHT)]
-        run_uv(*pip, *light, *indirect, doing=doing)
+        run_uv(*pip, *light, *distribution.indirect, doing=doing)
         if alone := _among(engine.requires or [], _ALONE):
             run_uv(*pip, "--no-deps", *alone, doing=doing)
         for requirement in _among(engine.requires or [], _IF_OFFERED):
@@ -78,12 +84,13 @@ def extras_folder(name: str, python: Path) -> Path:
     return cache_dir() / "extras" / f"{name}-{_cache_tag(python)}"
 
 
-def install_extras(name: str, python: Path) -> None:
+def install_extras(distribution: Distribution, python: Path) -> None:
     """Packages that an engine leaves optional go into a folder of their own, so a user's environment stays as it is."""
+    name, extras = distribution.name, distribution.extras
 
     def build(folder: Path) -> None:
         doing = f"install the optional packages of {name}"
-        run_uv("pip", "install", "--python", python, "--target", folder, *_WHEELS, *_EXTRAS[name], doing=doing)
+        run_uv("pip", "install", "--python", python, "--target", folder, *_WHEELS, *extras, doing=doing)
 
     cached(str(extras_folder(name, python).relative_to(cache_dir())), build)
 
@@ -105,20 +112,6 @@ def _among(requirements: list[str], names: str) -> list[str]:
         if requirement.name in names.split() and "extra ==" not in str(requirement.marker):
             found.append(str(requirement))
     return found
-
-
-def provide_harmony_vocabulary(python: Path) -> None:
-    """Harmony would download its vocabulary. A fork's wheel has it, and Harmony checks its hash."""
-
-    def build(folder: Path) -> None:
-        command = [str(python), "-I", "-c", _WRITE_HARMONY, str(unpacked_wheel("oss-harmony", "0.0.12"))]
-        done = subprocess.run(command, capture_output=True)
-        if done.returncode:
-            raise ReplayError(f"could not unpack Harmony's vocabulary: {done.stderr.decode().splitlines()[-1:]}")
-        folder.mkdir()
-        (folder / "o200k_base.tiktoken").write_bytes(done.stdout)
-
-    cached(HARMONY, build)
 
 
 def package_in(checkout: Path, name: str) -> Path:

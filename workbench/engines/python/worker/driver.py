@@ -1,4 +1,4 @@
-"""What a `drive_NAME` module offers, and the helpers that the drivers share."""
+"""What an engine's `driver` module offers, and the helpers that the drivers share."""
 
 import contextlib
 import functools
@@ -34,7 +34,8 @@ class Driver(Protocol):
 
     def request_fields(self) -> dict[str, list[str]]: ...
 
-    def own_choice(self, serving: Serving, flags: list[str]) -> Json: ...
+    def own_choice(self, serving: Serving, flags: list[str]) -> Json:
+        """Only for an engine that detects its parsers."""
 
 
 def parser_flags(serving: Serving) -> list[str]:

@@ -9,7 +9,7 @@ from types import FrameType
 
 from .inside import describe, format_traceback
 
-_HERE = str(Path(__file__).parent)
+_HERE = str(Path(__file__).parents[2])  # `engines`, which holds the drivers too
 _roots: list[str] = []  # folders that are cut from the front of paths
 caught: list[BaseException] = []  # exceptions that the engine logged or turned into an error response
 
@@ -90,4 +90,4 @@ def engines_traceback(error: BaseException) -> str:
 def _engine_file(frame: FrameType) -> str | None:
     """The frames of the web framework would bury the few that matter."""
     file = relative(frame.f_code.co_filename)
-    return None if file.startswith(("worker/", "fastapi/", "starlette/")) else file
+    return None if file.startswith(("engines/", "fastapi/", "starlette/")) else file

@@ -62,7 +62,7 @@ def _import_engine(hello: Hello) -> tuple[Driver, Found]:
     sys.path.append(hello["extras"])
     watch_engine(package)
     pin_randomness()
-    driver = cast(Driver, importlib.import_module(f".drive_{name}", __package__))
+    driver = cast(Driver, importlib.import_module(f"...{name}.driver", __package__))
     driver.accept_flags(hello["flags"])
     torch = sys.modules.get("torch")
     found = Found(

@@ -1,22 +1,31 @@
-"""What Ollama and llama-server share: a request, with a cue added, makes the puppet say a script."""
+"""How Ollama and llama-server replay a script.
+
+The server runs unmodified, with a puppet in place of real weights: a tiny model that repeats the tokens which a cue
+in its prompt names. `replay` adds that cue to the request, sends it without and with streaming, and has the server's
+own account prove that it generated the script. All between the generated tokens and the response is the server's code.
+"""
 
 import json
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
+from pathlib import Path
+from typing import ClassVar
 
 import httpx
 
 from workbench.corpus.script import Script
-from workbench.engines import cue
-from workbench.engines.base import RawResponse, Replay, Settings
-from workbench.engines.host import PuppetHost
-from workbench.engines.proof import Stopped, placed_by_text, placed_like, token_trace
-from workbench.engines.puppet import MARK, Needs, Puppet, spoken
-from workbench.engines.reply import Event, Reply, ask, encoded
-from workbench.errors import Refused, Unsupported
+from workbench.engines.base import Build, Engine, RawResponse, Replay, Settings, spoken
+from workbench.engines.process import Process
+from workbench.engines.server import binaries, conda, cue
+from workbench.engines.server.host import ServerHost
+from workbench.engines.server.proof import Stopped, placed_by_text, placed_like, token_trace
+from workbench.engines.server.puppet import MARK, Needs, Puppet
+from workbench.engines.server.reply import Event, Reply, ask, encoded
+from workbench.errors import InputError, Refused, Unsupported
 from workbench.formats.models import Model
 from workbench.trace import NONSTREAM, Delta, Json, Step, Trace
 from workbench.wire.protocols import PATHS
@@ -40,29 +49,26 @@ class Turn:
         return Request(self.body, self.api)
 
 
-class PuppetServer(PuppetHost):
+class ServerEngine(Engine):
+    package: ClassVar[str]  # on conda-forge
+    program: ClassVar[str]
     multi_token = False
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
+        if settings.bin and settings.version:
+            raise InputError(f"--bin and {self.name}@{settings.version} both choose a build. Give only one.")
+        self._host = ServerHost(self.program)
         self._template: str | None = None  # the chat template inside the puppet
         self._setup: object = None  # all that decides a prompt, besides the request
         self._last_marked: tuple[Json, str] = ({}, "")  # a body and its prompt, since neighbours share a request
-
-    def ignores(self, request: Request) -> list[str]:
-        api = self.api_for(request)
-        ignored = {*cue.SET_ASIDE, *unsayable(request, api), *self._ignored(request, api)}
-        names = [name for name in request.beyond_tools if name in ignored]
-        if cue.has_strict_tool(request.body):  # neither server reads it
-            names.append("strict")
-        return names
 
     def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
         api = self.api_for(script.request)
         body = body_for(script.request, api)
         config = self._configure(script.model, script.thinking, any_prompt=not script.request.messages)
         config["endpoint"] = PATHS[api]
-        with self._guarded():
+        with self._host.guarded():
             turn = self._turn(script, api, body)
             if self._template:
                 _check_same_start(turn)
@@ -76,14 +82,90 @@ class PuppetServer(PuppetHost):
                     config["steps"] = placing
         return Replay(traces, config | self._chosen() | {"stop_token": script.stop.text if script.stop else None})
 
+    def _turn(self, script: Script, api: str, body: Json) -> Turn:
+        """Add the cue to the last text that the prompt shows, padded for the tokens that follow it there."""
+        count = len(spoken(script))
+        if not count:
+            raise Unsupported("a server cannot be asked for no tokens at all")
+        needs = replace(self._needs(script.model, api, body), tokens=spoken(script), delay=count)
+        puppet = self._serve(needs)
+        body = self._as_scripted(script, api, body) | {"model": self._host.model_name}
+        for place in islice(cue.places(body), _PLACES_TO_TRY):
+            head, found, tail = self._marked_prompt(api, cue.with_cue(body, place, MARK)).rpartition(MARK)
+            if found:
+                break
+        else:
+            self._render(api, body)  # a refusal would say more
+            raise Unsupported("the prompt shows none of the request's messages, so the puppet has no cue (our gap)")
+        while count + self._tokens_in(tail, puppet) > puppet.delay:
+            puppet = self._serve(replace(needs, delay=count + self._tokens_in(tail, puppet)))
+        text = puppet.cue(script, self._tokens_in(tail, puppet))
+        return Turn(script, api, cue.limited(cue.with_cue(body, place, text), api, count), head + text + tail)
+
+    def _stream(self, turn: Turn, whole_error: str | None) -> tuple[Trace, str | None]:
+        """The streamed response by token, and how its deltas were placed if the endpoint does not tell."""
+        tokens = turn.script.tokens
+        if self._tells_tokens(turn.api, turn.body):
+            return self._stream_by_token(turn, whole_error), None
+        events = self._stream_events(turn, whole_error)
+        if self._tells_tokens("chat", turn.body):
+            with suppress(Unsupported):
+                twin = self._turn(turn.script, "chat", body_for(turn.script.request, "chat"))
+                guide = self._stream_by_token(twin, (self._whole(twin).delta or Delta()).error)
+                return token_trace(placed_like(guide, events), len(tokens)), "placed as on the chat endpoint"
+        return token_trace(placed_by_text(tokens, events), len(tokens)), "placed by their text"
+
+    def _marked_prompt(self, api: str, body: Json) -> str:
+        asked = {"api": api, "body": encoded(body), "setup": self._setup}
+        if self._last_marked[0] != asked:
+            self._last_marked = asked, self._render(api, body)
+        return self._last_marked[1]
+
+    def _tokens_in(self, text: str, puppet: Puppet) -> int:
+        if text not in puppet.token_counts:
+            puppet.token_counts[text] = self._count_tokens(text) if text else 0
+        return puppet.token_counts[text]
+
+    def _needs(self, model: Model, api: str, body: Json) -> Needs:
+        if api not in self.apis:
+            raise Unsupported(f"{self.program} has no endpoint {PATHS[api]}")
+        if Request(body, api).has_media:
+            raise Unsupported("the request holds more than text, and the scripted model reads only text (our gap)")
+        return Needs(model, self._template, json.dumps(body, ensure_ascii=False), verbatim=not self._shows_prompt(api))
+
+    def _ask(self, api: str, body: Json, stream: bool) -> Reply:
+        self._revive()
+        return ask(self._host.http, api, body | {"stream": stream})
+
+    def _refusal(self, words: str) -> Refused:
+        return Refused(f"{self.program} refuses the request: {words}")
+
+    def _serve(self, needs: Needs) -> Puppet:
+        self._host.meet(needs)
+        self._revive()
+        return self._host.puppet
+
+    def _revive(self) -> None:
+        self._host.keep_running(self._launch)
+
+    # Besides a replay
+
+    def ignores(self, request: Request) -> list[str]:
+        api = self.api_for(request)
+        ignored = {*cue.SET_ASIDE, *unsayable(request, api), *self._ignored(request, api)}
+        names = [name for name in request.beyond_tools if name in ignored]
+        if cue.has_strict_tool(request.body):  # neither server reads it
+            names.append("strict")
+        return names
+
     def prompt(self, model: Model, request: Request) -> str:
         api = self.api_for(request)
         body = body_for(request, api)
         self._configure(model, request.thinking)
         self._check_prompt_is_real()
-        with self._guarded():
+        with self._host.guarded():
             self._serve(self._needs(model, api, body))
-            return self._render(api, body | {"model": self._model_name})
+            return self._render(api, body | {"model": self._host.model_name})
 
     def exchange(self, script: Script, path: str, body: bytes, strategy: str) -> RawResponse:
         served = {PATHS[api]: api for api in self.apis}
@@ -93,7 +175,7 @@ class PuppetServer(PuppetHost):
         if not self.can_stream(strategy):
             raise Unsupported(f"{self.program} sends one token a delta, and never streams as {strategy!r} does")
         self._configure(script.model, script.thinking)
-        with self._guarded():
+        with self._host.guarded():
             response, spoils = self._proven_response(script, api, body)
         chunks = self._bytes_of(response, spoils)
         next(chunks)  # a generator that has not begun cleans nothing up when it is closed
@@ -116,21 +198,21 @@ class PuppetServer(PuppetHost):
             with suppress(Stopped):  # which is how a real model's answer would end too
                 self._whole(turn)
         except Refused:
-            response = self._send(api, encoded(cue.limited(body, api, 1) | {"model": self._model_name}))
+            response = self._send(api, encoded(cue.limited(body, api, 1) | {"model": self._host.model_name}))
             if response.is_error:
                 return response, False
             response.close()
             raise
-        spoils = self._process is None
+        spoils = self._host.process is None
         count = min(len(spoken(script)), Request(body, api).token_limit or len(spoken(script)))
         return self._send(api, encoded(cue.limited(turn.body, api, count))), spoils
 
     def _send(self, api: str, content: bytes) -> httpx.Response:
         self._revive()
-        return self._http.send(self._http.build_request("POST", PATHS[api], content=content), stream=True)
+        return self._host.http.send(self._host.http.build_request("POST", PATHS[api], content=content), stream=True)
 
     def _bytes_of(self, response: httpx.Response, spoils: bool) -> Iterator[bytes]:
-        with self._guarded(), closing(response):
+        with self._host.guarded(), closing(response):
             try:
                 yield b""
                 yield from response.iter_bytes()
@@ -139,63 +221,42 @@ class PuppetServer(PuppetHost):
                 if spoils or not response.is_closed:
                     self.close()
 
-    def _turn(self, script: Script, api: str, body: Json) -> Turn:
-        """Add the cue to the last text that the prompt shows, padded for the tokens that follow it there."""
-        count = len(spoken(script))
-        if not count:
-            raise Unsupported("a server cannot be asked for no tokens at all")
-        needs = replace(self._needs(script.model, api, body), tokens=spoken(script), delay=count)
-        puppet = self._serve(needs)
-        body = self._as_scripted(script, api, body) | {"model": self._model_name}
-        for place in islice(cue.places(body), _PLACES_TO_TRY):
-            head, found, tail = self._marked_prompt(api, cue.with_cue(body, place, MARK)).rpartition(MARK)
-            if found:
-                break
-        else:
-            self._render(api, body)  # a refusal would say more
-            raise Unsupported("the prompt shows none of the request's messages, so the puppet has no cue (our gap)")
-        while count + self._tokens_in(tail, puppet) > puppet.delay:
-            puppet = self._serve(replace(needs, delay=count + self._tokens_in(tail, puppet)))
-        text = puppet.cue(script, self._tokens_in(tail, puppet))
-        return Turn(script, api, cue.limited(cue.with_cue(body, place, text), api, count), head + text + tail)
+    @classmethod
+    def versions(cls) -> list[str]:
+        return conda.versions(cls.package)
 
-    def _marked_prompt(self, api: str, body: Json) -> str:
-        asked = {"api": api, "body": encoded(body), "setup": self._setup}
-        if self._last_marked[0] != asked:
-            self._last_marked = asked, self._render(api, body)
-        return self._last_marked[1]
+    @cached_property
+    def _installed(self) -> tuple[Path, Build]:
+        binary, version = self.settings.bin, self.settings.version or self.tested[-1]
+        if version == binaries.SYSTEM:
+            binary = binaries.system_binary(self.name, self.program)
+        if binary:
+            return binary, binaries.as_own_build(binary, self._own_build(binary))
+        folder, build = conda.installed(self.name, self.package, version)
+        return folder / self.program, build
 
-    def _tokens_in(self, text: str, puppet: Puppet) -> int:
-        if text not in puppet.token_counts:
-            puppet.token_counts[text] = self._count_tokens(text) if text else 0
-        return puppet.token_counts[text]
+    @property
+    def binary(self) -> Path:
+        return self._installed[0]
 
-    def _needs(self, model: Model, api: str, body: Json) -> Needs:
-        if api not in self.apis:
-            raise Unsupported(f"{self.program} has no endpoint {PATHS[api]}")
-        if Request(body, api).has_media:
-            raise Unsupported("the request holds more than text, and the scripted model reads only text (our gap)")
-        return Needs(model, self._template, json.dumps(body, ensure_ascii=False), verbatim=not self._shows_prompt(api))
+    def build(self) -> Build:
+        return self._installed[1]
 
-    def _ask(self, api: str, body: Json, stream: bool) -> Reply:
-        self._revive()
-        return ask(self._http, api, body | {"stream": stream})
+    def prepare(self, scripts: Sequence[Script]) -> None:
+        self._host.coming = scripts
 
-    def _refusal(self, words: str) -> Refused:
-        return Refused(f"{self.program} refuses the request: {words}")
+    def close(self) -> None:
+        self._host.close()
 
-    def _stream(self, turn: Turn, whole_error: str | None) -> tuple[Trace, str | None]:
-        """The streamed response by token, and how its deltas were placed if the endpoint does not tell."""
-        tokens = turn.script.tokens
-        if self._tells_tokens(turn.api, turn.body):
-            return self._stream_by_token(turn, whole_error), None
-        events = self._stream_events(turn, whole_error)
-        if self._tells_tokens("chat", turn.body):
-            with suppress(Unsupported):
-                twin = self._turn(turn.script, "chat", body_for(turn.script.request, "chat"))
-                guide = self._stream_by_token(twin, (self._whole(twin).delta or Delta()).error)
-                return token_trace(placed_like(guide, events), len(tokens)), "placed as on the chat endpoint"
-        return token_trace(placed_by_text(tokens, events), len(tokens)), "placed by their text"
+    # What each server does in its own way
+
+    @abstractmethod
+    def _own_build(self, binary: Path) -> Build:
+        """What the user's binary says that it is."""
+
+    @abstractmethod
+    def _launch(self, process: Process, gguf: Path, port: int) -> None:
+        """Return once the server is ready for requests."""
 
     @abstractmethod
     def _ignored(self, request: Request, api: str) -> list[str]:

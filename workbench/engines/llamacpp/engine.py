@@ -8,17 +8,16 @@ from pathlib import Path
 import httpx
 
 from workbench.corpus.script import Script
-from workbench.corpus.templates import find_template
-from workbench.engines import binaries, cue
-from workbench.engines.base import Build, Settings
+from workbench.engines.base import Build, Settings, spoken
+from workbench.engines.llamacpp.facts import llama_server_build, template_error, template_for_gguf
 from workbench.engines.process import Process
-from workbench.engines.proof import Arrival, follow, token_trace
-from workbench.engines.puppet import Puppet, spoken
-from workbench.engines.reply import Event, Reply, encoded
-from workbench.engines.server import PuppetServer, Turn, logprobs
-from workbench.engines.slot import VARIABLES, Slot, grammar_abort
+from workbench.engines.server import cue
+from workbench.engines.server.engine import ServerEngine, Turn, logprobs
+from workbench.engines.server.proof import Arrival, follow, token_trace
+from workbench.engines.server.reply import Event, Reply, encoded
+from workbench.engines.server.slot import VARIABLES, Slot, grammar_abort
 from workbench.errors import InputError, ReplayError, Unsupported, WorkbenchError
-from workbench.formats.models import Model, Template, model_named
+from workbench.formats.models import Model, Template
 from workbench.text import shortened
 from workbench.trace import Json, Trace
 from workbench.wire.events import error_in
@@ -35,35 +34,7 @@ _IGNORED = {
 }
 
 
-def llama_server_build(binary: Path) -> Build | None:
-    found = re.search(
-        r"^version: (\S+) \((?:build \d+, commit )?(\w+)\)", binaries.output_of(binary, "--version"), re.M
-    )
-    if not found:
-        return None
-    version = "0.0.0" if found[1] in ("0", "1") else found[1]  # as a build made outside a git clone counts itself
-    return Build(version, commit=None if found[2] == "unknown" else found[2])
-
-
-def template_for_gguf(model: Model, hub: Path | None) -> Template | None:
-    """The chat template that llama.cpp's converter would put in the model's GGUF."""
-    own = find_template(model, hub)
-    lender = model.engines.get("llamacpp", {}).get("template_of", {}).get(model.variant)
-    if own or not lender:
-        return own
-    lent = find_template(model_named(lender), hub)
-    return Template(lent.text, f"{lender}, as llama.cpp's converter chooses", official=False) if lent else None
-
-
-def template_error(log: str) -> str | None:
-    found = re.search(r"(?:common_chat_templates_init:|chat template parsing) error: (.*)", log)
-    if not found:
-        return None
-    cause = re.search(r"^Error: (.*)", log[found.end() :], re.MULTILINE)  # after a picture of the template's line
-    return f"llama-server cannot load the chat template: {shortened(found[1] + (cause[1] if cause else ''), 600)}"
-
-
-class LlamaCpp(PuppetServer):
+class LlamaCpp(ServerEngine):
     name, package, program = "llamacpp", "llama.cpp", "llama-server"
     tested = ("9222",)
     accepts = ("version", "bin", "api", "engine_args")
@@ -73,7 +44,7 @@ class LlamaCpp(PuppetServer):
         super().__init__(settings)
         # Any web page may call llama-server, whose slot shows the user's request.
         self._key = secrets.token_hex()
-        self._http.headers["Authorization"] = f"Bearer {self._key}"
+        self._host.http.headers["Authorization"] = f"Bearer {self._key}"
         self._templates: dict[Model, Template | None] = {}
         self._unloadable: dict[str | None, str] = {}  # templates that stopped the server, and what it said
 
@@ -113,16 +84,16 @@ class LlamaCpp(PuppetServer):
             "thinking": thinking,
         }
 
-    def _launch(self, process: Process, puppet: Puppet, gguf: Path, port: int) -> None:
+    def _launch(self, process: Process, gguf: Path, port: int) -> None:
         self.check_settings()
-        ours = f"--host 127.0.0.1 --port {port} --jinja --ctx-size {puppet.context} --threads 1 --parallel 1 -ngl 0"
+        ours = f"--host 127.0.0.1 --port {port} --jinja --threads 1 --parallel 1 -ngl 0"
+        ours += f" --alias {self._host.model_name} --ctx-size {self._host.puppet.context}"
         # The server runs in a folder of its own.
         theirs = [
             Path(word).absolute() if os.access(word, os.F_OK) and "." in word else word for word in self.settings.flags
         ]
-        command: list[str | Path] = [self.binary, "--model", gguf, "--alias", self._model_name, *ours.split(), *theirs]
-        process.start(command, VARIABLES | {"LLAMA_API_KEY": self._key})
-        if self._came_up(process, "/health"):
+        process.start([self.binary, "--model", gguf, *ours.split(), *theirs], VARIABLES | {"LLAMA_API_KEY": self._key})
+        if self._host.came_up(process, "/health"):
             return
         log = self.settings.masked(process.log())
         if words := template_error(log):
@@ -135,8 +106,7 @@ class LlamaCpp(PuppetServer):
 
     @property
     def _slot(self) -> Slot:
-        assert self._puppet
-        return Slot(self._http, self._http.base_url, self._puppet)
+        return Slot(self._host.http, self._host.http.base_url, self._host.puppet)
 
     def _as_scripted(self, script: Script, api: str, body: Json) -> Json:
         arguments = body.get("chat_template_kwargs") or {}
@@ -151,7 +121,7 @@ class LlamaCpp(PuppetServer):
 
     def _render(self, api: str, body: Json) -> str:
         if self._shows_prompt(api):
-            response = self._http.post("/apply-template", content=encoded(body))
+            response = self._host.http.post("/apply-template", content=encoded(body))
             if error := error_in(response.json(), response.status_code):
                 raise self._refusal(error)
             return str(response.json()["prompt"])
@@ -172,17 +142,17 @@ class LlamaCpp(PuppetServer):
         try:
             return self._ask(turn.api, body | witness, stream)
         except (httpx.RemoteProtocolError, httpx.ReadError) as error:
-            if self._process and self._puppet:
-                self._process.stop()
-                blocked = grammar_abort(turn.script, self._puppet, self._process.log(), "aborts the server")
+            if self._host.process:
+                self._host.process.stop()
+                blocked = grammar_abort(turn.script, self._host.puppet, self._host.process.log(), "aborts the server")
                 raise blocked or error from None
             raise
 
     def _whole(self, turn: Turn) -> Event:
         reply = self._generate(turn, stream=False)
-        if reply.error and (blocked := grammar_abort(turn.script, self._slot.puppet, reply.error, "is an error")):
+        if reply.error and (blocked := grammar_abort(turn.script, self._host.puppet, reply.error, "is an error")):
             raise blocked
-        shadows = self._slot.puppet.shadows(turn.script)
+        shadows = self._host.puppet.shadows(turn.script)
         if reply.error and (reply.status == 400 or shadows not in self._slot.last_task().prompt):
             raise self._refusal(reply.error)
         said = follow(spoken(turn.script), [self._piece(entry) for entry in logprobs(reply.last.data)])
@@ -199,7 +169,7 @@ class LlamaCpp(PuppetServer):
 
     def _piece(self, entry: Json) -> bytes:
         """A hidden token comes with its id and no bytes; the last token of a character, with all its bytes."""
-        tokens = self._slot.puppet.tokens
+        tokens = self._host.puppet.tokens
         data = tokens[entry["id"]].data if entry["id"] < len(tokens) else b""
         is_whole = data.decode(errors="ignore").encode() == data
         return data if data and is_whole else bytes(entry["bytes"])
@@ -208,7 +178,7 @@ class LlamaCpp(PuppetServer):
         return api == "chat"
 
     def _stream_by_token(self, turn: Turn, whole_error: str | None) -> Trace:
-        ids = [self._slot.puppet.id(token) for token in spoken(turn.script)]
+        ids = [self._host.puppet.id(token) for token in spoken(turn.script)]
         arrivals: list[Arrival] = []
         waiting: list[Event] = []
         for event in self._generate(turn, stream=True).events:

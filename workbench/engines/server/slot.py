@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import httpx
 
 from workbench.corpus.script import Script
-from workbench.engines.proof import Stopped, character_ends
-from workbench.engines.puppet import Puppet, spoken
-from workbench.engines.reply import encoded
+from workbench.engines.base import spoken
+from workbench.engines.server.proof import Stopped, character_ends
+from workbench.engines.server.puppet import Puppet
+from workbench.engines.server.reply import encoded
 from workbench.errors import Blocked, ReplayError, WorkbenchError
 from workbench.trace import Json
 

@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .driver import field_names, noting_exceptions, parser_flags, reading_flags, watch_handlers
-from .faults import CannotServe
-from .library_caches import remember_sound_schemas
-from .protocol import Json, Serving
-from .recording import Recording
-from .standins import Stub, share_vocabularies, stand_in, stand_in_if_absent, swap_vocabulary
+from ..python.worker.driver import field_names, noting_exceptions, parser_flags, reading_flags, watch_handlers
+from ..python.worker.faults import CannotServe
+from ..python.worker.library_caches import remember_sound_schemas
+from ..python.worker.protocol import Json, Serving
+from ..python.worker.recording import Recording
+from ..python.worker.standins import Stub, share_vocabularies, stand_in, stand_in_if_absent, swap_vocabulary
 
 # The processes around the HTTP server, and its endpoints that have nothing to do with chat.
 _UNUSED = """
@@ -51,7 +51,7 @@ from sglang.srt.parser.template_manager import TemplateManager
 from sglang.srt.sampling.sampling_params import SamplingParams
 from sglang.srt.server_args import prepare_server_args
 
-from .grammar_sglang import Grammars
+from .grammar import Grammars
 
 PARSER_FILES = r"sglang/srt/(function_call|parser)/"
 _TAIL = 5  # tokens of the prompt that the scheduler gives the detokenizer

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from workbench.corpus.script import Script
-from workbench.engines.reply import Event
+from workbench.engines.server.reply import Event
 from workbench.errors import Unsupported
 from workbench.text import utf8
 from workbench.trace import Delta, Step, Token, Trace, offsets

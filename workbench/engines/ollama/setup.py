@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from workbench.engines.llamacpp import template_for_gguf
+from workbench.engines.llamacpp.facts import template_for_gguf
 from workbench.errors import InputError, Unsupported
 from workbench.files import read_text
 from workbench.formats.models import Model, Template

@@ -11,10 +11,10 @@ from functools import cache, lru_cache, partialmethod
 from pathlib import Path
 from typing import Any
 
-from .driver import field_names, parser_flags, reading_flags, watch_handlers
-from .protocol import Json, Serving
-from .recording import Recording
-from .standins import Stub, fitted, share_vocabularies, stand_in, stand_in_if_absent, swap_vocabulary
+from ..python.worker.driver import field_names, parser_flags, reading_flags, watch_handlers
+from ..python.worker.protocol import Json, Serving
+from ..python.worker.recording import Recording
+from ..python.worker.standins import Stub, fitted, share_vocabularies, stand_in, stand_in_if_absent, swap_vocabulary
 
 stand_in_if_absent("torch", "uvicorn", "watchfiles", "lmformatenforcer")
 stand_in("vllm.v1.executor", "vllm.ir")  # GPU code, which the defaults of its arguments import
@@ -42,7 +42,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.v1.engine import EngineCoreOutput, EngineCoreRequest, FinishReason
 from vllm.v1.engine.output_processor import OutputProcessor
 
-from .grammar_vllm import Grammars
+from .grammar import Grammars
 
 PARSER_FILES = r"vllm/(parser|tool_parsers|reasoning)/"
 _LLAMA = "LlamaForCausalLM"
@@ -91,10 +91,6 @@ def parser_names() -> dict[str, list[str]]:
 def request_fields() -> dict[str, list[str]]:
     requests = {"chat": ChatCompletionRequest, "messages": AnthropicMessagesRequest, "responses": ResponsesRequest}
     return {api: field_names(request) for api, request in requests.items()}
-
-
-def own_choice(serving: Serving, flags: list[str]) -> Json:
-    return {}  # vLLM chooses no tool parser
 
 
 @cache

@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-from .faults import note_exception
-from .protocol import Json, Serving
-from .recording import Recording
-from .standins import Stub, fitted, stand_in, swap_vocabulary
+from ..python.worker.faults import note_exception
+from ..python.worker.protocol import Json, Serving
+from ..python.worker.recording import Recording
+from ..python.worker.standins import Stub, fitted, stand_in, swap_vocabulary
 
 stand_in("transformers.cli.serving.model_manager")  # `Server` takes its place
 
@@ -18,7 +18,7 @@ from transformers.cli.serving.chat_completion import ChatCompletionHandler
 from transformers.cli.serving.response import ResponseHandler
 from transformers.cli.serving.server import build_server
 
-from .driver import watch_handlers
+from ..python.worker.driver import watch_handlers
 
 PARSER_FILES = r"transformers/utils/chat_parsing/"
 _HANDLERS = {"chat": ChatCompletionHandler, "responses": ResponseHandler}
@@ -37,10 +37,6 @@ def request_fields() -> dict[str, list[str]]:
         api: sorted(handler._valid_params_class.__mutable_keys__ - handler._unused_fields)
         for api, handler in _HANDLERS.items()
     }
-
-
-def own_choice(serving: Serving, flags: list[str]) -> Json:
-    return {}  # it has one parser, which a response template steers
 
 
 class _Queue(asyncio.Queue[Any]):

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from workbench.corpus.script import Script
 from workbench.corpus.vocabulary import byte_level
+from workbench.engines.base import spoken
 from workbench.errors import Unsupported
 from workbench.formats.models import Model
 from workbench.text import utf8
@@ -34,12 +35,6 @@ _JSON_PUNCTUATION = ('":', '",', ' "', ' {"', '"},', '"}', '"]', '"],', ' ["', "
 
 def spelling(token: Token) -> str:
     return byte_level(token.data) if token.kind == "text" else token.text
-
-
-def spoken(script: Script) -> list[Token]:
-    if script.stop:
-        return [*script.tokens, script.stop]
-    return list(script.tokens)
 
 
 def shadow(id: int) -> str:

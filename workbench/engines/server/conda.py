@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from rattler import Client, Gateway, RepoDataRecord, Subdir, VirtualPackage, install, solve
 
+from workbench.engines.base import Build
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import cache_dir, cached, notify
 from workbench.text import shortened
@@ -53,8 +54,10 @@ def versions(package: str) -> list[str]:
     return found
 
 
-def installed(engine: str, package: str, version: str) -> Path:
-    """The prefix that holds this version."""
+def installed(engine: str, package: str, version: str) -> tuple[Path, Build]:
+    """The folder that holds the programs of this version, which may be `latest`."""
+    if version == "latest":
+        version = versions(package)[-1]
 
     async def create(prefix: Path, build: str) -> None:
         spec = f"{package} =={version} {build}"
@@ -70,10 +73,11 @@ def installed(engine: str, package: str, version: str) -> Path:
             raise InputError(f"conda-forge has no {package} {version}. Its newest are {newest}; or pass --bin.")
         _wait(create(prefix, str(_builds(package)[version].build)), f"install {package} {version}")
 
-    return cached(f"engines/{engine}/{version}", build)
+    prefix = cached(f"engines/{engine}/{version}", build)
+    return prefix / "bin", Build(version, {"source": "conda-forge", "date": _packaged_on(prefix, package, version)})
 
 
-def packaged_on(prefix: Path, package: str, version: str) -> str:
+def _packaged_on(prefix: Path, package: str, version: str) -> str:
     """The day on which conda-forge built the installed package, which is seldom long after its release."""
     [record] = (prefix / "conda-meta").glob(f"{package}-{version}-*.json")
     milliseconds = json.loads(record.read_bytes())["timestamp"]

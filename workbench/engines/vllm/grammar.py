@@ -7,9 +7,9 @@ from vllm.tokenizers import get_tokenizer
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
-from .protocol import Json
-from .recording import Grammar
-from .standins import Stub, fill_vocabulary
+from ..python.worker.protocol import Json
+from ..python.worker.recording import Grammar
+from ..python.worker.standins import Stub, fill_vocabulary
 
 
 class Grammars:

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from workbench.engines import binaries
 from workbench.engines.base import Build
-from workbench.engines.llamacpp import llama_server_build
+from workbench.engines.llamacpp.facts import llama_server_build
+from workbench.engines.server import binaries
 from workbench.engines.versions import is_release, version_order
 from workbench.errors import InputError, WorkbenchError
 

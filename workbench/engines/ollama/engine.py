@@ -10,10 +10,10 @@ from pathlib import Path
 import httpx
 
 from workbench.corpus.script import Script
-from workbench.engines import cue, ollama_build
-from workbench.engines.base import Build, Settings
-from workbench.engines.llamacpp import template_error
-from workbench.engines.ollama_endpoints import (
+from workbench.engines.base import Build, Settings, spoken
+from workbench.engines.llamacpp.facts import template_error
+from workbench.engines.ollama.build import checked, runs_llama_server, told_by, variables_in
+from workbench.engines.ollama.endpoints import (
     HEEDED,
     THINKING_OFF,
     applies_format,
@@ -21,13 +21,13 @@ from workbench.engines.ollama_endpoints import (
     pieces_in,
     repeats_too_often,
 )
-from workbench.engines.ollama_setup import Setup, file_details, setup_for, setup_in
+from workbench.engines.ollama.setup import Setup, file_details, setup_for, setup_in
 from workbench.engines.process import Process
-from workbench.engines.proof import Arrival, Stopped, character_ends, follow, token_trace
-from workbench.engines.puppet import Puppet, spoken
-from workbench.engines.reply import Event, Reply, encoded
-from workbench.engines.server import PuppetServer, Turn
-from workbench.engines.slot import VARIABLES, Slot, Task, grammar_abort
+from workbench.engines.server import cue
+from workbench.engines.server.engine import ServerEngine, Turn
+from workbench.engines.server.proof import Arrival, Stopped, character_ends, follow, token_trace
+from workbench.engines.server.reply import Event, Reply, encoded
+from workbench.engines.server.slot import VARIABLES, Slot, Task, grammar_abort
 from workbench.errors import Blocked, InputError, ReplayError, Unsupported, WorkbenchError
 from workbench.formats.models import Model
 from workbench.text import shortened
@@ -38,7 +38,7 @@ _RUNNER_FAULT = re.compile("model runner|while running the model|llama runner|ll
 _CUT = "StreamCut: the response ended with no finish reason"
 
 
-class Ollama(PuppetServer):
+class Ollama(ServerEngine):
     name = package = program = "ollama"
     tested = ("0.17.7", "0.24.0")
     accepts = ("version", "bin", "template", "api", "engine_args")
@@ -55,21 +55,21 @@ class Ollama(PuppetServer):
         self._native: dict[Setup, bool] = {}  # whether Ollama chose to leave parsing to llama-server
 
     def check_settings(self) -> None:
-        ollama_build.variables_in(self.settings.flags)
+        variables_in(self.settings.flags)
 
     def build(self) -> Build:
-        build = ollama_build.checked(super().build())
+        build = checked(super().build())
         if self.settings.template and self._own_setup:
             details = {"go_template": file_details(self.settings.template, self._own_setup)}
             return replace(build, details=build.details | details)
         return build
 
     def _own_build(self, binary: Path) -> Build:
-        return ollama_build.told_by(binary)
+        return told_by(binary)
 
     @cached_property
     def _runs_llama_server(self) -> bool:
-        return ollama_build.runs_llama_server(self.binary)
+        return runs_llama_server(self.binary)
 
     def _ignored(self, request: Request, api: str) -> list[str]:
         return [name for name in request.beyond_tools if name not in HEEDED[api]]
@@ -99,26 +99,26 @@ class Ollama(PuppetServer):
                 "give --model ollama:NAME, or its Modelfile with --template"
             )
 
-    def _launch(self, process: Process, puppet: Puppet, gguf: Path, port: int) -> None:
+    def _launch(self, process: Process, gguf: Path, port: int) -> None:
         env = {
             "OLLAMA_HOST": f"127.0.0.1:{port}",
             "OLLAMA_MODELS": str(process.scratch / "models"),
             "OLLAMA_NO_CLOUD": "1",
             "OLLAMA_KEEP_ALIVE": "-1",
             "OLLAMA_NUM_PARALLEL": "1",
-            "OLLAMA_CONTEXT_LENGTH": str(puppet.context),
+            "OLLAMA_CONTEXT_LENGTH": str(self._host.puppet.context),
         }
         if self._runs_llama_server:
             env |= VARIABLES
-        elif puppet.verbatim:
+        elif self._host.puppet.verbatim:
             env["OLLAMA_DEBUG"] = "2"  # so that it logs each prompt
-        process.start([self.binary, "serve"], ollama_build.variables_in(self.settings.flags) | env)
-        if not self._came_up(process, "/api/version"):
+        process.start([self.binary, "serve"], variables_in(self.settings.flags) | env)
+        if not self._host.came_up(process, "/api/version"):
             last_words = shortened(self.settings.masked(process.last_line), 300)
             raise WorkbenchError(f"Ollama does not start: {last_words}. Try another version or --bin.")
         blob = gguf.read_bytes()
         self._blob, self._created, self._slot = f"sha256:{hashlib.sha256(blob).hexdigest()}", None, None
-        self._http.post(f"/api/blobs/{self._blob}", content=blob).raise_for_status()
+        self._host.http.post(f"/api/blobs/{self._blob}", content=blob).raise_for_status()
 
     def _revive(self) -> None:
         super()._revive()
@@ -128,15 +128,14 @@ class Ollama(PuppetServer):
             self._created = self._setup
 
     def _post(self, path: str, **fields: object) -> Json:
-        request = {"model": self._model_name, "stream": False} | fields
-        answer: Json = self._http.post(path, content=encoded(request)).json()
+        request = {"model": self._host.model_name, "stream": False} | fields
+        answer: Json = self._host.http.post(path, content=encoded(request)).json()
         return answer
 
     def _create(self, setup: Setup) -> None:
         """Make the model and load it, so that a later error is about the request."""
-        assert self._process
-        assert self._puppet
-        start = self._process.log_size
+        assert self._host.process
+        start = self._host.process.log_size
         parameters = {"num_thread": 1, "num_gpu": 0, "repeat_penalty": 1.0}
         files = {"puppet.gguf": self._blob}
         if error := self._post("/api/create", files=files, parameters=parameters, **setup.manifest).get("error"):
@@ -146,14 +145,14 @@ class Ollama(PuppetServer):
         if setup.parser and "tools" not in self._post("/api/show").get("capabilities", ()):
             raise Unsupported(f"this Ollama has no parser {setup.parser!r}")
         error = self._post("/api/generate").get("error")
-        log = self._process.log_since(start)
+        log = self._host.process.log_since(start)
         if error and (words := template_error(log)):
             raise Unsupported(words)
         if error:
             raise ReplayError(f"Ollama cannot load the puppet: {error}")
         if started := re.findall(r'msg="starting llama-server" cmd=".* --port (\d+) (.*)', log):
             port, flags = started[-1]
-            self._slot = Slot(self._http, httpx.URL(f"http://127.0.0.1:{port}"), self._puppet)
+            self._slot = Slot(self._host.http, httpx.URL(f"http://127.0.0.1:{port}"), self._host.puppet)
             self._native[setup] = "--no-jinja" not in flags
 
     def _as_scripted(self, script: Script, api: str, body: Json) -> Json:
@@ -168,8 +167,8 @@ class Ollama(PuppetServer):
         return api in ("chat", "ollama")
 
     def _render(self, api: str, body: Json) -> str:
-        assert self._process
-        start = self._process.log_size
+        assert self._host.process
+        start = self._host.process.log_size
         before = self._slot.last_task().id if self._slot else None
         only_render = {"_debug_render_only": True} if self._shows_prompt(api) else {}
         reply = self._generate(api, cue.limited(body, api, 1) | only_render, stream=False)
@@ -177,7 +176,7 @@ class Ollama(PuppetServer):
             return str(reply.last.data["_debug_info"].get("rendered_template", ""))
         if self._slot and (task := self._slot.last_task()).id != before:
             return task.prompt
-        if logged := re.search(r'msg="completion request" prompt=(".*")$', self._process.log_since(start), re.M):
+        if logged := re.search(r'msg="completion request" prompt=(".*")$', self._host.process.log_since(start), re.M):
             return str(ast.literal_eval(logged[1]))  # Go quotes a string as Python does
         if reply.error:
             raise self._refusal(reply.error)
