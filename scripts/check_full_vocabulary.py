@@ -1,4 +1,4 @@
-"""Check that llama-server's grammar blocks the same token when the puppet has the model's whole vocabulary.
+"""Check that llama-server's grammar blocks the same token when the scripted model has the model's whole vocabulary.
 
     python scripts/check_full_vocabulary.py RESULTS --hub DIR
 

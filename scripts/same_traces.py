@@ -1,4 +1,4 @@
-"""What the checks of the stand-ins share: replay the public corpus on two engines, and compare step by step."""
+"""What the checks of the stubs share: replay the public corpus on two engines, and compare step by step."""
 
 import argparse
 from collections import Counter

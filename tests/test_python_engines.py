@@ -11,8 +11,8 @@ from workbench.corpus.pasted import pasted_fixture
 from workbench.corpus.script import Script
 from workbench.corpus.templates import find_template
 from workbench.engines.base import Settings
+from workbench.engines.python.model_directory import fallback_template
 from workbench.engines.python.parsers import Parsers
-from workbench.engines.python.staging import stand_in_template
 from workbench.engines.registry import create_engine
 from workbench.errors import Blocked, InputError, Refused, Unsupported, WorkbenchError
 from workbench.formats.models import model_named
@@ -232,8 +232,8 @@ def test_the_prompt_is_the_engines_own(engine):
     prompt = engine.prompt(model, asked().request)
     assert prompt.endswith("When is high water?<|im_end|>\n<|im_start|>assistant\n")
     assert '"name": "tide"' in prompt
-    with pytest.raises(Unsupported, match="not at hand"):
-        engine.prompt(replace(model, template=stand_in_template(model, model.prompt)), asked().request)
+    with pytest.raises(Unsupported, match="was not found"):
+        engine.prompt(replace(model, template=fallback_template(model, model.prompt)), asked().request)
 
 
 def test_a_picture_is_never_passed_on(engine):
@@ -281,7 +281,7 @@ def test_the_result_says_who_chose_the_parser(engine, monkeypatch):
     assert engine.replay(script(QWEN), []).config["parser_choice"] == "given"
 
 
-def test_a_response_template_is_a_stand_in_unless_the_models_files_were_read(engine, monkeypatch, tmp_path):
+def test_a_response_template_is_a_fallback_unless_the_models_files_were_read(engine, monkeypatch, tmp_path):
     only(engine, "transformers")
     said = script(QWEN)
     for repo, is_at_hand in (("local/absent", False), ("local/present", True)):

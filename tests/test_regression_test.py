@@ -17,10 +17,10 @@ from workbench.searches.variants import plain_tools
 RUNNER = """
 import importlib.util, runpy, sys
 sys.path[0] = sys.argv[1]
-from engines.python.worker.standins import stand_in_if_absent
+from engines.python.worker.stubs import stub_if_absent
 del sys.path[0]
 assert not importlib.util.find_spec("workbench")
-stand_in_if_absent("torch")
+stub_if_absent("torch")
 for mend in (None, sys.argv[3]):
     if mend:
         spec = importlib.util.spec_from_file_location("mended", mend)

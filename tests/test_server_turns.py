@@ -20,8 +20,8 @@ from workbench.corpus.tokens import tokenize
 from workbench.engines.base import Settings
 from workbench.engines.ollama.setup import setup_for, setup_in
 from workbench.engines.registry import list_engines
-from workbench.engines.server import cue
-from workbench.engines.server.puppet import Puppet
+from workbench.engines.server import injection
+from workbench.engines.server.scripted_model import ScriptedModel
 from workbench.engines.server.slot import Slot
 from workbench.engines.versions import version_order
 from workbench.errors import Blocked, InputError, Refused, Unsupported
@@ -103,7 +103,7 @@ def test_a_second_turn_replays_on_every_endpoint_and_its_deltas_keep_their_token
     assert all(texts == placed["chat"] for texts in placed.values())
 
 
-def test_the_prompt_is_the_same_on_every_endpoint_and_holds_no_cue(server):
+def test_the_prompt_is_the_same_on_every_endpoint_and_holds_no_injection(server):
     prompts = [server.engine.prompt(model_named(GLM), asking(api, SECOND_TURN)) for api in server.engine.apis]
     for prompt in prompts:
         assert f"<|user|>{QUESTION['content']}<|assistant|>" in prompt
@@ -114,9 +114,9 @@ def test_the_prompt_is_the_same_on_every_endpoint_and_holds_no_cue(server):
 
 
 @pytest.mark.parametrize("api", ["messages", "responses"])
-def test_a_puppet_off_script_is_caught_where_there_are_no_logprobs(server, api, monkeypatch):
-    shadows = Puppet.shadows
-    monkeypatch.setattr(Puppet, "shadows", lambda self, s: shadows(self, replace(s, tokens=s.tokens[::-1])))
+def test_a_scripted_model_off_script_is_caught_where_there_are_no_logprobs(server, api, monkeypatch):
+    aliases = ScriptedModel.aliases
+    monkeypatch.setattr(ScriptedModel, "aliases", lambda self, s: aliases(self, replace(s, tokens=s.tokens[::-1])))
     case = server.replay("one two three", request=asking(api))
     assert (case.status, "left its script" in case.reason) == ("error", True)
 
@@ -169,9 +169,9 @@ def test_only_the_chat_endpoints_are_passed_on(server):
         server.engine.exchange(script_of(CALL, asking()), "/api/tags", b"{}", "token")
 
 
-def test_a_picture_is_our_gap_and_no_refusal(server):
+def test_a_picture_is_unsupported_and_no_refusal(server):
     picture = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}]}
-    assert "our gap" in server.replay("Hi", request=asking(messages=[picture])).reason
+    assert "only text" in server.replay("Hi", request=asking(messages=[picture])).reason
 
 
 @pytest.mark.parametrize("api", ["chat", "responses"])
@@ -194,10 +194,10 @@ def test_ollama_ignores_the_choice_and_says_so(ollama):
     assert (len(case.trace.parse.tool_calls), case.config["ignored"]) == (2, ["tool_choice", "parallel_tool_calls"])
 
 
-def test_ollama_shows_no_prompt_from_a_stand_in(ollama):
+def test_ollama_shows_no_prompt_from_a_fallback_template(ollama):
     case = ollama.replay("qwen3-hermes/qwen3--one-call")
     assert (case.status, case.config["parser"], case.config["template"]["stand_in"]) == ("pass", "Go template", True)
-    with pytest.raises(Unsupported, match="Go template that we lack"):
+    with pytest.raises(Unsupported, match="Go template that the workbench lacks"):
         ollama.engine.prompt(case.fixture.model, asking())
 
 
@@ -278,11 +278,11 @@ def test_versions_come_after_build_numbers():
     assert all(version_order(older) < version_order(newer) for older, newer in pairwise(ordered))
 
 
-def test_the_cue_goes_after_the_last_text_that_the_model_did_not_write():
+def test_the_injection_goes_after_the_last_text_that_the_model_did_not_write():
     result = {"type": "tool_result", "tool_use_id": "1", "content": [{"type": "text", "text": "Done"}]}
     body = {"messages": [QUESTION, {"role": "user", "content": [result]}, {"role": "assistant", "content": "So"}]}
-    last, first = cue.places(body)
-    assert cue.with_cue(body, last, "!")["messages"][1]["content"][0]["content"][0]["text"] == "Done !"
+    last, first = injection.places(body)
+    assert injection.injected(body, last, "!")["messages"][1]["content"][0]["content"][0]["text"] == "Done !"
     assert (first, result["content"][0]["text"]) == (("messages", 0, "content"), "Done")
 
 

@@ -16,7 +16,7 @@ import workbench as wb
 from workbench.engines.ollama.setup import setup_in
 from workbench.engines.server.engine import ServerEngine
 from workbench.engines.server.proof import follow
-from workbench.engines.server.puppet import Puppet
+from workbench.engines.server.scripted_model import ScriptedModel
 from workbench.errors import InputError
 from workbench.trace import Token
 
@@ -85,9 +85,13 @@ def test_a_long_output_is_replayed(either):
     assert either.replay(fixture_of(glm_call(text))).status == "pass"
 
 
-def test_a_puppet_off_script_is_our_error_not_the_engines(either, monkeypatch):
-    cue = Puppet.cue
-    monkeypatch.setattr(Puppet, "cue", lambda self, s, n: cue(self, replace(s, tokens=s.tokens[::-1]), n))
+def test_a_scripted_model_off_script_is_our_error_not_the_engines(either, monkeypatch):
+    inject = ScriptedModel.injected_prompt
+
+    def backwards(self, script, suffix):
+        return inject(self, replace(script, tokens=script.tokens[::-1]), suffix)
+
+    monkeypatch.setattr(ScriptedModel, "injected_prompt", backwards)
     case = either.replay(fixture_of("one two three"))
     assert (case.status, "left its script" in case.reason, case.checks) == ("error", True, ())
 
@@ -136,7 +140,7 @@ def test_a_grammar_that_aborts_llamacpp_is_a_block_too(llamacpp, public):
 
 
 def test_llamacpp_without_a_usable_template_is_unsupported(llamacpp, tmp_path):
-    assert "our gap" in llamacpp.replay("Hi", model="mistralai/Magistral-Small-2509").reason
+    assert "template was not found" in llamacpp.replay("Hi", model="mistralai/Magistral-Small-2509").reason
     (tmp_path / GLM).mkdir(parents=True)
     (tmp_path / GLM / "chat_template.jinja").write_text("{% broken")
     with wb.engine("llamacpp", hub=tmp_path) as live:
@@ -198,5 +202,5 @@ def test_following_a_script():
     assert (quiet.on_script, quiet.whole) == (True, False)
 
 
-def test_a_nul_that_the_puppets_runner_would_trim_is_not_blamed_on_ollama(ollama):
+def test_a_nul_that_the_runner_would_trim_is_not_blamed_on_ollama(ollama):
     assert ollama.replay(fixture_of("a\x00b")).status == "unsupported"

@@ -20,7 +20,7 @@ from typing import Any
 from workbench.corpus.script import Script
 from workbench.corpus.strategies import chunk_ends, units
 from workbench.engines.base import Build, Engine, Replay, Settings
-from workbench.engines.python.worker.inside import Probe, describe, format_traceback, show
+from workbench.engines.python.worker.inside import ParserProbe, describe, format_traceback, show
 from workbench.errors import InputError
 from workbench.text import utf8
 from workbench.trace import NONSTREAM, CallDelta, Delta, Step, Trace
@@ -64,7 +64,7 @@ class CustomEngine(Engine):
 
     def _trace(self, script: Script, strategy: str) -> Trace:
         response = _Response(self._parser, self._wants, script)
-        probe = Probe(self._own_file, self._parser) if self.settings.inside else None
+        probe = ParserProbe(self._own_file, self._parser) if self.settings.inside else None
         steps, traceback = [], None
         for fed, text, last in _feeds(script, strategy):
             deltas: list[Delta] = []

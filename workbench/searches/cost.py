@@ -8,7 +8,7 @@ import numpy as np
 from workbench.corpus.generate import fixtures_for
 from workbench.engines.base import Engine
 from workbench.engines.server.engine import ServerEngine
-from workbench.engines.server.puppet import DELAYS
+from workbench.engines.server.scripted_model import DELAYS
 from workbench.errors import InputError, WorkbenchError
 from workbench.formats.models import Model
 from workbench.judge.case import Case

@@ -11,7 +11,7 @@ from workbench.corpus.script import Script
 from workbench.engines.base import Build, Settings, spoken
 from workbench.engines.llamacpp.facts import llama_server_build, template_error, template_for_gguf
 from workbench.engines.process import Process
-from workbench.engines.server import cue
+from workbench.engines.server import injection
 from workbench.engines.server.engine import ServerEngine, Turn, logprobs
 from workbench.engines.server.proof import Arrival, follow, token_trace
 from workbench.engines.server.reply import Event, Reply, encoded
@@ -23,7 +23,7 @@ from workbench.trace import Json, Trace
 from workbench.wire.events import error_in
 from workbench.wire.request import Request
 
-# They would serve another model than the puppet, or serve it to someone else than us.
+# They would serve another model than the scripted model, or serve it to someone else than us.
 _OUR_FLAGS = re.compile(
     r"--(host|port|api-key.*|ssl-.*|rpc|model|model-url|models-.*|hf-.*|docker-repo)|-(m|mu|hf.*|dr)"
 )
@@ -72,7 +72,8 @@ class LlamaCpp(ServerEngine):
         template = self._templates[model]
         if template is None:
             raise Unsupported(
-                "we found no chat template to derive the parser from (our gap, not the engine's); see --hub"
+                "the model's chat template was not found, and llama-server derives its parser from it; "
+                "pass it with --model or --hub"
             )
         if template.text in self._unloadable:
             raise Unsupported(self._unloadable[template.text])
@@ -87,7 +88,7 @@ class LlamaCpp(ServerEngine):
     def _launch(self, process: Process, gguf: Path, port: int) -> None:
         self.check_settings()
         ours = f"--host 127.0.0.1 --port {port} --jinja --threads 1 --parallel 1 -ngl 0"
-        ours += f" --alias {self._host.model_name} --ctx-size {self._host.puppet.context}"
+        ours += f" --alias {self._host.model_name} --ctx-size {self._host.scripted.context}"
         # The server runs in a folder of its own.
         theirs = [
             Path(word).absolute() if os.access(word, os.F_OK) and "." in word else word for word in self.settings.flags
@@ -106,7 +107,7 @@ class LlamaCpp(ServerEngine):
 
     @property
     def _slot(self) -> Slot:
-        return Slot(self._host.http, self._host.http.base_url, self._host.puppet)
+        return Slot(self._host.http, self._host.http.base_url, self._host.scripted)
 
     def _as_scripted(self, script: Script, api: str, body: Json) -> Json:
         arguments = body.get("chat_template_kwargs") or {}
@@ -126,7 +127,7 @@ class LlamaCpp(ServerEngine):
                 raise self._refusal(error)
             return str(response.json()["prompt"])
         before = self._slot.last_task()
-        reply = self._ask(api, cue.limited(body, api, 1), stream=False)
+        reply = self._ask(api, injection.limited(body, api, 1), stream=False)
         task = self._slot.last_task()
         if task.id == before.id:
             raise self._refusal(reply.error or "it ran no task")
@@ -144,16 +145,16 @@ class LlamaCpp(ServerEngine):
         except (httpx.RemoteProtocolError, httpx.ReadError) as error:
             if self._host.process:
                 self._host.process.stop()
-                blocked = grammar_abort(turn.script, self._host.puppet, self._host.process.log(), "aborts the server")
+                blocked = grammar_abort(turn.script, self._host.scripted, self._host.process.log(), "aborts the server")
                 raise blocked or error from None
             raise
 
     def _whole(self, turn: Turn) -> Event:
         reply = self._generate(turn, stream=False)
-        if reply.error and (blocked := grammar_abort(turn.script, self._host.puppet, reply.error, "is an error")):
+        if reply.error and (blocked := grammar_abort(turn.script, self._host.scripted, reply.error, "is an error")):
             raise blocked
-        shadows = self._host.puppet.shadows(turn.script)
-        if reply.error and (reply.status == 400 or shadows not in self._slot.last_task().prompt):
+        aliases = self._host.scripted.aliases(turn.script)
+        if reply.error and (reply.status == 400 or aliases not in self._slot.last_task().prompt):
             raise self._refusal(reply.error)
         said = follow(spoken(turn.script), [self._piece(entry) for entry in logprobs(reply.last.data)])
         if not said.on_script:
@@ -169,7 +170,7 @@ class LlamaCpp(ServerEngine):
 
     def _piece(self, entry: Json) -> bytes:
         """A hidden token comes with its id and no bytes; the last token of a character, with all its bytes."""
-        tokens = self._host.puppet.tokens
+        tokens = self._host.scripted.tokens
         data = tokens[entry["id"]].data if entry["id"] < len(tokens) else b""
         is_whole = data.decode(errors="ignore").encode() == data
         return data if data and is_whole else bytes(entry["bytes"])
@@ -178,7 +179,7 @@ class LlamaCpp(ServerEngine):
         return api == "chat"
 
     def _stream_by_token(self, turn: Turn, whole_error: str | None) -> Trace:
-        ids = [self._host.puppet.id(token) for token in spoken(turn.script)]
+        ids = [self._host.scripted.id(token) for token in spoken(turn.script)]
         arrivals: list[Arrival] = []
         waiting: list[Event] = []
         for event in self._generate(turn, stream=True).events:
@@ -190,7 +191,7 @@ class LlamaCpp(ServerEngine):
                 continue
             said = [entry["id"] for entry in logprobs(event.data)]
             if count and said not in ([], [ids[count - 1]]):
-                raise ReplayError(f"the puppet left its script at token {count - 1} when streaming")
+                raise ReplayError(f"the scripted model left its script at token {count - 1} when streaming")
             if count and ends and count != len(ids):
                 raise ReplayError(f"the stream ended after {count} of {len(ids)} tokens")
             at_end = ends or (bool(arrivals) and arrivals[-1].fed is None)  # the usage comes after the finish reason

@@ -23,7 +23,7 @@ from workbench.engines.ollama.endpoints import (
 )
 from workbench.engines.ollama.setup import Setup, file_details, setup_for, setup_in
 from workbench.engines.process import Process
-from workbench.engines.server import cue
+from workbench.engines.server import injection
 from workbench.engines.server.engine import ServerEngine, Turn
 from workbench.engines.server.proof import Arrival, Stopped, character_ends, follow, token_trace
 from workbench.engines.server.reply import Event, Reply, encoded
@@ -95,7 +95,7 @@ class Ollama(ServerEngine):
     def _check_prompt_is_real(self) -> None:
         if self._setup.lacks_real_prompt:
             raise Unsupported(
-                "Ollama makes this model's prompt with a Go template that we lack (our gap); "
+                "Ollama makes this model's prompt with a Go template that the workbench lacks; "
                 "give --model ollama:NAME, or its Modelfile with --template"
             )
 
@@ -106,11 +106,11 @@ class Ollama(ServerEngine):
             "OLLAMA_NO_CLOUD": "1",
             "OLLAMA_KEEP_ALIVE": "-1",
             "OLLAMA_NUM_PARALLEL": "1",
-            "OLLAMA_CONTEXT_LENGTH": str(self._host.puppet.context),
+            "OLLAMA_CONTEXT_LENGTH": str(self._host.scripted.context),
         }
         if self._runs_llama_server:
             env |= VARIABLES
-        elif self._host.puppet.verbatim:
+        elif self._host.scripted.verbatim:
             env["OLLAMA_DEBUG"] = "2"  # so that it logs each prompt
         process.start([self.binary, "serve"], variables_in(self.settings.flags) | env)
         if not self._host.came_up(process, "/api/version"):
@@ -137,11 +137,11 @@ class Ollama(ServerEngine):
         assert self._host.process
         start = self._host.process.log_size
         parameters = {"num_thread": 1, "num_gpu": 0, "repeat_penalty": 1.0}
-        files = {"puppet.gguf": self._blob}
+        files = {"scripted.gguf": self._blob}
         if error := self._post("/api/create", files=files, parameters=parameters, **setup.manifest).get("error"):
             if "template" in error and self.settings.template:
                 raise InputError(f"{self.settings.template}: Ollama says: {error}. Mend the template.")
-            raise ReplayError(f"Ollama cannot create the puppet: {error}")
+            raise ReplayError(f"Ollama cannot create the scripted model: {error}")
         if setup.parser and "tools" not in self._post("/api/show").get("capabilities", ()):
             raise Unsupported(f"this Ollama has no parser {setup.parser!r}")
         error = self._post("/api/generate").get("error")
@@ -149,15 +149,15 @@ class Ollama(ServerEngine):
         if error and (words := template_error(log)):
             raise Unsupported(words)
         if error:
-            raise ReplayError(f"Ollama cannot load the puppet: {error}")
+            raise ReplayError(f"Ollama cannot load the scripted model: {error}")
         if started := re.findall(r'msg="starting llama-server" cmd=".* --port (\d+) (.*)', log):
             port, flags = started[-1]
-            self._slot = Slot(self._host.http, httpx.URL(f"http://127.0.0.1:{port}"), self._host.puppet)
+            self._slot = Slot(self._host.http, httpx.URL(f"http://127.0.0.1:{port}"), self._host.scripted)
             self._native[setup] = "--no-jinja" not in flags
 
     def _as_scripted(self, script: Script, api: str, body: Json) -> Json:
         if not self._runs_llama_server and any(token.data.endswith(b"\0") for token in script.tokens):
-            raise Unsupported("the runner that serves the puppet trims NUL, and a real model's may not (our gap)")
+            raise Unsupported("Ollama's runner for the scripted model trims NUL, and a real model's may not")
         thinks = script.model.thinks if script.thinking is None else script.thinking
         if thinks:
             return body
@@ -171,7 +171,7 @@ class Ollama(ServerEngine):
         start = self._host.process.log_size
         before = self._slot.last_task().id if self._slot else None
         only_render = {"_debug_render_only": True} if self._shows_prompt(api) else {}
-        reply = self._generate(api, cue.limited(body, api, 1) | only_render, stream=False)
+        reply = self._generate(api, injection.limited(body, api, 1) | only_render, stream=False)
         if "_debug_info" in reply.last.data:
             return str(reply.last.data["_debug_info"].get("rendered_template", ""))
         if self._slot and (task := self._slot.last_task()).id != before:
@@ -209,7 +209,7 @@ class Ollama(ServerEngine):
 
     def _prove_by_slot(self, turn: Turn, reply: Reply, slot: Slot, before: Task) -> None:
         script, task = turn.script, slot.last_task()
-        if reply.error and (blocked := grammar_abort(script, slot.puppet, reply.error, "is an error")):
+        if reply.error and (blocked := grammar_abort(script, slot.scripted, reply.error, "is an error")):
             raise blocked
         if reply.error and task.id == before.id:
             raise self._refusal(reply.error)
@@ -232,7 +232,7 @@ class Ollama(ServerEngine):
         ends, too_long = 0, len(tokens)
         while too_long - ends > 1:
             count, before = (ends + too_long) // 2, slot.last_task()
-            reply = self._generate(turn.api, cue.limited(turn.body, turn.api, count), stream=False)
+            reply = self._generate(turn.api, injection.limited(turn.body, turn.api, count), stream=False)
             task = slot.last_task()
             if task.generated == before.generated and (reply.error or not reply.finish_reason):
                 too_long = count
@@ -255,7 +255,7 @@ class Ollama(ServerEngine):
         self._prove_without_parser(turn)
         if applies_format(turn.request):
             if not (ended and self._tells_tokens(turn.api, turn.body)):
-                raise Unsupported("we cannot tell here whether the answer's format kept the puppet on script (our gap)")
+                raise Unsupported("the workbench cannot tell here whether the answer's format allows this output")
             place = min(said.reached, len(spoken(script)) - 1)
             text = spoken(script)[place].text
             raise Blocked(f"Ollama's grammar for the format forbids this output (token {place}, {text!r})", place)
@@ -268,7 +268,7 @@ class Ollama(ServerEngine):
             raise stopped
         may_think = not turn.body.items() >= THINKING_OFF[turn.api].items()
         if applies_format(turn.request) and may_think and not self._is_native:
-            raise Unsupported("Ollama starts anew after the reasoning to apply a format, which loses the cue (our gap)")
+            raise Unsupported("Ollama applies a format in a second generation, which the workbench cannot script")
 
     def _prove_without_parser(self, turn: Turn) -> None:
         self._revive()
@@ -281,7 +281,7 @@ class Ollama(ServerEngine):
                 return
             if body["done_reason"] == "stop" and count_in(body) <= len(script.tokens):
                 raise Stopped.at_token(script, count_in(body) - 1)
-        raise ReplayError(f"the puppet left its script after token {said.reached}")
+        raise ReplayError(f"the scripted model left its script after token {said.reached}")
 
     def _tells_tokens(self, api: str, body: Json) -> bool:
         # llama-server refuses logprobs on a stream with tools, and joins those of tokens that might begin a stop.
@@ -308,7 +308,7 @@ class Ollama(ServerEngine):
         pieces = [piece for event in events for piece in pieces_in(event.data)]
         said = follow(spoken(turn.script), pieces, gaps=True)  # a parser may ask to be given the stop token too
         if not said.on_script:
-            raise ReplayError(f"the puppet left its script after token {said.reached}")
+            raise ReplayError(f"the scripted model left its script after token {said.reached}")
         arrivals: list[Arrival] = []
         heard = 0
         for event in events:

@@ -21,7 +21,7 @@ _BY_ARCHITECTURE = {"gemma4": "gemma4", "laguna": "laguna", "nemotron_h": "nemot
 _RENDERERS = {"deepseek3": "deepseek3.1", "gemma4-no-thinking": "gemma4", "harmony": None, "ministral": None}
 # Only a model imported for MLX gets one of these. A GGUF of Qwen3 is parsed by its Go template.
 _MLX_ONLY = ("qwen3", "qwen3-thinking")
-# A built-in parser never sees the prompt, so where the real one is not needed or not at hand, the shortest will do.
+# A built-in parser never sees the prompt, so where the real one is not needed or not found, the shortest will do.
 _BARE = "{{ range .Messages }}{{ .Content }}{{ end }}"
 # Ollama's parser takes its markers from the text around `.ToolCalls` and `.Thinking`, and nothing else from a template.
 _HERMES = """{{ if .Tools }}<|im_start|>system
@@ -88,7 +88,7 @@ def setup_for(model: Model, hub: Path | None, runs_llama_server: bool) -> Setup:
         raise Unsupported("Ollama has no built-in parser for this model; --template replays its Go template")
     template = template_for_gguf(model, hub)
     if template is None:
-        raise Unsupported("we found no chat template for Ollama to hand to llama-server (our gap); see --hub")
+        raise Unsupported("the chat template that Ollama needs was not found; pass it with --model or --hub")
     return Setup("the engine's own choice for a GGUF with no Go template", chat_template=template)
 
 

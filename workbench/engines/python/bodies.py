@@ -41,5 +41,5 @@ def exchange_body(sent: bytes) -> str:
 
 def _answerable(body: Json) -> Json:
     if Request(body).has_media:
-        raise Unsupported("the request holds more than text, and the scripted model reads only text (our gap)")
-    return {name: value for name, value in body.items() if name not in UNANSWERABLE} | {"model": "puppet"}
+        raise Unsupported("the request holds a picture, a sound or a file, and the workbench replays only text")
+    return {name: value for name, value in body.items() if name not in UNANSWERABLE} | {"model": "scripted"}

@@ -21,10 +21,16 @@ from workbench.engines.python.bodies import PLAIN_REQUEST, UNANSWERABLE, exchang
 from workbench.engines.python.harmony import provide_harmony_vocabulary, spell_for_harmony
 from workbench.engines.python.host import WorkerHost
 from workbench.engines.python.install import Distribution, source_commit, source_hash
-from workbench.engines.python.miniature import Miniature, Spelling, Tekken
+from workbench.engines.python.model_directory import (
+    FALLBACK_MARK,
+    ModelDirectory,
+    config_files,
+    fallback_template,
+    markers_of,
+)
 from workbench.engines.python.parsers import Kind, NoParser, Parsers, choose_parsers
 from workbench.engines.python.recorded import read_trace, refusal_words
-from workbench.engines.python.staging import STAND_IN_MARK, Stage, config_files, markers_of, stand_in_template
+from workbench.engines.python.stub_tokenizer import Spelling, StubTekken, StubTokenizer
 from workbench.engines.python.worker.protocol import Ask, Job, Recorded, Serving, TestJob, TestOutcome
 from workbench.errors import Blocked, InputError, Refused, ReplayError, Unsupported, WorkbenchError
 from workbench.formats.models import Model, model_named
@@ -50,7 +56,7 @@ class PythonEngine(Engine):
         self._host = WorkerHost(self.distribution, settings)
         if settings.api and settings.api not in self.apis:
             raise InputError(f"{self.name} has no {settings.api} endpoint for tools. Use {' or '.join(self.apis)}.")
-        self._stages: dict[object, Stage] = {}
+        self._directories: dict[object, ModelDirectory] = {}
         self.best_fit: Callable[[Model], Parsers] | None = None  # for a model that nobody has chosen parsers for
 
     def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
@@ -80,10 +86,10 @@ class PythonEngine(Engine):
         for strategy, recorded in zip(strategies, responses, strict=True):
             ends = [min(end, len(script.tokens)) for end in self._ends(strategy, script)]
             traces[strategy] = read_trace(recorded, api, strategy, ends)
-        return Replay(traces, parsers.describe() | self._stage(script).config | config)
+        return Replay(traces, parsers.describe() | self._directory(script).config | config)
 
     def _switch_is_needless(self, script: Script) -> bool:
-        """Whether the body's word on thinking is our translation, and only says what the model does anyway."""
+        """Whether the body's thinking switch comes from our translation, and only asks for the model's default."""
         is_translated = self.api_for(script.request) != script.request.protocol
         is_usual = script.generation_prompt == script.model.generation_prompt(None)
         return is_translated and is_usual and script.thinking is not None
@@ -92,7 +98,7 @@ class PythonEngine(Engine):
         return replay_body(script.request, self.api_for(script.request), self._takes_template_arguments(script))
 
     def _takes_template_arguments(self, script: Script) -> bool:
-        if isinstance(self._stage(script).miniature, Tekken):  # which has no template
+        if isinstance(self._directory(script).tokenizer, StubTekken):  # which has no template
             return False
         return "chat_template_kwargs" in self._host.found["fields"][self.api_for(script.request)]
 
@@ -123,14 +129,14 @@ class PythonEngine(Engine):
     ) -> Job:
         """Each ask is a path, a body and a strategy."""
         self._provide(parsers)
-        stage = self._stage(script)
+        directory = self._directory(script)
         if self._uses_harmony(script.model, self.api_for(script.request)):
             provide_harmony_vocabulary(self._host.python())
-            spelling = spell_for_harmony(stage.miniature, spoken(script))
+            spelling = spell_for_harmony(directory.tokenizer, spoken(script))
         else:
-            spelling = stage.miniature.spell(spoken(script))
+            spelling = directory.tokenizer.spell(spoken(script))
         serving = Serving(
-            folder=str(stage.write(self._host.connect().process.scratch)),
+            folder=str(directory.write(self._host.connect().process.scratch)),
             model_type=script.model.model_type,
             tool_parser=parsers.tool,
             reasoning_parser=parsers.reasoning,
@@ -141,7 +147,7 @@ class PythonEngine(Engine):
             vocabulary=spelling.vocabulary,
             asks=[Ask(path=path, body=body, chunks=self._cut(spelling, name, script)) for path, body, name in asks],
             stops=script.stop is not None,
-            spellings=[] if kind == "prompt" else stage.spellings(script),
+            spellings=[] if kind == "prompt" else directory.spellings(script),
             inside=self.settings.inside and kind == "replay",
         )
 
@@ -163,12 +169,12 @@ class PythonEngine(Engine):
         if "fault" in done:
             raise ReplayError(self._host.quoted(done["fault"]))
 
-    def _stage(self, script: Script) -> Stage:
+    def _directory(self, script: Script) -> ModelDirectory:
         markers = markers_of(script)
         key = script.model, script.thinking, script.generation_prompt, script.stop, tuple(markers)
-        if key not in self._stages:
-            self._stages[key] = self.stage(script, self.miniature(script, markers))
-        return self._stages[key]
+        if key not in self._directories:
+            self._directories[key] = self._new_directory(script, self._new_tokenizer(script, markers))
+        return self._directories[key]
 
     def _ends(self, strategy: str, script: Script) -> list[int]:
         """Where deltas hold many tokens, the stop token comes with the last of them. The length limit adds none."""
@@ -236,8 +242,8 @@ class PythonEngine(Engine):
     def prompt(self, model: Model, request: Request) -> str:
         script = silent_script(model, request)
         responses, _ = self._ask("prompt", script, self._some_parsers(script), self._body(script), [NONSTREAM])
-        if STAND_IN_MARK.strip() in responses[0]["prompt"]:
-            raise Unsupported(f"the chat template of {model.repo} is not at hand, and {self.name} needs it")
+        if FALLBACK_MARK.strip() in responses[0]["prompt"]:
+            raise Unsupported(f"the chat template of {model.repo} was not found; pass it with --model or --hub")
         return responses[0]["prompt"]
 
     def _some_parsers(self, script: Script) -> Parsers:
@@ -297,15 +303,14 @@ class PythonEngine(Engine):
     def _smoke_test(self) -> None:
         """Plain words must come through an untested build, or its results would be about our driver."""
         model = model_named("Qwen/Qwen3-4B-Instruct-2507")
-        model = replace(model, template=stand_in_template(model, model.prompt))  # so that nothing is downloaded
+        model = replace(model, template=fallback_template(model, model.prompt))  # so that nothing is downloaded
         script = replace(silent_script(model, plain_request([])), tokens=(Token(b"Good"), Token(b" day")))
         try:
-            traces = self.replay_with(script, ["token"], _ANY_PARSER).traces.values()
+            for trace in self.replay_with(script, ["token"], _ANY_PARSER).traces.values():
+                if trace.parse.exception or trace.parse.content != "Good day":
+                    raise ReplayError(trace.parse.exception or f"'Good day' came out as {trace.parse.content!r}")
         except (ReplayError, Unsupported) as error:
-            raise self._host.undriveable(error) from None
-        for trace in traces:
-            if trace.parse.exception or trace.parse.content != "Good day":
-                raise self._host.undriveable(trace.parse.exception or f"'Good day' came out as {trace.parse.content!r}")
+            raise self._host.undriveable(f"it fails the smoke test that an untested build must pass: {error}") from None
 
     @property
     def package(self) -> Path:
@@ -320,23 +325,24 @@ class PythonEngine(Engine):
     def _provide(self, parsers: Parsers) -> None:
         """Install what only these parsers need."""
 
-    def stage(self, script: Script, miniature: Miniature) -> Stage:
+    def _new_directory(self, script: Script, tokenizer: StubTokenizer) -> ModelDirectory:
         model, template = script.model, None
         # The model's own template would not end in a prompt that the fixture has changed.
         is_usual = script.generation_prompt == model.generation_prompt(script.thinking)
-        if is_usual and not isinstance(miniature, Tekken):
+        if is_usual and not isinstance(tokenizer, StubTekken):
             template = find_template(model, self.settings.hub)
-        template = template or stand_in_template(model, script.generation_prompt)
-        if isinstance(miniature, Tekken):
+        template = template or fallback_template(model, script.generation_prompt)
+        if isinstance(tokenizer, StubTekken):
             about: Json = {"source": "mistral-common", "stand_in": False}
         elif self._host.flags.chat_template:
             about = {"source": "--chat-template", "stand_in": False}
         else:
             about = template.describe()
-        return Stage(miniature, miniature.files(template) | config_files(miniature, script.stop), {"template": about})
+        files = tokenizer.files(template) | config_files(tokenizer, script.stop)
+        return ModelDirectory(tokenizer, files, {"template": about})
 
-    def miniature(self, script: Script, markers: Sequence[Token]) -> Miniature:
-        kind = Tekken if script.model.tokenizer_mode == "mistral" else Miniature
+    def _new_tokenizer(self, script: Script, markers: Sequence[Token]) -> StubTokenizer:
+        kind = StubTekken if script.model.tokenizer_mode == "mistral" else StubTokenizer
         return kind(script.model, markers)
 
     def _uses_harmony(self, model: Model, api: str) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from workbench.corpus.downloads import unpacked_wheel
 from workbench.corpus.vocabulary import BYTE_ORDER
-from workbench.engines.python.miniature import Miniature, Spelling
+from workbench.engines.python.stub_tokenizer import Spelling, StubTokenizer
 from workbench.errors import ReplayError
 from workbench.files import cached
 from workbench.trace import Token
@@ -36,7 +36,7 @@ def provide_harmony_vocabulary(python: Path) -> None:
     cached(HARMONY, build)
 
 
-def spell_for_harmony(miniature: Miniature, tokens: Sequence[Token]) -> Spelling:
+def spell_for_harmony(tokenizer: StubTokenizer, tokens: Sequence[Token]) -> Spelling:
     """A token without an id is said in bytes, whose ids are known."""
     groups = []
     for token in tokens:
@@ -44,6 +44,6 @@ def spell_for_harmony(miniature: Miniature, tokens: Sequence[Token]) -> Spelling
             groups.append([Token(bytes([byte]), BYTE_ORDER.index(byte)) for byte in token.data])
         else:
             groups.append([token])
-    spelling = miniature.spell(list(chain(*groups)))
+    spelling = tokenizer.spell(list(chain(*groups)))
     ids = chain(*spelling.ids)
     return Spelling([list(islice(ids, len(group))) for group in groups], spelling.vocabulary)

@@ -104,7 +104,7 @@ class WorkerHost:
         if not answers:
             self.close()
             if "bad_flags" in done:
-                raise InputError(f"{self._name} turns the --engine-arg down: {self.quoted(done['bad_flags'])}")
+                raise InputError(f"{self._name} rejects the --engine-arg: {self.quoted(done['bad_flags'])}")
             raise self.undriveable(done["fault"])
         self._found, self._greeted = cast(Found, answers[0]), True
         return connection

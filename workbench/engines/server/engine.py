@@ -1,8 +1,8 @@
 """How Ollama and llama-server replay a script.
 
-The server runs unmodified, with a puppet in place of real weights: a tiny model that repeats the tokens which a cue
-in its prompt names. `replay` adds that cue to the request, sends it without and with streaming, and has the server's
-own account prove that it generated the script. All between the generated tokens and the response is the server's code.
+The server runs unmodified on a scripted model, which is tiny and repeats the tokens that an injected prompt names.
+`replay` injects that prompt into the request and sends it without and with streaming. The server's own record of what
+it generated must then equal the script. Everything between those tokens and the response is the server's code.
 """
 
 import json
@@ -20,11 +20,11 @@ import httpx
 from workbench.corpus.script import Script
 from workbench.engines.base import Build, Engine, RawResponse, Replay, Settings, spoken
 from workbench.engines.process import Process
-from workbench.engines.server import binaries, conda, cue
+from workbench.engines.server import binaries, conda, injection
 from workbench.engines.server.host import ServerHost
 from workbench.engines.server.proof import Stopped, placed_by_text, placed_like, token_trace
-from workbench.engines.server.puppet import MARK, Needs, Puppet
 from workbench.engines.server.reply import Event, Reply, ask, encoded
+from workbench.engines.server.scripted_model import MARK, Needs, ScriptedModel
 from workbench.errors import InputError, Refused, Unsupported
 from workbench.formats.models import Model
 from workbench.trace import NONSTREAM, Delta, Json, Step, Trace
@@ -37,11 +37,11 @@ _PLACES_TO_TRY = 8
 
 @dataclass(frozen=True)
 class Turn:
-    """A request that makes the puppet say a script."""
+    """A request that makes the scripted model say a script."""
 
     script: Script
     api: str
-    body: Json  # with the cue
+    body: Json  # with the injected prompt
     prompt: str  # what the server makes of it
 
     @property
@@ -59,7 +59,7 @@ class ServerEngine(Engine):
         if settings.bin and settings.version:
             raise InputError(f"--bin and {self.name}@{settings.version} both choose a build. Give only one.")
         self._host = ServerHost(self.program)
-        self._template: str | None = None  # the chat template inside the puppet
+        self._template: str | None = None  # the chat template inside the scripted model
         self._setup: object = None  # all that decides a prompt, besides the request
         self._last_marked: tuple[Json, str] = ({}, "")  # a body and its prompt, since neighbours share a request
 
@@ -83,24 +83,25 @@ class ServerEngine(Engine):
         return Replay(traces, config | self._chosen() | {"stop_token": script.stop.text if script.stop else None})
 
     def _turn(self, script: Script, api: str, body: Json) -> Turn:
-        """Add the cue to the last text that the prompt shows, padded for the tokens that follow it there."""
+        """Inject the script after the last text that the prompt shows, padded for the tokens that follow it there."""
         count = len(spoken(script))
         if not count:
-            raise Unsupported("a server cannot be asked for no tokens at all")
+            raise Unsupported("a server cannot be asked for an output of no tokens")
         needs = replace(self._needs(script.model, api, body), tokens=spoken(script), delay=count)
-        puppet = self._serve(needs)
+        scripted = self._serve(needs)
         body = self._as_scripted(script, api, body) | {"model": self._host.model_name}
-        for place in islice(cue.places(body), _PLACES_TO_TRY):
-            head, found, tail = self._marked_prompt(api, cue.with_cue(body, place, MARK)).rpartition(MARK)
+        for place in islice(injection.places(body), _PLACES_TO_TRY):
+            head, found, tail = self._marked_prompt(api, injection.injected(body, place, MARK)).rpartition(MARK)
             if found:
                 break
         else:
             self._render(api, body)  # a refusal would say more
-            raise Unsupported("the prompt shows none of the request's messages, so the puppet has no cue (our gap)")
-        while count + self._tokens_in(tail, puppet) > puppet.delay:
-            puppet = self._serve(replace(needs, delay=count + self._tokens_in(tail, puppet)))
-        text = puppet.cue(script, self._tokens_in(tail, puppet))
-        return Turn(script, api, cue.limited(cue.with_cue(body, place, text), api, count), head + text + tail)
+            raise Unsupported("the prompt shows none of the request's messages, so no output can be injected")
+        while count + self._tokens_in(tail, scripted) > scripted.delay:
+            scripted = self._serve(replace(needs, delay=count + self._tokens_in(tail, scripted)))
+        text = scripted.injected_prompt(script, self._tokens_in(tail, scripted))
+        body = injection.limited(injection.injected(body, place, text), api, count)
+        return Turn(script, api, body, head + text + tail)
 
     def _stream(self, turn: Turn, whole_error: str | None) -> tuple[Trace, str | None]:
         """The streamed response by token, and how its deltas were placed if the endpoint does not tell."""
@@ -110,8 +111,8 @@ class ServerEngine(Engine):
         events = self._stream_events(turn, whole_error)
         if self._tells_tokens("chat", turn.body):
             with suppress(Unsupported):
-                twin = self._turn(turn.script, "chat", body_for(turn.script.request, "chat"))
-                guide = self._stream_by_token(twin, (self._whole(twin).delta or Delta()).error)
+                on_chat = self._turn(turn.script, "chat", body_for(turn.script.request, "chat"))
+                guide = self._stream_by_token(on_chat, (self._whole(on_chat).delta or Delta()).error)
                 return token_trace(placed_like(guide, events), len(tokens)), "placed as on the chat endpoint"
         return token_trace(placed_by_text(tokens, events), len(tokens)), "placed by their text"
 
@@ -121,16 +122,16 @@ class ServerEngine(Engine):
             self._last_marked = asked, self._render(api, body)
         return self._last_marked[1]
 
-    def _tokens_in(self, text: str, puppet: Puppet) -> int:
-        if text not in puppet.token_counts:
-            puppet.token_counts[text] = self._count_tokens(text) if text else 0
-        return puppet.token_counts[text]
+    def _tokens_in(self, text: str, scripted: ScriptedModel) -> int:
+        if text not in scripted.token_counts:
+            scripted.token_counts[text] = self._count_tokens(text) if text else 0
+        return scripted.token_counts[text]
 
     def _needs(self, model: Model, api: str, body: Json) -> Needs:
         if api not in self.apis:
             raise Unsupported(f"{self.program} has no endpoint {PATHS[api]}")
         if Request(body, api).has_media:
-            raise Unsupported("the request holds more than text, and the scripted model reads only text (our gap)")
+            raise Unsupported("the request holds a picture, a sound or a file, and the workbench replays only text")
         return Needs(model, self._template, json.dumps(body, ensure_ascii=False), verbatim=not self._shows_prompt(api))
 
     def _ask(self, api: str, body: Json, stream: bool) -> Reply:
@@ -140,10 +141,10 @@ class ServerEngine(Engine):
     def _refusal(self, words: str) -> Refused:
         return Refused(f"{self.program} refuses the request: {words}")
 
-    def _serve(self, needs: Needs) -> Puppet:
+    def _serve(self, needs: Needs) -> ScriptedModel:
         self._host.meet(needs)
         self._revive()
-        return self._host.puppet
+        return self._host.scripted
 
     def _revive(self) -> None:
         self._host.keep_running(self._launch)
@@ -152,9 +153,9 @@ class ServerEngine(Engine):
 
     def ignores(self, request: Request) -> list[str]:
         api = self.api_for(request)
-        ignored = {*cue.SET_ASIDE, *unsayable(request, api), *self._ignored(request, api)}
+        ignored = {*injection.SET_ASIDE, *unsayable(request, api), *self._ignored(request, api)}
         names = [name for name in request.beyond_tools if name in ignored]
-        if cue.has_strict_tool(request.body):  # neither server reads it
+        if injection.has_strict_tool(request.body):  # neither server reads it
             names.append("strict")
         return names
 
@@ -171,7 +172,7 @@ class ServerEngine(Engine):
         served = {PATHS[api]: api for api in self.apis}
         api = served.get(path.partition("?")[0])
         if api is None:
-            raise Unsupported(f"{self.program} is not asked at {path}; use {', '.join(served)}")
+            raise Unsupported(f"the workbench passes no request for {path} to {self.program}; use {', '.join(served)}")
         if not self.can_stream(strategy):
             raise Unsupported(f"{self.program} sends one token a delta, and never streams as {strategy!r} does")
         self._configure(script.model, script.thinking)
@@ -198,14 +199,14 @@ class ServerEngine(Engine):
             with suppress(Stopped):  # which is how a real model's answer would end too
                 self._whole(turn)
         except Refused:
-            response = self._send(api, encoded(cue.limited(body, api, 1) | {"model": self._host.model_name}))
+            response = self._send(api, encoded(injection.limited(body, api, 1) | {"model": self._host.model_name}))
             if response.is_error:
                 return response, False
             response.close()
             raise
         spoils = self._host.process is None
         count = min(len(spoken(script)), Request(body, api).token_limit or len(spoken(script)))
-        return self._send(api, encoded(cue.limited(turn.body, api, count))), spoils
+        return self._send(api, encoded(injection.limited(turn.body, api, count))), spoils
 
     def _send(self, api: str, content: bytes) -> httpx.Response:
         self._revive()

@@ -1,4 +1,4 @@
-"""An unmodified server on a private port, kept running with a puppet that fits the request."""
+"""An unmodified server on a private port, kept running with a scripted model that fits the request."""
 
 import re
 import socket
@@ -11,7 +11,7 @@ import httpx
 
 from workbench.corpus.script import Script
 from workbench.engines.process import Process
-from workbench.engines.server.puppet import Needs, Puppet
+from workbench.engines.server.scripted_model import Needs, ScriptedModel
 from workbench.errors import ReplayError
 from workbench.files import writing
 
@@ -23,7 +23,7 @@ class ServerHost:
 
     def __init__(self, program: str) -> None:
         self._program = program
-        self._puppet: Puppet | None = None
+        self._scripted: ScriptedModel | None = None
         self.process: Process | None = None
         self.coming: Sequence[Script] = ()
         # llama-server may close a kept connection just as it is reused. Plain HTTP needs no certificates loaded.
@@ -31,26 +31,26 @@ class ServerHost:
         self.http = httpx.Client(trust_env=False, timeout=PATIENCE, headers=headers, verify=False)
 
     @property
-    def puppet(self) -> Puppet:
-        assert self._puppet
-        return self._puppet
+    def scripted(self) -> ScriptedModel:
+        assert self._scripted
+        return self._scripted
 
     @property
     def model_name(self) -> str:
-        """The puppet goes by its model's name, from which Ollama takes some of its choices."""
-        own_name = self.puppet.model.repo.rpartition("/")[2].lower()
+        """The scripted model goes by the real one's name, from which Ollama takes some of its choices."""
+        own_name = self.scripted.model.repo.rpartition("/")[2].lower()
         return re.sub(r"[^a-z0-9.]+", "-", own_name)[:70].strip("-.") or "model"
 
     def meet(self, needs: Needs) -> None:
-        """Replace the puppet if it does not meet the needs. A new one also meets those of the scripts to come."""
-        if not (self._puppet and self._puppet.meets(needs)):
+        """Replace the scripted model if it falls short. A new one also meets the needs of the scripts to come."""
+        if not (self._scripted and self._scripted.meets(needs)):
             coming = [script for script in self.coming if script.model is needs.model]
-            self._puppet = Puppet.for_needs(needs, coming, self._puppet)
+            self._scripted = ScriptedModel.for_needs(needs, coming, self._scripted)
             self.close()
 
     def keep_running(self, launch: Callable[[Process, Path, int], None]) -> None:
-        """If no server runs, `launch` gets a new process, the puppet's GGUF file and a free port."""
-        self.http.timeout = httpx.Timeout(PATIENCE * (1 + self.puppet.context / 4000))
+        """If no server runs, `launch` gets a new process, the scripted model's GGUF file and a free port."""
+        self.http.timeout = httpx.Timeout(PATIENCE * (1 + self.scripted.context / 4000))
         if self.process and self.process.alive:
             return
         self.close()
@@ -59,8 +59,8 @@ class ServerHost:
         self.http.base_url = httpx.URL(f"http://127.0.0.1:{port}")
         self.process = process = Process()
         try:
-            with writing(path := process.scratch / "puppet.gguf"):
-                self.puppet.write(path)
+            with writing(path := process.scratch / "scripted.gguf"):
+                self.scripted.write(path)
             launch(process, path, port)
         except BaseException:
             self.close()

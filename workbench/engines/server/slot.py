@@ -9,8 +9,8 @@ import httpx
 from workbench.corpus.script import Script
 from workbench.engines.base import spoken
 from workbench.engines.server.proof import Stopped, character_ends
-from workbench.engines.server.puppet import Puppet
 from workbench.engines.server.reply import encoded
+from workbench.engines.server.scripted_model import ScriptedModel
 from workbench.errors import Blocked, ReplayError, WorkbenchError
 from workbench.trace import Json
 
@@ -45,7 +45,7 @@ class Task:
 class Slot:
     http: httpx.Client
     url: httpx.URL
-    puppet: Puppet
+    scripted: ScriptedModel
 
     def last_task(self) -> Task:
         deadline = time.monotonic() + _SETTLING
@@ -73,7 +73,7 @@ class Slot:
         start = 0
         for end in character_ends(tokens):
             data = b"".join(token.data for token in tokens[start:end]).decode(errors="replace").encode()
-            may_be_hidden = tokens[start].kind != "text" and self.puppet.id(tokens[start]) not in task.preserved
+            may_be_hidden = tokens[start].kind != "text" and self.scripted.id(tokens[start]) not in task.preserved
             is_cut = end == len(tokens) and tokens[start].text in task.stops
             if text.startswith(data):
                 text = text[len(data) :]
@@ -88,13 +88,13 @@ class Slot:
         request = {"prompt": prompt, "temperature": 0, "n_predict": count, "return_tokens": True}
         answer: Json = self.http.post(self.url.join("/completion"), content=encoded(request)).json()
         said = answer.get("tokens", [])
-        wanted = [self.puppet.id(token) for token in spoken(script)[:count]]
+        wanted = [self.scripted.id(token) for token in spoken(script)[:count]]
         if said == wanted:
             return None
         if said and said == wanted[: len(said)]:
             return Stopped.at_token(script, len(said) - 1)
         agreed = next((place for place, pair in enumerate(zip(said, wanted, strict=False)) if pair[0] != pair[1]), 0)
-        return ReplayError(f"the puppet left its script at token {agreed}")
+        return ReplayError(f"the scripted model left its script at token {agreed}")
 
     def blame(self, script: Script, prompt: str, departure: int) -> WorkbenchError:
         """The grammar is at fault only if there was one, and the same prompt stays on script without it."""
@@ -102,17 +102,17 @@ class Slot:
         if fault := Stopped.at_string(script, task.stops) or self.free_run_fault(script, prompt, departure + 1):
             return fault
         if not task.constrained:
-            return ReplayError(f"the puppet left its script at token {departure}")
+            return ReplayError(f"the scripted model left its script at token {departure}")
         text = spoken(script)[departure].text
         return Blocked(f"llama-server's grammar forbids this output (token {departure}, {text!r})", departure)
 
 
-def grammar_abort(script: Script, puppet: Puppet, words: str, outcome: str) -> Blocked | None:
+def grammar_abort(script: Script, scripted: ScriptedModel, words: str, outcome: str) -> Blocked | None:
     """A token that wakes the grammar and also breaks it is an error to llama-server, whose words name that token."""
     found = re.search(r"empty grammar stack after accepting piece: .*? \((\d+)\)", words, re.DOTALL)
     if not found:
         return None
-    places = [place for place, token in enumerate(script.tokens) if puppet.id(token) == int(found[1])]
+    places = [place for place, token in enumerate(script.tokens) if scripted.id(token) == int(found[1])]
     if len(places) != 1:
         return None
     [place] = places

@@ -13,7 +13,8 @@ from ..python.worker.faults import CannotServe
 from ..python.worker.library_caches import remember_sound_schemas
 from ..python.worker.protocol import Json, Serving
 from ..python.worker.recording import Recording
-from ..python.worker.standins import Stub, share_vocabularies, stand_in, stand_in_if_absent, swap_vocabulary
+from ..python.worker.stubs import Stub, stub_if_absent, stub_modules
+from ..python.worker.vocabulary import share_vocabularies, swap_vocabulary
 
 # The processes around the HTTP server, and its endpoints that have nothing to do with chat.
 _UNUSED = """
@@ -28,8 +29,8 @@ if not importlib.util.find_spec("torchvision"):
     # SGLang registers image processors as it loads, and transformers refuses that without torchvision.
     for name in ("transformers.models.auto.image_processing_auto", "transformers"):
         vars(importlib.import_module(name))["AutoImageProcessor"] = Stub(register=lambda *_, **__: None)
-stand_in_if_absent("torch", "torchvision", "triton", "IPython", "gguf", "compressed_tensors", "python_multipart")
-stand_in(*(f"sglang.srt.{name}" for name in _UNUSED.split()))
+stub_if_absent("torch", "torchvision", "triton", "IPython", "gguf", "compressed_tensors", "python_multipart")
+stub_modules(*(f"sglang.srt.{name}" for name in _UNUSED.split()))
 share_vocabularies()
 remember_sound_schemas()
 
@@ -100,15 +101,14 @@ def own_choice(serving: Serving, flags: list[str]) -> Json:
 class _Endpoints(Stub):
     """The state of SGLang's application. An endpoint is set up when it is first asked."""
 
-    def __init__(self, manager: "Server", templates: Any) -> None:
+    def __init__(self, manager: "SglangApp", templates: Any) -> None:
         self._parts = manager, templates
         try:
             self.openai_serving_chat = OpenAIServingChat(*self._parts)
         except ImportError as error:
             if getattr(error.__cause__, "name", None) != "deepseek_recipe":
                 raise
-            reason = "sglang parses this model with sgl-deepseek-recipe, which could not be installed"
-            raise CannotServe(f"{reason} (our gap, not the engine's)") from None
+            raise CannotServe("SGLang needs sgl-deepseek-recipe for this model, which could not be installed") from None
 
     @cached_property
     def anthropic_serving(self) -> Any:
@@ -119,11 +119,11 @@ class _Endpoints(Stub):
         return OpenAIServingResponses(*self._parts, enable_prompt_tokens_details=True)
 
 
-class Server(Stub):
+class SglangApp(Stub):
     """Takes the place of SGLang's tokenizer manager."""
 
     processor = mm_processor = None
-    served_model_name = "puppet"
+    served_model_name = "scripted"
     request_logger = Stub(log_requests=False)
     num_reserved_tokens = 0
     cannot_parse = ""
@@ -132,7 +132,7 @@ class Server(Stub):
     def __init__(self, serving: Serving, flags: list[str]) -> None:
         self.model_path = folder = serving["folder"]
         self.config: Json = {}
-        ours = ["--tokenizer-path", folder, "--served-model-name", "puppet", *parser_flags(serving)]
+        ours = ["--tokenizer-path", folder, "--served-model-name", "scripted", *parser_flags(serving)]
         self.server_args = _arguments([*flags, *ours])
         runtime_context.publish(self.server_args, role="tokenizer")
         self._detokenizer = self._new_detokenizer()
@@ -147,16 +147,16 @@ class Server(Stub):
             context_len=config["max_position_embeddings"],
         )
         self._templates = TemplateManager()
-        self._templates.load_chat_template(self, self.server_args.chat_template, "puppet")
-        self.app = http_server.app
-        self.app.state = _Endpoints(self, self._templates)
+        self._templates.load_chat_template(self, self.server_args.chat_template, "scripted")
+        self.asgi = http_server.app
+        self.asgi.state = _Endpoints(self, self._templates)
         http_server.set_global_state(Stub(tokenizer_manager=self, template_manager=self._templates))
 
     def _new_detokenizer(self) -> Any:
         detokenizer = object.__new__(DetokenizerManager)  # without sockets
         detokenizer.init_tokenizer(self.server_args)
         detokenizer.init_running_status(self.server_args)
-        detokenizer.vocab_size = None  # a miniature has ids beyond its size
+        detokenizer.vocab_size = None  # a stub tokenizer has ids beyond its size
         return detokenizer
 
     @cached_property
@@ -166,12 +166,12 @@ class Server(Stub):
 
     def swap(self, vocabulary: Json) -> None:
         swap_vocabulary(self.tokenizer, vocabulary)
-        adapter = getattr(self.app.state.openai_serving_chat, "_encoding_adapter", None)
+        adapter = getattr(self.asgi.state.openai_serving_chat, "_encoding_adapter", None)
         if hasattr(adapter, "deepseek_recipe"):  # which copies the tokenizer
-            self.app.state = _Endpoints(self, self._templates)
+            self.asgi.state = _Endpoints(self, self._templates)
 
     def decode(self, ids: list[int]) -> str:
-        if self.recording.path.endswith("/responses") and self.app.state.openai_serving_responses.use_harmony:
+        if self.recording.path.endswith("/responses") and self.asgi.state.openai_serving_responses.use_harmony:
             return str(get_encoding().decode(ids))
         return str(self.tokenizer.decode(ids, skip_special_tokens=False))
 
@@ -201,7 +201,7 @@ class Server(Stub):
                 continue
             text += decode(said[sent:], len(said), finish)
             sent = len(said)
-            about = {"id": "puppet", "finish_reason": finish, "weight_version": "default", "cached_tokens": 0}
+            about = {"id": "scripted", "finish_reason": finish, "weight_version": "default", "cached_tokens": 0}
             about |= {"prompt_tokens": len(prompt), "completion_tokens": sent}
             yield {"text": text, "output_ids": said, "index": 0, "meta_info": about}
             if finish:
@@ -231,7 +231,7 @@ class Server(Stub):
     def _decoder(self, tail: list[int], sampling: Json) -> Callable[[list[int], int, Json | None], Any]:
         """Gives the detokenizer the batches that the scheduler would, in the form that this version expects."""
         detokenizer, flags = self._detokenizer, {name: sampling.get(name, usual) for name, usual in _DECODING.items()}
-        batch = Stub(rids=["puppet"], decoded_texts=[""], read_offsets=[len(tail)])
+        batch = Stub(rids=["scripted"], decoded_texts=[""], read_offsets=[len(tail)])
         vars(batch).update({name: [flag] for name, flag in flags.items()})
         states = []
         if hasattr(detokenizer, "decode_status"):
@@ -240,13 +240,18 @@ class Server(Stub):
             from sglang.srt.managers.incremental_detokenize import DetokenizeHeader
 
             header = DetokenizeHeader(prompt_tail_ids=array("q", tail), http_worker_ipc=None, **flags)
-            states.append(detokenizer.detokenize_state_table.start(rid="puppet", header=header, vocab_size=None))
+            states.append(detokenizer.detokenize_state_table.start(rid="scripted", header=header, vocab_size=None))
 
         def decode(ids: list[int], count: int, finish: Json | None) -> Any:
             vars(batch).update(finished_reasons=[finish], decode_ids=[tail + ids if len(ids) == count else ids])
             if not states:
                 return detokenizer._decode_batch_token_id_output(batch)[0]
-            states[0].append_row(rid="puppet", output_ids=ids, completion_tokens=count, is_beam=False, vocab_size=None)
+            states[0].append_row(
+                rid="scripted", output_ids=ids, completion_tokens=count, is_beam=False, vocab_size=None
+            )
             return detokenizer._decode_batch_token_id_output(batch, states)[0]
 
         return decode
+
+
+new_app = SglangApp

@@ -6,8 +6,8 @@ from workbench.corpus.script import Script
 from workbench.engines.base import Settings
 from workbench.engines.python.engine import PythonEngine, silent_script
 from workbench.engines.python.install import Distribution
-from workbench.engines.python.miniature import Miniature
 from workbench.engines.python.parsers import Parsers
+from workbench.engines.python.stub_tokenizer import StubTokenizer
 from workbench.formats.models import Model
 from workbench.trace import Json, Token
 from workbench.wire.request import plain_request
@@ -23,12 +23,12 @@ class Sglang(PythonEngine):
         super().__init__(settings)
         self._detected: dict[Model, Json] = {}
 
-    def miniature(self, script: Script, markers: Sequence[Token]) -> Miniature:
+    def _new_tokenizer(self, script: Script, markers: Sequence[Token]) -> StubTokenizer:
         if script.model.model_type == "deepseek_v41":  # its prompt encoder insists on a marker that no output uses
             system = Token("<｜System｜>".encode(), kind="added")
             if all(marker.data != system.data for marker in markers):
                 markers = [system, *markers]
-        return super().miniature(script, markers)
+        return super()._new_tokenizer(script, markers)
 
     def _uses_harmony(self, model: Model, api: str) -> bool:
         return model.model_type == "gpt_oss" and api == "responses"
@@ -36,7 +36,7 @@ class Sglang(PythonEngine):
     def _detected_parsers(self, model: Model) -> Json:
         if model not in self._detected:
             silent = silent_script(model, plain_request([]))
-            if self._stage(silent).config["template"]["source"] == "stand-in":
+            if self._directory(silent).config["template"]["source"] == "stand-in":
                 return {}  # it would choose by our template, and not by the model's
             _, self._detected[model] = self._run(self._job("choose", silent, Parsers(None)), silent)
         return self._detected[model]

@@ -7,9 +7,10 @@ from sglang.srt.constrained import grammar_manager
 from sglang.srt.constrained.base_grammar_backend import InvalidGrammarObject, create_grammar_backend
 from sglang.srt.parser.reasoning_parser import ReasoningParser
 
-from ..python.worker.faults import EnginesVerdict
+from ..python.worker.faults import EngineRejection
 from ..python.worker.recording import Grammar
-from ..python.worker.standins import Stub, fill_vocabulary
+from ..python.worker.stubs import Stub
+from ..python.worker.vocabulary import fill_vocabulary
 
 # A request waits in a queue while its grammar compiles. Ours waits on the spot.
 grammar_manager.move = lambda *_: None
@@ -78,4 +79,4 @@ class Grammars:
 
 
 def _abort(message: str) -> None:
-    raise EnginesVerdict(message)
+    raise EngineRejection(message)

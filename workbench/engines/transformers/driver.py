@@ -8,9 +8,10 @@ from typing import Any
 from ..python.worker.faults import note_exception
 from ..python.worker.protocol import Json, Serving
 from ..python.worker.recording import Recording
-from ..python.worker.standins import Stub, fitted, stand_in, swap_vocabulary
+from ..python.worker.stubs import Stub, fitted, stub_modules
+from ..python.worker.vocabulary import swap_vocabulary
 
-stand_in("transformers.cli.serving.model_manager")  # `Server` takes its place
+stub_modules("transformers.cli.serving.model_manager")  # `TransformersApp` takes its place
 
 from transformers import AutoTokenizer, GenerationConfig
 from transformers.cli.serving import utils
@@ -52,14 +53,14 @@ class _Queue(asyncio.Queue[Any]):
         return self.get_nowait()
 
 
-class Server(Stub):
+class TransformersApp(Stub):
     """Takes the place of the model manager, the generation state and the model.
 
     Newer versions ask an engine client where older ones ask a model and its manager, so this answers to both.
     """
 
     recording: Recording
-    model_id, force_model, modality = "puppet", None, utils.Modality.LLM
+    model_id, force_model, modality = "scripted", None, utils.Modality.LLM
     use_cb = True  # with continuous batching, prompts are lists and not tensors
     _compile = False
 
@@ -76,8 +77,8 @@ class Server(Stub):
             self.cannot_parse = f"{lack}, and none was found in the model's files"
         parts = dict.fromkeys(inspect.signature(build_server).parameters)
         parts |= {"chat_handler": ChatCompletionHandler(self, self), "response_handler": ResponseHandler(self, self)}
-        self.app = fitted(build_server, **parts | {"model_manager": self, "generation_state": self})
-        watch_handlers(self.app)
+        self.asgi = fitted(build_server, **parts | {"model_manager": self, "generation_state": self})
+        watch_handlers(self.asgi)
 
     def swap(self, vocabulary: Json) -> None:
         swap_vocabulary(self.processor, vocabulary)
@@ -85,7 +86,7 @@ class Server(Stub):
     def decode(self, ids: list[int]) -> str:
         return str(self.processor.decode(ids, skip_special_tokens=False))
 
-    def _itself(self, *_: object, **__: object) -> "Server":
+    def _itself(self, *_: object, **__: object) -> "TransformersApp":
         return self
 
     def _nothing(self, *_: object, **__: object) -> None:
@@ -153,3 +154,6 @@ class Server(Stub):
             if last and not recording.stops:
                 settings["max_new_tokens"] = len(said)
             yield chunk, last
+
+
+new_app = TransformersApp

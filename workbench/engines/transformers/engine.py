@@ -6,9 +6,9 @@ from workbench.corpus.downloads import hub_download
 from workbench.corpus.script import Script
 from workbench.engines.python.engine import PythonEngine
 from workbench.engines.python.install import Distribution
-from workbench.engines.python.miniature import Miniature
+from workbench.engines.python.model_directory import ModelDirectory
 from workbench.engines.python.parsers import Parsers
-from workbench.engines.python.staging import Stage
+from workbench.engines.python.stub_tokenizer import StubTokenizer
 from workbench.files import read_json
 from workbench.formats.models import Model
 from workbench.trace import Json, Token
@@ -34,20 +34,20 @@ class Transformers(PythonEngine):
     def parsers_for(self, script: Script) -> Parsers:
         return Parsers(None, None, "the engine's own")
 
-    def miniature(self, script: Script, markers: Sequence[Token]) -> Miniature:
-        return Miniature(script.model, markers)
+    def _new_tokenizer(self, script: Script, markers: Sequence[Token]) -> StubTokenizer:
+        return StubTokenizer(script.model, markers)
 
-    def stage(self, script: Script, miniature: Miniature) -> Stage:
+    def _new_directory(self, script: Script, tokenizer: StubTokenizer) -> ModelDirectory:
         """Add the response template of the model's own files, which wins over those of transformers."""
-        stage = super().stage(script, miniature)
+        directory = super()._new_directory(script, tokenizer)
         config = own = self._tokenizer_config(script.model)
         if own is None and script.model.base:
             config = self._tokenizer_config(script.model.base)
         if config and config.get("response_template"):
-            stage.files[_CONFIG]["response_template"] = config["response_template"]
+            directory.files[_CONFIG]["response_template"] = config["response_template"]
         if own is None:  # so its own response template, if it has one, is not the one that ran
-            stage.config["response_template_stand_in"] = True
-        return stage
+            directory.config["response_template_stand_in"] = True
+        return directory
 
     def _tokenizer_config(self, model: Model) -> Json | None:
         path = self.settings.hub / model.repo / _CONFIG if self.settings.hub else None

@@ -14,11 +14,12 @@ from typing import Any
 from ..python.worker.driver import field_names, parser_flags, reading_flags, watch_handlers
 from ..python.worker.protocol import Json, Serving
 from ..python.worker.recording import Recording
-from ..python.worker.standins import Stub, fitted, share_vocabularies, stand_in, stand_in_if_absent, swap_vocabulary
+from ..python.worker.stubs import Stub, fitted, stub_if_absent, stub_modules
+from ..python.worker.vocabulary import share_vocabularies, swap_vocabulary
 
-stand_in_if_absent("torch", "uvicorn", "watchfiles", "lmformatenforcer")
-stand_in("vllm.v1.executor", "vllm.ir")  # GPU code, which the defaults of its arguments import
-stand_in("vllm.entrypoints.generate.structured_decisions", "vllm.entrypoints.scale_out.factories")  # not for chat
+stub_if_absent("torch", "uvicorn", "watchfiles", "lmformatenforcer")
+stub_modules("vllm.v1.executor", "vllm.ir")  # GPU code, which the defaults of its arguments import
+stub_modules("vllm.entrypoints.generate.structured_decisions", "vllm.entrypoints.scale_out.factories")  # not for chat
 share_vocabularies()
 
 import torch
@@ -106,20 +107,20 @@ def _application() -> Any:
 @lru_cache(maxsize=1)  # so that trying one parser after another is quick
 def _load(folder: str, model_type: str, mode: str, architecture: str | None) -> tuple[Any, Any]:
     overrides = {"architectures": [architecture]} if architecture else {}
-    config = vllm.config.ModelConfig(folder, tokenizer_mode=mode, served_model_name="puppet", hf_overrides=overrides)
+    config = vllm.config.ModelConfig(folder, tokenizer_mode=mode, served_model_name="scripted", hf_overrides=overrides)
     config.hf_config.model_type = model_type
     ranks = Stub(_api_process_rank=0, _api_process_count=1)
     unused = dict.fromkeys(("kv_transfer_config", "ec_transfer_config", "lora_config", "speculative_config"))
     vllm_config = Stub(model_config=config, parallel_config=ranks, **unused)
     renderer = renderer_from_config(vllm_config)
     if config.tokenizer_mode == "kimi_k3":
-        # Its renderer insists on an encoder from the model's own code, which we do not run. A template stands in.
+        # Its renderer insists on an encoder from the model's own code, which we do not run. A template replaces it.
         kind: Any = type(renderer.tokenizer).__bases__[0]
         kind.apply_chat_template = partialmethod(kind.apply_chat_template)
     return vllm_config, renderer
 
 
-def _stand_in_architecture(serving: Serving) -> str | None:
+def _fallback_architecture(serving: Serving) -> str | None:
     """A model that came as a bare template has Llama's, and a new one may have one that this version lacks."""
     (own,) = json.loads(Path(serving["folder"], "config.json").read_text())["architectures"]
     if own == _LLAMA and str(serving["tool_parser"]).startswith("cohere"):
@@ -127,7 +128,7 @@ def _stand_in_architecture(serving: Serving) -> str | None:
     return None if own in registry.ModelRegistry.get_supported_archs() else _LLAMA
 
 
-class Server(Stub):
+class VllmApp(Stub):
     """Takes the place of vLLM's engine client."""
 
     errored, input_processor = False, None
@@ -136,13 +137,13 @@ class Server(Stub):
 
     def __init__(self, serving: Serving, flags: list[str]) -> None:
         folder = serving["folder"]
-        ours = ["--model", folder, "--served-model-name", "puppet", *parser_flags(serving)]
+        ours = ["--model", folder, "--served-model-name", "scripted", *parser_flags(serving)]
         arguments = _arguments(["--enable-auto-tool-choice", *flags, *ours])
         arguments.structured_outputs_config = dataclasses.replace(
             arguments.structured_outputs_config, reasoning_parser=arguments.reasoning_parser
         )
         mode = "mistral" if Path(folder, "tekken.json").exists() else arguments.tokenizer_mode
-        architecture = _stand_in_architecture(serving)
+        architecture = _fallback_architecture(serving)
         self.vllm_config, self.renderer = _load(folder, serving["model_type"], mode, architecture)
         self.vllm_config.structured_outputs_config = arguments.structured_outputs_config
         self.model_config, self.tokenizer = self.vllm_config.model_config, self.renderer.tokenizer
@@ -151,8 +152,8 @@ class Server(Stub):
             self.config["stand_in_architecture"] = architecture
         self._grammars = Grammars(self.vllm_config)
         self._stop_tokens = self.model_config.try_get_generation_config()
-        self.app = _application()
-        asyncio.get_event_loop().run_until_complete(init_app_state(self, self.app.state, arguments, ("generate",)))
+        self.asgi = _application()
+        asyncio.get_event_loop().run_until_complete(init_app_state(self, self.asgi.state, arguments, ("generate",)))
 
     def swap(self, vocabulary: Json) -> None:
         if self.model_config.tokenizer_mode == "mistral":
@@ -195,3 +196,6 @@ class Server(Stub):
             return {"finish_reason": FinishReason.LENGTH}
         is_eos = last_id == self.tokenizer.eos_token_id
         return {"finish_reason": FinishReason.STOP, "stop_reason": None if is_eos else last_id}
+
+
+new_app = VllmApp

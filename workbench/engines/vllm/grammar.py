@@ -9,7 +9,8 @@ from vllm.v1.structured_output import StructuredOutputManager
 
 from ..python.worker.protocol import Json
 from ..python.worker.recording import Grammar
-from ..python.worker.standins import Stub, fill_vocabulary
+from ..python.worker.stubs import Stub
+from ..python.worker.vocabulary import fill_vocabulary
 
 
 class Grammars:
@@ -46,7 +47,7 @@ class Grammars:
         reasoning = {name: options.get(name) for name in ("reasoning_ended", "reasoning_parser_kwargs")}
 
         def first_refused(tokens: list[list[int]]) -> int | None:
-            request = Request("puppet", prompt_ids, sampling, None, **reasoning)
+            request = Request("scripted", prompt_ids, sampling, None, **reasoning)
             if not request.use_structured_output:
                 return None
             manager.grammar_init(request)

@@ -11,10 +11,10 @@ from .protocol import Json, Serving
 from .recording import RAISED, Recording
 
 
-class Server(Protocol):
+class EngineApp(Protocol):
     """The engine's serving code for one model, with a script in place of its GPU."""
 
-    app: Any  # its ASGI application
+    asgi: Any  # its ASGI application
     config: Json  # what a result says of how it was set up
     cannot_parse: str  # why a replay would say nothing of the engine, or empty
     recording: Recording  # of the request that is being served
@@ -26,7 +26,7 @@ class Server(Protocol):
 
 class Driver(Protocol):
     PARSER_FILES: str  # a pattern for the files that `inside` watches
-    Server: Callable[[Serving, list[str]], Server]
+    new_app: Callable[[Serving, list[str]], EngineApp]
 
     def accept_flags(self, flags: list[str]) -> None: ...
 

@@ -33,8 +33,8 @@ class Forbidden(Exception):
         self.place = place
 
 
-class EnginesVerdict(ValueError):
-    """Raised by a stand-in where the part that it stands for would raise, with the engine's own words."""
+class EngineRejection(ValueError):
+    """Raised by a stub where the real part would raise, with the engine's own words."""
 
 
 def watch_engine(package: Path) -> None:
@@ -73,7 +73,7 @@ def explain(error: BaseException) -> str:
 
 def is_ours(error: BaseException) -> bool:
     """Whether it arose in the worker's own files, or for want of a package that we did not install."""
-    if isinstance(error, EnginesVerdict):
+    if isinstance(error, EngineRejection):
         return False
     if isinstance(error, ModuleNotFoundError):
         return True

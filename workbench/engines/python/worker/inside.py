@@ -60,7 +60,7 @@ def _window(text: str, start: int) -> str:
     return opening + text[start : start + _WIDTH] + closing
 
 
-class Probe:
+class ParserProbe:
     """Records while it is entered. `file_of` names the file of a frame that is the parser's, and is None for others."""
 
     def __init__(self, file_of: Callable[[FrameType], str | None], main: type | None = None) -> None:

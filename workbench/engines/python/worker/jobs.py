@@ -5,13 +5,13 @@ import importlib
 import time
 from collections.abc import Callable, Mapping
 
-from .driver import Driver, Server
+from .driver import Driver, EngineApp
 from .faults import BadFlags, CannotServe, Forbidden, caught, explain, is_ours, without_paths
 from .library_caches import remember_templates
 from .protocol import Chunk, Done, Job, Json, Recorded, Serving, TestJob
 from .recording import Recording
-from .standins import rewind_randomness
-from .trial import try_test
+from .regression import try_test
+from .stubs import rewind_randomness
 
 _PROMPT_END = 400  # tokens, which are mostly single bytes
 
@@ -19,7 +19,7 @@ _PROMPT_END = 400  # tokens, which are mostly single bytes
 class Jobs:
     def __init__(self, driver: Driver, flags: list[str], send: Callable[[Mapping[str, object]], None]) -> None:
         self._driver, self._flags, self._send = driver, flags, send
-        self._started: tuple[Serving, Server] | None = None
+        self._started: tuple[Serving, EngineApp] | None = None
         self._heard = time.monotonic()
         remember_templates()
 
@@ -38,22 +38,22 @@ class Jobs:
             return dict(try_test(job))
         if job["kind"] == "choose":
             return self._driver.own_choice(job["serving"], self._flags)
-        server = self._server(job["serving"])
-        if job["kind"] == "replay" and server.cannot_parse:
-            raise CannotServe(server.cannot_parse)
+        app = self._app(job["serving"])
+        if job["kind"] == "replay" and app.cannot_parse:
+            raise CannotServe(app.cannot_parse)
         if job["vocabulary"]:
-            server.swap(job["vocabulary"])
+            app.swap(job["vocabulary"])
         if job["kind"] == "exchange":
-            self._record(server, Recording(job["asks"][0], job["stops"], self._pass_on, job["spellings"]))
+            self._record(app, Recording(job["asks"][0], job["stops"], self._pass_on, job["spellings"]))
             return {}
-        return server.config | self._replay(server, job)
+        return app.config | self._replay(app, job)
 
-    def _server(self, serving: Serving) -> Server:
+    def _app(self, serving: Serving) -> EngineApp:
         if self._started is None or self._started[0] != serving:
             self._started = None
             importlib.invalidate_caches()  # the host may have installed extras by now
             try:
-                self._started = serving, self._driver.Server(serving, self._flags)
+                self._started = serving, self._driver.new_app(serving, self._flags)
             except CannotServe:
                 raise
             except Exception as error:
@@ -62,17 +62,17 @@ class Jobs:
                 raise CannotServe(f"the engine does not start as it was set up here: {explain(error)}") from None
         return self._started[1]
 
-    def _replay(self, server: Server, job: Job) -> Json:
+    def _replay(self, app: EngineApp, job: Job) -> Json:
         config = {}
         parser_files = self._driver.PARSER_FILES if job["inside"] else None
         for place, ask in enumerate(job["asks"]):
             spellings = job["spellings"] if place == 0 else ()
             recording = Recording(ask, job["stops"], self._beat, spellings, parser_files)
             rewind_randomness()  # not in an exchange, where a client would meet the same call id in every turn
-            recorded = self._record(server, recording)
+            recorded = self._record(app, recording)
             if place == 0 and recorded["steps"]:
                 ids = recording.prompt_ids
-                recorded["prompt"] = server.decode(ids if job["kind"] == "prompt" else ids[-_PROMPT_END:])
+                recorded["prompt"] = app.decode(ids if job["kind"] == "prompt" else ids[-_PROMPT_END:])
             if recording.constrained:
                 config["grammar"] = True
             self._send(recorded)
@@ -80,9 +80,9 @@ class Jobs:
                 break
         return config
 
-    def _record(self, server: Server, recording: Recording) -> Recorded:
-        server.recording = recording
-        return asyncio.get_event_loop().run_until_complete(recording.record(server.app))
+    def _record(self, app: EngineApp, recording: Recording) -> Recorded:
+        app.recording = recording
+        return asyncio.get_event_loop().run_until_complete(recording.record(app.asgi))
 
     def _beat(self, recording: Recording) -> None:
         """Tell the host that steps are passing, so that a slow response is not taken for a hang."""

@@ -16,7 +16,7 @@ from .driver import Driver
 from .faults import BadFlags, explain, watch_engine
 from .jobs import Jobs
 from .protocol import Done, Found, Hello, Json
-from .standins import is_stand_in, pin_randomness
+from .stubs import is_stub, pin_randomness
 
 
 def main(descriptor: int) -> None:
@@ -68,7 +68,7 @@ def _import_engine(hello: Hello) -> tuple[Driver, Found]:
     found = Found(
         version=importlib.metadata.version(name),
         package=str(package),
-        torch="stand-in" if torch is None or is_stand_in(torch) else str(torch.__version__),
+        torch="stand-in" if torch is None or is_stub(torch) else str(torch.__version__),
         parsers=driver.parser_names(),
         fields=driver.request_fields(),
     )

@@ -9,9 +9,9 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from . import standins
+from . import stubs
 from .faults import DriverFault, Forbidden, caught, engines_traceback, explain, is_ours, relative, without_paths
-from .inside import Probe, describe
+from .inside import ParserProbe, describe
 from .protocol import Ask, Json, Recorded, RecordedStep
 
 # Takes the ids of each token in turn, and gives the place of the first token that a new grammar refuses.
@@ -37,7 +37,7 @@ class Recording:
         self.constrained = False
         self.raised: Exception | None = None  # what ended the response
         self._ask, self._progress, self._spellings, self._parser_files = ask, progress, spellings, parser_files
-        self._probe = Probe(self._parser_file) if parser_files else None
+        self._probe = ParserProbe(self._parser_file) if parser_files else None
         self._steps: list[RecordedStep] = []
         self._since: float | None = None
         self._forbidden: Forbidden | None = None
@@ -62,7 +62,7 @@ class Recording:
 
     def feed(self) -> Iterator[tuple[list[int], bool]]:
         """Each chunk's ids, and whether it is the last. Serving asks for more only when it has sent all it can."""
-        standins.used.clear()
+        stubs.used.clear()
         caught.clear()
         chunks = self._ask["chunks"]
         for place, ids in enumerate(chunks, 1):
@@ -106,8 +106,9 @@ class Recording:
         self._end_step()
         if fault := next(filter(is_ours, caught), None):
             raise DriverFault(f"the workbench's driver does not fit this engine: {explain(fault)}")
-        if self._steps and standins.used:
-            raise DriverFault(f"the engine called {min(standins.used)}, which is a stand-in; use --python")
+        if self._steps and stubs.used:
+            stub = min(stubs.used)
+            raise DriverFault(f"the engine called {stub}, which is only a stub here; give a full install with --python")
         if not self._steps:
             self._progress(self)
         return {

@@ -1,4 +1,4 @@
-"""Where a request of any protocol takes the puppet's cue, and what else the puppet needs of it."""
+"""Where a request of any protocol takes the injected prompt, and what else the scripted model needs of it."""
 
 from collections.abc import Iterator
 from copy import deepcopy
@@ -9,13 +9,13 @@ from workbench.wire.request import Request
 
 Place = tuple[str | int, ...]  # the keys that lead from a body to one of its strings
 
-# These would steer the puppet off its script, ask for several answers, or unload the model.
+# These would steer the scripted model off its script, ask for several answers, or unload the model.
 SET_ASIDE = ("n", "logit_bias", "frequency_penalty", "presence_penalty", "repeat_penalty", "keep_alive")
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
 
 
 def places(body: Json) -> Iterator[Place]:
-    """The texts that the model did not write, last first. The later the cue stands, the less padding it needs."""
+    """The texts that the model did not write, last first. The later the injection is, the less padding it needs."""
     key = "messages" if "messages" in body else "input"
     entries = body.get(key)
     if isinstance(entries, str):
@@ -37,14 +37,14 @@ def _texts_in(value: object, place: Place) -> Iterator[Place]:
             yield from _texts_in(value.get(key), (*place, key))
 
 
-def with_cue(body: Json, place: Place, cue: str) -> Json:
-    """A copy of the body, with the cue after the text at that place."""
-    cued = deepcopy(body)
-    holder: Any = cued
+def injected(body: Json, place: Place, text: str) -> Json:
+    """A copy of the body, with the text added to the string at that place."""
+    copy = deepcopy(body)
+    holder: Any = copy
     for key in place[:-1]:
         holder = holder[key]
-    holder[place[-1]] += " " + cue
-    return cued
+    holder[place[-1]] += " " + text
+    return copy
 
 
 def limited(body: Json, api: str, count: int) -> Json:

@@ -1,48 +1,46 @@
-"""What a worker puts in place of GPU packages, chance and a full vocabulary. No parser is among them."""
+"""What a worker puts in place of GPU packages, other parts of a server, and chance. No parser is among them."""
 
 import abc
 import importlib.util
 import inspect
-import json
 import random
 import sys
 import uuid
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
-from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-used: set[str] = set()  # stand-ins that were called; during a parse that would make its result worthless
+used: set[str] = set()  # stubs that were called; during a parse that would make its result worthless
 _ids = random.Random()
 
 
-def is_stand_in(thing: object) -> bool:
-    return "_stands_for" in getattr(thing, "__dict__", ())
+def is_stub(thing: object) -> bool:
+    return "_stub_of" in getattr(thing, "__dict__", ())
 
 
 class _Inert(abc.ABCMeta):
-    """A stand-in is a class, so that it can be subclassed and used in annotations. Its subclasses are ordinary."""
+    """A stub is a class, so that it can be subclassed and used in annotations. Its subclasses are ordinary."""
 
-    _stands_for: str
+    _stub_of: str
 
     def __getattr__(cls, name: str) -> Any:
-        if name.startswith(("__", "_abc")) or not is_stand_in(cls):
+        if name.startswith(("__", "_abc")) or not is_stub(cls):
             raise AttributeError(name)
-        setattr(cls, name, member := _inert(f"{cls._stands_for}.{name}"))
+        setattr(cls, name, member := _inert(f"{cls._stub_of}.{name}"))
         return member
 
     def __call__(cls, *arguments: Any, **options: Any) -> Any:
-        if not is_stand_in(cls):
+        if not is_stub(cls):
             return super().__call__(*arguments, **options)
-        used.add(cls._stands_for)
+        used.add(cls._stub_of)
         match arguments:
-            case [FunctionType() | type() as decorated] if not is_stand_in(decorated):
+            case [FunctionType() | type() as decorated] if not is_stub(decorated):
                 return decorated
         return cls
 
     def __bool__(cls) -> bool:
-        return not is_stand_in(cls)  # so every `is_available()` says no
+        return not is_stub(cls)  # so every `is_available()` says no
 
     def __iter__(cls) -> Any:
         return iter(())
@@ -58,7 +56,7 @@ class _Inert(abc.ABCMeta):
 
 def _inert(name: str) -> Any:
     members = {
-        "_stands_for": name,
+        "_stub_of": name,
         "__module__": name.partition(".")[0],
         "__init__": lambda *_, **__: None,
         "__init_subclass__": lambda *_, **__: None,
@@ -89,21 +87,21 @@ class _Finder:
         return _InertModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module).update(_stands_for=module.__name__, __version__="2.13.0")
+        vars(module).update(_stub_of=module.__name__, __version__="2.13.0")
 
 
-def stand_in(*names: str) -> None:
+def stub_modules(*names: str) -> None:
     sys.meta_path.insert(0, _Finder(names))
 
 
-def stand_in_if_absent(*names: str) -> None:
+def stub_if_absent(*names: str) -> None:
     absent = [name for name in names if not importlib.util.find_spec(name)]
-    # These two work without torch, provided that they look for it before its stand-in exists.
+    # These two work without torch, provided that they look for it before its stub exists.
     import transformers.utils
     import tvm_ffi  # noqa: F401
 
     transformers.utils.is_torch_available(), transformers.utils.is_torchvision_available()
-    stand_in(*absent)
+    stub_modules(*absent)
     if "torch" in absent:
         import torch.library
 
@@ -124,7 +122,7 @@ class Stub:
         vars(self).update(fields)
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"the stand-in for a part of the server has no {name!r}")
+        raise AttributeError(f"the stub for a part of the server has no {name!r}")
 
 
 def fitted(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -141,30 +139,3 @@ def pin_randomness() -> None:
 def rewind_randomness() -> None:
     _ids.seed(0)
     random.seed(0)
-
-
-def share_vocabularies() -> None:
-    """Engines copy a tokenizer for each thread. A swap must reach every copy, so they all share its core."""
-    import tokenizers
-
-    tokenizers.Tokenizer.__deepcopy__ = lambda self, memo: self  # type: ignore[attr-defined]
-
-
-def fill_vocabulary(tokenizer: Any, size: int) -> None:
-    """llguidance wants ids without gaps. Filling them takes a second, so it is done for that library alone."""
-    if hasattr(tokenizer, "backend_tokenizer"):
-        vocabulary = tokenizer.get_vocab()
-        gaps = set(range(size)).difference(vocabulary.values())
-        swap_vocabulary(tokenizer, vocabulary | {f"<unused{id}>": id for id in gaps})
-
-
-def swap_vocabulary(tokenizer: Any, vocabulary: dict[str, Any]) -> None:
-    if hasattr(tokenizer, "backend_tokenizer"):
-        from tokenizers.models import BPE
-
-        tokenizer.backend_tokenizer.model = BPE(vocabulary, [], ignore_merges=True, byte_fallback=True)
-    else:
-        tekken = tokenizer.tokenizer.instruct_tokenizer.tokenizer
-        path = Path("tekken.json")
-        path.write_text(json.dumps(vocabulary))
-        vars(tekken).update(vars(type(tekken).from_file(path)))

@@ -1,4 +1,4 @@
-"""A model as a worker loads it: a folder with a miniature tokenizer, a chat template and a config."""
+"""A model as a worker loads it: a folder with a stub tokenizer, a chat template and a config."""
 
 import hashlib
 import json
@@ -8,16 +8,17 @@ from functools import cached_property
 from pathlib import Path
 
 from workbench.corpus.script import Script
-from workbench.engines.python.miniature import Miniature
+from workbench.engines.python.stub_tokenizer import StubTokenizer
 from workbench.formats.models import Model, Template
 from workbench.trace import Json, Token
 
-STAND_IN_MARK = "(stand-in prompt) "  # by which a prompt shows that the engine used the stand-in template
+# Shows in a prompt that the engine used the fallback template. Results hold the hash of a template with this text.
+FALLBACK_MARK = "(stand-in prompt) "
 
 
 @dataclass(frozen=True)
-class Stage:
-    miniature: Miniature
+class ModelDirectory:
+    tokenizer: StubTokenizer
     files: dict[str, Json]  # by name
     config: Json  # what a result says of them
 
@@ -36,12 +37,12 @@ class Stage:
 
     def spellings(self, script: Script) -> list[list[list[int]]]:
         """For each token, the ways in which a grammar may take it. Our own guesses must never block a script."""
-        ways = [[self.miniature.unswapped(token) for token in _alike(token)] for token in script.tokens]
+        ways = [[self.tokenizer.unswapped(token) for token in _alike(token)] for token in script.tokens]
         if script.stop:
             # Any stop token would do to end the turn. A grammar may also spell this one out as its last words.
-            stops = [self.miniature.unswapped(script.model.token(text)) for text in script.model.stops]
-            spelled_out = self.miniature.unswapped(Token(script.stop.data)) + stops[0]
-            ways.append([self.miniature.unswapped(script.stop), *stops, spelled_out])
+            stops = [self.tokenizer.unswapped(script.model.token(text)) for text in script.model.stops]
+            spelled_out = self.tokenizer.unswapped(Token(script.stop.data)) + stops[0]
+            ways.append([self.tokenizer.unswapped(script.stop), *stops, spelled_out])
         return ways
 
 
@@ -60,27 +61,27 @@ def markers_of(script: Script) -> list[Token]:
     return sorted(by_text.values(), key=lambda token: token.data)
 
 
-def config_files(miniature: Miniature, stop: Token | None) -> dict[str, Json]:
-    model = miniature.model
+def config_files(tokenizer: StubTokenizer, stop: Token | None) -> dict[str, Json]:
+    model = tokenizer.model
     stops = [model.token(text) for text in model.stops]
     if stop:
         stops.append(stop)
-    spelled = [miniature.unswapped(token) for token in stops]
+    spelled = [tokenizer.unswapped(token) for token in stops]
     stop_ids = {"eos_token_id": sorted({ids[0] for ids in spelled if len(ids) == 1})}
     config = {
         "architectures": [model.architecture],
         # A neutral model type loads in every version of an engine. The worker then puts the real one in its place.
         "model_type": "llama",
-        "puppet_model_type": model.model_type,
+        "real_model_type": model.model_type,
         "max_position_embeddings": 1 << 22,
-        "vocab_size": miniature.size,
+        "vocab_size": tokenizer.size,
     }
     return {"config.json": config | stop_ids, "generation_config.json": stop_ids}
 
 
-def stand_in_template(model: Model, prompt: str) -> Template:
+def fallback_template(model: Model, prompt: str) -> Template:
     """The least that serves: the messages' words, then the generation prompt."""
-    text = STAND_IN_MARK + "{% for message in messages %}{{ message.content }}{% endfor %}"
+    text = FALLBACK_MARK + "{% for message in messages %}{{ message.content }}{% endfor %}"
     if model.thinking_prompt not in (None, model.prompt):
         # SGLang learns from a template's text that thinking has a switch. Without one it may take all for reasoning.
         thinks = json.dumps(prompt == model.thinking_prompt)

@@ -1,4 +1,4 @@
-"""A model without weights, whose tokenizer holds the model's markers, the 256 bytes and one script's tokens.
+"""A stub tokenizer, which holds the model's markers, the 256 bytes and one script's tokens.
 
 The worker swaps each script's tokens in. So new tokens cost no reload, and no replay depends on an earlier one.
 """
@@ -24,7 +24,7 @@ class Spelling:
     vocabulary: Json | None  # what the worker swaps in
 
 
-class Miniature:
+class StubTokenizer:
     """Tokens keep their real ids where they have them."""
 
     def __init__(self, model: Model, markers: Sequence[Token]) -> None:
@@ -92,7 +92,7 @@ class Miniature:
         return {"tokenizer.json": tokenizer, "tokenizer_config.json": self.model.tokenizer_config | config}
 
 
-class Tekken(Miniature):
+class StubTekken(StubTokenizer):
     """The same in the format of Mistral's own library, whose text tokens must be numbered without gaps."""
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Check that miniature tokenizers give the same traces as the full ones in a hub folder. Exits 1 on a difference."""
+"""Check that stub tokenizers give the same traces as the full ones in a hub folder. Exits 1 on a difference."""
 
 import sys
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from same_traces import arguments, compare
 
 from workbench.corpus.script import Script
 from workbench.corpus.vocabulary import vocabulary_in
-from workbench.engines.python.miniature import Miniature, Spelling, Tekken
+from workbench.engines.python.stub_tokenizer import Spelling, StubTekken, StubTokenizer
 from workbench.files import read_json
 from workbench.formats.models import Template
 from workbench.runs.live import LiveEngine
@@ -19,7 +19,7 @@ parser.add_argument("hub", type=Path)
 given = parser.parse_args()
 
 
-class Full(Miniature):
+class Full(StubTokenizer):
     """The hub's own files, and the fixture's own ids."""
 
     folder: Path
@@ -36,7 +36,7 @@ class Full(Miniature):
             files[path.name] = read_json(path) | {"chat_template": template.text}
         if (path := self.folder / "tokenizer.json").exists():
             return files | {path.name: read_json(path)}
-        # The hub has only the SentencePiece model, so its pieces go into the miniature's frame.
+        # The hub has only the SentencePiece model, so its pieces go into the stub tokenizer's frame.
         from sentencepiece import SentencePieceProcessor
 
         model = SentencePieceProcessor(model_file=str(self.folder / "tokenizer.model"))
@@ -45,7 +45,7 @@ class Full(Miniature):
         return files
 
 
-class FullTekken(Full, Tekken):
+class FullTekken(Full, StubTekken):
     """The hub's whole vocabulary, put into the file that Mistral's library reads."""
 
     size = 1 << 17
@@ -60,15 +60,15 @@ ours = LiveEngine(given.engine, hub=given.hub).engine
 
 
 class WithFullTokenizers(type(ours)):
-    def miniature(self, script: Script, markers: Sequence[Token]) -> Miniature:
-        small = super().miniature(script, markers)
-        full = (FullTekken if isinstance(small, Tekken) else Full)(script.model, markers)
+    def _new_tokenizer(self, script: Script, markers: Sequence[Token]) -> StubTokenizer:
+        small = super()._new_tokenizer(script, markers)
+        full = (FullTekken if isinstance(small, StubTekken) else Full)(script.model, markers)
         full.folder = given.hub / script.model.tokenizer.repo
         return full
 
     def close(self) -> None:
         super().close()
-        self._stages.clear()  # each holds a whole tokenizer
+        self._directories.clear()  # each holds a whole tokenizer
 
 
 sys.exit(compare(ours, WithFullTokenizers(ours.settings), given))

@@ -1,8 +1,8 @@
-"""The puppet: a constructed model that says exactly the tokens that its prompt cues.
+"""The scripted model: constructed weights that generate exactly the tokens which an injected prompt names.
 
 It is a one-layer GPT-2 whose only attention head makes each position repeat the token that stands `delay` positions
-earlier. Every token that it can say has a shadow: a twin with the same embedding and a harmless spelling. A script
-written in shadows after the last message, and padded to the right distance, comes back as the completion.
+earlier. Every token that it can say has an alias token, with the same embedding and a harmless spelling. A script
+written in aliases after the last message, and padded to the right distance, comes back as the completion.
 """
 
 import json
@@ -37,11 +37,11 @@ def spelling(token: Token) -> str:
     return byte_level(token.data) if token.kind == "text" else token.text
 
 
-def shadow(id: int) -> str:
+def alias(id: int) -> str:
     return f"¤{id}¤"
 
 
-MARK = shadow(0)  # stands for a cue, to find where a prompt shows it
+MARK = alias(0)  # injected first, to find where a prompt shows the injection
 
 
 def token_type(token: Token, model: Model) -> TokenType:
@@ -59,7 +59,7 @@ def token_type(token: Token, model: Model) -> TokenType:
 
 @dataclass(frozen=True)
 class Needs:
-    """What one request demands of a puppet."""
+    """What one request demands of a scripted model."""
 
     model: Model
     template: str | None  # the chat template to hold
@@ -73,10 +73,10 @@ class Needs:
         for delay in DELAYS:
             if delay >= self.delay:
                 return delay
-        raise Unsupported(f"the output is past the puppet's limit of {DELAYS[-1]} tokens (our gap, not the engine's)")
+        raise Unsupported(f"the output is longer than {DELAYS[-1]} tokens, which is a limit of the workbench")
 
 
-class Puppet:
+class ScriptedModel:
     def __init__(self, needs: Needs, more_words: Iterable[str] = ()) -> None:
         self.model, self.template, self.verbatim = needs.model, needs.template, needs.verbatim
         self.delay = needs.fitting_delay
@@ -92,11 +92,11 @@ class Puppet:
         self._words = [word for word in words if word not in self._ids]
         self.context = 1 << self._bound(needs).bit_length()
         if self.context > LONGEST_CONTEXT:
-            raise Unsupported("the request is too long for the puppet (our gap, not the engine's)")
+            raise Unsupported("the request is too long for the scripted model (a limit of the workbench)")
 
     @classmethod
-    def for_needs(cls, needs: Needs, coming: Sequence[Script], last: "Puppet | None") -> "Puppet":
-        """One that also serves the model's scripts to come and those of the last puppet, since a restart is slow."""
+    def for_needs(cls, needs: Needs, coming: Sequence[Script], last: "ScriptedModel | None") -> "ScriptedModel":
+        """One that also says the model's scripts to come and all that `last` could, since a restart is slow."""
         tokens = list(needs.tokens)
         if last and last.model is needs.model:
             tokens += last.tokens
@@ -130,13 +130,13 @@ class Puppet:
     def id(self, token: Token) -> int:
         return self._ids[spelling(token)]
 
-    def shadows(self, script: Script) -> str:
-        return "".join(shadow(self.id(token)) for token in spoken(script))
+    def aliases(self, script: Script) -> str:
+        return "".join(alias(self.id(token)) for token in spoken(script))
 
-    def cue(self, script: Script, suffix: int) -> str:
-        """The script in shadows and its padding, given that the template puts `suffix` tokens after it."""
+    def injected_prompt(self, script: Script, suffix: int) -> str:
+        """The script in alias tokens and its padding, given that the template puts `suffix` tokens after it."""
         padding = self.delay + 1 - len(spoken(script)) - suffix
-        return self.shadows(script) + shadow(0) * padding
+        return self.aliases(script) + alias(0) * padding
 
     def write(self, path: Path) -> None:
         writer = GGUFWriter(path, "gpt2")
@@ -165,7 +165,7 @@ class Puppet:
         # when it turns tokens back into text.
         writer.add_tokenizer_pre("tekken" if self.verbatim else "llama-bpe")
         writer.add_token_merges([f"{byte_level(bytes([1]))} {byte_level(bytes([2]))}"])
-        writer.add_token_list([*self._ids, *map(shadow, range(count)), *self._words])
+        writer.add_token_list([*self._ids, *map(alias, range(count)), *self._words])
         types = [token_type(token, model) for token in self.tokens]
         writer.add_token_types(types + [TokenType.USER_DEFINED] * count + [TokenType.NORMAL] * len(self._words))
         writer.add_add_bos_token(False)

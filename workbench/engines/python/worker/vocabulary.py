@@ -1,0 +1,32 @@
+"""Changing the vocabulary of a tokenizer that the engine has loaded."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+
+def share_vocabularies() -> None:
+    """Engines copy a tokenizer for each thread. A swap must reach every copy, so they all share its core."""
+    import tokenizers
+
+    tokenizers.Tokenizer.__deepcopy__ = lambda self, memo: self  # type: ignore[attr-defined]
+
+
+def fill_vocabulary(tokenizer: Any, size: int) -> None:
+    """llguidance wants ids without gaps. Filling them takes a second, so it is done for that library alone."""
+    if hasattr(tokenizer, "backend_tokenizer"):
+        vocabulary = tokenizer.get_vocab()
+        gaps = set(range(size)).difference(vocabulary.values())
+        swap_vocabulary(tokenizer, vocabulary | {f"<unused{id}>": id for id in gaps})
+
+
+def swap_vocabulary(tokenizer: Any, vocabulary: dict[str, Any]) -> None:
+    if hasattr(tokenizer, "backend_tokenizer"):
+        from tokenizers.models import BPE
+
+        tokenizer.backend_tokenizer.model = BPE(vocabulary, [], ignore_merges=True, byte_fallback=True)
+    else:
+        tekken = tokenizer.tokenizer.instruct_tokenizer.tokenizer
+        path = Path("tekken.json")
+        path.write_text(json.dumps(vocabulary))
+        vars(tekken).update(vars(type(tekken).from_file(path)))
