@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 
 from workbench.corpus.fixture_files import load_fixtures
+from workbench.corpus.pasted import pasted_fixture
 from workbench.corpus.script import Script
 from workbench.corpus.templates import find_template
 from workbench.engines.base import Settings
+from workbench.engines.python.model_directory import fallback_template
 from workbench.engines.python.parsers import Parsers
-from workbench.engines.python.staging import stand_in_template
 from workbench.engines.registry import create_engine
 from workbench.errors import Blocked, InputError, Refused, Unsupported, WorkbenchError
 from workbench.formats.models import model_named
@@ -91,12 +92,12 @@ def test_the_length_limit_is_met_by_the_last_token_and_shown_in_a_step_of_its_ow
 
 
 def test_new_tokens_need_no_restart_and_leave_no_mark(engine):
-    first, connection = engine.replay(script(QWEN), ["token"]), engine._connection
+    first, connection = engine.replay(script(QWEN), ["token"]), engine._host._connection
     assert engine.replay(script(QWEN, "Never¦ seen"), []).traces["nonstream"].parse.content == "Never seen"
     engine.replay(script(GEMMA), [])
     again = engine.replay(script(QWEN), ["token"])
     assert (untimed(again.traces), again.config) == (untimed(first.traces), first.config)
-    assert engine._connection is connection
+    assert engine._host._connection is connection
 
 
 def test_inside_shows_the_engines_parser_and_no_path(engine):
@@ -106,7 +107,7 @@ def test_inside_shows_the_engines_parser_and_no_path(engine):
     assert any("tide" in after for inside in insides for _, after in inside["fields"].values())
     everything = json.dumps([insides, replay.config, engine.build().details])
     assert "site-packages" not in everything
-    assert str(engine._connection.process.scratch) not in everything
+    assert str(engine._host._connection.process.scratch) not in everything
 
 
 def test_kimi_k3_is_served_without_the_models_own_code(engine, public):
@@ -200,6 +201,20 @@ def test_a_stop_string_ends_the_output(engine):
         assert (trace.parse.content, trace.finish_reason) == (kept, "stop")
 
 
+def test_a_request_with_ollamas_options_is_judged_as_the_chat_request_that_was_sent(engine):
+    request = asked(options={"num_ctx": 8192}).request
+    case = replay_case(engine, pasted_fixture(CALLS[QWEN].replace("¦", ""), model_named(QWEN), request), ["token"])
+    assert (request.protocol, engine.api_for(request), case.api) == ("ollama", "chat", "chat")
+    assert (case.trace.finish_reason, list(case.findings)) == ("tool_calls", [])
+
+
+def test_an_output_that_is_cut_by_a_stop_in_options_has_a_note_that_says_so(engine):
+    request = asked(options={"stop": [";"]}).request
+    case = replay_case(engine, pasted_fixture("At noon; or so", model_named(QWEN), request), ["token"])
+    assert "or so" not in case.trace.parse.content
+    assert "the request's stop text ';'" in case.harm_note
+
+
 def test_ignored_fields_are_named(engine):
     ignored = engine.ignores(asked(tool_choice="required", stop=["x"], n=2, tool_stream=True).request)
     assert ignored == (["tool_choice"] if engine.name == "transformers" else []) + ["n", "tool_stream"]
@@ -217,8 +232,8 @@ def test_the_prompt_is_the_engines_own(engine):
     prompt = engine.prompt(model, asked().request)
     assert prompt.endswith("When is high water?<|im_end|>\n<|im_start|>assistant\n")
     assert '"name": "tide"' in prompt
-    with pytest.raises(Unsupported, match="not at hand"):
-        engine.prompt(replace(model, template=stand_in_template(model, model.prompt)), asked().request)
+    with pytest.raises(Unsupported, match="was not found"):
+        engine.prompt(replace(model, template=fallback_template(model, model.prompt)), asked().request)
 
 
 def test_a_picture_is_never_passed_on(engine):
@@ -266,7 +281,7 @@ def test_the_result_says_who_chose_the_parser(engine, monkeypatch):
     assert engine.replay(script(QWEN), []).config["parser_choice"] == "given"
 
 
-def test_a_response_template_is_a_stand_in_unless_the_models_files_were_read(engine, monkeypatch, tmp_path):
+def test_a_response_template_is_a_fallback_unless_the_models_files_were_read(engine, monkeypatch, tmp_path):
     only(engine, "transformers")
     said = script(QWEN)
     for repo, is_at_hand in (("local/absent", False), ("local/present", True)):

@@ -1,4 +1,4 @@
-"""What a `drive_NAME` module offers, and the helpers that the drivers share."""
+"""What an engine's `driver` module offers, and the helpers that the drivers share."""
 
 import contextlib
 import functools
@@ -11,10 +11,10 @@ from .protocol import Json, Serving
 from .recording import RAISED, Recording
 
 
-class Server(Protocol):
+class EngineApp(Protocol):
     """The engine's serving code for one model, with a script in place of its GPU."""
 
-    app: Any  # its ASGI application
+    asgi: Any  # its ASGI application
     config: Json  # what a result says of how it was set up
     cannot_parse: str  # why a replay would say nothing of the engine, or empty
     recording: Recording  # of the request that is being served
@@ -26,7 +26,7 @@ class Server(Protocol):
 
 class Driver(Protocol):
     PARSER_FILES: str  # a pattern for the files that `inside` watches
-    Server: Callable[[Serving, list[str]], Server]
+    new_app: Callable[[Serving, list[str]], EngineApp]
 
     def accept_flags(self, flags: list[str]) -> None: ...
 
@@ -34,7 +34,8 @@ class Driver(Protocol):
 
     def request_fields(self) -> dict[str, list[str]]: ...
 
-    def own_choice(self, serving: Serving, flags: list[str]) -> Json: ...
+    def own_choice(self, serving: Serving, flags: list[str]) -> Json:
+        """Only for an engine that detects its parsers."""
 
 
 def parser_flags(serving: Serving) -> list[str]:
@@ -54,9 +55,9 @@ def reading_flags() -> Iterator[None]:
         with contextlib.redirect_stderr(printed):
             yield
     except SystemExit:
-        raise BadFlags(printed.getvalue().rpartition("error: ")[2].strip()[:400] or "they start no server") from None
+        raise BadFlags(printed.getvalue().rpartition("error: ")[2].strip() or "they start no server") from None
     except (ValueError, TypeError, OSError, AssertionError) as error:
-        raise BadFlags(" ".join(str(error).split())[:400]) from None
+        raise BadFlags(" ".join(str(error).split())) from None
 
 
 def field_names(request: Any) -> list[str]:

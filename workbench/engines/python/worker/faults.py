@@ -9,7 +9,7 @@ from types import FrameType
 
 from .inside import describe, format_traceback
 
-_HERE = str(Path(__file__).parent)
+_HERE = str(Path(__file__).parents[2])  # `engines`, which holds the drivers too
 _roots: list[str] = []  # folders that are cut from the front of paths
 caught: list[BaseException] = []  # exceptions that the engine logged or turned into an error response
 
@@ -33,8 +33,8 @@ class Forbidden(Exception):
         self.place = place
 
 
-class EnginesVerdict(ValueError):
-    """Raised by a stand-in where the part that it stands for would raise, with the engine's own words."""
+class EngineRejection(ValueError):
+    """Raised by a stub where the real part would raise, with the engine's own words."""
 
 
 def watch_engine(package: Path) -> None:
@@ -64,7 +64,7 @@ def explain(error: BaseException) -> str:
         return str(error)
     while error.__cause__:
         error = error.__cause__
-    words = " ".join(describe(error).split())[:400]
+    words = " ".join(describe(error).split())
     frames = traceback.extract_tb(error.__traceback__)
     if frames and not isinstance(error, SyntaxError):
         words += f" at {frames[-1].filename}:{frames[-1].lineno}"
@@ -73,7 +73,7 @@ def explain(error: BaseException) -> str:
 
 def is_ours(error: BaseException) -> bool:
     """Whether it arose in the worker's own files, or for want of a package that we did not install."""
-    if isinstance(error, EnginesVerdict):
+    if isinstance(error, EngineRejection):
         return False
     if isinstance(error, ModuleNotFoundError):
         return True
@@ -90,4 +90,4 @@ def engines_traceback(error: BaseException) -> str:
 def _engine_file(frame: FrameType) -> str | None:
     """The frames of the web framework would bury the few that matter."""
     file = relative(frame.f_code.co_filename)
-    return None if file.startswith(("worker/", "fastapi/", "starlette/")) else file
+    return None if file.startswith(("engines/", "fastapi/", "starlette/")) else file

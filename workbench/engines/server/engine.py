@@ -1,0 +1,325 @@
+"""How Ollama and llama-server replay a script.
+
+The server runs unmodified on a scripted model, which is tiny and repeats the tokens that an injected prompt names.
+`replay` injects that prompt into the request and sends it without and with streaming. The server's own record of what
+it generated must then equal the script. Everything between those tokens and the response is the server's code.
+"""
+
+import json
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import ClassVar
+
+import httpx
+
+from workbench.corpus.script import Script
+from workbench.engines.base import Build, Engine, RawResponse, Replay, Settings, spoken
+from workbench.engines.process import Process
+from workbench.engines.server import binaries, conda, injection
+from workbench.engines.server.host import ServerHost
+from workbench.engines.server.proof import Stopped, placed_by_text, placed_like, token_trace
+from workbench.engines.server.reply import Event, Reply, ask, encoded
+from workbench.engines.server.scripted_model import MARK, Needs, ScriptedModel
+from workbench.errors import InputError, Refused, Unsupported
+from workbench.formats.models import Model
+from workbench.trace import NONSTREAM, Delta, Json, Step, Trace
+from workbench.wire.protocols import PATHS
+from workbench.wire.request import Request
+from workbench.wire.translate import body_for, unsayable
+
+_PLACES_TO_TRY = 8
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A request that makes the scripted model say a script."""
+
+    script: Script
+    api: str
+    body: Json  # with the injected prompt
+    prompt: str  # what the server makes of it
+
+    @property
+    def request(self) -> Request:
+        return Request(self.body, self.api)
+
+
+class ServerEngine(Engine):
+    package: ClassVar[str]  # on conda-forge
+    program: ClassVar[str]
+    multi_token = False
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        if settings.bin and settings.version:
+            raise InputError(f"--bin and {self.name}@{settings.version} both choose a build. Give only one.")
+        self._host = ServerHost(self.program)
+        self._template: str | None = None  # the chat template inside the scripted model
+        self._setup: object = None  # all that decides a prompt, besides the request
+        self._last_marked: tuple[Json, str] = ({}, "")  # a body and its prompt, since neighbours share a request
+
+    def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
+        api = self.api_for(script.request)
+        body = body_for(script.request, api)
+        config = self._configure(script.model, script.thinking, any_prompt=not script.request.messages)
+        config["endpoint"] = PATHS[api]
+        with self._host.guarded():
+            turn = self._turn(script, api, body)
+            if self._template:
+                _check_same_start(turn)
+            whole = self._whole(turn)
+            answer = whole.delta or Delta()
+            traces = {NONSTREAM: Trace(NONSTREAM, (Step(len(script.tokens), (answer,), whole.seconds),))}
+            if strategies:  # however they are named, they are all one token a delta
+                stream, placing = self._stream(turn, answer.error)
+                traces |= {strategy: replace(stream, strategy=strategy) for strategy in strategies}
+                if placing:
+                    config["steps"] = placing
+        return Replay(traces, config | self._chosen() | {"stop_token": script.stop.text if script.stop else None})
+
+    def _turn(self, script: Script, api: str, body: Json) -> Turn:
+        """Inject the script after the last text that the prompt shows, padded for the tokens that follow it there."""
+        count = len(spoken(script))
+        if not count:
+            raise Unsupported("a server cannot be asked for an output of no tokens")
+        needs = replace(self._needs(script.model, api, body), tokens=spoken(script), delay=count)
+        scripted = self._serve(needs)
+        body = self._as_scripted(script, api, body) | {"model": self._host.model_name}
+        for place in islice(injection.places(body), _PLACES_TO_TRY):
+            head, found, tail = self._marked_prompt(api, injection.injected(body, place, MARK)).rpartition(MARK)
+            if found:
+                break
+        else:
+            self._render(api, body)  # a refusal would say more
+            raise Unsupported("the prompt shows none of the request's messages, so no output can be injected")
+        while count + self._tokens_in(tail, scripted) > scripted.delay:
+            scripted = self._serve(replace(needs, delay=count + self._tokens_in(tail, scripted)))
+        text = scripted.injected_prompt(script, self._tokens_in(tail, scripted))
+        body = injection.limited(injection.injected(body, place, text), api, count)
+        return Turn(script, api, body, head + text + tail)
+
+    def _stream(self, turn: Turn, whole_error: str | None) -> tuple[Trace, str | None]:
+        """The streamed response by token, and how its deltas were placed if the endpoint does not tell."""
+        tokens = turn.script.tokens
+        if self._tells_tokens(turn.api, turn.body):
+            return self._stream_by_token(turn, whole_error), None
+        events = self._stream_events(turn, whole_error)
+        if self._tells_tokens("chat", turn.body):
+            with suppress(Unsupported):
+                on_chat = self._turn(turn.script, "chat", body_for(turn.script.request, "chat"))
+                guide = self._stream_by_token(on_chat, (self._whole(on_chat).delta or Delta()).error)
+                return token_trace(placed_like(guide, events), len(tokens)), "placed as on the chat endpoint"
+        return token_trace(placed_by_text(tokens, events), len(tokens)), "placed by their text"
+
+    def _marked_prompt(self, api: str, body: Json) -> str:
+        asked = {"api": api, "body": encoded(body), "setup": self._setup}
+        if self._last_marked[0] != asked:
+            self._last_marked = asked, self._render(api, body)
+        return self._last_marked[1]
+
+    def _tokens_in(self, text: str, scripted: ScriptedModel) -> int:
+        if text not in scripted.token_counts:
+            scripted.token_counts[text] = self._count_tokens(text) if text else 0
+        return scripted.token_counts[text]
+
+    def _needs(self, model: Model, api: str, body: Json) -> Needs:
+        if api not in self.apis:
+            raise Unsupported(f"{self.program} has no endpoint {PATHS[api]}")
+        if Request(body, api).has_media:
+            raise Unsupported("the request holds a picture, a sound or a file, and the workbench replays only text")
+        return Needs(model, self._template, json.dumps(body, ensure_ascii=False), verbatim=not self._shows_prompt(api))
+
+    def _ask(self, api: str, body: Json, stream: bool) -> Reply:
+        self._revive()
+        return ask(self._host.http, api, body | {"stream": stream})
+
+    def _refusal(self, words: str) -> Refused:
+        return Refused(f"{self.program} refuses the request: {words}")
+
+    def _serve(self, needs: Needs) -> ScriptedModel:
+        self._host.meet(needs)
+        self._revive()
+        return self._host.scripted
+
+    def _revive(self) -> None:
+        self._host.keep_running(self._launch)
+
+    # Besides a replay
+
+    def ignores(self, request: Request) -> list[str]:
+        api = self.api_for(request)
+        ignored = {*injection.SET_ASIDE, *unsayable(request, api), *self._ignored(request, api)}
+        names = [name for name in request.beyond_tools if name in ignored]
+        if injection.has_strict_tool(request.body):  # neither server reads it
+            names.append("strict")
+        return names
+
+    def prompt(self, model: Model, request: Request) -> str:
+        api = self.api_for(request)
+        body = body_for(request, api)
+        self._configure(model, request.thinking)
+        self._check_prompt_is_real()
+        with self._host.guarded():
+            self._serve(self._needs(model, api, body))
+            return self._render(api, body | {"model": self._host.model_name})
+
+    def exchange(self, script: Script, path: str, body: bytes, strategy: str) -> RawResponse:
+        served = {PATHS[api]: api for api in self.apis}
+        api = served.get(path.partition("?")[0])
+        if api is None:
+            raise Unsupported(f"the workbench passes no request for {path} to {self.program}; use {', '.join(served)}")
+        if not self.can_stream(strategy):
+            raise Unsupported(f"{self.program} sends one token a delta, and never streams as {strategy!r} does")
+        self._configure(script.model, script.thinking)
+        with self._host.guarded():
+            response, spoils = self._proven_response(script, api, body)
+        chunks = self._bytes_of(response, spoils)
+        next(chunks)  # a generator that has not begun cleans nothing up when it is closed
+        return RawResponse(response.status_code, response.headers.get("content-type", ""), chunks)
+
+    def _proven_response(self, script: Script, api: str, sent: bytes) -> tuple[httpx.Response, bool]:
+        """The response to a client's body, and whether it leaves the server unfit for another.
+
+        The request is tried first, so that no client gets an answer that is off script.
+        """
+        try:
+            body = json.loads(sent)
+        except ValueError:
+            body = None
+        if not isinstance(body, dict):
+            self._serve(self._needs(script.model, api, {}))
+            return self._send(api, sent), False  # for the server to refuse
+        try:
+            turn = self._turn(script, api, body)
+            with suppress(Stopped):  # which is how a real model's answer would end too
+                self._whole(turn)
+        except Refused:
+            response = self._send(api, encoded(injection.limited(body, api, 1) | {"model": self._host.model_name}))
+            if response.is_error:
+                return response, False
+            response.close()
+            raise
+        spoils = self._host.process is None
+        count = min(len(spoken(script)), Request(body, api).token_limit or len(spoken(script)))
+        return self._send(api, encoded(injection.limited(turn.body, api, count))), spoils
+
+    def _send(self, api: str, content: bytes) -> httpx.Response:
+        self._revive()
+        return self._host.http.send(self._host.http.build_request("POST", PATHS[api], content=content), stream=True)
+
+    def _bytes_of(self, response: httpx.Response, spoils: bool) -> Iterator[bytes]:
+        with self._host.guarded(), closing(response):
+            try:
+                yield b""
+                yield from response.iter_bytes()
+            finally:
+                # An older Ollama never frees its runner after a parser's error, or if a client hangs up.
+                if spoils or not response.is_closed:
+                    self.close()
+
+    @classmethod
+    def versions(cls) -> list[str]:
+        return conda.versions(cls.package)
+
+    @cached_property
+    def _installed(self) -> tuple[Path, Build]:
+        binary, version = self.settings.bin, self.settings.version or self.tested[-1]
+        if version == binaries.SYSTEM:
+            binary = binaries.system_binary(self.name, self.program)
+        if binary:
+            return binary, binaries.as_own_build(binary, self._own_build(binary))
+        folder, build = conda.installed(self.name, self.package, version)
+        return folder / self.program, build
+
+    @property
+    def binary(self) -> Path:
+        return self._installed[0]
+
+    def build(self) -> Build:
+        return self._installed[1]
+
+    def prepare(self, scripts: Sequence[Script]) -> None:
+        self._host.coming = scripts
+
+    def close(self) -> None:
+        self._host.close()
+
+    # What each server does in its own way
+
+    @abstractmethod
+    def _own_build(self, binary: Path) -> Build:
+        """What the user's binary says that it is."""
+
+    @abstractmethod
+    def _launch(self, process: Process, gguf: Path, port: int) -> None:
+        """Return once the server is ready for requests."""
+
+    @abstractmethod
+    def _ignored(self, request: Request, api: str) -> list[str]:
+        """The request's fields that the server's endpoint takes and does nothing with."""
+
+    @abstractmethod
+    def _configure(self, model: Model, thinking: bool | None, any_prompt: bool = False) -> Json:
+        """Choose the parser, `_template` and `_setup` for the model, and say what was chosen.
+
+        With `any_prompt`, there is no conversation to refuse, so a prompt that the parser never sees may be cut short.
+        """
+
+    def _chosen(self) -> Json:
+        """What the running server turned out to choose."""
+        return {}
+
+    def _check_prompt_is_real(self) -> None:
+        """Raise `Unsupported` if the configured server would make another prompt than a user's does."""
+
+    @abstractmethod
+    def _as_scripted(self, script: Script, api: str, body: Json) -> Json:
+        """The body with the thinking switch that the script was written for, in the server's own dialect."""
+
+    @abstractmethod
+    def _shows_prompt(self, api: str) -> bool:
+        """Whether the endpoint can be asked for its prompt. Otherwise that is read back after one token."""
+
+    @abstractmethod
+    def _render(self, api: str, body: Json) -> str:
+        """The prompt that the server makes of the request. Raises `Refused`."""
+
+    @abstractmethod
+    def _count_tokens(self, text: str) -> int: ...
+
+    @abstractmethod
+    def _whole(self, turn: Turn) -> Event:
+        """The response without streaming, proven to be on script."""
+
+    @abstractmethod
+    def _tells_tokens(self, api: str, body: Json) -> bool:
+        """Whether the endpoint's stream can say which token each delta follows."""
+
+    @abstractmethod
+    def _stream_by_token(self, turn: Turn, whole_error: str | None) -> Trace:
+        """The stream of such an endpoint, proven to be on script."""
+
+    @abstractmethod
+    def _stream_events(self, turn: Turn, whole_error: str | None) -> list[Event]:
+        """The stream of any other, which ends in a finish reason or an error."""
+
+
+def _check_same_start(turn: Turn) -> None:
+    """A template's own switch for thinking may not get through a server, and a model would then write otherwise."""
+    opener = (turn.script.model.format.reasoning_open or "").strip()
+    expected = turn.script.generation_prompt.rstrip().endswith(opener)
+    if opener and turn.prompt.rstrip().endswith(opener) != expected:
+        state = "does not open the reasoning in which this output starts" if expected else "opens the reasoning"
+        raise Unsupported(f"the server's prompt {state}, so a model would write another output there")
+
+
+def logprobs(chunk: Json) -> list[Json]:
+    """Those of a chunk or a response, in Chat Completions or Ollama's own protocol."""
+    if chunk.get("choices"):
+        return (chunk["choices"][0].get("logprobs") or {}).get("content") or []
+    return chunk.get("logprobs") or []
