@@ -6,10 +6,10 @@ from collections import Counter
 from pathlib import Path
 
 from workbench.corpus.identify import learned_model
-from workbench.corpus.model_files import in_template
 from workbench.corpus.reading_back import not_understood
 from workbench.errors import InputError
 from workbench.formats.learning.learn import learn
+from workbench.models.model_files import in_template
 
 
 def outcome_of(path: Path) -> tuple[str, str]:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import workbench as wb
 from workbench.corpus.script import script_for
-from workbench.corpus.vocabulary import vocabulary_in
+from workbench.models.vocabulary import vocabulary_in
 from workbench.runs.replay import replay_case
 
 IDS = 1 << 18  # more than any of these vocabularies has

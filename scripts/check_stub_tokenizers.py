@@ -7,10 +7,10 @@ from pathlib import Path
 from same_traces import arguments, compare
 
 from workbench.corpus.script import Script
-from workbench.corpus.vocabulary import vocabulary_in
 from workbench.engines.python.stub_tokenizer import Spelling, StubTekken, StubTokenizer
 from workbench.files import read_json
 from workbench.formats.models import Template
+from workbench.models.vocabulary import vocabulary_in
 from workbench.runs.live import LiveEngine
 from workbench.trace import Json, Token
 

@@ -7,9 +7,9 @@ from helpers import GLM, WRITE, call, glm_call, saying, workbench
 
 import workbench as wb
 from workbench.corpus.identify import identify
-from workbench.corpus.templates import find_template
 from workbench.errors import InputError
 from workbench.formats.models import find_model, model_named, models
+from workbench.models.templates import find_template
 from workbench.wire.request import read_request
 
 QUESTION = [{"role": "user", "content": "Write hi."}]

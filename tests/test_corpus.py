@@ -10,10 +10,10 @@ import workbench as wb
 from workbench.corpus.record import to_record
 from workbench.corpus.saving import save_fixture
 from workbench.corpus.script import script_for
-from workbench.corpus.templates import find_template
 from workbench.corpus.tokens import tokenize
 from workbench.errors import InputError
 from workbench.formats.models import model_named
+from workbench.models.templates import find_template
 
 RECORD = to_record(fixture_of(glm_call("a\r\n\u2028 b ")))
 LINE = json.dumps(RECORD, ensure_ascii=False)

@@ -103,11 +103,16 @@ def test_modes_disagree_belongs_to_the_case():
 
 def test_fates_say_where_tokens_went_and_how_long_they_were_held():
     case = case_of(glm_call("ab\n"), call("ab"))
-    fates = {
-        token.text: fate for token, fate in zip(case.tokenization.tokens, case.responses["token"].fates, strict=True)
+    destinations = {
+        token.text: destination
+        for token, destination in zip(case.tokenization.tokens, case.responses["token"].destinations, strict=True)
     }
-    assert (fates["<tool_call>"].to, fates["\n"].to, fates["ab"].to) == ("markup", "lost", "arguments:0")
-    assert fates["ab"].out - fates["ab"].fed == 4
+    assert (destinations["<tool_call>"].to, destinations["\n"].to, destinations["ab"].to) == (
+        "markup",
+        "lost",
+        "arguments:0",
+    )
+    assert destinations["ab"].out - destinations["ab"].fed == 4
 
 
 def test_causes_put_a_wrong_call_first_and_show_the_shortest_example():

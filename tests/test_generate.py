@@ -8,11 +8,11 @@ from workbench.corpus.fixture_files import load_fixtures
 from workbench.corpus.generate import build_fixtures
 from workbench.corpus.our_corpus import build_corpus
 from workbench.corpus.record import to_record
-from workbench.corpus.templates import find_template
 from workbench.corpus.tokens import tokenize
 from workbench.corpus.validate import validate_fixtures
 from workbench.errors import InputError
 from workbench.formats.models import model_named
+from workbench.models.templates import find_template
 
 TOOL = {"type": "function", "function": {"name": "say", "parameters": {"properties": {"text": {"type": "string"}}}}}
 

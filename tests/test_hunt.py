@@ -12,7 +12,7 @@ from workbench.errors import InputError, WorkbenchError
 from workbench.formats.read import read
 from workbench.judge.compare import parse_to_json
 from workbench.searches import hunt as hunting
-from workbench.searches.oddities import examples
+from workbench.searches.generators import examples
 
 
 def hunt(parser, examples=200, **options):
@@ -61,7 +61,7 @@ def test_a_cause_is_new_only_against_a_run_of_the_same_build(tmp_path):
 
 
 def test_a_seed_gives_the_same_examples_in_another_process(tmp_path):
-    code = "from workbench.searches.oddities import examples; print(ascii(examples(['<a>'], '1', 50)))"
+    code = "from workbench.searches.generators import examples; print(ascii(examples(['<a>'], '1', 50)))"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=tmp_path)
     assert done.stdout.strip() == ascii(examples(["<a>"], "1", 50)) != ascii(examples(["<a>"], "2", 50))
     assert not list(tmp_path.iterdir())

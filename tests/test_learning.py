@@ -13,14 +13,14 @@ from test_readers import check_spans
 from workbench.corpus.fixture_files import load_fixtures
 from workbench.corpus.generate import fixtures_for
 from workbench.corpus.identify import from_files, learned_model
-from workbench.corpus.model_files import ModelFiles
 from workbench.corpus.reading_back import not_understood
-from workbench.corpus.templates import find_template
 from workbench.errors import InputError
 from workbench.formats import sandbox
 from workbench.formats.learning.learn import learn
 from workbench.formats.models import Template, model_named, models
 from workbench.formats.read import read
+from workbench.models.model_files import ModelFiles
+from workbench.models.templates import find_template
 
 WEATHER = [
     {"type": "function", "function": {"name": "weather", "parameters": {"properties": {"city": {"type": "string"}}}}}

@@ -9,13 +9,13 @@ from workbench.corpus.fixture_files import load_fixtures
 from workbench.corpus.record import message_of, to_record
 from workbench.corpus.render import render
 from workbench.corpus.scenarios import THOUGHT, load_scenarios
-from workbench.corpus.templates import find_template
 from workbench.corpus.tokens import tokenize
 from workbench.corpus.validate import validate_fixtures
 from workbench.files import bundled
 from workbench.formats.models import model_named, models
 from workbench.formats.read import read
 from workbench.judge.compare import parse_to_json
+from workbench.models.templates import find_template
 
 FOLDER = bundled("fixtures")
 SCENARIOS = {scenario.name: scenario for scenario in load_scenarios(FOLDER / "scenarios.json")}

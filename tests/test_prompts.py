@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
-from workbench.corpus.templates import find_template
 from workbench.engines.base import Build, Engine, Settings
 from workbench.errors import InputError, Refused
 from workbench.formats.models import model_named
+from workbench.models.templates import find_template
 from workbench.prompts import experiments
 from workbench.prompts.official import official_prompt
 from workbench.prompts.sample import sample_request

@@ -9,18 +9,18 @@ import pytest
 from workbench.corpus.fixture_files import load_fixtures
 from workbench.corpus.pasted import pasted_fixture
 from workbench.corpus.script import Script
-from workbench.corpus.templates import find_template
 from workbench.engines.base import Settings
 from workbench.engines.python.model_directory import fallback_template
 from workbench.engines.python.parsers import Parsers
 from workbench.engines.registry import create_engine
 from workbench.errors import Blocked, InputError, Refused, Unsupported, WorkbenchError
 from workbench.formats.models import model_named
-from workbench.runs.contrast import contrast
+from workbench.models.templates import find_template
+from workbench.runs.coverage_diff import coverage_diff
 from workbench.runs.live import LiveEngine
 from workbench.runs.replay import replay_case
 from workbench.trace import Delta, Parse, Token, assemble
-from workbench.views.parser_lines import contrast_to_json, print_contrast
+from workbench.views.parser_lines import coverage_diff_to_json, print_coverage_diff
 from workbench.wire.chat import read_chunk
 from workbench.wire.request import plain_request, read_request
 
@@ -296,16 +296,16 @@ def test_a_response_template_is_a_fallback_unless_the_models_files_were_read(eng
 def test_inside_names_the_line_at_which_a_fault_leaves_the_passing_path(engine, capsys):
     only(engine, "sglang@1.0.1")
     [fixture] = load_fixtures(ids=["qwen3-xml/qwen38--null-as-string"])
-    found = contrast(replay_case(engine, fixture, ["token"]))
+    found = coverage_diff(replay_case(engine, fixture, ["token"]))
     assert (found.fork.function, found.fork.source.strip()) == (
         "Qwen3CoderDetector._convert_param_value",
         "return None",
     )
     assert len(found.only_here) < 5 < len(found.lines)
-    print_contrast(found)
+    print_coverage_diff(found)
     source = Path(capsys.readouterr().out.rpartition("Source: ")[2].rpartition(":")[0])
     assert source.read_text().splitlines()[found.fork.line - 1] == found.fork.source
-    assert str(engine.package) not in json.dumps(contrast_to_json(found))
+    assert str(engine.package) not in json.dumps(coverage_diff_to_json(found))
 
 
 def test_a_servers_own_flags_go_through_its_own_argument_parser():

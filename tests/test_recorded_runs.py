@@ -12,9 +12,9 @@ from canitoolcall.cli import main as canitoolcall
 
 import workbench as wb
 from workbench.corpus.record import to_record
-from workbench.corpus.templates import find_template
 from workbench.files import bundled
 from workbench.judge.checks import without_ids
+from workbench.models.templates import find_template
 from workbench.runs.store import results_files
 
 NAMES = [path.name.removesuffix(".json.gz") for path in results_files(bundled("data"))]

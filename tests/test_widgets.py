@@ -227,10 +227,10 @@ class DropsAfterABang:
 
 def test_the_inside_tab_leads_with_the_lines_that_a_passing_replay_lacks():
     stepper = wb.stepper(wb.engine(DropsAfterABang, inside=True).replay(fixture_of("Hi there! More")))
-    assert stepper.contrast == {}
+    assert stepper.coverage_diff == {}
     click(stepper, None, tab="inside")
-    differing = stepper.contrast["only_here"] + stepper.contrast["only_there"]
-    assert (stepper.contrast["passing"] is not None, len(differing) < 3) == (True, True)
+    differing = stepper.coverage_diff["only_here"] + stepper.coverage_diff["only_there"]
+    assert (stepper.coverage_diff["passing"] is not None, len(differing) < 3) == (True, True)
 
 
 def test_a_draft_holds_no_key_and_an_unedited_box_gets_its_own_back(tmp_path, monkeypatch):

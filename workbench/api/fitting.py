@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Unpack
 
 from workbench.api.choices import EngineChoices, all_started
-from workbench.corpus.downloads import hub_folder
 from workbench.corpus.identify import ModelSource, load_model
 from workbench.corpus.own_tools import ToolsSource, read_tools
 from workbench.engines.base import EngineOptions
 from workbench.errors import InputError
 from workbench.files import notify, read_json
 from workbench.formats.models import Model
+from workbench.models.downloads import hub_folder
 from workbench.redact import Redactor
 from workbench.runs.sharing import on_each
 from workbench.searches import fit as fitting

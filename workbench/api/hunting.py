@@ -8,7 +8,6 @@ from typing import Unpack
 from workbench.api.arguments import Names, Sources, several
 from workbench.api.choices import EngineChoices, all_started
 from workbench.api.loading import load_runs
-from workbench.corpus.downloads import hub_folder
 from workbench.corpus.identify import ModelSource, load_model
 from workbench.corpus.our_corpus import plan
 from workbench.corpus.own_tools import ToolsSource, read_tools, scenarios_for
@@ -16,6 +15,7 @@ from workbench.engines.base import EngineOptions
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import bundled, check_writable
 from workbench.formats.models import Model, model_named
+from workbench.models.downloads import hub_folder
 from workbench.runs.replay import cores
 from workbench.runs.run import Run
 from workbench.searches import cost as costing

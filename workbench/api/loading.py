@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from workbench.api.arguments import Sources, several
-from workbench.corpus.downloads import hub_folder
+from workbench.models.downloads import hub_folder
 from workbench.runs.loading import load_all
 from workbench.views.runs import Runs
 

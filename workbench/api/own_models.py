@@ -5,16 +5,16 @@ from pathlib import Path
 
 from workbench.api.arguments import Names, Sources, several
 from workbench.corpus import fixture_files
-from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.generate import fixtures_for
 from workbench.corpus.identify import ModelSource, load_model
 from workbench.corpus.our_corpus import plan
 from workbench.corpus.own_tools import ToolsSource, read_tools
-from workbench.corpus.templates import find_template
 from workbench.errors import InputError
 from workbench.files import notify
 from workbench.formats.models import Model, model_named
+from workbench.models.downloads import hub_folder
+from workbench.models.templates import find_template
 from workbench.views.runs import Fixtures
 
 ModelSources = ModelSource | list[ModelSource] | tuple[ModelSource, ...]
@@ -84,9 +84,9 @@ def _one_of_each(families: list[str], hub: Path | None) -> list[Model]:
         if is_wanted and known.family not in found and find_template(known, hub):
             found[known.family] = known
     if missing := [name for name in families if name not in found]:
-        raise InputError(f"No chat template of a family {missing[0]!r} is at hand. Give one as --model.")
+        raise InputError(f"No chat template was found for the family {missing[0]!r}. Give one as --model.")
     if not found:
-        raise InputError("No chat template is at hand. Give one as --model.")
+        raise InputError("No chat template was found. Give one as --model.")
     return list(found.values())
 
 

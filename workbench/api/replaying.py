@@ -10,7 +10,6 @@ from workbench.api.loading import load_runs
 from workbench.api.own_models import ModelSources
 from workbench.api.own_models import load_fixtures as load_fixtures
 from workbench.corpus import saving
-from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.identify import ModelSource
 from workbench.corpus.own_tools import ToolsSource
@@ -20,6 +19,7 @@ from workbench.engines.base import EngineOptions
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import check_writable, notify
 from workbench.judge.case import Case
+from workbench.models.downloads import hub_folder
 from workbench.runs.live import LiveEngine
 from workbench.runs.run import Run
 from workbench.runs.store import save_run
@@ -142,7 +142,7 @@ def save_fixture(case: Case, name: str, folder: str | Path = "my-fixtures") -> F
         folder: The folder of fixtures to add it to.
     """
     if case.fixture is None:
-        raise InputError(f"The fixture of {case!r} is not at hand. Load its run with `fixtures=`.")
+        raise InputError(f"The fixture of {case!r} was not loaded. Load its run with `fixtures=`.")
     return saving.save_fixture(case.fixture, case.tokenization, name, Path(folder))
 
 

@@ -6,7 +6,6 @@ from typing import Unpack
 from workbench.api.arguments import Names, Sources, several
 from workbench.api.choices import EngineChoice, EngineChoices, all_started, started
 from workbench.api.replaying import load_fixtures
-from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.identify import ModelSource
 from workbench.corpus.masking import masked_fixture, masked_tokens
@@ -16,6 +15,7 @@ from workbench.engines.base import EngineOptions
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import check_writable, notify, write_atomically
 from workbench.judge.case import Case
+from workbench.models.downloads import hub_folder
 from workbench.runs.live import LiveEngine
 from workbench.searches import bisect as bisecting
 from workbench.searches import sweep as sweeping

@@ -7,7 +7,6 @@ from typing import Unpack
 
 from workbench.api.arguments import several
 from workbench.api.choices import EngineChoice, started
-from workbench.corpus.downloads import hub_folder
 from workbench.corpus.identify import ModelSource, load_model
 from workbench.diagnosis.serve.backend import Backend
 from workbench.diagnosis.serve.proxy import CaptureProxy
@@ -16,6 +15,7 @@ from workbench.diagnosis.serve.scripted_turns import Say
 from workbench.diagnosis.serve.upstream import Upstream
 from workbench.engines.base import EngineOptions
 from workbench.errors import InputError
+from workbench.models.downloads import hub_folder
 
 
 def serve(

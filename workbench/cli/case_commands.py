@@ -76,21 +76,21 @@ def replay(
 
 
 def _show(cases: list["Case"], as_json: bool) -> None:
-    from workbench.runs.contrast import contrast
-    from workbench.views.parser_lines import contrast_to_json, print_contrast
+    from workbench.runs.coverage_diff import coverage_diff
+    from workbench.views.parser_lines import coverage_diff_to_json, print_coverage_diff
     from workbench.views.terminal import case_to_json, print_case
 
     documents = []
     for case in cases:
-        inside = contrast(case)
+        inside = coverage_diff(case)
         if as_json:
-            documents.append(case_to_json(case) | {"inside": contrast_to_json(inside) if inside else None})
+            documents.append(case_to_json(case) | {"inside": coverage_diff_to_json(inside) if inside else None})
             continue
         if case is not cases[0]:
             print()
         print_case(case)
         if inside:
-            print_contrast(inside)
+            print_coverage_diff(inside)
     if as_json:
         say_json(documents if len(documents) > 1 else documents[0])
     if errors := [case for case in cases if case.status == "error"]:

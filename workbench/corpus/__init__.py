@@ -1,1 +1,1 @@
-"""Fixtures and scenarios, their tokens and strategies, and a model from the user's files."""
+"""Fixtures and scenarios, their tokens and strategies, and the proof that a model's format reads them."""

@@ -7,7 +7,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from workbench.corpus.downloads import unpacked_wheel
 from workbench.corpus.fixture import Fixture, is_public
 from workbench.corpus.json_schema import read_checked
 from workbench.corpus.record import from_record, record_problems, request_from_json
@@ -15,6 +14,7 @@ from workbench.corpus.strategies import strategies_named
 from workbench.errors import InputError
 from workbench.files import bundled, notify, read_records
 from workbench.formats.models import models
+from workbench.models.downloads import unpacked_wheel
 from workbench.trace import Json
 from workbench.wire.request import Request
 
@@ -33,7 +33,7 @@ def fixture_files(source: Source) -> list[Path]:
         raise InputError(f"There are no fixtures at {path}. Give a .jsonl file, a folder of them, or `public`.")
     if not path.is_dir():
         return [path]
-    # Jupyter keeps copies of edited files in a hidden folder, and macOS adds hidden twins to archives.
+    # Jupyter keeps copies of edited files in a hidden folder, and macOS adds hidden files to archives.
     files = [file for file in sorted(path.rglob("*.jsonl")) if not _is_hidden(file.relative_to(path))]
     if not files:
         raise InputError(f"{path} holds no .jsonl file. Give a fixture file by name, another folder, or `public`.")
@@ -79,8 +79,8 @@ def load_fixtures(
                 raise InputError(
                     f"{path}:{line}: {problems[0]}. Mend the record; `workbench validate` lists all faults."
                 )
-            if twin := found.get(record["id"]):
-                raise InputError(f"{path}:{line}: the id {twin.id} is also at {twin.path}:{twin.line}. Rename one.")
+            if first := found.get(record["id"]):
+                raise InputError(f"{path}:{line}: the id {first.id} is also at {first.path}:{first.line}. Rename one.")
             found[record["id"]] = replace(with_neighbours(record, path, line), origin=origin)
     for family in families:
         if family not in seen.values():

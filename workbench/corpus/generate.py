@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from workbench.corpus.authoring import Author, make_fixture
-from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture, Provenance
 from workbench.corpus.fixture_files import fixture_records, load_fixtures, with_neighbours
 from workbench.corpus.identify import ModelSource, load_model
@@ -14,11 +13,12 @@ from workbench.corpus.record import record_problems, to_record
 from workbench.corpus.render import Inexpressible
 from workbench.corpus.saving import locked, write_beside
 from workbench.corpus.scenarios import Scenario, load_scenarios, our_scenarios
-from workbench.corpus.templates import find_template
 from workbench.corpus.tokens import encoder_for
 from workbench.errors import InputError
 from workbench.files import bundled, write_json_lines
 from workbench.formats.models import Model
+from workbench.models.downloads import hub_folder
+from workbench.models.templates import find_template
 from workbench.redact import mask
 from workbench.trace import Json, Token
 
@@ -58,7 +58,7 @@ def author_for(model: Model, hub: Path | None = None) -> Author:
     template = find_template(model, hub)
     if template is None:
         raise InputError(
-            f"No chat template for {model.repo} is at hand, so no scenario can be rendered. "
+            f"No chat template was found for {model.repo}, so no scenario can be rendered. "
             "Give its .jinja file, its folder or its GGUF as --model."
         )
     encode, has_real_tokens = encoder_for(model, hub)

@@ -5,14 +5,9 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from workbench.corpus import model_files
-from workbench.corpus.downloads import NotOnHub
-from workbench.corpus.gguf_file import is_gguf
-from workbench.corpus.model_files import ModelFiles
 from workbench.corpus.reading_back import not_understood
 from workbench.corpus.render import Inexpressible, express
 from workbench.corpus.scenarios import our_scenarios
-from workbench.corpus.vocabulary import open_vocabulary
 from workbench.errors import InputError
 from workbench.files import notify
 from workbench.formats.learning.learn import Learned, learn
@@ -28,6 +23,11 @@ from workbench.formats.models import (
     repo_named,
 )
 from workbench.formats.patterns import markers_in
+from workbench.models import model_files
+from workbench.models.downloads import NotOnHub
+from workbench.models.gguf_file import is_gguf
+from workbench.models.model_files import ModelFiles
+from workbench.models.vocabulary import open_vocabulary
 from workbench.trace import Token
 
 ModelSource = str | Path | Model

@@ -11,16 +11,16 @@ from workbench.corpus.authoring import Author
 from workbench.corpus.fixture import Provenance
 from workbench.corpus.generate import Built, write_all
 from workbench.corpus.identify import learned_model
-from workbench.corpus.model_files import ModelFiles
 from workbench.corpus.reading_back import not_understood
 from workbench.corpus.scenarios import our_scenarios
-from workbench.corpus.templates import template_in
 from workbench.corpus.tokens import encoder_for
-from workbench.corpus.vocabulary import tokenizer_in
 from workbench.errors import InputError
 from workbench.files import bundled, notify, read_json, read_text, write_atomically, write_json
 from workbench.formats.learning.learn import learn
 from workbench.formats.models import Model, Template, model_named, model_to_json
+from workbench.models.model_files import ModelFiles
+from workbench.models.templates import template_in
+from workbench.models.vocabulary import tokenizer_in
 from workbench.trace import Json
 
 

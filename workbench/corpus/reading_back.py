@@ -45,10 +45,10 @@ def _is_the_templates_limit(message: Json, tools: list[Json], model: Model) -> b
     # The template may write another message just so: the one that was read, or one with strings for other values.
     reading = read(raw, model, tools, rendered.generation_prompt)
     if reading.ambiguous:
-        twin = _with_leaves(message, lambda leaf: leaf if isinstance(leaf, str) else json.dumps(leaf))
+        lookalike = _with_leaves(message, lambda leaf: leaf if isinstance(leaf, str) else json.dumps(leaf))
     else:
-        twin = message if reading.problem else message_of(reading.parse)
-    if twin != message and _writes(twin, tools, model) == raw:
+        lookalike = message if reading.problem else message_of(reading.parse)
+    if lookalike != message and _writes(lookalike, tools, model) == raw:
         return True
     # A string that is written unescaped may hold what ends it, or what its notation would have escaped.
     signs = _signs(model)

@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from workbench.corpus.templates import find_template
 from workbench.errors import InputError, WorkbenchError
 from workbench.formats.escapes import SURROGATE
 from workbench.formats.models import Model, Template
@@ -14,6 +13,7 @@ from workbench.formats.read import read
 from workbench.formats.reading import Reading
 from workbench.formats.sandbox import TemplateRefused
 from workbench.formats.turn import opens_reasoning
+from workbench.models.templates import find_template
 from workbench.trace import Json
 
 _PUT_BACK = (
@@ -122,5 +122,5 @@ def why_inexpressible(message: Json, tools: list[Json], model: Model, template: 
 def _official(model: Model) -> Template:
     template = find_template(model)
     if template is None:
-        raise WorkbenchError(f"No chat template for {model.repo} is at hand. Give one from a hub folder.")
+        raise WorkbenchError(f"No chat template was found for {model.repo}. Pass --hub DIR.")
     return template

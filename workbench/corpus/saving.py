@@ -79,15 +79,15 @@ def write_beside(home: Path, added: Sequence[tuple[Fixture, Sequence[Token]]], o
     """Write what new fixtures of one model need beside them, and keep what the folder's `others` need."""
     first = added[0][0]
     model = masked_model(first.model)
-    twin = next((other.model for other in others if other.model.repo == model.repo), None)
-    if twin and twin.template and model.template and twin.template.sha256 != model.template.sha256:
+    namesake = next((other.model for other in others if other.model.repo == model.repo), None)
+    if namesake and namesake.template and model.template and namesake.template.sha256 != model.template.sha256:
         raise InputError(f"{home} has fixtures of {model.repo} with another template. Choose another folder.")
     used = [(fixture.tokenizer, tokens) for fixture, tokens in added if fixture.tokenizer and fixture.token_ids]
     if used:
         write_json(home / "pieces.json", pieces_file([*stored_tokens_of(others), *used]))
     old = sidecar("family", home)
     listed = [entry["repo"] for entry in old["reference_models"]] if old else []
-    if twin is None or model.repo not in listed:
+    if namesake is None or model.repo not in listed:
         write_json(home / "family.json", family_file(model, first.tokenizer or model.tokenizer, old, others), indent=2)
     if saved_model := model_to_json(model):
         _update_beside("models", home, {"models": {model.repo: saved_model}})

@@ -32,7 +32,7 @@ class Script:
 def script_for(fixture: Fixture, tokenization: Tokenization) -> Script:
     model, request = fixture.model, fixture.request
     if not model.has_format:
-        raise Unsupported(f"the workbench does not know the format of {model.repo} (our gap, not the engine's)")
+        raise Unsupported(f"the workbench does not know the format of {model.repo}, so the engine was not asked")
     if request.thinking != fixture.thinking:  # which only the fixture's prompt implies
         request = plain_request(fixture.tools, fixture.thinking)
     if model.history.thinking_on and request.thinking is not None and fixture.provenance.kind == "template_render":

@@ -8,9 +8,9 @@ from typing import Any
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import sidecar
-from workbench.corpus.vocabulary import Vocabulary, hub_vocabulary, open_vocabulary, split_at, vocabulary_in
 from workbench.files import bundled
 from workbench.formats.models import Model, Pin
+from workbench.models.vocabulary import Vocabulary, hub_vocabulary, open_vocabulary, split_at, vocabulary_in
 from workbench.trace import Json, Token
 
 APPROXIMATE = "approximate"

@@ -13,7 +13,7 @@ from workbench.formats.models import Model, model_named
 from workbench.formats.read import read
 from workbench.formats.reading import Reading
 from workbench.judge.case import Case
-from workbench.judge.truth import Truth
+from workbench.judge.source_map import SourceMap
 from workbench.runs.live import LiveEngine
 from workbench.schema import implied_functions
 from workbench.trace import Json
@@ -39,7 +39,7 @@ def replay_recovered(diagnosis: Diagnosis, engines: Iterable[LiveEngine], model:
     fixture = pasted_fixture(raw.text, model, plain_request(tools, raw.thinking), None, raw.truncated or None)
     cases = [engine.replay(fixture) for engine in engines]
     symptoms = [symptom for symptom in diagnosis.errors if symptom.capture is raw.capture]
-    verdict = _verdict(raw, Truth(fixture).reading, cases, symptoms)
+    verdict = _verdict(raw, SourceMap(fixture).reading, cases, symptoms)
     if is_guess:
         verdict += f" The model is not known, so it was replayed as {model.repo}, whose markers it has."
     if not raw.exact:

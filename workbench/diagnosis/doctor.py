@@ -200,7 +200,7 @@ def examine(capture: Capture, is_next_accepted: bool = False) -> tuple[Parse, li
 
 
 def _of_response(capture: Capture) -> tuple[list[SentCall], list[Symptom]]:
-    sent, slips = follow_calls(capture.trace, capture.has_gaps)
+    sent, violations = follow_calls(capture.trace, capture.has_gaps)
     if (
         capture.pasted
         and capture.streamed
@@ -210,7 +210,7 @@ def _of_response(capture: Capture) -> tuple[list[SentCall], list[Symptom]]:
     ):
         seen = "The paste starts inside a call"
         return sent, [Symptom("paste-shortened", sent[0].step, seen), *check_errors(capture, ())]
-    return sent, [*(Symptom(*slip) for slip in slips), *check_response(capture, sent)]
+    return sent, [*(Symptom(*violation) for violation in violations), *check_response(capture, sent)]
 
 
 def _listed(symptoms: Iterable[Symptom], capture: Capture) -> Iterator[Symptom]:

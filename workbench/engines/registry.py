@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
-from workbench.corpus.downloads import check_version
 from workbench.engines.base import Engine, Settings
 from workbench.engines.custom import CustomEngine
 from workbench.engines.python.worker.inside import describe
 from workbench.engines.server.binaries import SYSTEM, on_path
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import cache_dir, is_complete, uncache
+from workbench.models.downloads import check_version
 
 GROUP = "workbench.engines"
 BUILT_IN = {

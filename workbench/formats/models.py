@@ -43,7 +43,7 @@ class Pin(msgspec.Struct, frozen=True, omit_defaults=True):
 
 @dataclass(frozen=True)
 class Template:
-    """A chat template. It is `official` if it is the model's own, and otherwise a stand-in."""
+    """A chat template. It is `official` if it is the model's own, and otherwise a fallback."""
 
     text: str
     source: str
@@ -102,7 +102,7 @@ class Model:
 
     @property
     def original(self) -> "Model":
-        """The model whose published files stand in where this one's are missing."""
+        """The model whose published files are used where this one's are missing."""
         return self.base or self
 
     @cached_property  # engines tell models apart by identity

@@ -7,7 +7,7 @@ from workbench.judge.checks import AGREEMENT_CHECKS, Check
 from workbench.judge.compare import exception_type
 from workbench.judge.findings import Finding, finding_at
 from workbench.judge.response import Response
-from workbench.judge.truth import Truth
+from workbench.judge.source_map import SourceMap
 from workbench.trace import NONSTREAM, Parse
 
 _ENVELOPE_FIELDS = ("tool_calls", "finish_reason")
@@ -33,20 +33,20 @@ def _identity(finding: Finding) -> tuple[object, ...]:
 
 
 def disagreement(
-    truth: Truth, faults: Sequence[Check], parses: Mapping[str, Parse], found: Sequence[Finding]
+    source_map: SourceMap, faults: Sequence[Check], parses: Mapping[str, Parse], found: Sequence[Finding]
 ) -> Finding | None:
     """What the checks on agreement object to, placed at the first fault that only one side has."""
     failed = [row for row in faults if row.check in AGREEMENT_CHECKS]
     rows = [row for row in failed if not _end_in_one_error(row, parses)]
     if not rows:
         is_unexplained = bool(failed) and all(finding.soft for finding in found)
-        return _text_before_the_error(truth, failed[0], parses) if is_unexplained else None
+        return _text_before_the_error(source_map, failed[0], parses) if is_unexplained else None
 
     def most_telling(row: Check) -> tuple[bool, bool, bool]:
         return row.status != "fail", row.strategy not in parses, row.strategy != "token"
 
     row = min(rows, key=most_telling)
-    place = finding_at(truth, truth.end, "modes-disagree", "message", "", "")
+    place = finding_at(source_map, source_map.end, "modes-disagree", "message", "", "")
     for finding in found:
         if (row.strategy in finding.strategies) != (NONSTREAM in finding.strategies):
             place = finding
@@ -77,9 +77,9 @@ def _end_in_one_error(row: Check, parses: Mapping[str, Parse]) -> bool:
     return len(errors) == 1 and None not in errors
 
 
-def _text_before_the_error(truth: Truth, row: Check, parses: Mapping[str, Parse]) -> Finding:
+def _text_before_the_error(source_map: SourceMap, row: Check, parses: Mapping[str, Parse]) -> Finding:
     strategies = tuple(_compared(row, parses))
     error = parses[strategies[0]].exception or ""
     message = "Every mode ends in an error, which is accepted here. The spec objects to the text streamed before it."
-    finding = finding_at(truth, truth.end, "parser-error", "exception", error, message)
+    finding = finding_at(source_map, source_map.end, "parser-error", "exception", error, message)
     return replace(finding, soft=row.status == "soft_pass", strategy=strategies[0], strategies=strategies)

@@ -9,15 +9,15 @@ from workbench.judge.compare import decode_arguments
 from workbench.text import brief
 from workbench.trace import Call, CallDelta, Trace
 
-SlipCode = Literal[
+ViolationCode = Literal[
     "index-missing", "index-reused", "index-changed", "id-shared", "id-changed", "id-repeated", "name-repeated"
 ]
 
 
-class Slip(NamedTuple):
+class ProtocolViolation(NamedTuple):
     """A fragment that misleads a client about which call it belongs to."""
 
-    code: SlipCode
+    code: ViolationCode
     step: int
     seen: str
 
@@ -61,12 +61,12 @@ def why_unusable(arguments: str | None) -> str | None:
         return f"not JSON ({error}): {brief(arguments)}"
 
 
-def follow_calls(trace: Trace, has_gaps: bool = False) -> tuple[list[SentCall], list[Slip]]:
+def follow_calls(trace: Trace, has_gaps: bool = False) -> tuple[list[SentCall], list[ProtocolViolation]]:
     """With `has_gaps`, parts of the stream are missing, so an index that skips ahead proves nothing."""
     follower = _Follower(has_gaps)
     for step, fragment in _fragments(trace):
         follower.take(step, fragment)
-    return follower.calls, list(follower.slips.values())
+    return follower.calls, list(follower.violations.values())
 
 
 def _fragments(trace: Trace) -> Iterator[tuple[int, CallDelta]]:
@@ -79,7 +79,9 @@ def _fragments(trace: Trace) -> Iterator[tuple[int, CallDelta]]:
 class _Follower:
     def __init__(self, has_gaps: bool) -> None:
         self.calls: list[SentCall] = []
-        self.slips: dict[tuple[SlipCode, int | None], Slip] = {}  # the first of each code for each call
+        self.violations: dict[
+            tuple[ViolationCode, int | None], ProtocolViolation
+        ] = {}  # the first of each code for each call
         self._by_index: dict[int | None, SentCall] = {}
         self._by_id: dict[str | None, SentCall] = {}
         self._has_gaps, self._step = has_gaps, 0
@@ -88,8 +90,8 @@ class _Follower:
         self._step = step
         call = self._call_of(fragment)
         if fragment.index is None:
-            slip = Slip("index-missing", step, "A fragment of a call has no index")
-            self.slips.setdefault((slip.code, None), slip)
+            violation = ProtocolViolation("index-missing", step, "A fragment of a call has no index")
+            self.violations.setdefault((violation.code, None), violation)
         if fragment.id and call.id == fragment.id:
             self._see("id-repeated", "The id comes again, and clients that join every string will double it")
         elif fragment.id and call.id:
@@ -129,5 +131,5 @@ class _Follower:
             self._see("id-shared", f"Two calls have the id {brief(fragment.id)}, so their replies cannot be told apart")
         return self.calls[-1]
 
-    def _see(self, code: SlipCode, seen: str) -> None:
-        self.slips.setdefault((code, len(self.calls)), Slip(code, self._step, seen))
+    def _see(self, code: ViolationCode, seen: str) -> None:
+        self.violations.setdefault((code, len(self.calls)), ProtocolViolation(code, self._step, seen))

@@ -22,7 +22,7 @@ from workbench.judge.harm import Harm, harm_of, harm_of_indices, worst_harm
 from workbench.judge.inspection import Inspection
 from workbench.judge.response import Response, envelope_faults
 from workbench.judge.setup import Setup
-from workbench.judge.truth import Truth
+from workbench.judge.source_map import SourceMap
 from workbench.trace import NONSTREAM, Json, Parse, Token, Trace
 
 
@@ -200,14 +200,14 @@ class Case:
     def findings(self) -> list[Finding]:
         """Each once, however many of the strategies that count show it. Harmless ones come last."""
         found = [self._format_problem] if self._format_problem else []
-        if not self._may_have_findings() or self.truth is None:
+        if not self._may_have_findings() or self.source_map is None:
             return found
         if self.refused:
-            return [*found, unjudged.refusal(self.truth, self.reason or "")]
+            return [*found, unjudged.refusal(self.source_map, self.reason or "")]
         if self.refused_token is not None:
-            return [*found, unjudged.block(self.truth, self.refused_token)]
+            return [*found, unjudged.block(self.source_map, self.refused_token)]
         damage = merged(response for name, response in self.responses.items() if self.counts(name))
-        between_modes = disagreement(self.truth, self.failed_rows, self.parses, damage)
+        between_modes = disagreement(self.source_map, self.failed_rows, self.parses, damage)
         return [*found, *damage, between_modes] if between_modes else [*found, *damage]
 
     def _may_have_findings(self) -> bool:
@@ -246,18 +246,18 @@ class Case:
 
     @cached_property
     def _format_problem(self) -> Finding | None:
-        if self.fixture and unjudged.is_malformed_paste(self.fixture) and self.truth:
-            return unjudged.format_problem(self.truth)
+        if self.fixture and unjudged.is_malformed_paste(self.fixture) and self.source_map:
+            return unjudged.format_problem(self.source_map)
         return None
 
     @cached_property
-    def truth(self) -> Truth | None:
-        return Truth(self.fixture, self.tokens) if self.fixture else None
+    def source_map(self) -> SourceMap | None:
+        return SourceMap(self.fixture, self.tokens) if self.fixture else None
 
     @cached_property
     def responses(self) -> dict[str, Response]:
         """Each parse lined up with the raw output. The most telling comes first: one token a delta."""
-        if self.truth is None:
+        if self.source_map is None:
             return {}
         inspections: dict[Parse, Inspection] = {}  # most strategies agree, and share one
         responses = {}
@@ -265,7 +265,7 @@ class Case:
             parse, trace = self.parses[strategy], self.traces.get(strategy)
             message = without_ids(parse)
             if message not in inspections:
-                inspections[message] = Inspection(self.truth, message)
+                inspections[message] = Inspection(self.source_map, message)
             responses[strategy] = Response(strategy, inspections[message], parse, trace, self.api)
         return responses
 

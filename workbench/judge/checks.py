@@ -33,7 +33,7 @@ CHECKS = (
     "parallel_order",
 )
 AGREEMENT_CHECKS = ("stream_equals_nonstream", "split_invariance")  # the others are of one parse
-Verdict = tuple[Status, str | None]
+CheckResult = tuple[Status, str | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,25 +77,25 @@ def without_ids(parse: Parse) -> Parse:
     return replace(parse, tool_calls=tuple(Call(call.name, call.arguments) for call in parse.tool_calls))
 
 
-def _unless(problems: Iterable[str]) -> Verdict:
+def _unless(problems: Iterable[str]) -> CheckResult:
     detail = "; ".join(dict.fromkeys(problems))
     return ("fail", detail) if detail else ("pass", None)
 
 
-def _agree(fixture: Fixture, reference: Parse, parse: Parse, label: str) -> Verdict:
+def _agree(fixture: Fixture, reference: Parse, parse: Parse, label: str) -> CheckResult:
     # From spec 0.2 on, modes may differ in what they leave over from broken output.
     lenient = fixture.expected is None and fixture.spec_version not in ("0.0", "0.1")
     return compare(reference, parse, label, text_at_worst="soft_pass" if lenient else "fail")
 
 
-def _split_invariance(fixture: Fixture, streams: Mapping[str, Parse]) -> Verdict:
+def _split_invariance(fixture: Fixture, streams: Mapping[str, Parse]) -> CheckResult:
     reference = next(strategy for strategy in ("one", "token", *streams) if strategy in streams)
     verdicts = {strategy: _agree(fixture, streams[reference], parse, reference) for strategy, parse in streams.items()}
     details = [f"[{strategy}] {detail}" for strategy, (_, detail) in verdicts.items() if detail]
     return worst(status for status, _ in verdicts.values()), " ".join(details) or None
 
 
-def _expected_match(fixture: Fixture, parse: Parse) -> Verdict | None:
+def _expected_match(fixture: Fixture, parse: Parse) -> CheckResult | None:
     if fixture.expected is None:
         return None
     if parse.exception is not None:
@@ -103,7 +103,7 @@ def _expected_match(fixture: Fixture, parse: Parse) -> Verdict | None:
     return compare(fixture.expected, parse, "expected")
 
 
-def graceful_failure(fixture: Fixture, parse: Parse) -> Verdict | None:
+def graceful_failure(fixture: Fixture, parse: Parse) -> CheckResult | None:
     if fixture.expected_error is None:
         return None
     accept, reason = fixture.expected_error.accept, fixture.expected_error.reason
@@ -122,7 +122,7 @@ def graceful_failure(fixture: Fixture, parse: Parse) -> Verdict | None:
     return status, details.get(status)
 
 
-def no_leakage(fixture: Fixture, parse: Parse) -> Verdict | None:
+def no_leakage(fixture: Fixture, parse: Parse) -> CheckResult | None:
     if not fixture.markers:
         return None
     # Broken output may be passed on as content, markers and all.
@@ -151,7 +151,7 @@ def not_an_object(call: Call) -> str | None:
         return f"not JSON ({error})"
 
 
-def _arguments_json(fixture: Fixture, parse: Parse) -> Verdict | None:
+def _arguments_json(fixture: Fixture, parse: Parse) -> CheckResult | None:
     if not parse.tool_calls:
         return None
     problems = []
@@ -161,7 +161,7 @@ def _arguments_json(fixture: Fixture, parse: Parse) -> Verdict | None:
     return _unless(problems)
 
 
-def _arguments_schema(fixture: Fixture, parse: Parse) -> Verdict | None:
+def _arguments_schema(fixture: Fixture, parse: Parse) -> CheckResult | None:
     if not parse.tool_calls:
         return None
     schemas = {tool["function"]["name"]: tool["function"].get("parameters") for tool in fixture.tools}
@@ -186,14 +186,14 @@ def _arguments_schema(fixture: Fixture, parse: Parse) -> Verdict | None:
     return _unless(problems)
 
 
-def _parallel_order(fixture: Fixture, parse: Parse) -> Verdict | None:
+def _parallel_order(fixture: Fixture, parse: Parse) -> CheckResult | None:
     if fixture.expected is None or len(fixture.expected.tool_calls) < 2:
         return None
     wanted, got = call_names(fixture.expected), call_names(parse)
     return ("pass", None) if got == wanted else ("fail", f"expected {wanted}, got {got}")
 
 
-_OF_ONE_PARSE: dict[str, Callable[[Fixture, Parse], Verdict | None]] = {
+_OF_ONE_PARSE: dict[str, Callable[[Fixture, Parse], CheckResult | None]] = {
     "expected_match": _expected_match,
     "expected_error": graceful_failure,
     "no_leakage": no_leakage,

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
-from workbench.judge.call_fragments import SlipCode
-from workbench.judge.truth import Range, Truth
+from workbench.judge.call_fragments import ViolationCode
+from workbench.judge.source_map import Range, SourceMap
 
 Kind = Literal[
     "leaked-marker",
@@ -24,7 +24,7 @@ Kind = Literal[
     "off-format",
     "ambiguous",
     "id-missing",
-    SlipCode,
+    ViolationCode,
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 PUBLIC_FIELDS = ("kind", "field", "text", "start", "end", "token", "step", "strategy", "message")
@@ -56,7 +56,7 @@ class Finding:
 
 
 def finding_at(
-    truth: Truth,
+    source_map: SourceMap,
     source: Range,
     kind: Kind,
     field: str,
@@ -67,4 +67,6 @@ def finding_at(
 ) -> Finding:
     """A finding about the characters `source` of the raw output."""
     start, end = source
-    return Finding(kind, field, text, truth.byte(start), truth.byte(end), truth.token(start), message, got, wanted)
+    return Finding(
+        kind, field, text, source_map.byte(start), source_map.byte(end), source_map.token(start), message, got, wanted
+    )

@@ -13,8 +13,8 @@ from workbench.judge.checks import graceful_failure, not_an_object
 from workbench.judge.compare import decode_arguments, same_call, same_json
 from workbench.judge.decimals import is_rounded
 from workbench.judge.findings import Finding, Mark
+from workbench.judge.source_map import CONTENT, REASONING, Leaf, Range, SourceMap
 from workbench.judge.text_inspection import Text, TextInspection
-from workbench.judge.truth import CONTENT, REASONING, Leaf, Range, Truth
 from workbench.judge.unjudged import has_no_right_answer
 from workbench.schema import type_of
 from workbench.text import brief, shortened
@@ -27,18 +27,18 @@ _WORD_GAP = 200  # characters of broken arguments that may lie between two words
 class Inspection(TextInspection):
     """`findings` lists the faults of a parse. They have no steps yet, as those belong to a trace."""
 
-    def __init__(self, truth: Truth, got: Parse) -> None:
-        super().__init__(truth)
+    def __init__(self, source_map: SourceMap, got: Parse) -> None:
+        super().__init__(source_map)
         self._got = got
-        expected = truth.fixture.expected
-        wanted = expected or truth.reading.parse
+        expected = source_map.fixture.expected
+        wanted = expected or source_map.reading.parse
         self._compare_field(REASONING, "reasoning_content", wanted.reasoning_content, got.reasoning_content)
         self._compare_field(CONTENT, "content", wanted.content, got.content)
         if expected is None:
             self._judge_broken_output()
         self._compare_calls(expected.tool_calls if expected else ())
         self._drop_consequences()
-        if has_no_right_answer(truth.fixture):
+        if has_no_right_answer(source_map.fixture):
             self.findings = []  # the comparison has served to find the routes
         self.findings.sort(key=lambda finding: (finding.soft, finding.start))
 
@@ -47,31 +47,31 @@ class Inspection(TextInspection):
 
     def _judge_broken_output(self) -> None:
         """Broken output has no right text. It must only end in an accepted way, with no marker in the reasoning."""
-        truth, got = self.truth, self._got
+        source_map, got = self.source_map, self._got
         thought = got.reasoning_content or ""
         if not self._leaks_in_the_reasoning() and self._markers.search(thought):
             self._added(REASONING, "reasoning_content", Text(thought, "reasoning_content"), (0, len(thought)), near=0)
         self.findings = self._leaks_in_the_reasoning()
-        if graceful_failure(truth.fixture, got) == ("pass", None) or got.tool_calls:
+        if graceful_failure(source_map.fixture, got) == ("pass", None) or got.tool_calls:
             return
         if got.exception:
             self._error()
-        elif truth.fixture.expected_error and "content_passthrough" in truth.fixture.expected_error.accept:
-            self._compare_field(Leaf("raw"), "content", truth.raw, got.content)
+        elif source_map.fixture.expected_error and "content_passthrough" in source_map.fixture.expected_error.accept:
+            self._compare_field(Leaf("raw"), "content", source_map.raw, got.content)
         else:
             message = "The output is broken, and the parser went on without the error that it should raise."
-            self._find((0, len(truth.raw)), "dropped-text", "content", truth.raw, message)
+            self._find((0, len(source_map.raw)), "dropped-text", "content", source_map.raw, message)
 
     def _leaks_in_the_reasoning(self) -> list[Finding]:
         return [found for found in self.findings if (found.kind, found.field) == ("leaked-marker", "reasoning_content")]
 
     def _error(self) -> None:
-        problem, error = self.truth.reading.problem, self._got.exception or ""
-        source = (problem[0], problem[0]) if problem else self.truth.end
+        problem, error = self.source_map.reading.problem, self._got.exception or ""
+        source = (problem[0], problem[0]) if problem else self.source_map.end
         self._find(source, "parser-error", "exception", error, f"The parser raised {brief(error)}.")
 
     def _drop_consequences(self) -> None:
-        if self._got.exception and self.truth.fixture.expected:
+        if self._got.exception and self.source_map.fixture.expected:
             # What an error cut off is lost for that one reason.
             self.findings = [found for found in self.findings if found.kind in ("leaked-marker", "misrouted-text")]
             self._error()
@@ -84,7 +84,10 @@ class Inspection(TextInspection):
         for moved in self.findings:
             if moved.kind != "misrouted-text":
                 continue
-            before, after = self.truth.between(dropped.start, moved.start), self.truth.between(moved.end, dropped.end)
+            before, after = (
+                self.source_map.between(dropped.start, moved.start),
+                self.source_map.between(moved.end, dropped.end),
+            )
             if not before.strip() and not after.strip():
                 return True
         return False
@@ -103,28 +106,28 @@ class Inspection(TextInspection):
                 self._phantom(place, len(wanted))
 
     def _missing(self, number: int, name: str) -> None:
-        source = self.truth.extent(number)
+        source = self.source_map.extent(number)
         message, mark = f"The call to {name} was not returned.", Mark(f"name:{number}", 0, len(name))
-        self._find(source, "missing-call", f"tool_calls[{number}]", self.truth.text(source), message, wanted=mark)
+        self._find(source, "missing-call", f"tool_calls[{number}]", self.source_map.text(source), message, wanted=mark)
 
     def _phantom(self, place: int, wanted: int) -> None:
-        truth, call = self.truth, self._got.tool_calls[place]
+        source_map, call = self.source_map, self._got.tool_calls[place]
         number = max(place, wanted)
-        if any(span.call == number for span in truth.reading.spans):
-            source = truth.extent(number)
+        if any(span.call == number for span in source_map.reading.spans):
+            source = source_map.extent(number)
             self._route_loosely(number, place)
-            what = "that the model never finished" if truth.reading.unfinished else "that is off format"
+            what = "that the model never finished" if source_map.reading.unfinished else "that is off format"
         else:
-            source = truth.search(call.name or " ", 0).range(0, len(call.name))
+            source = source_map.search(call.name or " ", 0).range(0, len(call.name))
             what = "that the model did not make"
         message = f"The engine handed out a call to {brief(call.name)} {what}."
         mark = Mark(f"name:{place}", 0, len(call.name))
-        self._find(source, "phantom-call", f"tool_calls[{place}]", truth.text(source), message, mark)
+        self._find(source, "phantom-call", f"tool_calls[{place}]", source_map.text(source), message, mark)
 
     def _route_loosely(self, number: int, place: int) -> None:
         """Route what can still be recognized of a call whose arguments cannot be compared."""
         call, at = self._got.tool_calls[place], 0
-        for span in self.truth.spans(*self.truth.extent(number)):
+        for span in self.source_map.spans(*self.source_map.extent(number)):
             if span.role == "name" and span.text in call.name:
                 found = call.name.index(span.text)
                 mark = Mark(f"name:{place}", found, found + len(span.text))
@@ -151,12 +154,12 @@ class Inspection(TextInspection):
         arguments = self._got.tool_calls[place].arguments
         text, channel, field = arguments or "", f"arguments:{place}", f"tool_calls[{place}].arguments"
         fault = _json_fault(text)
-        start, end = self.truth.extent(number)
+        start, end = self.source_map.extent(number)
         for source, mark in self._whole_routes:
             if mark.channel == channel and mark.end <= fault:
                 start = source[1]  # just after the last word that came through
         if fault < len(text):
-            end = min(start + 1, len(self.truth.raw))
+            end = min(start + 1, len(self.source_map.raw))
         message = f"{field} is {problem}: {brief(arguments)}."
         self._find((start, end), "invalid-json", field, text, message, Mark(channel, fault, len(text)))
 
@@ -182,14 +185,14 @@ class Inspection(TextInspection):
                 self._extra_member(left.call, inner, right)
             else:
                 if isinstance(key, str):
-                    source = self.truth.source(Leaf("key", left.call, inner), key)
+                    source = self.source_map.source(Leaf("key", left.call, inner), key)
                     self._route(source, (0, len(key)), right.key(inner, key))
                 self._compare_value(inner, wanted[key], got[key], left, right)
 
     def _compare_literal(self, path: JsonPath, wanted: Any, got: Any, left: "_Arguments", right: "_Arguments") -> None:
-        source, mark = self.truth.literal(left.call, path), right.value(path)
+        source, mark = self.source_map.literal(left.call, path), right.value(path)
         self._whole_routes.append((source, mark))
-        field, written = right.field(path), self.truth.text(source)
+        field, written = right.field(path), self.source_map.text(source)
         returned = right.json.text[mark.start : mark.end]
         if not same_json(wanted, got):
             message = f"{field} should be {_typed(wanted)} but is {_typed(got)}."
@@ -200,19 +203,19 @@ class Inspection(TextInspection):
         self._find(source, "changed-type", field, written, message, mark, left.value(path))
 
     def _missing_member(self, path: JsonPath, left: "_Arguments", right: "_Arguments") -> None:
-        source, field = self.truth.extent(left.call, path), right.field(path)
+        source, field = self.source_map.extent(left.call, path), right.field(path)
         closing = right.value(path[:-1]).end - 1
         gap = Mark(right.channel, closing, closing)
         self._find(
-            source, "dropped-text", field, self.truth.text(source), f"{field} is missing.", gap, left.member(path)
+            source, "dropped-text", field, self.source_map.text(source), f"{field} is missing.", gap, left.member(path)
         )
 
     def _extra_member(self, call: int, path: JsonPath, right: "_Arguments") -> None:
         mark, field, key = right.member(path), right.field(path), path[-1]
-        near = self.truth.extent(call, path)[0]
+        near = self.source_map.extent(call, path)[0]
         source: Range = near, near
         if key and isinstance(key, str):
-            source = self.truth.search(key, near).range(0, len(key))
+            source = self.source_map.search(key, near).range(0, len(key))
         text = right.json.text[mark.start : mark.end]
         self._find(source, "added-text", field, text, f"The model never wrote {field}.", mark)
 

@@ -7,7 +7,7 @@ from workbench.formats.read import read
 from workbench.judge.compare import arguments_or_text, compare, same_call
 from workbench.judge.harm import Harm
 from workbench.judge.response import Response
-from workbench.judge.truth import Truth
+from workbench.judge.source_map import SourceMap
 from workbench.schema import implied_functions
 from workbench.text import brief
 
@@ -16,17 +16,17 @@ _CANNOT_SAY = "The format cannot say what this text means"
 
 def harm_note(harm: Harm, response: Response, fits_schema: bool) -> str | None:
     """For a response that does this harm. `fits_schema` is whether its calls pass `arguments_schema`."""
-    truth = response.truth
-    if truth.fixture.truncated and response.trace is None:
+    source_map = response.source_map
+    if source_map.fixture.truncated and response.trace is None:
         return "These results hold no finish reason. The harm assumes that it was `length`."
     if harm == "wrong-call" and fits_schema and _is_cut_after_its_arguments(response):
         return "The call has every argument that the model wrote. The fault is that the response hides the cut."
-    if truth.fixture.expected is None:
+    if source_map.fixture.expected is None:
         return None
-    if reason := _reason_to_hold_back(truth.fixture, harm):
+    if reason := _reason_to_hold_back(source_map.fixture, harm):
         return f"{reason}, so an engine may do this on purpose."
     for find_doubt in (_closing_marker_in_a_value, _doubtful_reading):
-        if note := find_doubt(truth):
+        if note := find_doubt(source_map):
             return note
     return _doubtful_type(response) if fits_schema else None
 
@@ -51,59 +51,59 @@ def _reason_to_hold_back(fixture: Fixture, harm: Harm) -> str | None:
 
 
 def _is_cut_after_its_arguments(response: Response) -> bool:
-    truth, calls = response.truth, response.parse.tool_calls
-    number = len(truth.reading.parse.tool_calls)
-    if not truth.reading.unfinished or len(calls) != number + 1 or truth.reading.spans[-1].role != "markup":
+    source_map, calls = response.source_map, response.parse.tool_calls
+    number = len(source_map.reading.parse.tool_calls)
+    if not source_map.reading.unfinished or len(calls) != number + 1 or source_map.reading.spans[-1].role != "markup":
         return False
     if any(finding.field.startswith("tool_calls[") and finding.kind != "phantom-call" for finding in response.findings):
         return False
-    keys = {span.path[0] for span in truth.reading.spans if span.call == number and span.path}
+    keys = {span.path[0] for span in source_map.reading.spans if span.call == number and span.path}
     arguments = arguments_or_text(calls[number])
     return isinstance(arguments, dict) and arguments.keys() == keys
 
 
-def _closing_marker_in_a_value(truth: Truth) -> str | None:
-    values = dict.fromkeys((span.call or 0, span.path) for span in truth.reading.spans if span.role == "value")
+def _closing_marker_in_a_value(source_map: SourceMap) -> str | None:
+    values = dict.fromkeys((span.call or 0, span.path) for span in source_map.reading.spans if span.role == "value")
     for call, path in values:
-        start, end = truth.literal(call, path)
-        for marker in truth.fixture.markers:
-            if marker not in truth.raw[start:end] or marker not in _closing_markup(truth, call):
+        start, end = source_map.literal(call, path)
+        for marker in source_map.fixture.markers:
+            if marker not in source_map.raw[start:end] or marker not in _closing_markup(source_map, call):
                 continue
-            if truth.raw.startswith(('"', "'"), end):
+            if source_map.raw.startswith(('"', "'"), end):
                 return f"A value holds {marker}, which also closes a call. Only its quotes say that it is data."
             return f"{_CANNOT_SAY}: a value holds {marker}, which also closes a call."
     return None
 
 
-def _closing_markup(truth: Truth, call: int) -> str:
+def _closing_markup(source_map: SourceMap, call: int) -> str:
     """What follows the call's last value, up to the next call or text."""
-    last = max(span.end for span in truth.reading.spans if span.call == call and span.role == "value")
-    for span in truth.spans(last, len(truth.raw)):
+    last = max(span.end for span in source_map.reading.spans if span.call == call and span.role == "value")
+    for span in source_map.spans(last, len(source_map.raw)):
         if span.start >= last and (span.role != "markup" or span.call not in (call, None)):
-            return truth.raw[last : span.start]
-    return truth.raw[last:]
+            return source_map.raw[last : span.start]
+    return source_map.raw[last:]
 
 
-def _doubtful_reading(truth: Truth) -> str | None:
-    reading, expected = truth.reading, truth.fixture.expected
+def _doubtful_reading(source_map: SourceMap) -> str | None:
+    reading, expected = source_map.reading, source_map.fixture.expected
     if reading.problem and reading.ambiguous:
         return f"{_CANNOT_SAY}: {reading.problem[1]}."
     if reading.problem:
         return f"The output is off format, and the expected parse is one way to recover: {reading.problem[1]}."
-    if expected and truth.fixture.model.has_format and compare(expected, reading.parse, "")[0] == "fail":
+    if expected and source_map.fixture.model.has_format and compare(expected, reading.parse, "")[0] == "fail":
         return f"{_CANNOT_SAY}: by its rules, the text reads otherwise than expected."
     return None
 
 
 def _doubtful_type(response: Response) -> str | None:
     """A format that writes strings bare has one text for `null` and `"null"`, and a schema may allow both."""
-    fixture, calls = response.truth.fixture, response.parse.tool_calls
+    fixture, calls = response.source_map.fixture, response.parse.tool_calls
     kinds = {finding.kind for finding in response.findings if finding.field.startswith("tool_calls[")}
     if kinds != {"changed-type"}:
         return None
     tools = implied_functions((call.name, json.loads(call.arguments or "{}")) for call in calls)
     read_so = read(fixture.raw, fixture.model, tools, fixture.generation_prompt).parse.tool_calls
-    is_another_reading = read_so != response.truth.reading.parse.tool_calls
+    is_another_reading = read_so != response.source_map.reading.parse.tool_calls
     if is_another_reading and len(read_so) == len(calls) and all(map(same_call, read_so, calls)):
         return f"{_CANNOT_SAY}: it writes both types alike, and the tool's schema allows both."
     return None

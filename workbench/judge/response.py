@@ -9,7 +9,7 @@ from workbench.corpus.strategies import units
 from workbench.judge.call_fragments import follow_calls
 from workbench.judge.findings import Finding, Kind, finding_at
 from workbench.judge.inspection import Inspection
-from workbench.judge.truth import Truth
+from workbench.judge.source_map import SourceMap
 from workbench.text import brief
 from workbench.trace import Delta, Parse, Trace, offsets
 
@@ -18,7 +18,7 @@ _WITHOUT_A_REASON_FOR_CALLS = ("ollama", "responses")  # a response with calls e
 
 
 @dataclass(frozen=True)
-class Fate:
+class Destination:
     """Where a token went. `to` is a channel, `markup` for one rightly consumed, or `lost`."""
 
     to: str
@@ -47,10 +47,10 @@ def _channels(delta: Delta, places: dict[int, int]) -> Iterator[tuple[str, str |
 
 def envelope_faults(trace: Trace, is_truncated: bool, api: str) -> Iterator[tuple[Kind, int, str]]:
     """The kind, step and message of each fault in what surrounds the message. None of the spec's checks sees these."""
-    calls, slips = follow_calls(trace)
-    for slip in slips:
-        if slip.code != "id-repeated":  # which many servers do, and clients are used to
-            yield slip.code, slip.step, f"{slip.seen}."
+    calls, violations = follow_calls(trace)
+    for violation in violations:
+        if violation.code != "id-repeated":  # which many servers do, and clients are used to
+            yield violation.code, violation.step, f"{violation.seen}."
     for call in calls:
         if not call.id and api not in _WITHOUT_IDS:
             yield "id-missing", call.step, f"The call of {brief(call.name)} has no id, so no reply can refer to it."
@@ -73,7 +73,7 @@ class Response:
 
     def __init__(self, strategy: str, inspection: Inspection, parse: Parse, trace: Trace | None, api: str) -> None:
         self.strategy, self.parse, self.trace = strategy, parse, trace
-        self.truth: Truth = inspection.truth
+        self.source_map: SourceMap = inspection.source_map
         self._inspection, self._api = inspection, api
 
     @cached_property
@@ -95,18 +95,23 @@ class Response:
         """An error points at what was fed in the step that raised it, if that step fed a part of the output."""
         step = next(number for number, step in enumerate(trace.steps) if any(delta.error for delta in step.deltas))
         if step and self.fed_bytes[step - 1] < self.fed_bytes[step]:
-            source = self.truth.character(self.fed_bytes[step - 1]), self.truth.character(self.fed_bytes[step])
-            finding = finding_at(self.truth, source, finding.kind, finding.field, finding.text, finding.message)
+            source = (
+                self.source_map.character(self.fed_bytes[step - 1]),
+                self.source_map.character(self.fed_bytes[step]),
+            )
+            finding = finding_at(self.source_map, source, finding.kind, finding.field, finding.text, finding.message)
         return replace(finding, step=step)
 
     def _of_the_envelope(self, trace: Trace) -> Iterator[Finding]:
-        truth = self.truth
-        for kind, step, message in envelope_faults(trace, truth.fixture.truncated, self._api):
+        source_map = self.source_map
+        for kind, step, message in envelope_faults(trace, source_map.fixture.truncated, self._api):
             if kind == "wrong-finish-reason":
-                finding = finding_at(truth, truth.end, kind, "finish_reason", trace.finish_reason or "", message)
+                finding = finding_at(
+                    source_map, source_map.end, kind, "finish_reason", trace.finish_reason or "", message
+                )
             else:
-                at = truth.character(self.fed_bytes[step])
-                finding = finding_at(truth, (at, at), kind, "tool_calls", "", message)
+                at = source_map.character(self.fed_bytes[step])
+                finding = finding_at(source_map, (at, at), kind, "tool_calls", "", message)
             yield replace(finding, step=step)
 
     @cached_property
@@ -132,26 +137,30 @@ class Response:
         """How much of the raw output has gone in after each step."""
         if self.trace is None:
             return []
-        starts = offsets(units(self.strategy, self.truth.tokens))
+        starts = offsets(units(self.strategy, self.source_map.tokens))
         return [starts[min(step.fed, len(starts) - 1)] for step in self.trace.steps]
 
     @cached_property
-    def fates(self) -> list[Fate]:
+    def destinations(self) -> list[Destination]:
         """One for each token. Without a trace there are no steps, and every token counts as fed at once."""
-        truth, starts = self.truth, offsets(self.truth.tokens)
+        source_map, starts = self.source_map, offsets(self.source_map.tokens)
         went: dict[int, tuple[int, str]] = {}  # for each token, the last step that sent any of it, and to where
         for (start, end), mark in self._inspection.routes():
             step = self._step_of(mark.channel, max(mark.end - 1, 0)) or 0
-            for token in range(bisect_right(starts, truth.byte(start)) - 1, bisect_left(starts, truth.byte(end))):
+            for token in range(
+                bisect_right(starts, source_map.byte(start)) - 1, bisect_left(starts, source_map.byte(end))
+            ):
                 went[token] = max(went.get(token, (0, "")), (step, mark.channel))
-        fates = []
-        for token in range(len(truth.tokens)):
+        destinations = []
+        for token in range(len(source_map.tokens)):
             fed = bisect_left(self.fed_bytes, starts[token + 1])
             if token in went:
                 step, channel = went[token]
-                fates.append(Fate(channel, fed, max(step, fed)))
+                destinations.append(Destination(channel, fed, max(step, fed)))
                 continue
-            spans = truth.spans(truth.character(starts[token]), truth.character(starts[token + 1] - 1) + 1)
+            spans = source_map.spans(
+                source_map.character(starts[token]), source_map.character(starts[token + 1] - 1) + 1
+            )
             is_markup = all(span.role == "markup" for span in spans)
-            fates.append(Fate("markup" if is_markup else "lost", fed, None))
-        return fates
+            destinations.append(Destination("markup" if is_markup else "lost", fed, None))
+        return destinations

@@ -8,7 +8,7 @@ from os.path import commonprefix
 
 from workbench.judge.align import align, marker_pattern
 from workbench.judge.findings import Finding, Kind, Mark, finding_at
-from workbench.judge.truth import Leaf, Range, Source, Truth
+from workbench.judge.source_map import Leaf, Range, SourceMap, TextSource
 from workbench.text import shortened
 
 _SEARCHES = 50  # stray texts of one parse whose source is looked for; each search reads the whole output
@@ -31,7 +31,7 @@ class Text:
 class _TextRoute:
     """The part `taken` of a text with this source became `got`, moved along by `shift`."""
 
-    source: Source
+    source: TextSource
     taken: Range
     got: Text
     shift: int = 0
@@ -47,13 +47,13 @@ class _TextRoute:
 
 
 class TextInspection:
-    def __init__(self, truth: Truth) -> None:
-        self.truth = truth
+    def __init__(self, source_map: SourceMap) -> None:
+        self.source_map = source_map
         self.findings: list[Finding] = []
         self._whole_routes: list[tuple[Range, Mark]] = []
         self._text_routes: list[_TextRoute] = []
         self._searches = 0
-        self._markers = re.compile(marker_pattern(truth.fixture.markers))
+        self._markers = re.compile(marker_pattern(source_map.fixture.markers))
 
     def routes(self) -> Iterator[tuple[Range, Mark]]:
         """Which raw characters became which of the parse's."""
@@ -61,7 +61,7 @@ class TextInspection:
         for route in self._text_routes:
             yield from route.by_character()
 
-    def _route(self, source: Source, taken: Range, got: Text, shift: int = 0) -> None:
+    def _route(self, source: TextSource, taken: Range, got: Text, shift: int = 0) -> None:
         self._text_routes.append(_TextRoute(source, taken, got, shift))
 
     def _find(
@@ -74,15 +74,15 @@ class TextInspection:
         got: Mark | None = None,
         wanted: Mark | None = None,
     ) -> None:
-        self.findings.append(finding_at(self.truth, source, kind, field, text, message, got, wanted))
+        self.findings.append(finding_at(self.source_map, source, kind, field, text, message, got, wanted))
 
     def _compare_text(self, leaf: Leaf, field: str, wanted: Text, got: Text) -> None:
-        source = self.truth.source(leaf, wanted.value)
+        source = self.source_map.source(leaf, wanted.value)
 
         def compare(part: Range, got_part: Range, soft: bool = False) -> None:
             first = len(self.findings)
             left, right = wanted.value[slice(*part)], got.value[slice(*got_part)]
-            for block in align(left, right, self.truth.fixture.markers):
+            for block in align(left, right, self.source_map.fixture.markers):
                 lost = part[0] + block.start, part[0] + block.end
                 extra = got_part[0] + block.other_start, got_part[0] + block.other_end
                 if block.same:
@@ -104,7 +104,7 @@ class TextInspection:
         compare(middle, got_middle)
         compare((middle[1], len(wanted.value)), (got_middle[1], len(got.value)), soft=True)
 
-    def _dropped(self, source: Source, field: str, wanted: Text, lost: Range, gap: Mark) -> None:
+    def _dropped(self, source: TextSource, field: str, wanted: Text, lost: Range, gap: Mark) -> None:
         start, end = lost
         text = wanted.value[start:end]
         where = field
@@ -121,9 +121,9 @@ class TextInspection:
         start, end = extra
         text = got.value[start:end]
         self._searches += 1
-        source = self.truth.search(text, near, avoid=leaf) if self._searches <= _SEARCHES else Source([], near)
+        source = self.source_map.search(text, near, avoid=leaf) if self._searches <= _SEARCHES else TextSource([], near)
         whole = source.range(0, len(text))
-        spans = self.truth.spans(*whole)
+        spans = self.source_map.spans(*whole)
         unmarked = self._markers.sub("", text)
 
         # A short text is traced only to its own place, or to markup.

@@ -3,21 +3,21 @@
 from workbench.corpus.fixture import Fixture
 from workbench.judge.checks import not_an_object
 from workbench.judge.findings import Finding, Kind, finding_at
-from workbench.judge.truth import Truth
+from workbench.judge.source_map import SourceMap
 from workbench.trace import Parse, offsets
 
 _QUOTED = 40  # characters of the output, at the most
 
 
-def refusal(truth: Truth, words: str) -> Finding:
-    return finding_at(truth, (0, 0), "request-refused", "request", "", words)
+def refusal(source_map: SourceMap, words: str) -> Finding:
+    return finding_at(source_map, (0, 0), "request-refused", "request", "", words)
 
 
-def block(truth: Truth, token: int) -> Finding:
+def block(source_map: SourceMap, token: int) -> Finding:
     """`token` is one past the last where the grammar does not let the output end."""
-    starts = offsets(truth.tokens)
-    if token < len(truth.tokens):
-        text, end = truth.tokens[token].text, starts[token + 1]
+    starts = offsets(source_map.tokens)
+    if token < len(source_map.tokens):
+        text, end = source_map.tokens[token].text, starts[token + 1]
         message = f"The engine's grammar does not let the model write {text!r} here."
     else:
         text, end = "", starts[-1]
@@ -34,25 +34,25 @@ def has_no_right_answer(fixture: Fixture) -> bool:
     return is_malformed_paste(fixture) and fixture.expected is None
 
 
-def format_problem(truth: Truth) -> Finding | None:
+def format_problem(source_map: SourceMap) -> Finding | None:
     """The first place at which the model left its format, or at which the format leaves a doubt."""
-    if truth.reading.problem is None:
+    if source_map.reading.problem is None:
         return None
-    at, problem = truth.reading.problem
-    line = truth.raw.count("\n", 0, at) + 1
-    column = at - truth.raw.rfind("\n", 0, at)
-    text = truth.raw[at : at + _QUOTED].partition("\n")[0]
+    at, problem = source_map.reading.problem
+    line = source_map.raw.count("\n", 0, at) + 1
+    column = at - source_map.raw.rfind("\n", 0, at)
+    text = source_map.raw[at : at + _QUOTED].partition("\n")[0]
     kind: Kind = "off-format"
     message = f"The model's output is off format at line {line}, column {column}: {problem}."
-    if truth.reading.ambiguous:
+    if source_map.reading.ambiguous:
         kind = "ambiguous"
         message = f"The format cannot say what the output means at line {line}, column {column}: {problem}."
-    elif truth.fixture.model.not_understood:
+    elif source_map.fixture.model.not_understood:
         kind = "ambiguous"
         message = f"The format was learned only in part, and does not cover line {line}, column {column}: {problem}."
-    if "\r\n" in truth.raw:
+    if "\r\n" in source_map.raw:
         message += " It has CRLF line ends: are they the model's?"
-    return finding_at(truth, (at, at + len(text)), kind, "raw_output", text, message)
+    return finding_at(source_map, (at, at + len(text)), kind, "raw_output", text, message)
 
 
 def outcome(parse: Parse) -> str:

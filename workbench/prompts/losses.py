@@ -81,7 +81,7 @@ class Inquiry:
         return dropped
 
     def _is_rarer(self, part: Part) -> bool:
-        """Whether the engine's prompt holds the part less often. If not, it is there, perhaps through a twin field."""
+        """Whether the engine's prompt holds the part less often. If not, it is there, perhaps through another field."""
         is_key_rarer = part.kind in ("schema", "argument") and self._shortfall(part.key) > 0
         return is_key_rarer or self._shortfall(part.value) > 0
 

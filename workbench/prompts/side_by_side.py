@@ -5,10 +5,10 @@ from functools import cache, partial
 
 import msgspec
 
-from workbench.corpus.templates import find_template
 from workbench.engines.base import Engine
 from workbench.errors import Refused, Unsupported
 from workbench.formats.models import Model
+from workbench.models.templates import find_template
 from workbench.prompts.check import PromptCheck
 from workbench.prompts.experiments import MOST_EXPERIMENTS, Render, is_reordering
 from workbench.prompts.losses import Inquiry, refusal
@@ -37,11 +37,11 @@ def with_question(request: Request) -> Request:
 def compare_prompt(engine: Engine, model: Model, request: Request) -> Prompt:
     """Raises `ReplayError` if the engine crashes."""
     template = _template_of(model, engine.settings.hub)
-    whose = "the official template" if has_own_template(engine, model) else "the stand-in template"
+    whose = "the official template" if has_own_template(engine, model) else "the fallback template"
     official = partial(official_prompt, model, template) if template else None
     prompt = _masked(compare_renderers(model, request, partial(engine.prompt, model), official, whose), request)
     if prompt.text is None and prompt.check.findings and not has_own_template(engine, model):
-        doubt = "The model's own template is not at hand, so what stood in for it may be the cause."
+        doubt = "The model's own template was not found, so the fallback may be the cause."
         return replace(prompt, check=msgspec.structs.replace(prompt.check, unchecked=doubt))
     return prompt
 
@@ -61,7 +61,7 @@ def compare_renderers(
     model: Model, request: Request, render: Render, official: Render | None, whose: str = "the template"
 ) -> Prompt:
     wanted: str | None = None
-    unchecked: str | None = f"No chat template of {model.repo} is at hand. Give one with --hub or --model."
+    unchecked: str | None = f"No chat template was found for {model.repo}. Give one with --hub or --model."
     if official:
         try:
             wanted, unchecked = official(request), None

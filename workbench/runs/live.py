@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, Unpack
 
-from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.fixture_files import load_fixtures
 from workbench.corpus.identify import ModelSource, identify, load_model
@@ -19,6 +18,7 @@ from workbench.engines.registry import create_engine
 from workbench.errors import InputError
 from workbench.formats.models import Model
 from workbench.judge.case import Case
+from workbench.models.downloads import hub_folder
 from workbench.runs.making import run_fixtures
 from workbench.runs.ranking import best_fit
 from workbench.runs.replay import cores, describe, replay_case

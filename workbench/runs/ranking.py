@@ -36,7 +36,7 @@ _best_lock = threading.Lock()  # the jobs of one run meet a model at the same ti
 
 
 @dataclass(frozen=True)
-class Trial:
+class ParserTrial:
     """Some scenarios, as one choice of parsers serves them."""
 
     parsers: Parsers
@@ -69,12 +69,12 @@ class Trial:
 @dataclass
 class Ranking:
     favourite: Parsers | None = None  # the choice that stood before
-    trials: list[Trial] = field(default_factory=list)  # the best first
+    trials: list[ParserTrial] = field(default_factory=list)  # the best first
     tried: int = 0  # tool parsers
     not_judged: dict[str, str] = field(default_factory=dict)  # tool parsers that gave no response, and why
     only_whole: set[str] = field(default_factory=set)  # those that lose the plain call only when streaming
 
-    def is_favourite(self, trial: Trial) -> bool:
+    def is_favourite(self, trial: ParserTrial) -> bool:
         return self.favourite is not None and trial.parsers == replace(self.favourite, choice=trial.parsers.choice)
 
 
@@ -204,9 +204,9 @@ class _Contest:
             return [pair.reasoning]
         return [self._namesake(pair.tool), finalists[0]]
 
-    def _ranked(self, pairs: Iterable[Parsers], fixtures: Sequence[Fixture]) -> list[Trial]:
+    def _ranked(self, pairs: Iterable[Parsers], fixtures: Sequence[Fixture]) -> list[ParserTrial]:
         """The favourite, and each pair that was not behind the best so far."""
-        trials: list[Trial] = []
+        trials: list[ParserTrial] = []
         for pair in dict.fromkeys(pairs):
             allowed = len(fixtures) - max((trial.passed for trial in trials), default=0)
             trial = self._trial(pair, fixtures, len(fixtures) if pair == self._favourite else allowed)
@@ -225,7 +225,7 @@ class _Contest:
             -likeness(pair.reasoning or "", f"{pair.tool} {name}"),
         )
 
-    def _trial(self, parsers: Parsers, fixtures: Sequence[Fixture], allowed: int) -> Trial | None:
+    def _trial(self, parsers: Parsers, fixtures: Sequence[Fixture], allowed: int) -> ParserTrial | None:
         """None as soon as it loses the plain call, or misses more scenarios than are allowed."""
         plain, missed = fixtures[0], 0
         # What other pairs have missed is likeliest to end this trial early.
@@ -237,7 +237,7 @@ class _Contest:
                 missed += 1
             if missed > allowed or not _returns_the_call(self._cases[parsers, plain]):
                 return None
-        return Trial(parsers, tuple(self._cases[parsers, fixture] for fixture in fixtures))
+        return ParserTrial(parsers, tuple(self._cases[parsers, fixture] for fixture in fixtures))
 
     def _replay(self, parsers: Parsers, fixture: Fixture, strategies: Sequence[str]) -> Case:
         if self._stopping.is_set():

@@ -141,7 +141,7 @@ def prepare(engine: Engine, work: Sequence[tuple[Fixture, Tokenization]]) -> Non
 
 
 def batch_of(fixtures: Iterable[Fixture], engine: Engine) -> list[tuple[Fixture, Tokenization]]:
-    """Long outputs last, as a server restarts when they need another puppet. Neighbours, which share tools, stay so."""
+    """Long outputs last, as a server restarts to generate them. Neighbours, which share tools, stay together."""
     batch = [(fixture, tokenize(fixture, engine.settings.hub)) for fixture in fixtures]
     return sorted(batch, key=lambda item: len(item[1].tokens) // 90)
 

@@ -26,10 +26,10 @@ from workbench.prompts.check import PromptCheck
 from workbench.runs.run import Run, RunInfo
 from workbench.runs.traces_file import encode
 
-_JUDGING_FOLDERS = ("credentials", "wire", "formats", "corpus", "judge", "runs")  # and the modules at the top
+_JUDGING_FOLDERS = ("credentials", "wire", "formats", "models", "corpus", "judge", "runs")  # and the modules at the top
 
 
-class _Verdict(msgspec.Struct, array_like=True):
+class _CaseSummary(msgspec.Struct, array_like=True):
     """Attributes of a `Case`, under their own names."""
 
     fixture_id: str
@@ -64,7 +64,7 @@ class _Summary(msgspec.Struct):
     tool: str
     identity: str
     prompts: tuple[PromptCheck, ...]
-    cases: list[_Verdict]
+    cases: list[_CaseSummary]
 
 
 def summary_path(results: Path) -> Path:
@@ -85,7 +85,7 @@ def _code_digest() -> bytes:
 
 
 def write_summary(run: Run, results: Path, key: str) -> None:
-    verdicts = [_Verdict(*(getattr(case, name) for name in _Verdict.__struct_fields__)) for case in run.cases]
+    verdicts = [_CaseSummary(*(getattr(case, name) for name in _CaseSummary.__struct_fields__)) for case in run.cases]
     summary = _Summary(key, run.engine, run.info, run.tool, run.identity, run.prompts, verdicts)
     write_atomically(summary_path(results), encode(summary))
 

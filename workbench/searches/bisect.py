@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from workbench.corpus.downloads import check_version, run_uv
 from workbench.engines.base import Engine
 from workbench.engines.server.engine import ServerEngine
 from workbench.engines.versions import version_order
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.case import Case
+from workbench.models.downloads import check_version, run_uv
 from workbench.runs.changes import Change, change_between
 
 

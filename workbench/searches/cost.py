@@ -18,8 +18,8 @@ from workbench.searches.variants import Sample, Variants, plain_tools, variants_
 _LINE = "total = add(total, item) # keep the sum\n"
 _LENGTHS = 5
 _FITTED = 0.23  # of the longest; fixed costs bend the curve below that
-# All on one puppet, since the step to a larger one would pass for the engine's own growth.
-_ON_A_PUPPET = 1.1 * DELAYS[1], 0.92 * DELAYS[2]
+# All on one scripted model, since the step to a larger one would pass for the engine's own growth.
+_ON_A_SERVER = 1.1 * DELAYS[1], 0.92 * DELAYS[2]
 _REPEATS, _PATIENCE = 3, 2.0  # replays of one length, for no more than these seconds
 
 
@@ -53,7 +53,7 @@ def cost(engine: Engine, model: Model, longest: int) -> list[Curve]:
     variants = variants_of(fixtures_for(model, hub=hub).fixtures, hub)
     short, long = (len(_sample(variants, "argument", lines).tokenization.tokens) for lines in (1, 2))
     served = isinstance(engine, ServerEngine)
-    first, last = _ON_A_PUPPET if served else (longest / 16, longest)
+    first, last = _ON_A_SERVER if served else (longest / 16, longest)
     counts = [round(length / (long - short)) for length in np.geomspace(first, last, _LENGTHS)]
     for carrier in ("argument", "content"):
         samples = [_sample(variants, carrier, lines) for lines in counts]
@@ -69,7 +69,7 @@ def _sample(variants: Variants, carrier: str, lines: int) -> Sample:
     said = {"content": None, "tool_calls": [call]} if carrier == "argument" else {"content": text, "tool_calls": []}
     if sample := variants.written(said | {"reasoning_content": None}, plain_tools([call])):
         return sample
-    raise WorkbenchError(f"No chat template for {variants.model.repo} is at hand. Pass --hub DIR, or another model.")
+    raise WorkbenchError(f"No chat template was found for {variants.model.repo}. Pass --hub DIR, or another model.")
 
 
 def _replays(engine: Engine, sample: Sample) -> list[Case]:
@@ -91,6 +91,6 @@ def _measure(cases: list[Case], served: bool) -> Measure:
     # A server's steps arrive in bursts, and only their total means anything.
     steps = np.array([[step.seconds for step in case.traces["token"].steps] for case in cases])
     seconds = steps.sum(axis=1).min() if served else steps.min(axis=0).sum()
-    fates = cases[0].responses["token"].fates
-    waits = [fate.out - fate.fed for fate in fates if fate.out is not None]
-    return Measure(len(fates), float(seconds), max(waits, default=0))
+    destinations = cases[0].responses["token"].destinations
+    waits = [destination.out - destination.fed for destination in destinations if destination.out is not None]
+    return Measure(len(destinations), float(seconds), max(waits, default=0))

@@ -17,7 +17,7 @@ from workbench.formats.finder import call_writers, marker_owners
 from workbench.formats.models import Model
 from workbench.formats.read import read, without_stop
 from workbench.formats.reading import Reading
-from workbench.runs.ranking import STRATEGIES, Ranking, Trial, likeness, rank_parsers, scenarios_of
+from workbench.runs.ranking import STRATEGIES, ParserTrial, Ranking, likeness, rank_parsers, scenarios_of
 from workbench.runs.replay import describe, prepare, replay_case
 from workbench.trace import Json
 
@@ -36,7 +36,7 @@ class Fit:
     ranking: Ranking
     has_flags: bool  # false where the engine takes its parser from the model's files
 
-    def command(self, trial: Trial) -> str | None:
+    def command(self, trial: ParserTrial) -> str | None:
         """The command that serves the model with the trial's parsers."""
         parsers, weights, template = trial.parsers, self._weights, self._template
         flags = []
@@ -117,7 +117,7 @@ def _own_choice(engine: Engine, fixtures: Sequence[Fixture], stopping: Event) ->
     others = [
         replay_case(engine, fixture, STRATEGIES, tokens) for fixture, tokens in samples[1:] if not stopping.is_set()
     ]
-    trial = Trial(Parsers(first.setup.parser, None, "the engine's own"), (first, *others))
+    trial = ParserTrial(Parsers(first.setup.parser, None, "the engine's own"), (first, *others))
     return Ranking(trials=[trial] if trial.returns_the_call else [], tried=1)
 
 

@@ -18,15 +18,15 @@ from workbench.corpus.fixture_files import load_fixtures
 from workbench.corpus.generate import fixtures_for
 from workbench.corpus.saving import NameTaken, locked, save_fixture
 from workbench.corpus.scenarios import Scenario
-from workbench.corpus.templates import find_template
 from workbench.engines.base import Engine
 from workbench.formats.models import Model
 from workbench.judge.case import Case
 from workbench.judge.fault import Cause, Fault
+from workbench.models.templates import find_template
 from workbench.runs.replay import describe, prepare, replay_case
 from workbench.runs.run import Run
 from workbench.runs.sharing import on_each
-from workbench.searches.oddities import examples
+from workbench.searches.generators import examples
 from workbench.searches.shrink import Shrunk, shrink, size
 from workbench.searches.trigger import holds
 from workbench.searches.variants import Sample, sample_of, variants_of
@@ -82,7 +82,7 @@ def hunt(engines: Sequence[Engine], plan: Plan, known: Iterable[Run]) -> Hunt:
         if find_template(model, hub):
             models.append(model)
         else:
-            result.skipped[model.repo] = "no chat template is at hand; see --hub"
+            result.skipped[model.repo] = "no chat template was found; see --hub"
     with suppress(KeyboardInterrupt):
         for place, model in enumerate(models):
             share = (end - time.monotonic()) / (len(models) - place)

@@ -10,12 +10,12 @@ from workbench.corpus.authoring import Author, make_fixture
 from workbench.corpus.fixture import Fixture, GracefulFailure
 from workbench.corpus.render import Inexpressible
 from workbench.corpus.scenarios import Scenario
-from workbench.corpus.templates import find_template
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, approximate_tokens, tokenize
 from workbench.errors import InputError
 from workbench.formats.models import Template
 from workbench.formats.read import read
 from workbench.judge.case import Case
+from workbench.models.templates import find_template
 from workbench.schema import implied_functions
 from workbench.trace import Json, Parse, Token
 

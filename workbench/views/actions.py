@@ -14,7 +14,7 @@ from workbench.engines.base import Engine
 from workbench.engines.registry import BUILT_IN
 from workbench.errors import InputError
 from workbench.judge.case import Case
-from workbench.runs.contrast import contrast
+from workbench.runs.coverage_diff import coverage_diff
 from workbench.runs.replay import describe, engine_behind
 from workbench.runs.warm import borrow, can_replay, engine_of
 from workbench.searches.shrink import shrink_case
@@ -119,14 +119,14 @@ class Actions:
         with self._stepper.hold_sync():
             self._stepper.report, self._stepper.tab = markdown, "report"
 
-    def contrast(self) -> None:
+    def coverage_diff(self) -> None:
         """Set the faulty step's lines against those of a replay that passes."""
         case = self._case
         if engine := engine_behind(case.build):
             borrow(engine)
-        if found := contrast(case):
+        if found := coverage_diff(case):
             fields = ("strategy", "step", "passing", "only_here", "only_there")
-            self._stepper.contrast = {name: getattr(found, name) for name in fields} | {"engine": case.engine}
+            self._stepper.coverage_diff = {name: getattr(found, name) for name in fields} | {"engine": case.engine}
 
     def save(self, name: str) -> Fixture:
         case, strategy = self._case, self._stepper.strategy
@@ -142,7 +142,7 @@ class Actions:
     def _case(self) -> Case:
         case = self._stepper.case
         if case is None or case.fixture is None:
-            raise InputError("This case's fixture is not at hand. Load its run with `fixtures=`.")
+            raise InputError("This case's fixture was not loaded. Load its run with `fixtures=`.")
         return case
 
     def _start(self, doing: str) -> tuple[Engine, str]:

@@ -115,13 +115,13 @@ def token_chart(case: Case, strategy: str | None = None) -> Figure:
         raise InputError(f"{case!r} has no such trace. Its traces: {', '.join(case.traces) or 'none'}.")
     response = case.responses[strategy]
     rows: list[Json] = []
-    for number, (token, fate) in enumerate(zip(response.truth.tokens, response.fates, strict=True)):
+    for number, (token, destination) in enumerate(zip(response.source_map.tokens, response.destinations, strict=True)):
         rows.append(
             {
                 "token": f"{number} {shortened(visible(token.text), _LABEL_LENGTH)}",
                 "number": number,
-                "went to": "call" if ":" in fate.to else fate.to.removesuffix("_content"),
-                "steps held": 0 if fate.out is None else fate.out - fate.fed,
+                "went to": "call" if ":" in destination.to else destination.to.removesuffix("_content"),
+                "steps held": 0 if destination.out is None else destination.out - destination.fed,
             }
         )
     title = f"{case.engine}, {strategy}: where each token went"

@@ -127,15 +127,18 @@ def packed(value: object) -> str:
 
 def marked_raw(case: Case) -> Markup:
     """The raw output with its faults marked, for where no script runs."""
-    truth = case.truth
-    if truth is None:
+    source_map = case.source_map
+    if source_map is None:
         return Markup()
     faults = [finding for finding in case.findings if finding.kind != "modes-disagree" and finding.start < finding.end]
-    kinds = {(truth.character(fault.start), truth.character(fault.end)): fault.kind for fault in faults[:_MOST_MARKS]}
-    edges = {0, len(truth.raw)}.union(*kinds)
+    kinds = {
+        (source_map.character(fault.start), source_map.character(fault.end)): fault.kind
+        for fault in faults[:_MOST_MARKS]
+    }
+    edges = {0, len(source_map.raw)}.union(*kinds)
     parts = []
     for start, end in pairwise(sorted(edges)):
-        text = visible(shortened(truth.raw[start:end], _LONGEST_RUN), breaks=True)
+        text = visible(shortened(source_map.raw[start:end], _LONGEST_RUN), breaks=True)
         covering = [(first, last) for first, last in kinds if first <= start < last]
         if covering:
             kind = kinds[min(covering, key=lambda span: span[1] - span[0])]

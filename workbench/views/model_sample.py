@@ -31,7 +31,7 @@ class Sample:
 def model_sample(model: Model) -> Html:
     try:
         built = fixtures_for(model)
-    except InputError:  # no template is at hand, so the model whose format it writes stands in
+    except InputError:  # it has no template, so show the model whose format it writes
         built = fixtures_for(model.original) if model.base else Built([], {})
     by_name = {fixture.id.rpartition("--")[2]: fixture for fixture in built.fixtures}
     samples = []

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from workbench.engines.python.worker.inside import UNSET
-from workbench.runs.contrast import Contrast, ParserLine
+from workbench.runs.coverage_diff import CoverageDiff, ParserLine
 from workbench.text import printable, where_they_differ
 from workbench.trace import Json
 
@@ -15,7 +15,7 @@ _SHOWN = 12  # lines or fields under one heading
 _WIDTH = 50  # characters of a field's value
 
 
-def contrast_to_json(found: Contrast) -> Json:
+def coverage_diff_to_json(found: CoverageDiff) -> Json:
     groups = {"lines": found.lines, "only_here": found.only_here, "only_there": found.only_there}
     document: Json = {"strategy": found.strategy, "step": found.step, "compared_with": found.passing}
     for name, lines in groups.items():
@@ -23,13 +23,13 @@ def contrast_to_json(found: Contrast) -> Json:
     return document | {"fields": found.fields}
 
 
-def print_contrast(found: Contrast) -> None:
+def print_coverage_diff(found: CoverageDiff) -> None:
     console = Console(highlight=False, soft_wrap=True)
     for line in _report(found):
         console.print(line)
 
 
-def _report(found: Contrast) -> Iterator[Text]:
+def _report(found: CoverageDiff) -> Iterator[Text]:
     yield Text(f"\nInside the parser, at step {found.step} ({found.strategy})", "bold")
     yield Text(_headline(found), "bold red")
     if found.passing:
@@ -53,7 +53,7 @@ def _report(found: Contrast) -> Iterator[Text]:
         yield Text(f"Source: {found.package}")
 
 
-def _headline(found: Contrast) -> str:
+def _headline(found: CoverageDiff) -> str:
     if fork := found.fork:
         how = "leaves the passing path" if found.only_here else "skips a line of the passing path"
         return f"It {how} in {fork.function}, at {fork.file}:{fork.line}."

@@ -11,7 +11,7 @@ from workbench.judge.case import Case
 from workbench.judge.findings import Finding
 from workbench.judge.harm import HARM_MEANINGS
 from workbench.judge.response import Response, emissions
-from workbench.judge.truth import Truth
+from workbench.judge.source_map import SourceMap
 from workbench.trace import Json, Parse, Token, Trace, offsets
 from workbench.views.notes import notes_on, parser_line
 
@@ -72,7 +72,7 @@ def case_view(case: Case) -> CaseView:
     if case.reason and case.blocked:
         notes.insert(0, case.reason)
     if fixture is None:
-        notes.append("Its fixture is not at hand. Load the run with `fixtures=`.")
+        notes.append("Its fixture was not loaded. Load the run with `fixtures=`.")
     return CaseView(
         engine=case.engine,
         verdict=case.verdict,
@@ -81,7 +81,7 @@ def case_view(case: Case) -> CaseView:
         reason=case.reason,
         notes=notes,
         parser=parser_line(case),
-        chips=_chips(case.truth) if case.truth else [],
+        chips=_chips(case.source_map) if case.source_map else [],
         traces=_trace_views(case),
         opens=telling_strategy(case),
         wanted=_channels(fixture.expected) if fixture and fixture.expected else None,
@@ -121,14 +121,14 @@ def _trace_view(case: Case, response: Response) -> TraceView:
     )
     if trace:
         view["steps"] = step_views(trace, response.fed_bytes)
-        view["out"] = [fate.out for fate in response.fates]
+        view["out"] = [destination.out for destination in response.destinations]
         view["traceback"] = trace.traceback
         return view
     # Another tool's result has only the final parse.
     sent = list(_channels(response.parse).items())
     if response.parse.exception:
         sent.append(("error", response.parse.exception))
-    view["steps"] = [StepView(len(response.truth.raw.encode()), sent)]
+    view["steps"] = [StepView(len(response.source_map.raw.encode()), sent)]
     view["untraced"] = True
     return view
 
@@ -148,17 +148,19 @@ def _finding_view(finding: Finding) -> Json:
     return {name: getattr(finding, name) for name in _FINDING_FIELDS} | {"step": finding.step or 0}
 
 
-def _chips(truth: Truth) -> list[Chip]:
-    tokens = truth.tokens or units("char:0", [Token(truth.raw.encode())])
+def _chips(source_map: SourceMap) -> list[Chip]:
+    tokens = source_map.tokens or units("char:0", [Token(source_map.raw.encode())])
     starts = offsets(tokens)
     chips = []
     for first, last in pairwise([0, *character_ends(tokens)]):
-        start, end = truth.character(starts[first]), truth.character(starts[last])
+        start, end = source_map.character(starts[first]), source_map.character(starts[last])
         role = "marker"
         if tokens[first].kind == "text":
-            role = next((span.role for span in truth.spans(start, end) if span.role != "markup"), "markup")
+            role = next((span.role for span in source_map.spans(start, end) if span.role != "markup"), "markup")
         group = tokens[first:last]
-        chips.append(Chip(truth.raw[start:end], role, [token.id for token in group], [len(it.data) for it in group]))
+        chips.append(
+            Chip(source_map.raw[start:end], role, [token.id for token in group], [len(it.data) for it in group])
+        )
     return chips
 
 

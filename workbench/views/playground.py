@@ -12,7 +12,6 @@ import traitlets
 from IPython.display import display
 from markupsafe import Markup
 
-from workbench.corpus.downloads import hub_folder
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.identify import ModelSource, load_model
 from workbench.corpus.masking import arguments_in
@@ -23,6 +22,7 @@ from workbench.errors import InputError, WorkbenchError
 from workbench.files import cache_dir, write_atomically
 from workbench.formats.models import Model, find_model, models
 from workbench.judge.case import Case
+from workbench.models.downloads import hub_folder
 from workbench.redact import Redactor
 from workbench.runs import warm
 from workbench.runs.live import LiveEngine
@@ -312,7 +312,7 @@ def playground(
         return Playground(Form(start, model.repo, pretty(tools or [])), model, choice, Path(folder), hub)
     fixture = start.fixture if isinstance(start, Case) else start
     if fixture is None:
-        raise InputError(f"The fixture of {start!r} is not at hand. Load its run with `fixtures=`.")
+        raise InputError(f"The fixture of {start!r} was not loaded. Load its run with `fixtures=`.")
     if engine is None and isinstance(start, Case) and warm.can_replay(start):
         choice = _engine_of(start, hub)
     else:

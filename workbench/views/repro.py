@@ -45,7 +45,7 @@ def repro(case: Case, strategy: str | None = None, standalone: bool = False, is_
     is_written = fixture is not None and (standalone or not fixture.is_published)
     if fixture is None:
         command += " --fixtures public"
-        advice.append("The run's fixtures were not at hand. If they are not the public ones, give their folder.")
+        advice.append("The run's fixtures were not found. If they are not the public ones, give their folder.")
     elif is_written:
         if not is_whole:
             fixture, left_out = _fit_to_publish(fixture)

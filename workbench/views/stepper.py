@@ -50,7 +50,7 @@ class Stepper(Widget):
     sweep = traitlets.Unicode().tag(shared=True)
     point = traitlets.Int(-1).tag(shared=True)
     report = traitlets.Unicode().tag(shared=True)
-    contrast = traitlets.Dict().tag(shared=True)
+    coverage_diff = traitlets.Dict().tag(shared=True)
 
     def __init__(self, folder: str | Path = "my-fixtures") -> None:
         self.cases: Sequence[Case] = ()
@@ -81,7 +81,7 @@ class Stepper(Widget):
 
     def load(self, payload: Json, engine: str = "", strategy: str | None = None, beside: str = "") -> None:
         with self.hold_sync(), self._placing():
-            self.data, self.stale, self.contrast = payload, False, {}
+            self.data, self.stale, self.coverage_diff = payload, False, {}
             if self._views:
                 self.engine = self._engine_named(engine) if engine else self._views[0]["engine"]
                 self.strategy = self._opening_strategy() if strategy is None else self._strategy_named(strategy)
@@ -160,8 +160,13 @@ class Stepper(Widget):
     @traitlets.observe("tab", "engine")
     def _look_inside(self, change: traitlets.Bunch) -> None:
         """Only once the tab is open, as it takes a few more replays."""
-        if self.tab == "inside" and self.case and self.contrast.get("engine") != self.engine and not self._is_placing:
-            self.buttons.contrast()
+        if (
+            self.tab == "inside"
+            and self.case
+            and self.coverage_diff.get("engine") != self.engine
+            and not self._is_placing
+        ):
+            self.buttons.coverage_diff()
 
     def _engine_named(self, name: str) -> str:
         engines = [view["engine"] for view in self._views]

@@ -12,7 +12,7 @@ from workbench.judge.case import Case
 from workbench.judge.compare import parse_to_json
 from workbench.judge.findings import PUBLIC_FIELDS, Finding
 from workbench.judge.harm import HARM_MEANINGS
-from workbench.judge.truth import Truth
+from workbench.judge.source_map import SourceMap
 from workbench.judge.unjudged import outcome
 from workbench.text import shortened, visible
 from workbench.trace import NONSTREAM, Json, Parse, offsets
@@ -81,8 +81,8 @@ def _findings(case: Case) -> Iterator[Text]:
     for number, finding in enumerate(case.findings[:_SHOWN], 1):
         title = Text(f"\n{number}. {finding.kind}", "bold yellow" if finding.soft else "bold red")
         yield Text.assemble(title, (f"  {_where(finding)}".rstrip(), "dim"), f"\n   {visible(finding.message)}")
-        if case.truth and finding.kind not in _WITHOUT_A_PLACE:
-            yield _excerpt(case.truth, finding)
+        if case.source_map and finding.kind not in _WITHOUT_A_PLACE:
+            yield _excerpt(case.source_map, finding)
     if more := case.findings[_SHOWN:]:
         yield Text(f"\nand {len(more)} more; --json lists all", "dim")
 
@@ -137,12 +137,12 @@ def _shown(parse: Parse) -> str:
     return visible(shortened(text, _LONGEST_PARSE))
 
 
-def _excerpt(truth: Truth, finding: Finding) -> Text:
+def _excerpt(source_map: SourceMap, finding: Finding) -> Text:
     """The tokens around a fault, with the fault in brackets so that it shows without colour too."""
-    edges = [truth.character(byte) for byte in offsets(truth.tokens)]
+    edges = [source_map.character(byte) for byte in offsets(source_map.tokens)]
     token = finding.token or 0
-    first, last = max(token - _AROUND, 0), min(token + 2 * _AROUND, len(truth.tokens))
-    start, end = truth.character(finding.start), min(truth.character(finding.end), edges[last])
+    first, last = max(token - _AROUND, 0), min(token + 2 * _AROUND, len(source_map.tokens))
+    start, end = source_map.character(finding.start), min(source_map.character(finding.end), edges[last])
     last = min(last, bisect_left(edges, end) + _AROUND // 2)
 
     text = Text("   …" if first else "   ")
@@ -151,11 +151,11 @@ def _excerpt(truth: Truth, finding: Finding) -> Text:
             text.append("│", "dim")
         if left == start:
             text.append("⟦⟧" if start == end else "⟦", "bold red")
-        text.append(visible(truth.raw[left:right]), "bold red reverse" if start <= left < end else "")
+        text.append(visible(source_map.raw[left:right]), "bold red reverse" if start <= left < end else "")
         if right == end and start < end:
             text.append("⟧", "bold red")
     if start == edges[last]:
         text.append("⟦⟧", "bold red")
-    if last < len(truth.tokens):
+    if last < len(source_map.tokens):
         text.append("…")
     return text

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from workbench.corpus.templates import find_template
 from workbench.engines.base import Build
 from workbench.engines.server import binaries
 from workbench.formats.models import Model, Template, model_named
+from workbench.models.templates import find_template
 from workbench.text import shortened
 
 

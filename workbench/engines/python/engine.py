@@ -15,7 +15,6 @@ from typing import ClassVar, Literal, cast
 
 from workbench.corpus.script import Script
 from workbench.corpus.strategies import chunk_ends, is_realistic
-from workbench.corpus.templates import find_template
 from workbench.engines.base import Build, Engine, RawResponse, Replay, Settings, spoken
 from workbench.engines.python.bodies import PLAIN_REQUEST, UNANSWERABLE, exchange_body, replay_body
 from workbench.engines.python.harmony import provide_harmony_vocabulary, spell_for_harmony
@@ -34,6 +33,7 @@ from workbench.engines.python.stub_tokenizer import Spelling, StubTekken, StubTo
 from workbench.engines.python.worker.protocol import Ask, Job, Recorded, Serving, TestJob, TestOutcome
 from workbench.errors import Blocked, InputError, Refused, ReplayError, Unsupported, WorkbenchError
 from workbench.formats.models import Model, model_named
+from workbench.models.templates import find_template
 from workbench.trace import NONSTREAM, Json, Token
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request, plain_request

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from workbench.corpus.downloads import unpacked_wheel
-from workbench.corpus.vocabulary import BYTE_ORDER
 from workbench.engines.python.stub_tokenizer import Spelling, StubTokenizer
 from workbench.errors import ReplayError
 from workbench.files import cached
+from workbench.models.downloads import unpacked_wheel
+from workbench.models.vocabulary import BYTE_ORDER
 from workbench.trace import Token
 
 HARMONY = "harmony"  # a folder of the cache

@@ -14,9 +14,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from workbench.corpus.downloads import check_version, run_uv
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import cache_dir, cached, notify
+from workbench.models.downloads import check_version, run_uv
 
 # Those of an engine's requirements that are installed, each within the bounds that the engine's wheel gives.
 _LIGHT = """

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from workbench.corpus.vocabulary import byte_level
 from workbench.formats.models import Model, Template
+from workbench.models.vocabulary import byte_level
 from workbench.trace import Json, Token
 
 _SPARE = 300_000  # ids from here up are no real tokenizer's

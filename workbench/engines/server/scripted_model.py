@@ -16,10 +16,10 @@ from gguf import GGUFWriter, TokenType
 from numpy.typing import NDArray
 
 from workbench.corpus.script import Script
-from workbench.corpus.vocabulary import byte_level
 from workbench.engines.base import spoken
 from workbench.errors import Unsupported
 from workbench.formats.models import Model
+from workbench.models.vocabulary import byte_level
 from workbench.text import utf8
 from workbench.trace import Token
 

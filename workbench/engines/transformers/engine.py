@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from workbench.corpus.downloads import hub_download
 from workbench.corpus.script import Script
 from workbench.engines.python.engine import PythonEngine
 from workbench.engines.python.install import Distribution
@@ -11,6 +10,7 @@ from workbench.engines.python.parsers import Parsers
 from workbench.engines.python.stub_tokenizer import StubTokenizer
 from workbench.files import read_json
 from workbench.formats.models import Model
+from workbench.models.downloads import hub_download
 from workbench.trace import Json, Token
 
 _CONFIG = "tokenizer_config.json"

@@ -12,22 +12,22 @@ function listing(rows) {
   return el("pre", {}, rows.length ? rows : el("i", {}, "none"));
 }
 
-/** The faulty step against the nearest replay that passes, which `runs/contrast.py` finds. */
-function contrastPart(contrast, isHere, choose) {
+/** The faulty step against the nearest replay that passes, which `runs/coverage_diff.py` finds. */
+function coverageDiffPart(diff, isHere, choose) {
   if (!isHere) {
-    const show = el("button.link", { onclick: () => choose(contrast.strategy, contrast.step) }, "Go there");
-    return el("p.note", {}, `The fault arises at step ${contrast.step} of ${contrast.strategy}. `, show);
+    const show = el("button.link", { onclick: () => choose(diff.strategy, diff.step) }, "Go there");
+    return el("p.note", {}, `The fault arises at step ${diff.step} of ${diff.strategy}. `, show);
   }
-  if (!contrast.passing) return el("p.note", {}, "No similar replay passes, so there is none to compare with.");
+  if (!diff.passing) return el("p.note", {}, "No similar replay passes, so there is none to compare with.");
   const groups = [
-    ["Lines that only this replay runs", contrast.only_here],
-    ["Lines that only the passing replay runs", contrast.only_there],
+    ["Lines that only this replay runs", diff.only_here],
+    ["Lines that only the passing replay runs", diff.only_there],
   ].filter(([, lines]) => lines.length);
   const verdict = groups.length ? "" : " It runs the same lines, so a value makes the difference.";
   return el(
-    "div.contrast",
+    "div.coverage-diff",
     {},
-    el("p.note", {}, "Compared with ", drawn(contrast.passing), `, which passes.${verdict}`),
+    el("p.note", {}, "Compared with ", drawn(diff.passing), `, which passes.${verdict}`),
     groups.map(([label, lines]) => cell(label, listing(lines.map((line) => sourceLine(line))))),
   );
 }
@@ -57,11 +57,11 @@ function stepPart(track, step, inside) {
   );
 }
 
-export function insidePanel({ track, step, fresh }, contrast, choose) {
+export function insidePanel({ track, step, fresh }, diff, choose) {
   const inside = fresh && track.steps[step].inside;
-  const isHere = contrast?.strategy === track.trace.strategy && contrast.step === step;
+  const isHere = diff?.strategy === track.trace.strategy && diff.step === step;
   return [
-    contrast?.engine === track.view.engine && contrastPart(contrast, isHere, choose),
+    diff?.engine === track.view.engine && coverageDiffPart(diff, isHere, choose),
     inside ? stepPart(track, step, inside) : el("p.note", {}, "The parser did not run in this step."),
   ];
 }

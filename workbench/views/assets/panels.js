@@ -102,7 +102,7 @@ export class Panels {
     const panels = {
       step: () => stepPanel(this.cursors),
       findings: () => findingsPanel(this.cursors, this.seek),
-      inside: () => insidePanel(main, this.state.get("contrast"), this.choose),
+      inside: () => insidePanel(main, this.state.get("coverage_diff"), this.choose),
       sweep: () => sweepPanel(this.state),
       report: () => reportPanel(this.state.get("report")),
     };

@@ -9,7 +9,7 @@ from workbench.judge.causes import caveats_among
 from workbench.judge.compare import parse_to_json
 from workbench.judge.fault import Mode
 from workbench.judge.harm import HARMS
-from workbench.runs.ranking import Trial
+from workbench.runs.ranking import ParserTrial
 from workbench.searches.fit import Fit, Match
 from workbench.text import shortened, visible
 from workbench.trace import Json
@@ -138,7 +138,7 @@ class FitView(Rows):
         return render("fit", view=self)._repr_html_()
 
 
-def _score(trial: Trial) -> str:
+def _score(trial: ParserTrial) -> str:
     return f"{trial.passed} of {len(trial.judged)}"
 
 

@@ -31,11 +31,11 @@ Example = tuple[Json, list[Json]]  # a message, and its tools
 
 def examples(markers: Sequence[str], seed: str, count: int, calls: Sequence[Scenario] = ()) -> list[Example]:
     """The same seed gives the same ones. With `calls`, each is one of those with one odd value that its tool allows."""
-    dice = _Dice(markers, seed)
-    return [dice.own_example(calls) if calls else dice.example() for _ in range(count)]
+    generator = _Generator(markers, seed)
+    return [generator.own_example(calls) if calls else generator.example() for _ in range(count)]
 
 
-class _Dice:
+class _Generator:
     """An option that stands several times is drawn that much more often."""
 
     def __init__(self, markers: Sequence[str], seed: str) -> None:
@@ -48,8 +48,8 @@ class _Dice:
         return self._random.choice(options)
 
     def _text(self, kinds: Sequence[Sequence[str]]) -> str:
-        oddities = [self._pick(*self._pick(*filter(None, kinds))) for _ in range(2)]
-        return self._random.choice(_SHAPES).format(*oddities)
+        odd_parts = [self._pick(*self._pick(*filter(None, kinds))) for _ in range(2)]
+        return self._random.choice(_SHAPES).format(*odd_parts)
 
     def example(self) -> Example:
         pick = self._pick

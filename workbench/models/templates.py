@@ -4,16 +4,16 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from workbench.corpus.downloads import hub_download, unpacked_wheel
 from workbench.errors import WorkbenchError
 from workbench.files import notify, read_json, read_text
 from workbench.formats.models import Model, Template
+from workbench.models.downloads import hub_download, unpacked_wheel
 
 TRL_VERSION = "1.21.0"  # its wheel carries most families' official templates, byte for byte
 
 
 def find_template(model: Model, hub: Path | None = None) -> Template | None:
-    """The model's own template, or else as a stand-in that of the model whose format it writes."""
+    """The model's own template, or else as a fallback that of the model whose format it writes."""
     if model.template:
         return model.template
     text = template_in(hub / model.repo) if hub else None

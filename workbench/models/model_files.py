@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from workbench.corpus.downloads import hub_model_folder
-from workbench.corpus.gguf_file import read_metadata
-from workbench.corpus.templates import template_in, template_in_config
-from workbench.corpus.vocabulary import tokenizer_in
 from workbench.errors import InputError
 from workbench.files import read_bytes, read_json, read_text
 from workbench.formats.models import Template
+from workbench.models.downloads import hub_model_folder
+from workbench.models.gguf_file import read_metadata
+from workbench.models.templates import template_in, template_in_config
+from workbench.models.vocabulary import tokenizer_in
 from workbench.trace import Json
 
 _OLLAMA_NAME = re.compile(

@@ -28,7 +28,7 @@ class ParserLine(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Contrast:
+class CoverageDiff:
     """The step after which a response could no longer come out right. Lines are in the order that they first ran."""
 
     strategy: str
@@ -48,7 +48,7 @@ class Contrast:
         return next(iter([*self.only_here, *self.only_there]), None)
 
 
-def contrast(case: Case) -> Contrast | None:
+def coverage_diff(case: Case) -> CoverageDiff | None:
     """None unless the case has a fault at a step, and was just replayed with `inside`. It makes a few more replays."""
     engine = engine_behind(case.build)
     if engine is None or not engine.settings.inside:
@@ -64,7 +64,7 @@ def contrast(case: Case) -> Contrast | None:
     place = _working_step(bad, finding.step)
     step = bad.steps[place]
     lines = _lines([step])
-    return Contrast(
+    return CoverageDiff(
         strategy=finding.strategy,
         step=place,
         lines=lines,

@@ -8,9 +8,9 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Protocol
 
-from workbench.corpus.downloads import hub_download
-from workbench.corpus.gguf_file import is_gguf, read_metadata
 from workbench.errors import InputError
+from workbench.models.downloads import hub_download
+from workbench.models.gguf_file import is_gguf, read_metadata
 from workbench.trace import Token
 
 FILE_NAMES = ("tokenizer.json", "tokenizer.model")
@@ -125,7 +125,7 @@ class _SentencePiece:
 
 
 class _Gguf:
-    """A GGUF names its way of splitting words and does not describe it, so the commonest way stands in."""
+    """A GGUF names its way of splitting words and does not describe it, so the commonest way is used."""
 
     def __init__(self, path: Path) -> None:
         self._metadata = metadata = read_metadata(path)

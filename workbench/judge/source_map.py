@@ -31,7 +31,7 @@ class Leaf(NamedTuple):
 REASONING, CONTENT = Leaf("reasoning"), Leaf("content")
 
 
-class Piece(NamedTuple):
+class SourcePiece(NamedTuple):
     """`length` characters of a text, from `at` on, come from `raw[start:end]`."""
 
     at: int
@@ -44,14 +44,14 @@ class Piece(NamedTuple):
         return self.length != self.end - self.start
 
 
-class Source:
+class TextSource:
     """Maps a text to the raw output, through escapes."""
 
-    def __init__(self, pieces: Sequence[Piece], fallback: int) -> None:
+    def __init__(self, pieces: Sequence[SourcePiece], fallback: int) -> None:
         self.pieces, self._fallback = pieces, fallback
         self._starts = [piece.at for piece in pieces]
 
-    def within(self, start: int, end: int) -> Iterator[Piece]:
+    def within(self, start: int, end: int) -> Iterator[SourcePiece]:
         for index in range(max(bisect_right(self._starts, start) - 1, 0), len(self.pieces)):
             piece = self.pieces[index]
             if piece.at >= end:
@@ -60,7 +60,7 @@ class Source:
             if first >= last:
                 continue
             shift = piece.start - piece.at
-            yield piece if piece.is_escape else Piece(first, last - first, first + shift, last + shift)
+            yield piece if piece.is_escape else SourcePiece(first, last - first, first + shift, last + shift)
 
     def range(self, start: int, end: int) -> Range:
         """Where `text[start:end]` is. An empty or untraced part sits right after what precedes it."""
@@ -81,7 +81,7 @@ class Source:
         return first.at + max(start - first.start, 0), last.at + min(end, last.end) - last.start
 
 
-class Truth:
+class SourceMap:
     """A fixture's raw output with the reader's roles. Offsets are in characters until `byte` converts them."""
 
     def __init__(self, fixture: Fixture, tokens: Sequence[Token] = ()) -> None:
@@ -143,7 +143,7 @@ class Truth:
         spans = self._leaves.get(Leaf("value", call, path))
         return (spans[0].start, spans[-1].end) if spans else self.extent(call, path)
 
-    def source(self, leaf: Leaf, text: str) -> Source:
+    def source(self, leaf: Leaf, text: str) -> TextSource:
         """The reader's spans, unless the fixture expects something other than the reader reads."""
         spans = self._leaves.get(leaf, [])
         fallback = 0
@@ -154,10 +154,12 @@ class Truth:
         if "".join(span.text for span in spans) != text:
             return self.search(text, fallback)
         starts = accumulate((len(span.text) for span in spans), initial=0)
-        pieces = [Piece(at, len(span.text), span.start, span.end) for at, span in zip(starts, spans, strict=False)]
-        return Source(pieces, fallback)
+        pieces = [
+            SourcePiece(at, len(span.text), span.start, span.end) for at, span in zip(starts, spans, strict=False)
+        ]
+        return TextSource(pieces, fallback)
 
-    def search(self, text: str, near: int, avoid: Leaf | None = None) -> Source:
+    def search(self, text: str, near: int, avoid: Leaf | None = None) -> TextSource:
         """Where a text may have come from: its nearest copy, by preference outside the leaf to `avoid`."""
 
         def cost(start: int) -> tuple[bool, bool, int]:
@@ -172,8 +174,10 @@ class Truth:
             starts += (found.start() for found in islice(pattern.finditer(self.raw, begin), _CANDIDATES))
         if starts:
             start = min(starts, key=cost)
-            return Source([Piece(0, len(text), start, start + len(text))], near)
+            return TextSource([SourcePiece(0, len(text), start, start + len(text))], near)
         blocks = (block for block in align(text, self.raw, self.fixture.markers) if block.same)
-        pieces = [Piece(block.start, block.end - block.start, block.other_start, block.other_end) for block in blocks]
+        pieces = [
+            SourcePiece(block.start, block.end - block.start, block.other_start, block.other_end) for block in blocks
+        ]
         is_mostly_found = 2 * sum(piece.length for piece in pieces) > len(text)
-        return Source(pieces if is_mostly_found else [], near)
+        return TextSource(pieces if is_mostly_found else [], near)

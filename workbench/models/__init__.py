@@ -1,0 +1,1 @@
+"""A model's own files: its template, tokenizer and settings, wherever they are."""
