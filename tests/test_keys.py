@@ -17,7 +17,7 @@ from workbench.diagnosis.doctor import doctor
 from workbench.diagnosis.exchange import Exchange
 from workbench.errors import InputError
 from workbench.files import bundled
-from workbench.views.diagnosis.captures import captures_payload
+from workbench.views.capture_payload import captures_payload
 from workbench.views.display import diagnosis as page_of
 
 URL = "https://a.test/v1/chat/completions"

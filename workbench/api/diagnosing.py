@@ -11,7 +11,7 @@ from workbench.diagnosis.doctor import Diagnosis, doctor
 from workbench.engines.base import EngineOptions
 
 if TYPE_CHECKING:
-    from workbench.views.diagnosis.paste_box import PasteBox
+    from workbench.views.paste_box import PasteBox
 
 
 def replay_capture(
@@ -44,7 +44,7 @@ def paste_box(
         provider: The provider's host or base URL, where the capture does not show it.
         replay_on: Local engines on which to replay any raw output that is recovered.
     """
-    from workbench.views.diagnosis.paste_box import PasteBox
+    from workbench.views.paste_box import PasteBox
 
     replay = partial(replay_capture, engine=replay_on) if replay_on else None
     return PasteBox(partial(doctor, model=model, provider=provider), replay)

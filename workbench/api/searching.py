@@ -25,7 +25,7 @@ from workbench.searches.variants import Sample
 from workbench.views.searches.bisection import BisectView
 from workbench.views.searches.bug_report import BugReport
 from workbench.views.searches.shrunk import ShrinkView
-from workbench.views.searches.strips import SweepView
+from workbench.views.sweep_view import SweepView
 
 Subject = str | Fixture | Case  # a fixture's id, or a fixture or a case at hand
 

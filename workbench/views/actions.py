@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.saving import save_fixture
@@ -23,10 +23,8 @@ from workbench.searches.variants import sample_of
 from workbench.trace import NONSTREAM, Json
 from workbench.views.html import without_assets
 from workbench.views.searches.shrunk import ShrinkView
-
-if TYPE_CHECKING:
-    from workbench.views.searches.strips import SweepView
-    from workbench.views.stepper import Stepper
+from workbench.views.searches.strips import Strips
+from workbench.views.stepper_state import StepperState
 
 _ENGINE_TAG = "x-seen-on-"
 
@@ -41,10 +39,10 @@ class _Origin(NamedTuple):
 
 
 class Actions:
-    def __init__(self, stepper: "Stepper", folder: Path) -> None:
+    def __init__(self, stepper: StepperState, folder: Path) -> None:
         self._stepper, self._folder = stepper, folder
         self._origin: _Origin | None = None
-        self._swept: SweepView | None = None
+        self._swept: Strips | None = None
         self._shrunk: ShrinkView | None = None
 
     def by_name(self) -> dict[str, Callable[..., object]]:
@@ -81,15 +79,13 @@ class Actions:
             stepper.tab, stepper.news = "step", {}
 
     def sweep(self) -> None:
-        from workbench.views.searches.strips import SweepView
-
         engine, remark = self._start("Sweeping")
-        swept = SweepView(sweep(engine, sample_of(self._case)))
+        swept = Strips(sweep(engine, sample_of(self._case)))
         self._remember_origin()
         self.show_sweep(swept)
         self._stepper.say(f"Click a cell to step through it, and then Shrink or Bug report. {remark}".strip())
 
-    def show_sweep(self, swept: "SweepView") -> None:
+    def show_sweep(self, swept: Strips) -> None:
         self._swept = swept
         with self._stepper.hold_sync():
             self._stepper.sweep, self._stepper.tab = without_assets(swept._repr_html_()), "sweep"
@@ -102,7 +98,7 @@ class Actions:
             self._stepper.point = number
             self._stepper.turn_to(point.case, point.strategy if point.case.parses else None)
 
-    def shrink(self) -> "ShrinkView":
+    def shrink(self) -> ShrinkView:
         if self._shrunk and self._shrunk.case is self._case:
             return self._shrunk
         engine, remark = self._start("Shrinking")

@@ -6,8 +6,6 @@ from functools import cached_property
 
 from rich.cells import cell_len
 
-from workbench.engines.build import is_named
-from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.harm import worst_harm
 from workbench.searches.sweep import Point
@@ -16,7 +14,6 @@ from workbench.text import visible
 from workbench.trace import Json
 from workbench.views.html import render
 from workbench.views.searches.rows import Rows
-from workbench.views.stepper import Stepper
 
 LEGEND = {
     "pass": (".", "pass"),
@@ -36,9 +33,7 @@ class Cell:
     title: str
 
 
-class SweepView(Rows):
-    """`frame` has a row for each point. `show` opens one in `stepper`, as a click does."""
-
+class Strips(Rows):
     columns = (
         "engine",
         "axis",
@@ -135,23 +130,6 @@ class SweepView(Rows):
 
     def _repr_html_(self) -> str:
         return render("sweep", view=self, legend=LEGEND)._repr_html_()
-
-    @cached_property
-    def stepper(self) -> Stepper:
-        """It holds the strips, under the tokens of the chosen point."""
-        stepper = Stepper()
-        stepper.buttons.show_sweep(self)
-        return stepper
-
-    def show(self, axis: str, at: int, engine: str = "") -> None:
-        for number, point in enumerate(self.points):
-            if (point.axis, point.at) == (axis, at) and (not engine or is_named(point.case.engine, engine)):
-                self.stepper.buttons.open_point(number)
-                return
-        raise InputError(f"The sweep has no {axis} at {at}. Its `frame` lists every point.")
-
-    def _ipython_display_(self) -> None:
-        self.stepper._ipython_display_()
 
 
 def _look(point: Point) -> str:
