@@ -44,6 +44,15 @@ def test_the_api_reference_is_what_the_docstrings_say():
     assert (ROOT / "docs/api.md").read_text() == reference(), "run scripts/write_api_reference.py"
 
 
+def test_the_architecture_page_shows_the_real_main_function_and_a_short_way_to_the_stepper():
+    page, package = (ROOT / "docs/architecture.md").read_text(), ROOT / "workbench"
+    [shown] = re.findall(r"```py\n(def replay_case.*?)```", page, re.DOTALL)
+    assert shown in (package / "runs/replay.py").read_text()
+    files = re.findall(r"^\| `(.*?)` ", page.partition("## From a fixture")[2].partition("\n## ")[0], re.MULTILINE)
+    assert files[-1] == "views/stepper.py"
+    assert sum(len((package / file).read_text().splitlines()) for file in files) < 2500
+
+
 def test_committed_notebooks_have_no_outputs():
     notebooks = [nbformat.read(path, 4) for path in (ROOT / "notebooks").rglob("*.ipynb")]
     assert len(notebooks) >= 13

@@ -93,7 +93,9 @@ def test_two_hunts_into_one_folder_keep_all_their_finds(tmp_path):
         "print(*found.frame['fixture_id'])"
     )
     command = [sys.executable, "-c", code, tmp_path]
-    hunts = [subprocess.Popen(command, cwd=Path(__file__).parent, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    hunts = [
+        subprocess.Popen(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, text=True) for _ in range(2)
+    ]
     first, second = (set(process.communicate()[0].split()) for process in hunts)
     assert first and first == second == {fixture.id for fixture in wb.load_fixtures(tmp_path)}
     assert wb.validate(tmp_path).problems == []

@@ -124,7 +124,7 @@ def test_any_fixture_saved_from_the_playground_loads_whole_in_a_new_process(corp
 
     edit_and_save()
     code = "import sys, test_widgets\nfor folder in sys.argv[1:]: print(test_widgets.replayed_from(folder))"
-    done = subprocess.run([sys.executable, "-c", code, *before], cwd=Path(__file__).parent, capture_output=True)
+    done = subprocess.run([sys.executable, "-c", code, *before], cwd=Path(__file__).parents[1], capture_output=True)
     assert done.stdout.decode().splitlines() == list(before.values()), done.stderr
 
 

@@ -18,7 +18,7 @@ from workbench.models.templates import find_template
 from workbench.runs.store import results_files
 
 NAMES = [path.name.removesuffix(".json.gz") for path in results_files(bundled("data"))]
-HARMS = Path(__file__).parent / "saved" / "recorded-harms.tsv"
+HARMS = Path(__file__).parents[1] / "saved" / "recorded-harms.tsv"
 MODELS, CASES_OF_A_MODEL = 2, 4  # few models, as a server restarts for each
 
 

@@ -35,7 +35,7 @@ def test_frames_have_their_declared_columns_even_when_empty(runs, name):
 
 
 def test_the_manual_lists_every_column():
-    manual = (Path(__file__).parents[1] / "docs/frames.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/frames.md").read_text()
     rows = {f"| `{column}` | {kind} | {text} |" for table in COLUMNS.values() for column, (kind, text) in table.items()}
     assert rows == {line for line in manual.splitlines() if line.startswith("| `")}
 

@@ -6,7 +6,7 @@ import pytest
 from workbench.corpus.fixture_files import load_fixtures
 from workbench.runs.live import LiveEngine
 
-BENCHMARK = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "captures.py"))
+BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "captures.py"))
 
 
 @pytest.mark.parametrize("engine", ["ollama", "llamacpp", "vllm", "sglang"])

@@ -1,9 +1,9 @@
 import json
 
 import pytest
+from formats.test_readers import check_spans
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_readers import check_spans
 
 from workbench.corpus.record import to_record
 from workbench.corpus.render import render, why_inexpressible

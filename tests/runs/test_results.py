@@ -41,7 +41,7 @@ def test_a_run_comes_back_whole_and_is_valid_for_the_spec(tmp_path):
 
 def test_format_1_still_opens():
     """These files were saved by the first release. Never regenerate them."""
-    run = wb.load_runs(Path(__file__).parent / "saved/format-1").only
+    run = wb.load_runs(Path(__file__).parents[1] / "saved/format-1").only
     [case] = run.cases
     assert [(found.kind, found.text) for found in case.findings] == [("dropped-whitespace", "\n")]
     assert case.trace.finish_reason == "tool_calls"
@@ -49,7 +49,7 @@ def test_format_1_still_opens():
 
 def test_a_saved_model_and_request_of_the_users_own_open():
     """These files hold models 1 and requests 1. Never regenerate them."""
-    folder = Path(__file__).parent / "saved/own-model"
+    folder = Path(__file__).parents[1] / "saved/own-model"
     case = wb.load_runs(folder / "runs").case("tune/mine")
     assert (case.harm, case.findings[0].kind) == ("lost-call", "missing-call")
     for fixture in (case.fixture, *wb.load_fixtures(folder / "fixtures")):

@@ -9,10 +9,10 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from corpus.test_generate import model_folder
 from gguf import GGUFWriter
 from helpers import saying, workbench
 from invented import INVENTED
-from test_generate import model_folder
 from tokenizers import pre_tokenizers
 
 import workbench as wb
