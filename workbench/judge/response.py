@@ -143,24 +143,12 @@ class Response:
     @cached_property
     def destinations(self) -> list[Destination]:
         """One for each token. Without a trace there are no steps, and every token counts as fed at once."""
-        source_map, starts = self.source_map, offsets(self.source_map.tokens)
-        went: dict[int, tuple[int, str]] = {}  # for each token, the last step that sent any of it, and to where
-        for (start, end), mark in self._inspection.routes():
-            step = self._step_of(mark.channel, max(mark.end - 1, 0)) or 0
-            for token in range(
-                bisect_right(starts, source_map.byte(start)) - 1, bisect_left(starts, source_map.byte(end))
-            ):
-                went[token] = max(went.get(token, (0, "")), (step, mark.channel))
-        destinations = []
-        for token in range(len(source_map.tokens)):
+        starts, destinations = offsets(self.source_map.tokens), []
+        for token, (ends, is_markup) in enumerate(self._inspection.token_routes):
             fed = bisect_left(self.fed_bytes, starts[token + 1])
-            if token in went:
-                step, channel = went[token]
+            if ends:
+                step, channel = max((self._step_of(channel, end - 1) or 0, channel) for channel, end in ends.items())
                 destinations.append(Destination(channel, fed, max(step, fed)))
-                continue
-            spans = source_map.spans(
-                source_map.character(starts[token]), source_map.character(starts[token + 1] - 1) + 1
-            )
-            is_markup = all(span.role == "markup" for span in spans)
-            destinations.append(Destination("markup" if is_markup else "lost", fed, None))
+            else:
+                destinations.append(Destination("markup" if is_markup else "lost", fed, None))
         return destinations

@@ -2,14 +2,18 @@
 
 import json
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, pairwise
 from os.path import commonprefix
 
 from workbench.judge.align import align, marker_pattern
 from workbench.judge.findings import Finding, Kind, Mark, finding_at
 from workbench.judge.source_map import Leaf, Range, SourceMap, TextSource
 from workbench.text import shortened
+from workbench.trace import offsets
 
 _SEARCHES = 50  # stray texts of one parse whose source is looked for; each search reads the whole output
 _BY_CHANCE = 3  # a text of so few characters matches somewhere by chance
@@ -55,11 +59,20 @@ class TextInspection:
         self._searches = 0
         self._markers = re.compile(marker_pattern(source_map.fixture.markers))
 
-    def routes(self) -> Iterator[tuple[Range, Mark]]:
-        """Which raw characters became which of the parse's."""
-        yield from self._whole_routes
-        for route in self._text_routes:
-            yield from route.by_character()
+    @cached_property
+    def token_routes(self) -> list[tuple[dict[str, int], bool]]:
+        """For each token, where the last of it ends in each channel that it reached, and whether it is all markup."""
+        source_map, starts = self.source_map, offsets(self.source_map.tokens)
+        reached: list[dict[str, int]] = [{} for _ in source_map.tokens]
+        for (start, end), mark in chain(self._whole_routes, *(route.by_character() for route in self._text_routes)):
+            first, last = bisect_right(starts, source_map.byte(start)) - 1, bisect_left(starts, source_map.byte(end))
+            for ends in reached[first:last]:
+                ends[mark.channel] = max(ends.get(mark.channel, 1), mark.end)
+        routes = []
+        for ends, (start, end) in zip(reached, pairwise(starts), strict=True):
+            spans = () if ends else source_map.spans(source_map.character(start), source_map.character(end - 1) + 1)
+            routes.append((ends, all(span.role == "markup" for span in spans)))
+        return routes
 
     def _route(self, source: TextSource, taken: Range, got: Text, shift: int = 0) -> None:
         self._text_routes.append(_TextRoute(source, taken, got, shift))

@@ -1,13 +1,12 @@
 """Running our notebooks: in JupyterLab for the user, or through papermill to make a page."""
 
 import os
-import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
 
@@ -17,15 +16,7 @@ from workbench.trace import Json
 from workbench.views.html import page
 
 if TYPE_CHECKING:
-    from jupyter_client.manager import KernelManager
-
-_QUICK_START = "import sys; sys.modules['rfc3987_syntax'] = None"  # as the command line does, and for its reason
-_KERNEL_OPTIONS = [
-    f"--IPKernelApp.exec_lines={_QUICK_START}",
-    "--IPKernelApp.exec_lines=import gc; gc.set_threshold(100_000)",  # a report makes many objects, and few cycles
-    "--HistoryManager.enabled=False",
-    "--InteractiveShell.cache_size=0",
-]
+    from workbench.views.kernel import Kernel
 
 
 def copy_notebooks(folder: Path) -> Path:
@@ -49,73 +40,44 @@ def open_lab(arguments: list[str]) -> NoReturn:
     os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", "--ip=127.0.0.1", start, *arguments])
 
 
-class Kernels:
-    """Kernels of this Python in one folder, whatever kernels the user has. Each serves notebook after notebook.
+@contextmanager
+def kernels(folder: Path, count: int) -> Iterator["SimpleQueue[Kernel]"]:
+    """Starting one, and importing the workbench in it, costs more than most notebooks do."""
+    from workbench.views.kernel import Kernel
 
-    Starting one, and importing the workbench in it, costs more than most reports do.
-    """
+    with ExitStack() as stack:
+        idle: SimpleQueue[Kernel] = SimpleQueue()
+        for _ in range(count):
+            idle.put(stack.enter_context(closing(Kernel(folder))))
+        yield idle
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._started: list[KernelManager] = []
-        self._idle: SimpleQueue[KernelManager] = SimpleQueue()
 
-    def __enter__(self) -> Self:
-        return self
+def execute_on(idle: "SimpleQueue[Kernel]", name: str, parameters: Json) -> Any:
+    """One of our notebooks, run by papermill on the next idle kernel."""
+    import papermill
 
-    def __exit__(self, *exception: object) -> None:
-        for kernel in self._started:
-            kernel.shutdown_kernel(now=True)
-
-    def execute(self, name: str, parameters: Json) -> Any:
-        """One of our notebooks, run by papermill. Several threads may call this at once."""
-        import papermill
-
-        kernel = self._take()
-        client = kernel.client()
-        kernel.client = lambda: client  # type: ignore[assignment, method-assign, misc]
-        try:
-            path = str(bundled("notebooks") / name)
-            notebook = papermill.execute_notebook(
-                path, None, parameters, kernel_name="python3", progress_bar=False, km=kernel
-            )
-        except (papermill.PapermillExecutionError, RuntimeError) as error:
-            cause = f"{error.ename}: {error.evalue}" if isinstance(error, papermill.PapermillExecutionError) else error
-            raise WorkbenchError(
-                f"The notebook {name} failed with {cause}. Open it with `workbench lab` to see where."
-            ) from None
-        finally:
-            # papermill leaves its client listening, where it would queue all that later notebooks show.
-            client.stop_channels()
-            del kernel.client
-        self._idle.put(kernel)
-        # Saved widget state would make a viewer load scripts from a CDN, and the input path is the user's own business.
-        notebook.metadata.pop("widgets", None)
-        notebook.metadata.papermill.input_path = name
-        return notebook
-
-    def _take(self) -> "KernelManager":
-        with suppress(Empty):
-            return self._idle.get_nowait()
-        from jupyter_client.kernelspec import KernelSpecManager
-        from jupyter_client.manager import KernelManager
-
-        kernel = KernelManager(
-            kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
-            client_class="jupyter_client.asynchronous.AsyncKernelClient",
+    kernel = idle.get()
+    try:
+        path = str(bundled("notebooks") / name)
+        notebook = papermill.execute_notebook(
+            path, None, parameters, kernel_name="python3", progress_bar=False, km=kernel
         )
-        # glibc would otherwise keep the room of each page's text, and a kernel would grow by a third.
-        environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
-        kernel.start_kernel(
-            cwd=str(self._folder), env=environment, stderr=subprocess.DEVNULL, extra_arguments=_KERNEL_OPTIONS
-        )
-        self._started.append(kernel)
-        return kernel
+    except (papermill.PapermillExecutionError, RuntimeError) as error:
+        cause = f"{error.ename}: {error.evalue}" if isinstance(error, papermill.PapermillExecutionError) else error
+        raise WorkbenchError(
+            f"The notebook {name} failed with {cause}. Open it with `workbench lab` to see where."
+        ) from None
+    finally:
+        idle.put(kernel)
+    # Saved widget state would make a viewer load scripts from a CDN, and the input path is the user's own business.
+    notebook.metadata.pop("widgets", None)
+    notebook.metadata.papermill.input_path = name
+    return notebook
 
 
 def execute(name: str, parameters: Json, folder: Path) -> Any:
-    with Kernels(folder) as kernels:
-        return kernels.execute(name, parameters)
+    with kernels(folder, 1) as idle:
+        return execute_on(idle, name, parameters)
 
 
 def exported(notebook: Any, title: str) -> Iterator[tuple[str, bytes]]:

@@ -16,7 +16,7 @@ from workbench.runs.run import Run, numbered, summary
 from workbench.views.comparison import Comparison
 from workbench.views.html import page
 from workbench.views.matrix import matrix
-from workbench.views.notebooks import Kernels, exported
+from workbench.views.notebooks import execute_on, exported, kernels
 from workbench.views.report_folder import report_folder
 from workbench.views.runs import Runs
 
@@ -37,7 +37,7 @@ def write_reports(
             "fixtures": fixtures_of[run.name],
             "hub": seen_from_out(hub) if hub else None,
         }
-        notebook = kernels.execute("report.ipynb", parameters)
+        notebook = execute_on(idle, "report.ipynb", parameters)
         with one_at_a_time:
             for suffix, content in exported(notebook, f"Tool calls on {run.name}"):
                 folder.write(run.name + suffix, content)
@@ -46,16 +46,20 @@ def write_reports(
         notebook.cells.clear()  # papermill leaves the notebook in a cycle, with tens of megabytes of outputs
 
     one_at_a_time = Lock()
-    with report_folder(out) as folder, Kernels(out) as kernels:
+    jobs = max(min(cores(), len(runs)), 1)
+    with report_folder(out) as folder, kernels(out, jobs) as idle:
         added: dict[str, Run] = {}
         fixtures_of: dict[str, list[str]] = {}
         for run, own in chain(((run, sources) for run in runs.members), folder.outdated(hub)):
             if kept := folder.add(run, own):
                 added[kept.name], fixtures_of[kept.name] = kept, own  # two that are equal share a page
-        with progress_bar("reports", len(added)) as advance, ThreadPoolExecutor(cores()) as pool:
-            list(pool.map(write_page, sorted(added.values(), key=_size_of_page, reverse=True)))
-        listed = Runs([*added.values(), *folder.runs_besides(added, hub)])
-        return folder.write_index(page("How engines treat tool calls", matrix(listed, True, notes).body))
+        with progress_bar("reports", len(added)) as advance, ThreadPoolExecutor(jobs) as pool:
+            pages = pool.map(write_page, sorted(added.values(), key=_size_of_page, reverse=True))
+            with one_at_a_time:
+                listed = Runs([*added.values(), *folder.runs_besides(added, hub)])
+            index = page("How engines treat tool calls", matrix(listed, True, notes).body)
+            list(pages)
+        return folder.write_index(index)
 
 
 def _size_of_page(run: Run) -> int:
