@@ -25,6 +25,7 @@ _LONGEST_RUN = 600  # characters of raw output between two faults
 _MOST_MARKS = 50
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.+)";\n', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?!default)", re.MULTILINE)
+_BEYOND_16_BITS = re.compile("[\U00010000-\U0010ffff]")
 _OWN_ASSETS = re.compile(r"<(style|script) data-workbench>.*?</\1>", re.DOTALL)
 
 
@@ -79,7 +80,9 @@ def render(template: str, **values: Any) -> Html:
 
 
 def fragment(template: str, **values: Any) -> Markup:
-    return Markup(_environment().get_template(f"{template}.html").render(values))
+    html = _environment().get_template(f"{template}.html").render(values)
+    # One emoji would have Python keep every copy of a page of megabytes at four bytes a character.
+    return Markup(_BEYOND_16_BITS.sub(lambda char: f"&#{ord(char[0])};", html))
 
 
 def page(title: str, *bodies: str) -> bytes:
