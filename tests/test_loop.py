@@ -255,3 +255,27 @@ def test_whole_responses_with_empty_fields_and_no_finish_reason_are_used(functio
         with pytest.raises(LoopStopped, match="not a finished chat completion"):
             run_loop(scripted(unsound), request(), functions)
     assert ran == ["Oban"]
+
+
+def test_the_old_finish_reason_beside_sound_calls_is_taken(functions, ran):
+    first = whole(call(), finish="function_call", function_call={"name": "", "arguments": ""})
+    assert (run_loop(scripted(first, whole(content="Six.")), request(), functions).content, ran) == ("Six.", ["Oban"])
+
+
+def test_no_call_runs_from_a_response_that_used_up_its_tokens_and_has_no_finish_reason(functions, ran):
+    first = whole(call()) | {"usage": {"completion_tokens": 20}}
+    first["choices"][0]["finish_reason"] = None
+    run_loop(scripted(first, whole(content="Six.")), request(max_tokens=20), functions)
+    assert ran == []
+
+
+@pytest.mark.parametrize("line", ['{"error": {"message": "boom"}}', 'error: {"code": 500, "message": "boom"}'])
+def test_no_call_runs_from_a_stream_with_an_error_between_its_frames(functions, ran, line):
+    with pytest.raises(LoopStopped):
+        run_loop(scripted(stream(*SOUND).replace("\n\n", f"\n\n{line}\n\n", 1)), request(), functions)
+    assert ran == []
+
+
+def test_a_whole_response_may_break_its_line_after_a_brace(functions):
+    text = json.dumps(whole(content="Six.")).replace("}, ", "}\n, ", 1)
+    assert run_loop(scripted(text), request(), functions).content == "Six."

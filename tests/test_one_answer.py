@@ -97,6 +97,12 @@ def test_the_buttons_start_the_build_and_flags_of_a_numbered_run(with_flags):
     assert (with_flags.engine, started.version, started.flags) == ("llamacpp-9222.2", "9222", FLAGS)
 
 
+@pytest.mark.parametrize("flags", [["--tool-parser-plugin", "mine.py"], ["--chat-template=TEMPLATE"], ["-m", "x.gguf"]])
+def test_the_buttons_take_no_flag_from_a_file_that_may_load_something(with_flags, flags):
+    with pytest.raises(wb.WorkbenchError, match="may name a file"):
+        warm.engine_of(replace(with_flags, build=Build("9222", {"engine_args": [*FLAGS, *flags]}, name="llamacpp")))
+
+
 def test_a_printed_command_keeps_a_json_flag_whole(with_flags):
     for command in (repro(with_flags).command, prompt_command(with_flags.build, "a/b")):
         given = [word.removeprefix("--engine-arg=") for word in shlex.split(command) if word.startswith("--engine-arg")]

@@ -12,6 +12,7 @@ from workbench.schema import Schema, argument_problems, implied_functions
         {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 0.001},
         {"type": "number", "minimum": 0, "exclusiveMinimum": 10},
         {"type": "integer", "exclusiveMinimum": 0, "maximum": 1},
+        {"type": "integer", "exclusiveMinimum": 10**400},
         {"type": "integer", "minimum": 3.5, "maximum": 4.5},
         {"type": "integer", "exclusiveMaximum": -3, "multipleOf": 4},
     ],

@@ -118,19 +118,19 @@ class ClosesCutCalls(Right):
         return super().finish()
 
 
-# The end of the cause, and the trigger, that a hunt must name.
+# The end of the cause that a hunt must name, and what its smallest case must hold.
 PLANTED = {
-    StripsValues: ("dropped from an argument.", 'a value is "\\n"'),
-    GuessesTypes: ("type or precision.", 'a value is "null"'),
-    RoundsIntegers: ("type or precision.", "a value is 9007199254740993"),
-    OnlyAscii: ("dropped from an argument.", 'a value is "中"'),
-    EndsAtFirstCloser: ("call is lost.", 'a value is "</tool_call>"'),
-    CountsBraces: ("call is lost.", 'a value is "}"'),
-    WantsPlainNames: ("call is lost.", 'a tool\'s name is "a:b"'),
-    WantsArguments: ("call is lost.", "the number of arguments is 0"),
-    KeepsOneCall: ("call is lost.", "the number of calls is 2"),
-    NeverFlushes: ("dropped from the content.", 'the content is "<"'),
-    LosesTextBesideOpener: ("only with multi-token deltas.", 'the content is "a"'),
+    StripsValues: ("dropped from an argument.", '{"a": "\\n"}'),
+    GuessesTypes: ("type or precision.", '{"a": "null"}'),
+    RoundsIntegers: ("type or precision.", '{"a": 9007199254740993}'),
+    OnlyAscii: ("dropped from an argument.", '{"a": "中"}'),
+    EndsAtFirstCloser: ("call is lost.", '{"a": "</tool_call>"}'),
+    CountsBraces: ("call is lost.", '{"a": "}"}'),
+    WantsPlainNames: ("call is lost.", '"name": "a:b"'),
+    WantsArguments: ("call is lost.", '"arguments": {}'),
+    KeepsOneCall: ("call is lost.", "</tool_call>\n<tool_call>"),
+    NeverFlushes: ("dropped from the content.", "<"),
+    LosesTextBesideOpener: ("only with multi-token deltas.", "a\n<tool_call>"),
 }
 
 

@@ -129,6 +129,8 @@ class _Loop:
         finish = capture.finish_reason
         # Snowflake gives a whole response no finish reason.
         is_whole = not (finish or capture.streamed) and bool(parse.content or parse.tool_calls)
+        if capture.envelope.unread:
+            raise self.stopped(f"The response holds {capture.envelope.unread}, which the loop does not read.")
         if not errors and (capture.protocol != "chat" or not (is_whole or finish in ("stop", "tool_calls"))):
             raise self.stopped(f"The response is not a finished chat completion (finish reason: {brief(finish)}).")
         if finish == "stop" and parse.tool_calls:  # many servers end whole calls so

@@ -1,4 +1,6 @@
 import json
+import runpy
+from pathlib import Path
 
 import pytest
 from tokenizers import AddedToken, Tokenizer, decoders, pre_tokenizers
@@ -6,7 +8,6 @@ from tokenizers.models import BPE
 
 from workbench.corpus.fixture_files import load_fixtures
 from workbench.corpus.generate import build_fixtures
-from workbench.corpus.our_corpus import build_corpus
 from workbench.corpus.record import to_record
 from workbench.corpus.tokens import tokenize
 from workbench.corpus.validate import validate_fixtures
@@ -15,6 +16,8 @@ from workbench.formats.models import model_named
 from workbench.models.templates import find_template
 
 TOOL = {"type": "function", "function": {"name": "say", "parameters": {"properties": {"text": {"type": "string"}}}}}
+
+SCRIPT = Path(__file__).parents[2] / "scripts/build_fixtures.py"
 
 
 def model_folder(folder, like="glm-4.7"):
@@ -120,6 +123,6 @@ def test_bad_folders(glm, tmp_path):
         build_fixtures(glm, tmp_path, like="gemma4")
     folder = model_folder(tmp_path / "zai-org/GLM-4.7", "glm-4.5")
     with pytest.raises(InputError, match="another chat template"):
-        build_corpus(tmp_path, tmp_path / "out")
+        runpy.run_path(str(SCRIPT))["build_corpus"](tmp_path, tmp_path / "out")
     (folder / "tokenizer.json").unlink()
     assert tokenize(build_fixtures(folder, tmp_path / "bare").fixtures[0]).source == "approximate"

@@ -137,7 +137,7 @@ def test_both_validators_accept_the_corpus():
     assert (done.returncode, "0 issue(s)" in done.stdout + done.stderr) == (0, True), done.stdout
 
 
-def test_a_template_that_an_engine_wrote_for_a_model_is_recorded_as_a_stand_in(recorded):
+def test_a_template_that_an_engine_wrote_for_a_model_is_recorded_as_a_fallback(recorded):
     for fixture_id, is_stand_in in (("internlm2/7b--one-call", True), ("minimax-m2/m2--one-call", False)):
         case = recorded.case(fixture_id, "llamacpp")
-        assert case.stand_in_template is case.fixture.model.pins_a_stand_in is is_stand_in
+        assert case.setup.template.is_fallback is case.fixture.model.pins_a_stand_in is is_stand_in

@@ -5,6 +5,7 @@ from captures import OBAN, alarms, request, whole
 
 from workbench.corpus.fixture_files import load_fixtures
 from workbench.diagnosis.doctor import doctor
+from workbench.formats import finder
 from workbench.formats.finder import find_call
 from workbench.formats.models import model_named
 from workbench.formats.read import read
@@ -44,6 +45,7 @@ SOUND_ANSWERS = [
     'text = text.split("</think>")[-1]',
     "<think> opens the reasoning, and </think> closes it.",
     "思考内容在<think>和</think>之间。",
+    "Remove the <think>...</think> block first.",
     "The stop token is <|im_end|>",
     "A prompt:\n\n<|im_start|>user\nBe brief.<|im_end|>\n\nThe model goes on from there.",
     "A call goes to the commentary channel, with to=functions.tides in its header.",
@@ -74,11 +76,45 @@ def test_an_answer_about_code_or_formats_raises_no_alarm(content):
         "<think>\nEasy.\n</think>\n\nAt six.",
         "Easy</think>At six.",
         "At six.<|im_end|>",
+        "<think>用户想知道潮汐</think>六点。",
+        "The user asks.</think>六点。",
+        '{"name": "tides", "arguments": {"port": "Oban"}}',
+        '{"name": "tides", "arguments": {"harbour": "Oban", "days": [' + '{"n": 1}, ' * 80 + "1]}}",
+        f"I will call {BARE}",
+        f"```json\n{BARE}\n```",
     ],
-    ids=range(11),
+    ids=range(17),
 )
 def test_a_call_that_is_made_or_a_marker_that_is_left_is_an_error(content):
     assert [bool(doctor(request(model=model), whole(content=content)).errors) for model in MODELS] == [True] * 6
+
+
+def test_a_sound_call_that_the_models_own_parser_left_amid_text_is_the_providers():
+    diagnosis = doctor(request(model="zai-org/GLM-4.7"), whole(content=f"I will look.{GLM}One moment."))
+    assert diagnosis.layer == "provider"
+
+
+def test_nested_values_are_not_read_once_for_each_level(monkeypatch):
+    read_at, characters = finder._read_at, []
+
+    def counting(cursor, syntax):
+        start, found = cursor.at, read_at(cursor, syntax)
+        characters.append(cursor.at - start)
+        return found
+
+    def work(depth):
+        characters.clear()
+        find_call("tides arguments " + '{"a": [' * depth + "1, " * 500, {"tides": {}}, None)
+        return sum(characters)
+
+    monkeypatch.setattr(finder, "_read_at", counting)
+    assert 0 < work(45) < 2 * work(5)
+
+
+def test_a_code_block_that_holds_only_a_marked_call_is_in_doubt():
+    diagnosis = doctor(request(model="qwen2.5"), whole(content=f"```\n{HERMES}\n```"))
+    assert [finding.severity for finding in diagnosis.findings] == ["note"]
+    assert diagnosis.layer == "unknown"
 
 
 def test_a_call_that_may_be_an_example_is_in_doubt_for_the_doctor_and_the_reader():

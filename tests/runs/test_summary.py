@@ -1,7 +1,10 @@
 """A run's summary answers as the judge would, and is never read for other files or other code."""
 
 import gzip
+import pickle
 import shutil
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -12,10 +15,12 @@ from workbench.files import bundled
 from workbench.runs import summary
 from workbench.runs.store import save_run
 
+ONE_CALL = {"name": "write_file", "arguments": {"path": ".gitignore", "content": "build/"}}
+
 
 @pytest.fixture
 def saved(tmp_path):
-    return save_run(wb.engine(saying(call("a"))).run([fixture_of(glm_call("a\n"))]), tmp_path).path
+    return wb.run(saying(ONE_CALL), id="glm/glm47--trailing-newline", out=tmp_path).path
 
 
 def test_the_recorded_runs_have_summaries_of_todays_code(recorded):
@@ -41,7 +46,7 @@ def test_edited_results_are_judged_again(saved):
 
 
 def test_other_code_judges_again(saved, monkeypatch):
-    monkeypatch.setattr(summary, "_code_digest", lambda: b"a later release")
+    monkeypatch.setattr(summary, "_CODE", b"a later release")
     runs = wb.load_runs(saved)
     assert (runs.only.is_summarized, runs.cases["harm"].tolist()) == (False, ["wrong-call"])
 
@@ -50,6 +55,29 @@ def test_other_code_judges_again(saved, monkeypatch):
 def test_a_damaged_summary_is_passed_over(saved, content):
     summary.summary_path(saved).write_bytes(content)
     assert wb.load_runs(saved).cases["harm"].tolist() == ["wrong-call"]
+
+
+def test_the_key_covers_every_module_that_loading_and_judging_import():
+    code = "import sys, workbench.runs.store\n"
+    code += "print(*(it.__file__ for name, it in sys.modules.items() if name.startswith('workbench')))"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert len(imported) > 40 and set(imported) <= set(map(str, summary.JUDGING_FILES))
+
+
+def test_a_run_of_the_users_own_fixtures_leaves_no_summary_behind(tmp_path):
+    save_run(wb.engine(saying(call("a"))).run([fixture_of(glm_call("a\n"))]), tmp_path)
+    assert not (tmp_path / ".summaries").exists()
+
+
+def test_a_run_is_saved_though_its_summary_cannot_be(tmp_path):
+    (tmp_path / ".summaries").touch()
+    assert wb.run(saying(), id="glm/glm47--one-call", out=tmp_path).path.exists()
+
+
+def test_a_case_pickles_before_and_after_its_evidence_is_loaded(saved):
+    [case] = wb.load_runs(saved).all_cases
+    for _ in range(2):
+        assert pickle.loads(pickle.dumps(case)).fixture.raw == case.fixture.raw
 
 
 def test_a_loaded_run_outlives_its_files(saved):

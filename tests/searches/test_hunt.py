@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from wrong_parsers import MODEL, PLANTED, Right, StripsValues
+from wrong_parsers import MODEL, PLANTED, Right, RoundsIntegers, StripsValues
 
 import workbench as wb
 from workbench.corpus.record import message_of, to_record
@@ -22,10 +22,19 @@ def hunt(parser, examples=200, **options):
 @pytest.mark.parametrize("parser", PLANTED)
 def test_each_planted_fault_is_found_and_named(parser):
     found = hunt(parser)
-    ending, trigger = PLANTED[parser]
-    assert any(row["cause"].endswith(ending) and row["trigger"] == trigger for row in found.rows()), found
-    assert not any(" and " in row["trigger"] for row in found.rows()), "each of these faults needs one thing alone"
+    ending, needed = PLANTED[parser]
+    assert any(row["cause"].endswith(ending) and needed in row["raw_output"] for row in found.rows()), found
     assert max(len(find.tokens) for find in found.finds) <= 60
+
+
+class StringifiesArraysAndRounds(RoundsIntegers):
+    def value(self, value):
+        return json.dumps(value) if isinstance(value, list) else super().value(value)
+
+
+def test_two_bugs_with_one_cause_are_both_found():
+    outputs = " ".join(hunt(StringifiesArraysAndRounds).frame["raw_output"])
+    assert '{"a": [' in outputs and "9007199254740993" in outputs
 
 
 def test_nothing_is_found_in_a_right_parser():
@@ -56,7 +65,11 @@ def test_a_cause_is_new_only_against_a_run_of_the_same_build(tmp_path):
     assert set(hunt(StripsValues, 100, known=shown).frame["new"]) == {False}
     assert set(hunt(StripsValues, 100, known=wb.run(Right, tmp_path, out=None)).frame["new"]) == {None}
     found = hunt(StripsValues, 100, known=silent)
-    assert set(found.frame["new"]) == {True} and "  new: qwen3" in repr(found) and ">new<" in found._repr_html_()
+    assert (
+        set(found.frame["new"]) == {True}
+        and "wrong-call  new: Whitespace" in repr(found)
+        and ">new<" in found._repr_html_()
+    )
     assert json.loads(json.dumps(found.to_json()))["finds"][0]["fixture"]["id"] == found.finds[0].fixture.id
 
 
@@ -83,7 +96,6 @@ def test_both_of_ollamas_glm_faults_are_found(monkeypatch):
     monkeypatch.setattr(hunting, "_SHRINK_SECONDS", 0)
     found = wb.hunt("ollama@0.24.0", model="zai-org/GLM-4.7", examples=100, seconds=600, out=None)
     assert {"Text is dropped from an argument.", "Whitespace is dropped from an argument."} <= set(found.frame["cause"])
-    assert set(found.frame["trigger"]) == {None}  # nothing was shrunk, so nothing is claimed
 
 
 def test_two_hunts_into_one_folder_keep_all_their_finds(tmp_path):

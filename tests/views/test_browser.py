@@ -51,7 +51,7 @@ def reports(recorded, tmp_path_factory):
         case["fixture_id"] += "-of-theirs"
     runs += wb.load_runs(write_lines(folder / "theirs.json", theirs))
     wb.report(runs, out=folder / "pages")
-    index = html.page("Index", wb.matrix(runs + Runs([earlier]), links=True).body)
+    index = html.page("Index", wb.matrix(runs + Runs([earlier]), links=True).body).decode()
     (folder / "pages/index.html").write_text(index)
     return folder / "pages"
 
@@ -70,7 +70,7 @@ def page(browser):
 
 
 def show(page, folder, body, place=""):
-    (path := folder / "page.html").write_text(html.page("Test", body))
+    (path := folder / "page.html").write_bytes(html.page("Test", body))
     page.goto(path.as_uri() + place)
 
 

@@ -123,7 +123,9 @@ def test_any_fixture_saved_from_the_playground_loads_whole_in_a_new_process(corp
         before[str(folder)] = result
 
     edit_and_save()
-    code = "import sys, test_widgets\nfor folder in sys.argv[1:]: print(test_widgets.replayed_from(folder))"
+    code = (
+        "import sys\nfrom views import test_widgets as it\nfor folder in sys.argv[1:]: print(it.replayed_from(folder))"
+    )
     done = subprocess.run([sys.executable, "-c", code, *before], cwd=Path(__file__).parents[1], capture_output=True)
     assert done.stdout.decode().splitlines() == list(before.values()), done.stderr
 

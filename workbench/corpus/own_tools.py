@@ -195,7 +195,7 @@ def _number(rules: Json, style: _Style) -> float:
     is_integer = "number" not in str(rules.get("type"))
     lowest = max(rules.get("minimum", -math.inf), rules.get("exclusiveMinimum", -math.inf))
     highest = min(rules.get("maximum", math.inf), rules.get("exclusiveMaximum", math.inf))
-    margin = min(1, (highest - lowest) / 2)
+    margin = 1 if highest >= lowest + 2 else (highest - lowest) / 2
     if lowest == rules.get("exclusiveMinimum"):
         lowest += margin
     if highest == rules.get("exclusiveMaximum"):

@@ -10,11 +10,11 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from workbench.corpus.script import Script
@@ -93,9 +93,19 @@ def _version_of(parser: type) -> str:
     methods = [inspect.unwrap(part) for part in parts if inspect.isfunction(part)]
     if not any(map(_source_around, methods)):  # as under `python -c`, where no edit could be seen
         return secrets.token_hex(4)
-    for named in map(inspect.getclosurevars, filter(inspect.isfunction, methods)):
-        parts += [*named.nonlocals.values(), *named.globals.values()]
+    for method in filter(inspect.isfunction, methods):
+        parts += [method.__globals__[name] for name in _names(method.__code__) if name in method.__globals__]
+        with suppress(ValueError):  # a cell that is still empty
+            parts += [cell.cell_contents for cell in method.__closure__ or ()]
     return hashlib.sha256(utf8("\n".join(_source_around(part) or show(part) for part in parts))).hexdigest()[:8]
+
+
+def _names(code: CodeType) -> list[str]:
+    """With those of its comprehensions and inner functions."""
+    return [
+        *code.co_names,
+        *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner)),
+    ]
 
 
 def _source_around(thing: Any) -> str:

@@ -1,7 +1,6 @@
 """Finds calls in text. An opener is only a guess: text holds a call where a format's reader really reads one."""
 
 import re
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
@@ -21,7 +20,8 @@ from workbench.schema import Schema
 Form = Literal["marked", "stripped", "bare"]
 Schemas = Mapping[str, object]  # of the tools on offer, by name
 
-_MOST_TRIALS = 50  # of one syntax, as each may read to the end of the text
+_MOST_TRIALS = 50  # of one syntax, from each end of the text
+_READINGS = 3  # how often one syntax may read the whole text, as nested values each start like a call
 _CODE = re.compile(r"(`{3,4}+|~~~)(?s:.*?)\1|`[^`\n]*+`|^> .*|(?<=\n\n)(?: {4}.*\n?)++", re.MULTILINE)
 _ONLY_MARKUP = re.compile(r"(?:```\w*+|<[^<>\n]{1,60}>|(?<=\|>)\w++(?=<\|)|\[/?[A-Z_]++\]|[\s\[\]{},;])*+")
 _HARMONY_STARTS = re.compile(r"<\|start\|>|<\|channel\|>| to=functions\.")
@@ -157,15 +157,21 @@ def _attempts(text: str, schemas: Schemas | None, model: Model | None) -> Iterat
     for syntax in (*(_syntaxes_of(model) if model else ()), *(_known_syntaxes() if has_brackets else ())):
         if syntax.form == "bare" and not names_a_tool:
             continue
-        starts = _HARMONY_STARTS if syntax.format.harmony else _starts(syntax.calls)
-        for start in deque(starts.finditer(text), _MOST_TRIALS):
-            if call := _read_at(text, start.start(), syntax, schemas):
+        if syntax.calls.call == (ENVELOPE,) and not any(key in text for key in syntax.format.envelope.arguments):
+            continue
+        pattern = _HARMONY_STARTS if syntax.format.harmony else _starts(syntax.calls)
+        starts, budget = [found.start() for found in pattern.finditer(text)], _READINGS * len(text)
+        for start in dict.fromkeys([*starts[:1], *starts[::-1][:_MOST_TRIALS], *starts[:_MOST_TRIALS]]):
+            cursor = Cursor(text, tuple(syntax.models[0].markers) if syntax.models else (), dict(schemas or {}))
+            cursor = cursor.trial(start)
+            if call := _read_at(cursor, syntax):
                 yield call
+            if (budget := budget - (cursor.at - start)) < 0:
+                break
 
 
-def _read_at(text: str, start: int, syntax: _Syntax, schemas: Schemas | None) -> FoundCall | None:
-    markers = tuple(syntax.models[0].markers) if syntax.models else ()
-    cursor = Cursor(text, markers, dict(schemas or {})).trial(start)
+def _read_at(cursor: Cursor, syntax: _Syntax) -> FoundCall | None:
+    text, start = cursor.raw, cursor.at
     problem, is_cut = None, False
     try:
         if syntax.format.harmony:
@@ -206,6 +212,8 @@ def _is_credible(call: FoundCall, text: str, schemas: Schemas | None) -> bool:
         return has_arguments and text[call.start] in "{[<" and not is_keyed_by_name and "properties" not in call.keys
     if not is_offered:
         return False
+    if re.match(r"""\{\s*["']name["'].*?["']arguments["']""", text[call.start : call.start + 200], re.DOTALL):
+        return True  # whatever its keys, as no tool's definition has that shape
     schema = Schema.of(schemas[call.name])
     lists_keys = any(branch.get("properties") for branch in schema.branches())
     return not (lists_keys and call.keys) or any(schema.member(key).parts for key in call.keys)
@@ -242,13 +250,17 @@ def _by_its_place(
     else:
         return None  # XML has such tags too
     if prose[call.start] != text[call.start]:
-        # Small models put their call into a code block, but leave its markers out when they do.
-        may_be_made = call.form == "bare" and is_last and has_own_lines
-        return replace(call, is_made=is_meant and is_alone) if may_be_made else None
+        # Small models put a bare call into a code block. One with markers may as well be an example.
+        may_be_made = (call.form == "bare" or is_alone) and is_last and has_own_lines
+        return replace(call, is_made=is_meant and is_alone and call.form == "bare") if may_be_made else None
     is_sound = call.form == "marked" and is_offered and not call.problem
-    if lead.endswith(" ") and lead[-2:-1].isalnum() and not (is_sound and is_last):
+    if lead.endswith(" ") and lead[-2:-1].isalnum() and not (is_offered and is_last and text[call.start] in "<{["):
         return None  # it is part of a sentence
-    if is_last or (is_first and (has_own_lines or (is_sound and not rest.startswith(" ")))):
+    if not is_offered and not is_own and text[: call.start].rstrip().endswith(":"):
+        return call  # it is announced as an example would be
+    # The model's own parser would have taken it from here.
+    is_missed = is_sound and is_own and (is_first or not has_own_lines)
+    if is_last or is_missed or (is_first and (has_own_lines or (is_sound and not rest.startswith(" ")))):
         return replace(call, is_made=is_meant)
     return call if has_own_lines else None
 

@@ -69,7 +69,7 @@ class Cause:
     kind: Kind
     place: str
     mode: Mode | None
-    trigger: str  # only what the fixture itself states; shrinking finds out more
+    trigger: str  # only what the fixture itself states; what else a fault needs shows only after shrinking
 
     @property
     def sentence(self) -> str:

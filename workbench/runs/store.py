@@ -17,7 +17,7 @@ from filelock import FileLock
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.json_schema import read_checked
 from workbench.corpus.record import digest
-from workbench.errors import InputError
+from workbench.errors import InputError, WorkbenchError
 from workbench.files import is_gzip, notify, read_bytes, read_stored, unpacked, write_atomically, write_stored, writing
 from workbench.judge.case import Case
 from workbench.runs.masking import masked_run
@@ -89,7 +89,10 @@ def write_run(run: Run, path: Path) -> Run:
     write_atomically(path, results)
     with writing(path):
         _pending_path(path).replace(traces_path(path))
-    summarize(path)
+    # A summary quotes outputs, and would outlive a deleted run. So none is made of the user's own fixtures.
+    if all(case.fixture and case.fixture.is_published for case in run.cases):
+        with suppress(WorkbenchError):  # the run is safe without it
+            summarize(path)
     return replace(run, path=path)
 
 
@@ -107,12 +110,11 @@ def copy_run(run: Run, path: Path) -> Run:
 
 
 def summarize(path: Path) -> None:
-    """Only a run that needs nothing on loading gets a summary: no fixture, and no masking."""
-    key = _Files(path).key
-    run = masked_run(_load_whole(path))
+    """Only a run that needs no masking gets a summary."""
+    key, run = _Files(path).key, masked_run(_load_whole(path))
     with suppress(msgspec.DecodeError):  # half of a surrogate pair, which only the whole loader reads
         case_reader(read_bytes(path))
-        if run.is_as_saved and run.digest_matches and all(case.fixture for case in run.cases):
+        if run.is_as_saved and run.digest_matches:
             write_summary(run, path, key)
 
 
@@ -152,6 +154,9 @@ class _Files:
     def __init__(self, path: Path) -> None:
         self._path, self._results, self._traces = path, read_stored(path), read_stored(traces_path(path))
         self.key = summary_key(self._results, self._traces)
+
+    def __getstate__(self) -> object:
+        return {name: value for name, value in vars(self).items() if name != "_unpacked"}
 
     @cached_property
     def _unpacked(self) -> tuple[Callable[[int], Case], list[bytes]]:

@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,19 @@ from workbench.prompts.check import PromptCheck
 from workbench.runs.run import Run, RunInfo
 from workbench.runs.traces_file import encode
 
-_JUDGING_FOLDERS = ("credentials", "wire", "formats", "models", "corpus", "judge", "runs")  # and the modules at the top
+_PACKAGE = Path(__file__).parents[1]
+_JUDGING_FOLDERS = ("credentials", "wire", "formats", "models", "corpus", "prompts", "judge", "runs")
+JUDGING_FILES = sorted(
+    [*_PACKAGE.glob("*.py"), *_PACKAGE.glob("engines/*.py")]
+    + [
+        path
+        for folder in _JUDGING_FOLDERS
+        for path in (_PACKAGE / folder).rglob("*.*")
+        if path.suffix in (".py", ".toml", ".json")
+    ]
+)
+# Read on import, so that it is of the code that runs even if the package is upgraded under a live kernel.
+_CODE = hashlib.sha256(b"".join(path.read_bytes() for path in JUDGING_FILES)).digest()
 
 
 class _CaseSummary(msgspec.Struct, array_like=True):
@@ -72,16 +84,7 @@ def summary_path(results: Path) -> Path:
 
 
 def summary_key(*files: bytes) -> str:
-    return hashlib.sha256(b"".join([_code_digest(), *(hashlib.sha256(data).digest() for data in files)])).hexdigest()
-
-
-@cache
-def _code_digest() -> bytes:
-    package = Path(__file__).parents[1]
-    paths = list(package.glob("*.py"))
-    for folder in _JUDGING_FOLDERS:
-        paths += (path for path in (package / folder).rglob("*") if path.suffix in (".py", ".toml", ".json"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).digest()
+    return hashlib.sha256(b"".join([_CODE, *(hashlib.sha256(data).digest() for data in files)])).hexdigest()
 
 
 def write_summary(run: Run, results: Path, key: str) -> None:
@@ -119,13 +122,14 @@ class _Evidence:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, case: Case, owner: type) -> Any:
+    def __get__(self, case: Case | None, owner: type) -> Any:
+        if case is None:
+            return self
         known = vars(case)
         known.update(vars(known["load"]()) | known)
         return known[self._name]
 
 
 class _SummarizedCase(Case):
-    """Its cached properties start out with the summary's answers."""
-
+    # Its cached properties start out with the summary's answers.
     checks, parses, config, skipped, fixture, tokenization, traces = (_Evidence() for _ in range(7))

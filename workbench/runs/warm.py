@@ -1,5 +1,6 @@
 """The engine on which to replay a case again. All widgets share these, so running a cell again starts no second one."""
 
+import re
 import shlex
 from pathlib import Path
 from typing import Unpack
@@ -13,7 +14,13 @@ from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.runs.live import LiveEngine
 from workbench.runs.replay import engine_behind
+from workbench.text import brief
 
+# A results file may be a stranger's, and its paths are cut short. So only these flags are taken from one.
+_ABOUT_PARSING = re.compile(
+    r"(-\d+|--(no-)?(reasoning-(format|budget|parser)|tool-call-parser|enable-auto-tool-choice|jinja|special"
+    r"|(default-)?chat-template-kwargs|chat-template-content-format|stream-interval|skip-chat-parsing|reasoning))(=|$)"
+)
 _started: dict[object, LiveEngine] = {}
 _borrowed: list[Engine] = []
 
@@ -70,6 +77,11 @@ def engine_of(case: Case, hub: Path | None = None) -> Engine:
     """The engine that replayed a case in this process, or else the nearest that can be installed."""
     if engine := engine_behind(case.build):
         return borrow(engine)
+    if unsafe := [word for word in case.build.flags if word.startswith("-") and not _ABOUT_PARSING.match(word)]:
+        raise InputError(
+            f"{case.engine} ran with {brief(unsafe[0])}, which may name a file or load code, so a saved run cannot "
+            "pass it. Replay the case with `wb.explain` and your own `engine_args`, and use that case."
+        )
     if spec := spec_of(case.build):
         return warm(spec, **options_of(case.build, case) | EngineOptions(hub=hub))
     raise InputError(f"{case.engine} cannot be started from here. Replay the case on it with `wb.explain`.")

@@ -28,12 +28,12 @@ from workbench.runs.run import Run
 from workbench.runs.sharing import on_each
 from workbench.searches.generators import examples
 from workbench.searches.shrink import Shrunk, shrink, size
-from workbench.searches.trigger import holds
 from workbench.searches.variants import Sample, sample_of, variants_of
 
 _BATCH = 50  # examples that a server learns the tokens of in one restart
-_SHRINKS = 12  # for one cause and model, so that a common cause leaves time for the others
+_SHRINKS = 3  # of failures that look alike, as they may still be different bugs
 _SHRINK_SECONDS = 15
+_SIGNS = re.compile("[^A-Za-z0-9]")
 _ARGUMENT = re.compile(r"\.arguments(\.[^.\[]+)")
 
 
@@ -53,12 +53,8 @@ class Plan:
 class Find:
     cause: Cause
     argument: str | None  # `tool` or `tool.argument`, of the user's own
+    new: bool | None  # None with no run of this build to compare with
     shrunk: Shrunk
-    new: bool | None = None  # None with no run of this build to compare with
-
-    def explains(self, case: Case) -> bool:
-        """Whether the case has this cause, and all that the cause was found to need."""
-        return case.cause == self.cause and case.fixture is not None and holds(case.fixture, self.shrunk.trigger or [])
 
 
 @dataclass
@@ -66,7 +62,7 @@ class Hunt:
     engine: str
     compared_with: list[str]
     folder: Path | None
-    finds: list[Find] = field(default_factory=list)  # one for each cause, trigger, model and argument
+    finds: list[Find] = field(default_factory=list)  # one for each model and smallest case
     outcomes: Counter[str] = field(default_factory=Counter)  # of the examples, with `inexpressible`
     skipped: dict[str, str] = field(default_factory=dict)  # models, and why
 
@@ -75,7 +71,7 @@ def hunt(engines: Sequence[Engine], plan: Plan, known: Iterable[Run]) -> Hunt:
     """Hunt on instances of one engine."""
     build = describe(engines[0])
     runs = [run for run in known if (run.engine.name, run.engine.version) == (build.name, build.version)]
-    failures = [case for run in runs for case in run.cases if case.cause] if runs else None
+    causes = {case.cause for run in runs for case in run.cases} if runs else None
     result, end = Hunt(build.run_name, [run.name for run in runs], plan.folder), time.monotonic() + plan.seconds
     hub, models = engines[0].settings.hub, []
     for model in plan.models:
@@ -89,7 +85,7 @@ def hunt(engines: Sequence[Engine], plan: Plan, known: Iterable[Run]) -> Hunt:
             if share <= 0:
                 result.skipped[model.repo] = "no time was left"
             else:
-                _ModelHunt(model, hub, plan, result, failures).search(engines, share)
+                _ModelHunt(model, hub, plan, result, causes).search(engines, share)
     return result
 
 
@@ -106,7 +102,7 @@ def adversarial(sample: Sample) -> list[str]:
 class _ModelHunt:
     """The part of a hunt that is about one model. Each instance of the engine works on it in a thread."""
 
-    def __init__(self, model: Model, hub: Path | None, plan: Plan, hunt: Hunt, known: list[Case] | None) -> None:
+    def __init__(self, model: Model, hub: Path | None, plan: Plan, hunt: Hunt, known: set[Cause | None] | None) -> None:
         self._model, self._plan, self._hunt, self._known = model, plan, hunt, known
         scenarios = fixtures_for(model, hub=hub).fixtures
         self._variants = variants_of(scenarios, hub)
@@ -116,8 +112,8 @@ class _ModelHunt:
         self._markers = [marker for marker in scenarios[0].markers if marker in outputs]
         self._lock, self._end, self._drawn = threading.Lock(), 0.0, 0
         self._seen = set[str]()
-        self._shrinks = Counter[tuple[Cause, str | None]]()
-        self._finds: list[Find] = []
+        self._shrinks = Counter[object]()
+        self._found = set[object]()
 
     def search(self, engines: Sequence[Engine], seconds: float) -> None:
         self._end = time.monotonic() + seconds
@@ -168,7 +164,7 @@ class _ModelHunt:
 
     def _promise(self, case: Case) -> tuple[bool, tuple[int, ...]]:
         """New causes first, and small cases, which shrink soonest."""
-        return any(known.cause == case.cause for known in self._known or ()), size(sample_of(case))
+        return case.cause in (self._known or ()), size(sample_of(case))
 
     def _argument(self, case: Case, fault: Fault) -> str | None:
         if not self._plan.calls:
@@ -177,31 +173,33 @@ class _ModelHunt:
         argument = _ARGUMENT.search(fault.finding.field)
         return tool + (argument[1] if argument else "")
 
-    def _is_found(self, case: Case, argument: str | None) -> bool:
-        return any(find.argument == argument and find.explains(case) for find in self._finds)
+    def _look(self, case: Case, fault: Fault) -> object:
+        """What tells failures of one cause apart: the user's own argument, or else the signs in the damaged text."""
+        return fault.cause, self._argument(case, fault) or frozenset(_SIGNS.findall(fault.finding.text))
 
     def _pursue(self, engine: Engine, case: Case) -> None:
         assert case.cause
         with self._lock:
-            argument = self._argument(case, case.faults[0])
-            if self._is_found(case, argument) or self._shrinks[case.cause, argument] >= _SHRINKS:
+            look = self._look(case, case.faults[0])
+            if look in self._found or self._shrinks[look] >= _SHRINKS:
                 return
-            self._shrinks[case.cause, argument] += 1
+            self._shrinks[look] += 1
         end = time.monotonic() + _SHRINK_SECONDS
         shrunk = shrink(engine, case, lambda: min(end, self._end), keep_tools=bool(self._plan.calls))
         with self._lock:
-            self._add(Find(case.cause, self._argument(shrunk.case, shrunk.fault), shrunk))
+            self._add(case.cause, shrunk)
         if not shrunk.finished and time.monotonic() < min(end, self._end) and not shrunk.case.masked:
             raise KeyboardInterrupt  # which the shrinker took, to hand over what it had
 
-    def _add(self, find: Find) -> None:
-        same_sort = [other for other in self._finds if (other.cause, other.argument) == (find.cause, find.argument)]
-        if self._is_found(find.shrunk.case, find.argument) or (same_sort and find.shrunk.trigger is None):
-            return
-        new = None if self._known is None else not any(map(find.explains, self._known))
-        find = replace(find, shrunk=find.shrunk.with_fixture(self._kept(find.shrunk, find.cause)), new=new)
-        self._finds.append(find)
-        self._hunt.finds.append(find)
+    def _add(self, cause: Cause, shrunk: Shrunk) -> None:
+        argument = self._argument(shrunk.case, shrunk.fault)
+        key = self._look(shrunk.case, shrunk.fault)
+        if shrunk.finished and not argument:  # then the smallest case itself shows what the fault needs
+            key = cause, shrunk.fixture.raw, json.dumps(shrunk.fixture.tools)
+        if key not in self._found:
+            self._found.add(key)
+            new = None if self._known is None else cause not in self._known
+            self._hunt.finds.append(Find(cause, argument, new, shrunk.with_fixture(self._kept(shrunk, cause))))
 
     def _kept(self, shrunk: Shrunk, cause: Cause) -> Fixture:
         """Named by its content, so that a second hunt saves no copy."""

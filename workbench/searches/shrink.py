@@ -23,7 +23,6 @@ from workbench.judge.fault import Fault, first_shown
 from workbench.runs.replay import prepare, replay_case
 from workbench.schema import BrokenSchema, argument_problems
 from workbench.searches.smaller import empties, halves, smaller_messages, smaller_tools, token_runs
-from workbench.searches.trigger import Part, trigger_of
 from workbench.searches.variants import Sample, Variants, plain_tools, sample_of
 from workbench.trace import NONSTREAM, Json
 from workbench.wire.request import plain_request
@@ -41,7 +40,6 @@ class Shrunk:
     original: Case
     replays: int
     finished: bool  # false if the budget or an interrupt ended it
-    trigger: list[Part] | None  # None unless each part of the message was tried in a plainer form
 
     @property
     def fixture(self) -> Fixture:
@@ -74,7 +72,7 @@ def needs_its_key(case: Case) -> InputError:
 
 
 def size(sample: Sample) -> tuple[int, ...]:
-    """After length come less punctuation, and then the plainest tools."""
+    """The one meaning of smaller. After length come less punctuation, and then the plainest tools."""
     raw, tools = sample.fixture.raw, sample.fixture.tools
     of_tools = 0 if tools == plain_tools(_calls(sample.fixture)) else len(json.dumps(tools))
     return len(sample.tokenization.tokens), len(raw.encode()), sum(not char.isalpha() for char in raw), of_tools
@@ -122,8 +120,7 @@ def shrink(
         finished = True
     shrinker.drop_template()
     fixture, strategy = sample_of(shrinker.case).fixture, shrinker.fault.strategy
-    trigger = trigger_of(fixture) if finished and shrinker.rewrites and not keep_tools else None
-    shrunk = Shrunk(shrinker.case, shrinker.fault, case, shrinker.replays, finished, trigger)
+    shrunk = Shrunk(shrinker.case, shrinker.fault, case, shrinker.replays, finished)
     extra = () if strategy in (NONSTREAM, *DEFAULT_STRATEGIES) else (strategy,)
     return shrunk.with_fixture(replace(fixture, strategies=extra))
 
@@ -148,7 +145,7 @@ class _Shrinker:
         self._variants = Variants(base, engine.settings.hub)
         self._by_template = self._is_as_written(fixture)
         # Real tokens are never given up for approximate ones: with no tokenizer at hand, tokens are only taken out.
-        self.rewrites = self._by_template and (
+        self._rewrites = self._by_template and (
             self._variants.token_source != APPROXIMATE or tokenization.source == APPROXIMATE
         )
 
@@ -223,7 +220,7 @@ class _Shrinker:
         for tools in filter(None, [plain, *smaller_tools(fixture.tools)]):
             retooled = replace(renamed, request=fixture.request.with_tools(tools))
             yield partial(self._variants.sample, retooled, tokenization)
-        if self.rewrites and fixture.expected:
+        if self._rewrites and fixture.expected:
             for smaller in smaller_messages(message_of(fixture.expected), fixture.markers):
                 follows_calls = plain == fixture.tools and smaller["tool_calls"] and not self._keep_tools
                 tools = plain_tools(smaller["tool_calls"]) if follows_calls else fixture.tools
@@ -233,14 +230,10 @@ class _Shrinker:
             fewer = replace(tokenization, tokens=tokens[:start] + tokens[end:])
             yield partial(self._variants.spelled, fewer, fixture.tools, fixture.truncated)
 
-    def _size(self, sample: Sample) -> tuple[int, ...]:
-        """A plainer message counts as smaller even where it is longer, so that what stays is needed."""
-        return len(trigger_of(sample.fixture)) if self.rewrites else 0, *size(sample)
-
     def _is_fit(self, sample: Sample) -> bool:
         """Whether it is smaller, and still something that a model may rightly write with these tools."""
         new, old = sample.fixture, self._sample.fixture
-        if not new.raw or self._size(sample) >= self._size(self._sample) or _departures(new) - _departures(old):
+        if not new.raw or size(sample) >= size(self._sample) or _departures(new) - _departures(old):
             return False
         if self._keep_tools and new.tools != old.tools:
             return False
@@ -250,7 +243,7 @@ class _Shrinker:
         # Parsers treat what is empty apart, so a new empty value would be a new trigger.
         if sum(map(empties, _calls(new))) > sum(map(empties, _calls(old))):
             return False
-        if self._by_template and not self.rewrites:
+        if self._by_template and not self._rewrites:
             return self._is_as_written(new)
         return True
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from workbench.trace import Json
 
-PLAIN_TEXT, PLAIN_KEYS, PLAIN_NAMES = "a", "abc", "fg"
 _LONGEST_SLIDING, _MOST_TO_SLIDE = 24, 200  # tokens
 
 
@@ -35,8 +34,8 @@ def smaller_messages(message: Json, markers: Sequence[str]) -> Iterator[Json]:
     for start, end in [(0, len(calls)), *halves(len(calls))]:
         yield message | {"tool_calls": calls[:start] + calls[end:]}
     for place, call in enumerate(calls):
-        yield message | {"tool_calls": _swapped(calls, place, call | {"name": PLAIN_NAMES[place % 2]})}
-        for arguments in _parts(call["arguments"], markers) if call["arguments"] else [{PLAIN_KEYS[0]: PLAIN_TEXT}]:
+        yield message | {"tool_calls": _swapped(calls, place, call | {"name": "fg"[place % 2]})}
+        for arguments in _parts(call["arguments"], markers):
             yield message | {"tool_calls": _swapped(calls, place, call | {"arguments": arguments})}
     for field in fields:
         for text in _values(message[field], markers):
@@ -48,13 +47,13 @@ def _swapped(items: list[Any], at: int, item: Any) -> list[Any]:
 
 
 def _values(value: Any, markers: Sequence[str]) -> Iterator[Any]:
-    yield PLAIN_TEXT
+    yield "a"
     if isinstance(value, str):
         pieces = re.findall("|".join([*map(re.escape, markers), r"\w+", "."]), value, re.DOTALL | re.ASCII)
         for start, end in halves(len(pieces)):
             yield "".join(pieces[:start] + pieces[end:])
         for at in range(min(len(pieces), _LONGEST_SLIDING)):
-            yield "".join(_swapped(pieces, at, PLAIN_TEXT))
+            yield "".join(_swapped(pieces, at, "a"))
     elif isinstance(value, dict | list):
         yield from value.values() if isinstance(value, dict) else value
         yield from _parts(value, markers)
@@ -69,7 +68,7 @@ def _parts(value: Json | list[Any], markers: Sequence[str]) -> Iterator[Any]:
             yield from (_swapped(value, at, simpler) for simpler in _values(part, markers))
         return
     pairs = list(value.items())
-    free_keys = [key for key in PLAIN_KEYS if key not in value]
+    free_keys = [key for key in "abc" if key not in value]
     for start, end in halves(len(pairs)):
         yield dict(pairs[:start] + pairs[end:])
     for at, (key, part) in enumerate(pairs):

@@ -1,6 +1,7 @@
 """Sweeping one fixture: a cut at every token, every small delta size, and an end at every token."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -9,7 +10,7 @@ from workbench.errors import InputError, WorkbenchError
 from workbench.judge.case import Case
 from workbench.judge.checks import not_an_object
 from workbench.judge.compare import Status, worst
-from workbench.judge.fault import first_shown
+from workbench.judge.fault import Fault, first_shown
 from workbench.judge.harm import Harm
 from workbench.runs.progress import progress_bar
 from workbench.runs.replay import prepare, replay_case
@@ -74,8 +75,13 @@ def truncated(sample: Sample, count: int) -> Sample | None:
     return variants.spelled(replace(tokenization, tokens=tokenization.tokens[:count]), fixture.tools, truncated=True)
 
 
+def _fault(case: Case, strategies: Collection[str]) -> Fault | None:
+    """A point is one response, so how it differs from the others is left out."""
+    return first_shown([fault for fault in case.faults if fault.finding.kind != "modes-disagree"], strategies)
+
+
 def _message(case: Case, strategy: str) -> str:
-    fault = first_shown([fault for fault in case.faults if fault.finding.kind != "modes-disagree"], [strategy])
+    fault = _fault(case, [strategy])
     return fault.finding.message if fault else ""
 
 
@@ -92,5 +98,6 @@ def _truncation(case: Case) -> Point:
             if finding.kind == "wrong-finish-reason" and false_finish is None:
                 false_finish = finding.text
     outcome = worst(cast(Status, case.status_of(strategy)) for strategy in case.responses)
-    shown = case.faults[0].strategy if case.harmed_strategies else next(iter(case.responses))
+    fault = _fault(case, [strategy for strategy in case.responses if case.status_of(strategy) == outcome])
+    shown = fault.strategy if fault else next(iter(case.responses))
     return Point("truncate", count, outcome, _message(case, shown), case, shown, handed_out, false_finish)

@@ -7,7 +7,7 @@ from workbench.trace import CallDelta, Delta, Json
 from workbench.wire.envelope import ResponseEnvelope
 
 _OTHER_OUTPUT = frozenset(("refusal", "audio", "images", "function_call", "executed_tools", "annotations"))
-_FINISH = {"model_length": "length"}  # Mistral's word for a full context
+_FINISH = {"model_length": "length", "function_call": "tool_calls"}  # Mistral's word, and the old one for calls
 
 
 def read_chunk(chunk: Json) -> Delta | None:

@@ -1,7 +1,9 @@
 """From the bytes of a response to its events, and from an event to the error that it tells of."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ from workbench.wire.protocols import Reader
 from workbench.wire.responses import Contradiction
 
 DONE = "[DONE]"
+_BARE_LINE = re.compile(rb"^(?:error: ?)?(\{.*)", re.MULTILINE)
 
 
 class EventFrame(NamedTuple):
@@ -32,12 +35,19 @@ def frames(chunks: Iterable[bytes]) -> Iterator[EventFrame]:
         if b"\n" in added:
             break
     body = chain([bytes(head)], chunks)
-    if head.startswith(b"{") and head.partition(b"\n")[0].rstrip().endswith(b"}"):
+    if head.startswith(b"{") and b"\n" in head and _is_json(head.partition(b"\n")[0]):
         yield from (EventFrame(_text(line), False) for line in _lines(body) if line.strip())
     elif head.startswith((b"{", b"[")):
         yield EventFrame(_text(b"".join(body)), False)
     else:
         yield from _sse_frames(body)
+
+
+def _is_json(line: bytearray) -> bool:
+    with suppress(ValueError, RecursionError):
+        json.loads(line.decode(errors="replace"))
+        return True
+    return False
 
 
 def _text(data: bytes) -> str:
@@ -57,21 +67,20 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _sse_frames(chunks: Iterable[bytes]) -> Iterator[EventFrame]:
-    last_line = bytearray()
+    bare: list[bytes] = []  # some servers break a stream with an error that is in no frame
 
-    def closed() -> Iterator[bytes]:
-        for chunk in chunks:
-            last_line.extend(chunk)
-            del last_line[: last_line.rstrip().rfind(b"\n") + 1]
+    def watched() -> Iterator[bytes]:
+        unfinished = b""
+        for chunk in chain(chunks, [b"\n\n"]):  # which ends a last frame that the server left open
+            lines, _, unfinished = (unfinished + chunk).rpartition(b"\n")
+            bare.extend(_BARE_LINE.findall(lines))
             yield chunk
-        yield b"\n\n"  # ends a last frame that the server left open
 
-    response = httpx.Response(200, headers={"Content-Type": "text/event-stream"}, content=closed())
+    response = httpx.Response(200, headers={"Content-Type": "text/event-stream"}, content=watched())
     for event in EventSource(response).iter_sse():
         if text := event.data.strip():
             yield EventFrame(text, True)
-    if last_line.startswith(b"{"):  # some servers end a failed stream with a bare error
-        yield EventFrame(_text(bytes(last_line)), False)
+    yield from (EventFrame(_text(line), False) for line in bare)
 
 
 def events(chunks: Iterable[bytes]) -> Iterator[Json]:

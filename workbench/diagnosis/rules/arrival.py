@@ -86,7 +86,7 @@ def _check_limit(capture: Capture, sent: Sequence[SentCall], in_call: bool) -> I
             yield replace(symptom, severity="note", evidence="text-came")
         return
     lacks_call = finish == "tool_calls" or not (capture.trace.parse.content or "").strip()
-    if not ((in_call or lacks_call) and finish and count and limit) or capture.other_choices:
+    if not ((in_call or lacks_call or not finish) and count and limit) or capture.other_choices:
         return
     # Some servers count hidden reasoning on top of the limit.
     is_broken = bool(sent) and why_unusable(sent[-1].call.arguments) is not None
@@ -96,7 +96,10 @@ def _check_limit(capture: Capture, sent: Sequence[SentCall], in_call: bool) -> I
         yield Symptom("output-truncated", step, seen)
         advice = "Compare the token count with the limit in the client, and report it to the provider."
         yield Symptom(
-            "finish-reason-wrong", step, f"The finish reason is {finish}, and should be length", remedy=advice
+            "finish-reason-wrong",
+            step,
+            f"The finish reason is {finish or 'missing'}, and should be length",
+            remedy=advice,
         )
 
 
@@ -109,7 +112,7 @@ def _check_finish(capture: Capture, sent: Sequence[SentCall]) -> Iterator[Sympto
     elif not finish and capture.streamed and capture.protocol != "excerpt":
         seen = "The stream closes with no finish reason"
         yield Symptom("finish-reason-wrong", _last_step(capture), seen, "error" if sent else "warning")
-    elif sent and finish not in (None, "tool_calls", "function_call", "pause_turn") and should_tell:
+    elif sent and finish not in (None, "tool_calls", "pause_turn") and should_tell:
         seen = f"Calls came, but the finish reason is {brief(finish)}"
         yield Symptom("finish-reason-wrong", _last_step(capture), seen, "error" if request else "warning")
 

@@ -14,7 +14,7 @@ from workbench.judge.call_fragments import SentCall, why_unusable
 from workbench.text import brief
 
 # Any other finish reason may stand for a failure. `length` and `content_filter` have a rule of their own.
-_KNOWN_FINISHES = {"stop", "tool_calls", "length", "content_filter", "pause_turn", "function_call"}
+_KNOWN_FINISHES = {"stop", "tool_calls", "length", "content_filter", "pause_turn"}
 _KNOWN_FINISHES |= {"eos", "eos_token", "end_turn", "stop_sequence", "tool_use"}  # gateways pass these on
 _MOST_ANSWERS = 50
 

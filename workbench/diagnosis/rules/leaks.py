@@ -12,7 +12,7 @@ from workbench.diagnosis.raw_output import with_harmony_markers
 from workbench.diagnosis.reading.errors import ErrorText
 from workbench.diagnosis.reading.remarks import shown_call
 from workbench.diagnosis.symptoms import Symptom
-from workbench.formats.finder import FoundCall, find_call, is_distinct, marker_owners, without_code
+from workbench.formats.finder import FoundCall, find_call, find_calls, is_distinct, marker_owners, without_code
 from workbench.formats.models import Model, models
 from workbench.judge.call_fragments import SentCall
 from workbench.judge.compare import arguments_or_text, same_arguments, strings_in
@@ -188,7 +188,8 @@ def _of_marker(capture: Capture, text: str, prompted: Collection[str], has_calls
     pattern = _markers(capture.known_model)
     found = pattern.finditer(without_code(text)) if pattern.search(text) else ()
     # XML and HTML share some of a model's own markers, so those count only beside a call that was parsed.
-    strays = [it for it in found if it[0] not in prompted and (has_calls or is_distinct(it[0])) and not _is_a_word(it)]
+    strays = [it for it in found if it[0] not in prompted and (has_calls or is_distinct(it[0]))]
+    strays = [it for it in strays if _bounds_reasoning(it) or not _is_a_word(it)]
     if not strays:
         return None
     leaked = next((stray for stray in (strays[0], strays[-1]) if _is_leaked(stray, stray is strays[0])), None)
@@ -201,6 +202,17 @@ def _of_marker(capture: Capture, text: str, prompted: Collection[str], has_calls
     elif not has_calls and any(_is_of_calls(stray[0]) for stray in strays):
         symptom = replace(symptom, evidence="part-of-a-call")
     return marker.start(), symptom
+
+
+def _bounds_reasoning(marker: re.Match[str]) -> bool:
+    """Whether a whole thought starts the text, or a sentence ends at the closer. Any script may follow it."""
+    before = marker.string[: marker.start()]
+    if marker[0].startswith("</think"):
+        return "<think" not in before and before.endswith((".", "!", "?", "。", "\n"))
+    thought, closer, _ = marker.string[marker.end() :].partition("</think")
+    return (
+        "think" in marker[0] and not before.strip() and bool(closer) and len(thought.strip()) > 4 and thought[-1] != " "
+    )
 
 
 def _is_a_word(marker: re.Match[str]) -> bool:
@@ -221,8 +233,8 @@ def _is_of_calls(marker: str) -> bool:
 
 
 def _in_reasoning(capture: Capture, reasoning: str) -> Iterator[Symptom]:
-    call = find_call(reasoning, capture.schemas, capture.known_model) if reasoning else None
-    if call and call.form == "marked":
+    calls = find_calls(without_code(reasoning), capture.schemas, capture.known_model)
+    if call := next((call for call in calls if call.form == "marked"), None):
         seen = f"The reasoning holds a call, and no call or answer came: {brief(reasoning[call.start : call.end])}"
         remedy = "Update the server, whose reasoning parser should end at a call, or turn thinking off."
         yield Symptom("marker-leaked", _step_of(capture, "reasoning", call.start), seen, remedy=remedy)

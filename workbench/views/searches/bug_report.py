@@ -11,7 +11,7 @@ from workbench.judge.harm import HARM_MEANINGS
 from workbench.redact import mask
 from workbench.searches.shrink import Shrunk, needs_its_key
 from workbench.searches.variants import sample_of
-from workbench.text import shortened, visible
+from workbench.text import visible
 from workbench.trace import NONSTREAM, Parse
 from workbench.views.html import pretty, render
 from workbench.views.repro import repro
@@ -59,8 +59,6 @@ def bug_report(shrunk: Shrunk) -> BugReport:
 def _heading(shrunk: Shrunk) -> list[str]:
     fault, case, fixture = shrunk.fault, shrunk.case, shrunk.fixture
     title = fault.cause.sentence.rstrip(".") if fault.cause else fault.finding.kind
-    if shrunk.trigger:
-        title += ", when " + " and ".join(f"{part.what} is {code(shortened(part.text, 60))}" for part in shrunk.trigger)
     parts = [f"# Tool call parsing: {title}"]
     if fault.harm:
         parts.append(f"Harm: `{fault.harm}`. {HARM_MEANINGS[fault.harm]}")
@@ -81,12 +79,11 @@ def _heading(shrunk: Shrunk) -> list[str]:
 
 def _input(shrunk: Shrunk) -> list[str]:
     fixture, tokenization = sample_of(shrunk.case)
-    tokens = "Its tokens, split by rule for want of a tokenizer" if shrunk.case.approximate else "Its tokens"
     parts = [
         "## Input",
         "The model's output. `·` is a space, `↵` a newline and `⇥` a tab.",
         block(visible(fixture.raw, breaks=True)),
-        f"{tokens}, with `│` between them:",
+        "Its tokens, with `│` between them:",
         block("│".join(visible(token.text) for token in tokenization.tokens)),
     ]
     if fixture.request.beyond_tools:

@@ -17,7 +17,7 @@ from workbench.views.searches.shrunk import ShrinkView
 @dataclass(frozen=True, repr=False)
 class HuntView(Rows):
     hunts: list[Hunt]
-    columns = ("engine", "harm", "cause", "new", "fixture_id", "chunking", "raw_output", "argument", "trigger")
+    columns = ("engine", "harm", "cause", "new", "fixture_id", "chunking", "raw_output", "argument")
 
     @staticmethod
     def causes(hunt: Hunt) -> dict[Cause, list[Find]]:
@@ -48,7 +48,6 @@ class HuntView(Rows):
                 "chunking": find.shrunk.fault.strategy,
                 "raw_output": find.shrunk.fixture.raw,
                 "argument": find.argument,
-                "trigger": ShrinkView(find.shrunk).trigger,
             }
             for hunt, find in self._in_order()
         ]
@@ -65,9 +64,11 @@ class HuntView(Rows):
         causes = self.causes(hunt)
         compared = "and no run to compare with"
         if hunt.compared_with:
-            compared = f"{sum(bool(find.new) for find in hunt.finds)} new against {', '.join(hunt.compared_with)}"
+            compared = (
+                f"{sum(bool(group[0].new) for group in causes.values())} new against {', '.join(hunt.compared_with)}"
+            )
         examples = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in hunt.outcomes.most_common())
-        found = f"{counted(len(hunt.finds), 'find')} of {counted(len(causes), 'cause')}"
+        found = f"{counted(len(hunt.finds), 'find')} with {counted(len(causes), 'cause')}"
         lines = [f"{hunt.engine}: {found}, {compared}.", f"Examples: {examples or 'none'}."]
         arguments = sorted({find.argument for find in hunt.finds if find.argument})
         if arguments:
@@ -85,13 +86,11 @@ class HuntView(Rows):
         for hunt in self.hunts:
             lines += self.summary(hunt)
             for cause, group in self.causes(hunt).items():
-                lines += ["", f"{cause.harm}  {cause.sentence}"]
+                lines += ["", f"{cause.harm}  {'new: ' if group[0].new else ''}{cause.sentence}"]
                 for find in group:
                     suffix = "" if find.shrunk.finished else " (partly shrunk)"
                     about = f"{visible(find.argument)}: " if find.argument else ""
-                    lines.append(f"  {'new: ' if find.new else ''}{about}{find.shrunk.fixture.id}{suffix}")
-                    if trigger := ShrinkView(find.shrunk).trigger:
-                        lines.append(f"    when {trigger}")
+                    lines.append(f"  {about}{find.shrunk.fixture.id}{suffix}")
                     lines.append(f"    {visible(find.shrunk.fixture.raw)}")
         return "\n".join(lines)
 

@@ -39,11 +39,6 @@ class ShrinkView:
     def harm(self) -> str | None:
         return self.shrunk.fault.harm
 
-    @property
-    def trigger(self) -> str | None:
-        """What the fault was found to need, in words."""
-        return visible(" and ".join(map(str, self.shrunk.trigger))) if self.shrunk.trigger else None
-
     def bug_report(self) -> BugReport:
         return bug_report(self.shrunk)
 
@@ -56,15 +51,12 @@ class ShrinkView:
             "findings": [finding.kind for finding in self.case.findings],
             "finished": self.shrunk.finished,
             "cause": cause.sentence if (cause := self.shrunk.fault.cause) else None,
-            "trigger": self.trigger,
         }
 
     @property
     def summary(self) -> str:
         fixture, tokenization = sample_of(self.shrunk.original)
         tokens = f"tokens from {len(tokenization.tokens)} to {len(self.tokens)}"
-        if self.case.approximate:
-            tokens += " (approximate)"
         tools = f"tools from {len(fixture.tools)} to {len(self.fixture.tools)}"
         text = f"{fixture.id} on {self.case.engine}: {tokens}, {tools}, in {self.shrunk.replays} replays."
         text += f" Chunking: {self.chunking}."
@@ -78,11 +70,9 @@ class ShrinkView:
             f"output: {'│'.join(map(visible, self.tokens))}",
             f"tools: {json.dumps(self.fixture.tools)}",
         ]
-        if self.trigger:
-            lines.append(f"It shows when {self.trigger}.")
         for finding in self.shrunk.fault.findings[:MOST_FINDINGS]:
             lines.append(f"  {finding.kind}: {visible(finding.message)}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *map(visible, self.case.caveats)])
 
     def _repr_html_(self) -> str:
         return render("shrunk", view=self)._repr_html_()
