@@ -85,7 +85,7 @@ with tempfile.TemporaryDirectory() as folder:
     recorded = wb.load_runs()["vllm"].only
     paths = [write_run(copied(recorded, times), Path(folder, f"{times}.json")).path for times in (1, 10)]
     sizes = [f"{len(recorded.cases) * times:,} cases" for times in (1, 10)]
-    ratios.append(compare("loading", sizes, [seconds(lambda path=path: wb.load_runs(path), 3) for path in paths]))
+    ratios.append(compare("loading", sizes, [seconds(lambda path=path: wb.load_runs(path).cases, 3) for path in paths]))
     ratios.append(
         compare("reporting", sizes, [seconds(lambda path=path: wb.report(path, out=folder)) for path in paths])
     )

@@ -82,7 +82,7 @@ def test_from_the_matrix_to_a_token_and_back(reports, page):
     page.goto((reports / "index.html").as_uri())
     page.locator(f'.matrix a[href="{OLLAMA}.html#glm"]').click()
     expect(page.locator("#gpt-oss")).to_be_hidden()
-    expect(page.locator("#glm .own-causes")).to_contain_text("whitespace is dropped")
+    expect(page.locator("#glm .own-causes")).to_contain_text("Whitespace is dropped")
     page.locator(".case summary", has_text=NEWLINE).click()
     stepper = page.locator(".wb-stepper")
     expect(stepper.locator(".finding.current")).to_contain_text("dropped-whitespace")
