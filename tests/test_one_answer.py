@@ -13,6 +13,7 @@ from wrong_parsers import MODEL, PLANTED, ClosesCutCalls, Right
 import workbench as wb
 from workbench.engines.base import Settings
 from workbench.engines.build import Build
+from workbench.judge.fault import Mode
 from workbench.judge.harm import HARMS
 from workbench.runs import warm
 from workbench.runs.run import renamed
@@ -67,6 +68,7 @@ def test_every_feature_names_the_same_harm_and_cause(parser, content, calls, is_
         by_token = next(point for point in swept.points if point.strategy == "every:1")
         stepped = next(trace for trace in wb.stepper(case).data["views"][0]["traces"] if trace["strategy"] == "token")
         assert by_token.harm == case.harms["token"]
+        assert [point.harm for point in swept.points if point.axis == "nonstream"] == [case.harms["nonstream"]]
         assert (by_token.harm or by_token.outcome) == stepped["verdict"]
 
 
@@ -113,3 +115,8 @@ def test_a_key_of_the_config_that_another_tool_uses_otherwise_is_passed_over():
     case = case_of(glm_call("a\n"), call("a"), tools=[WRITE])
     other = replace(case, config={"masked": {"by": "them"}, "template": "theirs", "api": "messages"})
     assert (other.harm, other.masked, other.api) == (HARMS[0], False, "messages")
+
+
+def test_a_bug_reports_command_shows_a_multi_token_fault_as_one(recorded):
+    case = next(case for case in recorded["sglang"].all_cases if case.mode is Mode.MULTI_TOKEN)
+    assert repro(case, "one").command.endswith("--strategy one --strategy token")

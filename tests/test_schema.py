@@ -15,6 +15,7 @@ from workbench.schema import Schema, argument_problems, implied_functions
         {"type": "integer", "exclusiveMinimum": 10**400},
         {"type": "integer", "minimum": 3.5, "maximum": 4.5},
         {"type": "integer", "exclusiveMaximum": -3, "multipleOf": 4},
+        {"type": "number", "minimum": 0.11, "maximum": 0.19, "multipleOf": 0.05},
     ],
 )
 def test_a_tool_gets_calls_however_narrow_its_numbers_range(bounds):
@@ -57,3 +58,11 @@ def test_calls_of_one_tool_imply_one_schema():
         "a": {"type": "integer"},
         "b": {"type": "array", "items": {"type": "boolean"}},
     }
+
+
+@pytest.mark.parametrize(
+    ("amount", "fits"), [(19.99, True), (10**400, True), ("text", True), (19.995, False)], ids=range(4)
+)
+def test_a_multiple_is_one_of_the_numbers_as_they_are_written(amount, fits):
+    parameters = {"properties": {"amount": {"$ref": "#/$defs/cents"}}, "$defs": {"cents": {"multipleOf": 0.01}}}
+    assert (argument_problems(parameters, {"amount": amount}) == []) is fits

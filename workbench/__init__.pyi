@@ -1,4 +1,5 @@
 # The public face. `__init__.py` imports each of these names when it is first used.
+from .api.comparing import compare as compare
 from .api.diagnosing import paste_box as paste_box
 from .api.diagnosing import replay_capture as replay_capture
 from .api.fitting import fit as fit
@@ -29,7 +30,6 @@ from .engines.registry import remove_engine as remove_engine
 from .errors import WorkbenchError as WorkbenchError
 from .views.charts import fault_chart as fault_chart
 from .views.charts import token_chart as token_chart
-from .views.comparison import compare as compare
 from .views.endpoint_section import endpoints as endpoints
 from .views.explorer import explorer as explorer
 from .views.matrix import matrix as matrix

@@ -18,6 +18,7 @@ from workbench.diagnosis.next_turn import assistant_message
 from workbench.diagnosis.reading.sources import as_text
 from workbench.diagnosis.symptoms import Symptom
 from workbench.errors import InputError, WorkbenchError
+from workbench.formats.escapes import SURROGATE
 from workbench.judge.call_fragments import why_unusable
 from workbench.judge.compare import decode_arguments, same_arguments, strings_in
 from workbench.redact import Redactor
@@ -161,7 +162,7 @@ class _Loop:
         if not all(map(math.isfinite, _floats_in(arguments))):
             yield "a number is too large"
         text = "".join(strings_in(arguments))
-        if any("\ud800" <= char <= "\udfff" for char in text):
+        if SURROGATE.search(text):
             yield "a string holds half of a character"
         if _REPLACEMENT in text:
             given = [message for message in self.messages if message.get("role") != "assistant"]

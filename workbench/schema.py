@@ -8,8 +8,10 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from decimal import Decimal
+from fractions import Fraction
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any, cast
 
 from referencing import Registry
 from referencing.exceptions import Unresolvable
@@ -138,7 +140,26 @@ def _validator(schema_text: str) -> "Validator":
         raise BrokenSchema(describe_error(error)) from None
     except (TypeError, RecursionError):
         raise BrokenSchema("it is nested too deeply, or `$schema` is not text") from None
-    return kind(schema, registry=Registry())  # an empty registry fetches nothing
+    return _with_exact_multiples(kind)(schema, registry=Registry())  # an empty registry fetches nothing
+
+
+@cache
+def _with_exact_multiples(kind: type["Validator"]) -> type["Validator"]:
+    """jsonschema divides floats, so for it 19.99 is no multiple of 0.01."""
+    from jsonschema.validators import extend
+
+    return cast(type["Validator"], extend(kind, {"multipleOf": _multiple_of}))  # type: ignore[no-untyped-call]
+
+
+def _multiple_of(validator: "Validator", step: float, value: Any, _: Json) -> Iterator["ValidationError"]:
+    from jsonschema import ValidationError
+
+    if validator.is_type(value, "number") and Decimal(value).is_finite() and as_written(value) % as_written(step):
+        yield ValidationError(f"{value!r} is not a multiple of {step}")
+
+
+def as_written(number: float) -> Fraction:
+    return Fraction(number if isinstance(number, int) else str(number))
 
 
 def check_tool_schema(parameters: Json | None) -> "Validator":

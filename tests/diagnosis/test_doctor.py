@@ -347,7 +347,7 @@ def test_the_parse_separates_calls_that_a_client_would_merge():
         ([request(tools=[7])], "lies with the request's shape or settings (tool-spec-invalid at paste 1:1 $.tools[0])"),
         ([request(reply())], "lies with the client's replay"),
         ([stream(*SOUND), request(*turn(arguments='"Oban"}'))], "lies with the client's assembly"),
-        ([whole(call("{"))], "a capture with logprobs would show whether its model or its parser is at fault"),
+        ([whole(call("{"))], "a capture with logprobs would show whether the parser did it or the model wrote it so"),
         ([request(*turn(arguments="{"))], "that turn's response would settle it"),
         (
             [request(model=GLM, tool_choice="required")],

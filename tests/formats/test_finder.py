@@ -82,8 +82,16 @@ def test_an_answer_about_code_or_formats_raises_no_alarm(content):
         '{"name": "tides", "arguments": {"harbour": "Oban", "days": [' + '{"n": 1}, ' * 80 + "1]}}",
         f"I will call {BARE}",
         f"```json\n{BARE}\n```",
+        "```tool_code\nprint(default_api.tides(harbour='Oban'))\n```",
+        f"functions.tides({OBAN})",
+        f"to=functions.tides\n{OBAN}",
+        f"[Calling tool: tides({OBAN})]",
+        "<tides>\n<harbour>Oban</harbour>\n</tides>",
+        f"<tides>{OBAN}</tides>",
+        f'<tool name="tides">{OBAN}</tool>',
+        f"&lt;tool_call&gt;{BARE}&lt;/tool_call&gt;",
     ],
-    ids=range(17),
+    ids=range(25),
 )
 def test_a_call_that_is_made_or_a_marker_that_is_left_is_an_error(content):
     assert [bool(doctor(request(model=model), whole(content=content)).errors) for model in MODELS] == [True] * 6
@@ -111,8 +119,9 @@ def test_nested_values_are_not_read_once_for_each_level(monkeypatch):
     assert 0 < work(45) < 2 * work(5)
 
 
-def test_a_code_block_that_holds_only_a_marked_call_is_in_doubt():
-    diagnosis = doctor(request(model="qwen2.5"), whole(content=f"```\n{HERMES}\n```"))
+@pytest.mark.parametrize("content", [f"```\n{HERMES}\n```", f"Calling tides({OBAN})"], ids=["code", "sentence"])
+def test_a_call_at_the_end_that_may_only_be_shown_is_in_doubt(content):
+    diagnosis = doctor(request(model="qwen2.5"), whole(content=content))
     assert [finding.severity for finding in diagnosis.findings] == ["note"]
     assert diagnosis.layer == "unknown"
 

@@ -85,5 +85,5 @@ def test_a_worse_harm_under_the_same_status_is_a_change(recorded):
     id = "glm/glm47--call-markers-in-value"
     found = wb.bisect(id, "ollama", "0.17.7,0.24.0")
     assert "regressed between 0.17.7 and 0.24.0: client-error → wrong-call" in repr(found)
-    changes = wb.compare(recorded["ollama@0.17.7"], recorded["ollama@0.24.0"]).changes.set_index("fixture_id")
+    changes = wb.compare("ollama@0.17.7", recorded["ollama@0.24.0"]).changes.set_index("fixture_id")
     assert [(it["change"], it["what"]) for it in found.changes] == [tuple(changes.loc[id, ["change", "what"]])]

@@ -1,5 +1,5 @@
 import pytest
-from helpers import fixture_of
+from helpers import fixture_of, saying
 from wrong_parsers import MODEL, ClosesCutCalls, LosesTextBesideOpener, Right
 
 import workbench as wb
@@ -21,6 +21,7 @@ def test_a_right_parser_passes_at_every_point():
     assert frame.groupby("axis")["at"].apply(list).to_dict() == {
         "cut": list(range(1, count)),
         "every": list(range(1, 9)),
+        "nonstream": [count],
         "truncate": list(range(1, count + 1)),
     }
     assert "fail" not in set(frame["outcome"]) and not frame["handed_out"].any() and frame["false_finish"].isna().all()
@@ -63,7 +64,7 @@ def test_a_long_output_is_refused():
 def test_ollama_has_no_cuts_and_hides_a_cut_after_a_call():
     with wb.engine("ollama@0.24.0") as ollama:
         swept, refused = wb.sweep("glm/glm47--one-call", ollama), wb.sweep("glm/glm45--one-call", ollama)
-    assert list(swept.frame.query("axis != 'truncate'")["at"]) == [1]
+    assert list(swept.frame.query("axis != 'truncate'")["axis"]) == ["every", "nonstream"]
     assert swept.frame.dropna(subset="false_finish")[["at", "false_finish"]].to_numpy().tolist() == [[12, "tool_calls"]]
     assert "no built-in parser" in repr(refused) and "no built-in parser" in refused._repr_html_()
 
@@ -75,3 +76,14 @@ def test_a_red_cell_can_be_shrunk_by_what_it_shows(parser, axis):
     shrunk = wb.shrink(cell["fixture_id"], parser, strategy=cell["strategy"])
     assert shrunk.harm == cell["harm"] and len(shrunk.tokens) < len(shrunk.shrunk.original.tokenization.tokens)
     assert f"{swept.worst.case.fixture_id} --strategy {swept.worst.strategy}" in repr(swept)
+
+
+def test_a_marker_that_the_reasoning_quotes_is_no_leak_in_a_cut_output():
+    thought = "I should write <arg_key> now."
+    raw = f"{thought}</think><tool_call>write<arg_key>text"
+    parser = saying({"reasoning": thought})
+    with wb.engine(parser) as engine:
+        assert engine.replay(fixture_of(raw, thinking=True)).harm is None
+    whole = fixture_of(f"{raw}</arg_key><arg_value>a</arg_value></tool_call>", thinking=True)
+    last_cut = wb.sweep(whole, parser).points[-2]
+    assert (last_cut.axis, last_cut.outcome) == ("truncate", "pass")

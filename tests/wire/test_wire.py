@@ -505,3 +505,13 @@ def test_values_of_any_type_give_no_traceback(documents, random):
     for holder, key in random.sample(list(slots(documents)), 3):
         holder[key] = random.choice(ODD_VALUES)
     survives("\n".join(map(json.dumps, documents)))
+
+
+def test_the_last_event_of_a_response_must_hold_the_arguments_that_were_streamed():
+    def ending_in(arguments):
+        done = {"type": "response.output_item.done", "output_index": 0, "item": ITEM}
+        last = {"type": "response.completed", "response": {"output": [ITEM | {"arguments": arguments}]}}
+        return events({"type": "response.created", "response": {}}, done, last)
+
+    assert alarms(ending_in(json.dumps(json.loads(ITEM["arguments"]), indent=1))) == set()
+    assert alarms(ending_in("{}")) == {"frame-corrupt"}

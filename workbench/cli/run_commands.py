@@ -9,7 +9,7 @@ from typer import Argument, Option
 import workbench as wb
 from workbench.cli import options
 from workbench.cli.options import say, with_settings
-from workbench.errors import InputError, WorkbenchError
+from workbench.errors import WorkbenchError
 from workbench.text import counted
 
 if TYPE_CHECKING:
@@ -178,24 +178,13 @@ def compare(
     from workbench.runs.run import summary
     from workbench.views.report import write_comparison
 
-    comparison = wb.compare(_one_run(before, fixtures, hub), _one_run(after, fixtures, hub))
+    comparison = wb.compare(before, after, fixtures=fixtures, hub=hub)
     for run in (comparison.before, comparison.after):
         say(f"{run.name}: {summary(run.cases)}")
         if run.partial:
             say(f"  {run.partial}")
     _say_changes(comparison)
     say(f"Open {write_comparison(comparison, out)}")
-
-
-def _one_run(given: str, fixtures: list[str], hub: Path | None) -> "Runs":
-    is_a_name = not Path(given).exists() and "/" not in given and ".json" not in given
-    if is_a_name:
-        return wb.load_runs()[given]
-    runs = wb.load_runs(given, fixtures=fixtures, hub=hub)
-    if len(runs) > 1:
-        files = ", ".join(str(run.path) for run in runs.members)
-        raise InputError(f"{given} holds {len(runs)} runs. Give one of {files}.")
-    return runs
 
 
 @app.command()

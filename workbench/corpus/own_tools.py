@@ -9,7 +9,7 @@ from typing import Any
 from workbench.corpus.scenarios import Scenario
 from workbench.errors import InputError
 from workbench.files import notify, read_json
-from workbench.schema import BrokenSchema, Schema, argument_problems, check_tool_schema
+from workbench.schema import BrokenSchema, Schema, argument_problems, as_written, check_tool_schema
 from workbench.trace import Json
 from workbench.wire.request import is_request, plain_request, read_request
 
@@ -202,10 +202,11 @@ def _number(rules: Json, style: _Style) -> float:
         highest -= margin
     allowed: float = max(lowest, min(style.integer if is_integer else style.number, highest))
     if step := rules.get("multipleOf", 1 if is_integer else None):
-        allowed -= allowed % step
-        if allowed < lowest:
-            allowed += step
-    return int(allowed) if is_integer else allowed
+        multiple = as_written(allowed) // as_written(step) * as_written(step)
+        if lowest > -math.inf and multiple < as_written(lowest):
+            multiple += as_written(step)
+        return int(multiple) if is_integer or multiple.denominator == 1 else float(multiple)
+    return allowed
 
 
 def _string(rules: Json, style: _Style) -> str:

@@ -52,7 +52,7 @@ def pasted_fixture(
         model=model,
         request=request,
         raw=raw,
-        right=_read_parse(reading) if expected is None else _given_parse(expected),
+        right=right_answer(reading, model) if expected is None else _given_parse(expected),
         provenance=Provenance("recorded", f"https://huggingface.co/{model.original.repo}", "pasted", "NOASSERTION"),
         tags=tuple(tags),
         markers=tuple(model.markers),
@@ -81,11 +81,13 @@ def _without_nulls(tool: Any) -> Any:
     return tool | {"function": function}
 
 
-def _read_parse(reading: Reading) -> Parse | GracefulFailure:
+def right_answer(reading: Reading, model: Model) -> Parse | GracefulFailure:
     if reading.problem:
         kind = "Ambiguous" if reading.ambiguous else "Off format"
         return GracefulFailure.of_any_kind(f"{kind}: {reading.problem[1]}.")
-    if reading.unfinished and not reading.parse.tool_calls:
+    # Without an expected parse, the spec takes any marker in the reasoning for a leak, even one that the model quoted.
+    quotes_a_marker = any(marker in (reading.parse.reasoning_content or "") for marker in model.markers)
+    if reading.unfinished and not reading.parse.tool_calls and not quotes_a_marker:
         return GracefulFailure.of_any_kind("The output ends inside its only call.")
     return reading.parse
 

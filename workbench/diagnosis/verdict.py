@@ -88,7 +88,7 @@ def _of_errors(errors: Sequence[Symptom], raw_outputs: Sequence[RawOutput]) -> L
     elif lead.layer == "provider" and lead.code in _MODEL_OR_PARSER and not lead.settled:
         has_raw = any(raw.capture is lead.capture for raw in raw_outputs)
         step = "replaying the recovered raw output" if has_raw else "a capture with logprobs"
-        then = f"; {step} would show whether its model or its parser is at fault"
+        then = f"; {step} would show whether the parser did it or the model wrote it so"
     return LayerVerdict(cast(Layer, lead.layer), f"The fault lies with {named}{then}.")
 
 

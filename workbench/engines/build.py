@@ -67,7 +67,7 @@ class Build:
         return self._text("source_sha256") or self._text("binary_sha256")
 
     @property
-    def is_release(self) -> bool:
+    def is_installable(self) -> bool:
         """Whether its version alone is enough to install it again."""
         return not self.own_code and _RELEASE.fullmatch(self.version) is not None
 

@@ -23,7 +23,10 @@ Schemas = Mapping[str, object]  # of the tools on offer, by name
 _MOST_TRIALS = 50  # of one syntax, from each end of the text
 _READINGS = 3  # how often one syntax may read the whole text, as nested values each start like a call
 _CODE = re.compile(r"(`{3,4}+|~~~)(?s:.*?)\1|`[^`\n]*+`|^> .*|(?<=\n\n)(?: {4}.*\n?)++", re.MULTILINE)
-_ONLY_MARKUP = re.compile(r"(?:```\w*+|<[^<>\n]{1,60}>|(?<=\|>)\w++(?=<\|)|\[/?[A-Z_]++\]|[\s\[\]{},;])*+")
+_TAGS = r"```\w*+|<[^<>\n]{1,60}>|&lt;[^&\n]{1,60}&gt;|(?<=\|>)\w++(?=<\|)|\[/?[A-Z_]++\]"
+# What stands before a call's name in Gemini's and GPT's own notations, and in histories that a client made into text.
+_LABELS = r"tool_code|print\(|default_api\.|(?:to=)?functions\.|(?i:calling tool|tool call|function call):"
+_ONLY_MARKUP = re.compile(rf"(?:{_TAGS}|{_LABELS}|[\s\[\]{{}},;)])*+")
 _HARMONY_STARTS = re.compile(r"<\|start\|>|<\|channel\|>| to=functions\.")
 _DISTINCT = re.compile(r"[|｜]|tool_call|TOOL_CALLS|arg_key|arg_value|think")
 
@@ -42,7 +45,11 @@ _UNOFFICIAL: list[tuple[Form, str, Format]] = [
     ("bare", ENVELOPE, _ANY_ENVELOPE),
     ("bare", ENVELOPE, Format(quoted_arguments=True)),
     ("bare", "$NAME$ARGUMENTS", Format()),
+    ("bare", "$NAME($ARGUMENTS)", Format()),
     ("bare", "$NAME[ARGS]$ARGUMENTS", Format()),
+    ("bare", "<$NAME>$ARGUMENTS</$NAME>", Format()),
+    ("bare", "<$NAME>$ARGUMENTS</$NAME>", Format(arguments=(Argument("<$KEY>$VALUE</$KEY>"),))),
+    ("bare", '<tool name="$NAME">$ARGUMENTS</tool>', Format()),
     ("bare", "function $NAME\n```json\n$ARGUMENTS\n```", Format()),
     ("bare", "Action: $NAME\nAction Input: $ARGUMENTS", Format()),
     ("bare", "<function=$NAME>$ARGUMENTS</function>", Format()),
@@ -145,21 +152,22 @@ def _known_syntaxes() -> list[_Syntax]:
 
 
 @lru_cache(maxsize=1024)
-def _starts(calls: Calls) -> re.Pattern[str]:
-    """Prose may name a tool too, so a call that starts with its name must start a line."""
-    unmarked = r"^(?=[\w.-]++\s?[({\[])" if calls.call[0].startswith(NAME) else r"""\{(?=\s*+["'])"""
+def _starts(calls: Calls, offered: tuple[str, ...]) -> re.Pattern[str]:
+    """A call that starts with its name must start a line, unless that is the name of an offered tool."""
+    names = "|".join([r"^[\w.-]++", *(rf"(?<![\w-]){re.escape(name)}" for name in offered)])
+    unmarked = rf"(?=(?:{names})\s?[({{\[])" if calls.call[0].startswith(NAME) else r"""\{(?=\s*+["'])"""
     return re.compile("|".join(re.escape(opener) or unmarked for opener in openers(calls)), re.MULTILINE)
 
 
 def _attempts(text: str, schemas: Schemas | None, model: Model | None) -> Iterator[FoundCall]:
-    names_a_tool = schemas is None or any(name in text for name in schemas)
+    offered = tuple(name for name in schemas or () if name in text)
     has_brackets = any(bracket in text for bracket in "<[{(")  # as a call in any known format has
     for syntax in (*(_syntaxes_of(model) if model else ()), *(_known_syntaxes() if has_brackets else ())):
-        if syntax.form == "bare" and not names_a_tool:
+        if syntax.form == "bare" and schemas is not None and not offered:
             continue
         if syntax.calls.call == (ENVELOPE,) and not any(key in text for key in syntax.format.envelope.arguments):
             continue
-        pattern = _HARMONY_STARTS if syntax.format.harmony else _starts(syntax.calls)
+        pattern = _HARMONY_STARTS if syntax.format.harmony else _starts(syntax.calls, offered)
         starts, budget = [found.start() for found in pattern.finditer(text)], _READINGS * len(text)
         for start in dict.fromkeys([*starts[:1], *starts[::-1][:_MOST_TRIALS], *starts[:_MOST_TRIALS]]):
             cursor = Cursor(text, tuple(syntax.models[0].markers) if syntax.models else (), dict(schemas or {}))
@@ -253,6 +261,8 @@ def _by_its_place(
         # Small models put a bare call into a code block. One with markers may as well be an example.
         may_be_made = (call.form == "bare" or is_alone) and is_last and has_own_lines
         return replace(call, is_made=is_meant and is_alone and call.form == "bare") if may_be_made else None
+    if text.startswith(call.name, call.start) and not _is_markup(lead):
+        return call if is_last else None  # prose may name a tool too
     is_sound = call.form == "marked" and is_offered and not call.problem
     if lead.endswith(" ") and lead[-2:-1].isalnum() and not (is_offered and is_last and text[call.start] in "<{["):
         return None  # it is part of a sentence

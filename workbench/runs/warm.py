@@ -55,7 +55,7 @@ def spec_of(build: Build) -> str | None:
     """What installs a build: its release, or else the usual build of that engine. None if the engine is not ours."""
     if build.name not in BUILT_IN:
         return None
-    return f"{build.name}@{build.version}" if build.is_release else build.name
+    return f"{build.name}@{build.version}" if build.is_installable else build.name
 
 
 def options_of(build: Build, case: Case | None = None) -> EngineOptions:

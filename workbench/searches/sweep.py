@@ -24,7 +24,10 @@ TRUNCATED_ID = re.compile(r"(?P<whole>.+)\.first-(?P<count>[0-9]{1,9})")
 
 @dataclass(frozen=True)
 class Point:
-    """One outcome. `at` counts tokens: before a `cut`, in each delta of `every`, or left by `truncate`."""
+    """One outcome. `at` counts tokens: before a `cut`, in each delta of `every`, or left by `truncate`.
+
+    The axis `nonstream` has one point, for the whole output.
+    """
 
     axis: str
     at: int
@@ -50,6 +53,7 @@ def sweep(engine: Engine, sample: Sample) -> list[Point]:
     places = {f"cuts:{at}": ("cut", at) for at in range(1, count)}
     places |= {f"every:{size}": ("every", size) for size in DELTA_SIZES}
     case = replay_case(engine, replace(fixture, strategies=()), list(places), tokenization)
+    places[NONSTREAM] = (NONSTREAM, count)
     if case.status == "error":
         raise WorkbenchError(f"The replay on {case.engine} did not work: {case.reason}. Try again.")
     if not case.parses:

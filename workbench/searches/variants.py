@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workbench.corpus.authoring import Author, make_fixture
-from workbench.corpus.fixture import Fixture, GracefulFailure
+from workbench.corpus.fixture import Fixture
+from workbench.corpus.pasted import right_answer
 from workbench.corpus.render import Inexpressible
 from workbench.corpus.scenarios import Scenario
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, approximate_tokens, tokenize
@@ -17,7 +18,7 @@ from workbench.formats.read import read
 from workbench.judge.case import Case
 from workbench.models.templates import find_template
 from workbench.schema import implied_functions
-from workbench.trace import Json, Parse, Token
+from workbench.trace import Json, Token
 
 
 class Sample(NamedTuple):
@@ -83,9 +84,7 @@ class Variants:
         reading = read(raw, self.model, tools, self.base.generation_prompt)
         if not raw or reading.problem or (reading.unfinished and not truncated):
             return None
-        right: Parse | GracefulFailure = reading.parse
-        if reading.unfinished and not reading.parse.tool_calls:
-            right = GracefulFailure.of_any_kind("The output ends inside a call.")
+        right = right_answer(reading, self.model)
         tags = ("x-derived", "truncated") if truncated else ("x-derived",)
         request = self.base.request.with_tools(tools)
         return self.sample(

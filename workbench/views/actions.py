@@ -146,7 +146,7 @@ class Actions:
         case = self._case
         engine = engine_of(case)
         self._stepper.say(f"{doing} on {engine.name}. If it is not yet installed, that comes first.", "busy")
-        if engine_behind(case.build) or (case.build.is_release and not case.build.go_template):
+        if engine_behind(case.build) or (case.build.is_installable and not case.build.go_template):
             return engine, ""
         return engine, f"This ran on the usual {describe(engine).run_name}, as {case.engine} needs files of your own."
 

@@ -112,13 +112,3 @@ def _both_traces(change: Change) -> Markup:
     cases = [change.before, change.after]
     state = {"data": stepper_payload(cases), **_start(*cases)}
     return fragment("case", case=min(cases, key=severity), state=state)
-
-
-def compare(before: Runs, after: Runs) -> Comparison:
-    """What was fixed, what regressed and what changed from one run to another.
-
-    Args:
-        before: One run, such as `runs["ollama@0.17.7"]`.
-        after: A later run of the same fixtures.
-    """
-    return Comparison(before, after)

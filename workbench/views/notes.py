@@ -13,7 +13,7 @@ def notes_on(case: Case) -> Iterator[str]:
     if case.refused:
         yield "The engine turned the request down, so its parser never saw the output."
     if case.smallest_delta:
-        yield f"Deltas of {case.smallest_delta} tokens show it: --strategy {case.finest_strategy}"
+        yield f"Deltas of {case.smallest_delta} tokens are enough for this harm: --strategy {case.finest_strategy}"
     if case.harm_note:
         yield case.harm_note
     yield from case.caveats

@@ -16,6 +16,7 @@ from workbench.engines.build import Build
 from workbench.engines.registry import BUILT_IN
 from workbench.formats.models import model_to_json
 from workbench.judge.case import Case
+from workbench.judge.fault import Mode
 from workbench.runs.warm import options_of, spec_of
 from workbench.trace import NONSTREAM, Json
 from workbench.views.notes import notes_on
@@ -79,7 +80,7 @@ def _fit_to_publish(fixture: Fixture) -> tuple[Fixture, list[str]]:
 def _build_advice(build: Build) -> Iterator[str]:
     if build.name not in BUILT_IN:
         yield "This engine is not built in. Install its package, or give its class to `wb.explain`."
-    elif not build.is_release:
+    elif not build.is_installable:
         yield f"This run used build {build.commit or build.version}. Add --bin, --python or --source to use it."
 
 
@@ -89,7 +90,8 @@ def _needs_hub(case: Case, has_tokens: bool) -> bool:
 
 def _strategy_option(case: Case, strategy: str | None) -> list[str]:
     if strategy and strategy != NONSTREAM:
-        return ["--strategy", strategy]
+        # Only beside a stream of single tokens does it show that the fault needs larger deltas.
+        return ["--strategy", strategy, *(["--strategy", "token"] if case.mode is Mode.MULTI_TOKEN else [])]
     failing = [row.strategy for row in case.failed_rows if row.strategy in case.parses and row.strategy != NONSTREAM]
     if failing and set(failing).isdisjoint(DEFAULT_STRATEGIES):
         return ["--strategy", failing[0]]

@@ -1,5 +1,6 @@
 """OpenAI Responses: events and whole responses."""
 
+import json
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -100,8 +101,18 @@ class ResponsesReader:
         final = read_items(output).calls
         if len(final) != len(self._calls):
             return ()
-        pairs = zip(self._calls.values(), final, strict=True)
+        pairs = list(zip(self._calls.values(), final, strict=True))
+        if any(_differ("".join(call.fragments), last.arguments) for call, last in pairs):
+            raise Contradiction("the arguments in the last event are not what the call's deltas spelled")
         return tuple(CallDelta(call.index, last.id) for call, last in pairs if last.id and last.id != call.id)
+
+
+def _differ(streamed: str, final: Any) -> bool:
+    """As values, since a server may parse the output anew for its last event."""
+    try:
+        return bool(json.loads(streamed) != json.loads(final))
+    except (ValueError, TypeError, RecursionError):
+        return False
 
 
 def _ended(delta: Delta, response: Json) -> Delta:

@@ -11,7 +11,7 @@ from workbench.judge.harm import worst_harm
 from workbench.searches.sweep import Point
 from workbench.searches.variants import sample_of
 from workbench.text import visible
-from workbench.trace import Json
+from workbench.trace import NONSTREAM, Json
 from workbench.views.html import render
 from workbench.views.searches.rows import Rows
 
@@ -115,11 +115,13 @@ class Strips(Rows):
         for engine, strips in self.strips.items():
             lines += [f"{engine}: {'; '.join(self.notes(engine))}"]
             lines += [f"  {visible(caveat)}" for caveat in self.case_of(engine).caveats]
-            lines += ["  delta size " + " ".join(f"{n}{LEGEND[it.look][0]}" for n, it in strips["every"].items())]
+            sizes = "  ".join(f"{size} {LEGEND[cell.look][0]}" for size, cell in strips["every"].items())
+            whole = "".join(f"  not streamed {LEGEND[cell.look][0]}" for cell in strips.get(NONSTREAM, {}).values())
+            lines += [f"  tokens a delta: {sizes}{whole}"]
         for part in _lines_of(self.tokens):
             lines += ["", "│".join(visible(text) for _, text in part) + "│"]
             for engine, strips in self.strips.items():
-                for name in (name for name in strips if name != "every"):
+                for name in (name for name in strips if name not in ("every", NONSTREAM)):
                     marks = (_under(text, strips[name].get(at)) for at, text in part)
                     lines += [f"{''.join(marks)}  {engine} {name}"]
         lines += ["", "   ".join(f"{mark} {meaning}" for mark, meaning in LEGEND.values())]
