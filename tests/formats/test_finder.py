@@ -141,3 +141,7 @@ def test_a_plain_call_of_each_known_format_is_found_with_or_without_its_model():
         own, anyones = (find_call(fixture.raw, schemas, model) for model in (fixture.model, None))
         assert (own.is_made, own.problem, fixture.model in own.models) == (True, None, True), fixture.id
         assert (anyones.is_made, anyones.name) == (True, fixture.expected.tool_calls[0].name), fixture.id
+
+
+def test_a_tools_definition_in_a_damaged_request_is_no_call():
+    assert find_call('{"name": "tides", "parameters": {"type": "object", curl "properties": {}}}', None, None) is None

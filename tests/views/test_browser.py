@@ -163,7 +163,7 @@ def test_every_failure_reads_on_a_phone(reports, page):
 
 def test_a_strangers_page_says_what_it_lacks_in_every_view(reports, page):
     page.goto((reports / "theirs-1.html").as_uri() + f"#{NEWLINE}-of-theirs")
-    expect(page.locator("header .notice")).to_contain_text("fixtures are not at hand")
+    expect(page.locator("header .notice")).to_contain_text("fixtures were not found")
     expect(page.locator("header .notice")).to_be_visible()
     expect(page.locator("header")).to_contain_text(re.compile(r"of 2020-01-01, \d\d+ months old"))
     expect(page.locator(".case[open]")).to_contain_text("If they are not the public ones, give their folder")

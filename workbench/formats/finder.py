@@ -217,7 +217,8 @@ def _is_credible(call: FoundCall, text: str, schemas: Schemas | None) -> bool:
         return False
     if schemas is None:  # so only its shape can tell it from other JSON, or from a tool's definition
         is_keyed_by_name = text.startswith(f'{{"{call.name}"', call.start)
-        return has_arguments and text[call.start] in "{[<" and not is_keyed_by_name and "properties" not in call.keys
+        is_a_definition = "properties" in call.keys or bool(call.problem and "type" in call.keys)
+        return has_arguments and text[call.start] in "{[<" and not is_keyed_by_name and not is_a_definition
     if not is_offered:
         return False
     if re.match(r"""\{\s*["']name["'].*?["']arguments["']""", text[call.start : call.start + 200], re.DOTALL):
@@ -257,11 +258,14 @@ def _by_its_place(
         is_meant = is_alone
     else:
         return None  # XML has such tags too
+    starts_with_its_name = text.startswith(call.name, call.start)
+    if starts_with_its_name and lead[:1].isspace() and not is_first:
+        return None  # an indented line of a program
     if prose[call.start] != text[call.start]:
         # Small models put a bare call into a code block. One with markers may as well be an example.
         may_be_made = (call.form == "bare" or is_alone) and is_last and has_own_lines
         return replace(call, is_made=is_meant and is_alone and call.form == "bare") if may_be_made else None
-    if text.startswith(call.name, call.start) and not _is_markup(lead):
+    if starts_with_its_name and not _is_markup(lead):
         return call if is_last else None  # prose may name a tool too
     is_sound = call.form == "marked" and is_offered and not call.problem
     if lead.endswith(" ") and lead[-2:-1].isalnum() and not (is_offered and is_last and text[call.start] in "<{["):
