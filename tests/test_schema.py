@@ -66,3 +66,11 @@ def test_calls_of_one_tool_imply_one_schema():
 def test_a_multiple_is_one_of_the_numbers_as_they_are_written(amount, fits):
     parameters = {"properties": {"amount": {"$ref": "#/$defs/cents"}}, "$defs": {"cents": {"multipleOf": 0.01}}}
     assert (argument_problems(parameters, {"amount": amount}) == []) is fits
+
+
+@pytest.mark.parametrize("keyword", ["minimum", "multipleOf"])
+def test_a_tool_with_an_infinite_rule_is_left_out(keyword):
+    parameters = {"properties": {"count": {"type": "integer", keyword: float("inf")}}, "required": ["count"]}
+    tools = [{"name": "odd", "parameters": parameters}, {"name": "plain", "parameters": {}}]
+    scenarios = scenarios_for([{"type": "function", "function": tool} for tool in tools])
+    assert {it.message["tool_calls"][0]["name"] for it in scenarios} == {"plain"}

@@ -159,6 +159,8 @@ def _multiple_of(validator: "Validator", step: float, value: Any, _: Json) -> It
 
 
 def as_written(number: float) -> Fraction:
+    if not Decimal(number).is_finite():
+        raise BrokenSchema(f"it holds {number}, which is no JSON number")
     return Fraction(number if isinstance(number, int) else str(number))
 
 
