@@ -1,7 +1,7 @@
 """The finder of calls in text, as the doctor, the loop and the reader use it."""
 
 import pytest
-from captures import OBAN, alarms, request, whole
+from captures import OBAN, alarms, call, request, whole
 
 from workbench.corpus.fixture_files import load_fixtures
 from workbench.diagnosis.doctor import doctor
@@ -145,3 +145,11 @@ def test_a_plain_call_of_each_known_format_is_found_with_or_without_its_model():
 
 def test_a_tools_definition_in_a_damaged_request_is_no_call():
     assert find_call('{"name": "tides", "parameters": {"type": "object", curl "properties": {}}}', None, None) is None
+
+
+@pytest.mark.parametrize("name", ["tides", "moon"])
+def test_a_bare_call_beside_a_parsed_one_hides_no_leaked_marker(name):
+    asked = request(model="Qwen/Qwen3-8B")
+    asked["tools"] = [*asked["tools"], {"type": "function", "function": {"name": "moon", "parameters": {}}}]
+    answer = whole(call(OBAN), content=f'Easy.</think>\n{{"name": "{name}", "arguments": {OBAN}}}')
+    assert [symptom.code for symptom in doctor(asked, answer).errors] == ["marker-leaked"]

@@ -514,4 +514,4 @@ def test_the_last_event_of_a_response_must_hold_the_arguments_that_were_streamed
         return events({"type": "response.created", "response": {}}, done, last)
 
     assert alarms(ending_in(json.dumps(json.loads(ITEM["arguments"]), indent=1))) == set()
-    assert alarms(ending_in("{}")) == {"frame-corrupt"}
+    assert [alarms(ending_in(lost)) for lost in ("{}", "", '{"har')] == [{"frame-corrupt"}] * 3

@@ -1,6 +1,7 @@
 """OpenAI Responses: events and whole responses."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -109,10 +110,13 @@ class ResponsesReader:
 
 def _differ(streamed: str, final: Any) -> bool:
     """As values, since a server may parse the output anew for its last event."""
-    try:
-        return bool(json.loads(streamed) != json.loads(final))
-    except (ValueError, TypeError, RecursionError):
-        return False
+    meant = _value(streamed)
+    return meant is not None and isinstance(final, str) and _value(final) != meant
+
+
+def _value(arguments: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(arguments)
 
 
 def _ended(delta: Delta, response: Json) -> Delta:

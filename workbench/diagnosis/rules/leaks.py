@@ -78,16 +78,17 @@ def _in_content(
 ) -> tuple[int, Symptom] | None:
     """The symptom, and its place in the content."""
     call = find_call(content, capture.schemas, capture.known_model)
+    stray = _of_marker(capture, content, prompted, bool(sent))
+    has_leak = stray is not None and stray[1].is_error
     if call and not _is_asked_for(capture, content, call, prompted):
-        found = call.start, _of_call(capture, content, call)
         if sent and call.form == "bare":
-            return _of_doubled_call(content) if call.name in (each.name for each in sent) else None
-        if call.is_made or not (leak := _of_marker(capture, content, prompted, bool(sent))) or not leak[1].is_error:
-            return found
+            if not has_leak and call.name in (each.name for each in sent):
+                return _of_doubled_call(content)
+        elif call.is_made or not has_leak:
+            return call.start, _of_call(capture, content, call)
     if any(same_arguments(each.call, Call(each.name, content)) for each in sent):
         return _of_doubled_call(content)
-    found_marker = _of_stripped_harmony(content) or _of_marker(capture, content, prompted, bool(sent))
-    return found_marker or (None if sent else _of_bare_arguments(capture, content))
+    return _of_stripped_harmony(content) or stray or (None if sent else _of_bare_arguments(capture, content))
 
 
 def _is_asked_for(capture: Capture, content: str, call: FoundCall, prompted: set[str]) -> bool:
