@@ -9,7 +9,7 @@ from typer import Argument, Option
 import workbench as wb
 from workbench.cli import options
 from workbench.cli.options import say_json, with_settings
-from workbench.errors import InputError, WorkbenchError
+from workbench.errors import InputError
 from workbench.files import read_json, read_text
 
 if TYPE_CHECKING:
@@ -93,5 +93,5 @@ def _show(cases: list["Case"], as_json: bool) -> None:
             print_coverage_diff(inside)
     if as_json:
         say_json(documents if len(documents) > 1 else documents[0])
-    if errors := [case for case in cases if case.status == "error"]:
-        raise WorkbenchError(f"The replay on {errors[0].engine} did not work: {errors[0].reason}. Try again.")
+    for case in cases:
+        case.raise_for_error()

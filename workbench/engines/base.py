@@ -101,6 +101,11 @@ def fit_to_share(flags: Sequence[str]) -> list[str]:
     return shared
 
 
+def check_is_text(body: Json) -> None:
+    if Request(body).has_media:
+        raise Unsupported("the request holds a picture, a sound or a file, and the workbench replays only text")
+
+
 def spoken(script: Script) -> list[Token]:
     """All that the model generates, which ends in its stop token unless the output was cut short."""
     return [*script.tokens, script.stop] if script.stop else list(script.tokens)

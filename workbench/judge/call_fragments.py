@@ -79,9 +79,8 @@ def _fragments(trace: Trace) -> Iterator[tuple[int, CallDelta]]:
 class _Follower:
     def __init__(self, has_gaps: bool) -> None:
         self.calls: list[SentCall] = []
-        self.violations: dict[
-            tuple[ViolationCode, int | None], ProtocolViolation
-        ] = {}  # the first of each code for each call
+        # The first of each code for each call.
+        self.violations: dict[tuple[ViolationCode, int | None], ProtocolViolation] = {}
         self._by_index: dict[int | None, SentCall] = {}
         self._by_id: dict[str | None, SentCall] = {}
         self._has_gaps, self._step = has_gaps, 0

@@ -10,6 +10,7 @@ from workbench.corpus.fixture import Fixture
 from workbench.corpus.strategies import chunk_ends, units
 from workbench.corpus.tokens import APPROXIMATE, Tokenization
 from workbench.engines.build import Build
+from workbench.errors import WorkbenchError
 from workbench.judge import notes, unjudged
 from workbench.judge.agreement import disagreement, merged
 from workbench.judge.caveats import caveats_of
@@ -122,6 +123,10 @@ class Case:
         for row in self.failed_rows:
             statuses[key(row)] = worst([statuses[key(row)], row.status])
         return statuses
+
+    def raise_for_error(self) -> None:
+        if self.status == "error":
+            raise WorkbenchError(f"The replay on {self.engine} did not work: {self.reason}. Try again.")
 
     def status_of(self, strategy: str) -> str:
         """Of one response against the expected parse, whatever the other responses say."""

@@ -16,7 +16,7 @@ from workbench.corpus.strategies import DEFAULT_STRATEGIES, chunk_ends, strategi
 from workbench.corpus.tokens import APPROXIMATE, tokenize
 from workbench.engines.base import Engine
 from workbench.engines.server.engine import ServerEngine
-from workbench.errors import InputError, WorkbenchError
+from workbench.errors import InputError
 from workbench.formats.read import read
 from workbench.judge.case import Case
 from workbench.judge.fault import Fault, first_shown
@@ -52,8 +52,7 @@ class Shrunk:
 
 def fault_to_keep(case: Case, strategies: Collection[str] = ()) -> Fault:
     """The most harmful of those that the strategies show. If they do no harm, the most harmful of all."""
-    if case.status == "error":
-        raise WorkbenchError(f"The replay on {case.engine} did not work: {case.reason}. Try again.")
+    case.raise_for_error()
     # The response without streaming is always replayed, and counts after those that were asked for.
     harmful = [fault for fault in case.faults if fault.cause]
     fault = first_shown(harmful, strategies) or first_shown(case.faults, [*(strategies or case.parses), NONSTREAM])

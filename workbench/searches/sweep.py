@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from workbench.engines.base import Engine
-from workbench.errors import InputError, WorkbenchError
+from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.checks import not_an_object
 from workbench.judge.compare import Status, worst
@@ -54,8 +54,7 @@ def sweep(engine: Engine, sample: Sample) -> list[Point]:
     places |= {f"every:{size}": ("every", size) for size in DELTA_SIZES}
     case = replay_case(engine, replace(fixture, strategies=()), list(places), tokenization)
     places[NONSTREAM] = (NONSTREAM, count)
-    if case.status == "error":
-        raise WorkbenchError(f"The replay on {case.engine} did not work: {case.reason}. Try again.")
+    case.raise_for_error()
     if not case.parses:
         return [Point("every", 1, case.shown_status, str(case.reason), case, NONSTREAM)]
     points = []

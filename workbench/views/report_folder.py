@@ -67,10 +67,8 @@ class ReportFolder:
         """
         self._renew_identities(run)
         name = self.name_for(chain([run.name], numbered(run.engine.run_name)), run.identity)
-        page, shown = (
-            self._manifest.pages[name],
-            sum(run.is_summarized or case.fixture is not None for case in run.cases),
-        )
+        page = self._manifest.pages[name]
+        shown = sum(run.is_summarized or case.fixture is not None for case in run.cases)
         if page.fixtures_shown is None:  # which 0.2.0 did not count
             page.fixtures_shown = len(run.cases) if page.fixtures else 0
         if shown < page.fixtures_shown and (self.path / f"{name}.html").exists():

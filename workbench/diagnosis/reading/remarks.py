@@ -57,5 +57,5 @@ def shown_call(text: str) -> FoundCall | None:
     text = text.replace("`", " ")
     for call in find_calls(text, None, None):
         if call.form == "stripped" or (call.form == "marked" and is_distinct(text[call.start : call.end])):
-            return replace(call, is_made=True)
+            return call
     return find_call(text, None, None)

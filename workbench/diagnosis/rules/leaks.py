@@ -14,6 +14,7 @@ from workbench.diagnosis.reading.remarks import shown_call
 from workbench.diagnosis.symptoms import Symptom
 from workbench.formats.finder import FoundCall, find_call, find_calls, is_distinct, marker_owners, without_code
 from workbench.formats.models import Model, models
+from workbench.judge.align import marker_pattern
 from workbench.judge.call_fragments import SentCall
 from workbench.judge.compare import arguments_or_text, same_arguments, strings_in
 from workbench.text import brief
@@ -32,7 +33,7 @@ def _markers(model: Model | None, of_any_format: bool = True) -> re.Pattern[str]
     markers = set(model.markers if model else ())
     for other in models() if of_any_format or not model else ():
         markers.update(filter(is_distinct, other.markers))
-    return re.compile("|".join(map(re.escape, sorted(markers, key=lambda marker: (-len(marker), marker)))) or "(?!)")
+    return re.compile(marker_pattern(list(markers)))
 
 
 @lru_cache(maxsize=1)  # many responses may share one request
@@ -196,8 +197,8 @@ def _of_marker(capture: Capture, text: str, prompted: Collection[str], has_calls
     leaked = next((stray for stray in (strays[0], strays[-1]) if _is_leaked(stray, stray is strays[0])), None)
     marker = leaked or strays[0]
     around = brief(text[max(marker.start() - 20, 0) :])
-    symptom = Symptom("marker-leaked", None, f"The content holds the marker {marker[0]!r}{_its_family(capture, text)}")
-    symptom = replace(symptom, seen=f"{symptom.seen}, in {around}")
+    seen = f"The content holds the marker {marker[0]!r}{_its_family(capture, text)}, in {around}"
+    symptom = Symptom("marker-leaked", None, seen)
     if not leaked:
         symptom = replace(symptom, severity="note", evidence="may-be-an-example")
     elif not has_calls and any(_is_of_calls(stray[0]) for stray in strays):

@@ -3,7 +3,7 @@
 import copy
 import json
 
-from workbench.errors import Unsupported
+from workbench.engines.base import check_is_text
 from workbench.trace import Json
 from workbench.wire.request import Request, plain_request
 from workbench.wire.translate import body_for
@@ -40,6 +40,5 @@ def exchange_body(sent: bytes) -> str:
 
 
 def _answerable(body: Json) -> Json:
-    if Request(body).has_media:
-        raise Unsupported("the request holds a picture, a sound or a file, and the workbench replays only text")
+    check_is_text(body)
     return {name: value for name, value in body.items() if name not in UNANSWERABLE} | {"model": "scripted"}

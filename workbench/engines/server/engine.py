@@ -18,7 +18,7 @@ from typing import ClassVar
 import httpx
 
 from workbench.corpus.script import Script
-from workbench.engines.base import Build, Engine, RawResponse, Replay, Settings, spoken
+from workbench.engines.base import Build, Engine, RawResponse, Replay, Settings, check_is_text, spoken
 from workbench.engines.process import Process
 from workbench.engines.server import binaries, conda, injection
 from workbench.engines.server.host import ServerHost
@@ -130,8 +130,7 @@ class ServerEngine(Engine):
     def _needs(self, model: Model, api: str, body: Json) -> Needs:
         if api not in self.apis:
             raise Unsupported(f"{self.program} has no endpoint {PATHS[api]}")
-        if Request(body, api).has_media:
-            raise Unsupported("the request holds a picture, a sound or a file, and the workbench replays only text")
+        check_is_text(body)
         return Needs(model, self._template, json.dumps(body, ensure_ascii=False), verbatim=not self._shows_prompt(api))
 
     def _ask(self, api: str, body: Json, stream: bool) -> Reply:
