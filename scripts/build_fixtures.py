@@ -10,7 +10,7 @@ from workbench.corpus.authoring import Author
 from workbench.corpus.fixture import Provenance
 from workbench.corpus.generate import Built, write_all
 from workbench.corpus.identify import learned_model
-from workbench.corpus.our_corpus import Entry, Source, plan
+from workbench.corpus.our_corpus import Entry, Facts, Source, plan
 from workbench.corpus.reading_back import not_understood
 from workbench.corpus.scenarios import our_scenarios
 from workbench.corpus.tokens import encoder_for
@@ -21,21 +21,44 @@ from workbench.formats.models import FAMILIES, Model, Template, model_named, mod
 from workbench.models.model_files import ModelFiles
 from workbench.models.templates import template_in
 from workbench.models.vocabulary import tokenizer_in
+from workbench.trace import Token
 
 
 def learn_families(hub: Path, path: Path) -> None:
     """Write the file of the known models whose formats are learned. Their templates stay out of it."""
     saved = {model["repo"]: model for model in read_json(path)["models"]}
     for entry in filter(lambda entry: entry.family and _has_its_files(entry, hub), plan()):
-        template = _template(hub / entry.repo)
-        model = learned_model(learn(template.text, eos=entry.eos), ModelFiles(entry.repo, template))
+        assert entry.facts
+        files = ModelFiles(entry.repo, _template(hub / entry.repo), bos=entry.facts.bos)
+        assert files.template
+        learned = learn(files.template.text, entry.facts.bos or "<s>", [*entry.facts.stops, "</s>"][0])
+        model = _with_facts(learned_model(learned, files), entry.facts)
         if gaps := not_understood(model):
             raise InputError(f"Part of the format of {entry.repo} was not understood: {gaps}. Leave it out.")
         model = replace(model, family=entry.family, family_name=entry.family_name, engines=entry.engines)
         model = replace(model, tokenizer_config=entry.tokenizer_config, pins_a_stand_in=entry.stand_in)
+        model = replace(model, template_package=entry.template_package)
         saved[entry.repo] = (model_to_json(model) or {}) | {"basis": "known", "template": None}
     lines = [json.dumps(saved[entry.repo], ensure_ascii=False) for entry in plan() if entry.repo in saved]
     write_atomically(path, '{"models": [\n' + ",\n".join(lines) + "\n]}\n")
+
+
+def _with_facts(model: Model, facts: Facts) -> Model:
+    stops = list(dict.fromkeys([*model.stops, *facts.stops]))
+    tokens = {stop: Token(stop.encode(), kind="special") for stop in stops}
+    tokens |= {token.text: token for token in model.tokens if token.text not in facts.text}
+    tokens |= {text: Token(text.encode(), id, "special") for text, id in facts.special.items()}
+    tokens |= {text: Token(text.encode(), id, "added") for text, id in facts.added.items()}
+    return replace(
+        model,
+        architecture=facts.architecture,
+        model_type=facts.model_type,
+        gguf_architecture=facts.gguf_architecture,
+        stops=stops,
+        tokens=tuple(tokens.values()),
+        token_facts="fixtures/models.toml" if "stops" in facts.sources else "",
+        guessed_markers=facts.guessed,
+    )
 
 
 def _has_its_files(entry: Entry, hub: Path) -> bool:

@@ -104,12 +104,12 @@ def run(
 
 
 def _say_run(run: "Run") -> None:
-    from workbench.judge.causes import caveats_among
+    from workbench.judge.causes import footnotes_among
     from workbench.runs.run import summary
 
     say(f"{run.name}: {summary(run.cases)} -> {run.path}")
-    for caveat, count in caveats_among(run.cases).most_common(4):
-        say(f"  In {counted(count, 'fixture')}: {caveat}")
+    for note, count in footnotes_among(run.cases).most_common(8):
+        say(f"  In {counted(count, 'fixture')}: {note}")
     errors = [case for case in run.cases if case.status == "error"]
     for case in errors[:5]:
         say(f"  error: {case.fixture_id}: {case.reason}")
@@ -139,7 +139,7 @@ def _say_changes(comparison: "Comparison") -> None:
             line += f" ({before.shown_status} -> {after.shown_status})"
         say(f"{line}: {change.what}")
     for case in comparison.new_failures:
-        say(f"  new failure: {case.fixture_id}: {case.verdict}")
+        say(f"  new failure: {case.fixture_id}: {case.verdict}{', unconfirmed' if case.is_unconfirmed else ''}")
 
 
 def _write_junit(path: Path, runs: "Runs", comparisons: dict[str, "Comparison"]) -> None:

@@ -16,7 +16,7 @@ from workbench.corpus.scenarios import Scenario, load_scenarios, our_scenarios
 from workbench.corpus.tokens import encoder_for
 from workbench.errors import InputError
 from workbench.files import bundled, write_json_lines
-from workbench.formats.models import Model
+from workbench.formats.models import Model, models
 from workbench.models.downloads import hub_folder
 from workbench.models.templates import find_template
 from workbench.redact import mask
@@ -48,14 +48,14 @@ def fixtures_for(model: Model, tools: list[Json] | None = None, hub: Path | None
 def _in_our_corpus(model: Model) -> list[Fixture]:
     if model.basis != "known":
         return []
-    fixtures = load_fixtures(families=[model.family])
-    return [
-        fixture for fixture in fixtures if fixture.model is model and fixture.path and fixture.path.stem != "hunted"
-    ]
+    return [fixture for fixture in load_fixtures(families=[model.family]) if fixture.model is model]
 
 
 def author_for(model: Model, hub: Path | None = None) -> Author:
-    template = find_template(model, hub)
+    # Some known models have no template. A sibling's writes the same output.
+    siblings = [known for known in models() if known.family == model.family and known.format is model.format]
+    siblings = [known for known in siblings if known.prompt == model.prompt]
+    template = next(filter(None, (find_template(each, hub) for each in (model, *siblings))), None)
     if template is None:
         raise InputError(
             f"No chat template was found for {model.repo}, so no scenario can be rendered. "

@@ -5,6 +5,8 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from pathlib import Path
 
+import msgspec
+
 from workbench.corpus.reading_back import not_understood
 from workbench.corpus.render import Inexpressible, express
 from workbench.corpus.scenarios import our_scenarios
@@ -38,6 +40,8 @@ _FILE_SUFFIXES = (".jinja", ".jinja2", ".j2", ".gguf", ".json")
 _WEIGHTS_SUFFIXES = (".safetensors", ".pt", ".pth")
 # Each of these stands for the folder that it is in.
 _FOLDER_FILES = ("tokenizer_config.json", "chat_template.json", "tokenizer.json", "config.json")
+# A projector for images has no metadata of use, and of a model in parts only the first has any.
+_NOT_A_MODELS_START = re.compile(r"mmproj|-(?!00001)\d{5}-of-\d{5}\.gguf$")
 _USUAL_BOS, _USUAL_EOS = "<s>", "</s>"  # for a template that names them, where nothing says what they are
 _loaded: dict[str, Model] = {}
 
@@ -93,10 +97,12 @@ def _files_at(path: Path) -> ModelFiles:
         return model_files.in_template(path)
     folder = path.resolve()
     files = model_files.in_folder(folder, f"{folder.parent.name}/{folder.name}", "model folder")
-    # Of a model in parts, the first has the metadata. A projector for images has none of use.
-    gguf = min((file for file in folder.glob("*.gguf") if "mmproj" not in file.name), default=None)
-    if files.template is None and gguf:
-        return model_files.in_gguf(gguf, gguf.stem)
+    ggufs = sorted(file for file in folder.glob("*.gguf") if not _NOT_A_MODELS_START.search(file.name))
+    if files.template is None and len(ggufs) > 1:
+        names = ", ".join(file.name for file in ggufs)
+        raise InputError(f"{path} holds several GGUFs, whose templates may differ: {names}. Give one of them.")
+    if files.template is None and ggufs:
+        return model_files.in_gguf(ggufs[0], ggufs[0].stem)
     return files if repo_named(files.name) == files.name else replace(files, name=folder.name)
 
 
@@ -153,7 +159,8 @@ def _known_alike(learned: Learned, name: str, template: Template) -> Model | Non
         starts_alike = (learned.prompt, learned.thinking_prompt) == (model.prompt, model.thinking_prompt)
         if not starts_alike or learned.stops[0] not in (*model.stops, _USUAL_EOS):
             continue
-        candidate = replace(like(model, name, "template", template), thinks=learned.thinks)
+        history = msgspec.structs.replace(model.history, dialect=learned.history.dialect)
+        candidate = replace(like(model, name, "template", template), thinks=learned.thinks, history=history)
         try:
             for scenario in probes:
                 express(scenario.message_for(candidate), scenario.tools, candidate)
@@ -192,35 +199,66 @@ def learned_model(learned: Learned, files: ModelFiles) -> Model:
 
 
 def _with_own_files(model: Model, files: ModelFiles) -> Model:
-    if files.ollama:
-        model = replace(model, engines=model.engines | {"ollama": files.ollama})
-    if files.vocabulary is None:
-        # Only a hub folder lends a known model's tokenizer. Elsewhere, the same format does not mean the same tokens.
-        borrows = files.template is None or files.template.source == "hub folder"
-        return model if borrows else replace(model, revision="", mirror=None)
-    vocabulary = open_vocabulary(files.vocabulary)
+    """What a model's own files say wins over what we know of its format."""
+    engines = model.engines | {"ollama": files.ollama} if files.ollama else model.engines
+    model = replace(model, engines=engines, tokenizer_config=model.tokenizer_config | files.tokenizer_config)
+    model = _with_architecture(model, files.config)
+    if files.vocabulary:
+        return _with_vocabulary(model, files, files.vocabulary)
+    # Only a hub folder lends a known model's tokenizer. Elsewhere, the same format does not mean the same tokens.
+    borrows = files.template is None or files.template.source == "hub folder"
+    return model if borrows else replace(model, revision="", mirror=None, token_facts="")
+
+
+def _with_architecture(model: Model, stated: dict[str, str]) -> Model:
+    """config.json and a GGUF name an architecture differently. A known model that has one name tells the other."""
+    key = "gguf_architecture" if "gguf_architecture" in stated else "architecture"
+    name = stated.get(key, "").replace("gptoss", "gpt-oss")  # Ollama's own spelling
+    alike = next((known for known in (model.original, *models()) if name and getattr(known, key) == name), None)
+    known = alike or (replace(model, gguf_architecture="") if name else model)
+    return replace(
+        model,
+        architecture=stated.get("architecture", known.architecture),
+        model_type=stated.get("model_type", known.model_type),
+        gguf_architecture=stated.get("gguf_architecture", known.gguf_architecture),
+    )
+
+
+def _with_vocabulary(model: Model, files: ModelFiles, path: Path) -> Model:
+    vocabulary, is_gguf = open_vocabulary(path), "gguf_architecture" in files.config
     listed = [token.text for token in map(vocabulary.token, files.stop_ids) if token]
-    within_a_turn = " ".join(model.format.patterns())
-    stops = list(dict.fromkeys([*model.stops, *(stop for stop in listed if stop not in within_a_turn)]))
+    listed += filter(None, [files.eos])
+    listed += [token.text for token in vocabulary.added() if token.text in files.ollama.get("stop", ())]
+    inherited = [stop for stop in model.stops if not (files.stop_ids and stop in model.closing_stops)]
+    stops = list(dict.fromkeys([*inherited, *listed]))
     used = " ".join([*stops, *model.markers, model.bos or "", model.template.text if model.template else ""])
     tokens = {token.text: token for token in vocabulary.added() if token.text.strip() and token.text in used}
+    # llama.cpp also stops on the usual end-of-turn tokens, whatever a GGUF lists.
+    unlisted = [stop for stop in (model.stops[0], model.call_stop) if stop and stop not in listed and not is_gguf]
+    if unlisted and files.stop_ids:
+        notify(f"The files of {files.name} do not list {unlisted[0]} as a stop token, so a server would run past it.")
+    are_stops_known = not unlisted or (not files.stop_ids and bool(model.token_facts))
     for text in filter(None, (*stops, model.bos)):
         tokens.setdefault(text, Token(text.encode(), kind="special"))
+    # The converter gives a GGUF only the tokenizer's own stop.
+    in_gguf = {"llamacpp": model.engines.get("llamacpp", {}) | {"stops": listed if is_gguf else [files.eos]}}
     return replace(
         model,
         revision=files.revision,
         mirror=None,
-        vocabulary=files.vocabulary,
+        vocabulary=path,
         byte_level=vocabulary.byte_level,
         tokens=tuple(tokens.values()),
         stops=stops,
-        tokenizer_config=model.tokenizer_config | files.tokenizer_config,
-        architecture=files.config.get("architecture", model.architecture),
-        model_type=files.config.get("model_type", model.model_type),
+        token_facts="its own files" if are_stops_known else "",
+        guessed_markers=[],
+        engines=model.engines | in_gguf,
     )
 
 
 def _proven(model: Model) -> Model:
+    if model.template and model.history.dialect == "llama.cpp":
+        notify(f"The template of {model.repo} runs only in llama.cpp. vLLM, SGLang and transformers fail on its calls.")
     if model.basis != "learned":
         return model
     gaps = not_understood(model)

@@ -13,6 +13,21 @@ class Source(msgspec.Struct):
     revision: str
 
 
+class Facts(msgspec.Struct, forbid_unknown_fields=True):
+    """What a model's own files say. Where `sources` lacks `stops`, those are a guess."""
+
+    architecture: str
+    model_type: str
+    gguf_architecture: str
+    bos: str | None = None
+    stops: list[str] = []  # the first ends a plain answer
+    special: dict[str, int] = {}  # tokens that a server hides by default, with their ids
+    added: dict[str, int] = {}  # other markers that are one token
+    text: list[str] = []  # markers that are ordinary text
+    guessed: list[str] = []  # markers whose kind we could not establish
+    sources: dict[str, str] = {}
+
+
 class Entry(msgspec.Struct, forbid_unknown_fields=True):
     """One model of the plan."""
 
@@ -28,7 +43,8 @@ class Entry(msgspec.Struct, forbid_unknown_fields=True):
     family_name: str = ""
     engines: dict[str, Json] = {}
     tokenizer_config: dict[str, str] = {}
-    eos: str = "</s>"
+    facts: Facts | None = None
+    template_package: str = "trl"
     stand_in: bool = False  # the template is not from the model's maker
 
 

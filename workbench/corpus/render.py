@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
+from msgspec.structs import replace
+
 from workbench.errors import InputError, WorkbenchError
 from workbench.formats.escapes import SURROGATE
 from workbench.formats.models import Model, Template
@@ -34,7 +36,10 @@ class Rendered:
 
 
 def writer_for(model: Model, template: Template | None = None) -> Writer:
-    return Writer((template or _official(model)).text, model.history, model.bos or "", model.stops[0])
+    template = template or _official(model)
+    # A fallback only writes our fixtures, and may be one of llama.cpp's.
+    history = model.history if template.official else replace(model.history, dialect="llama.cpp")
+    return Writer(template.text, history, model.bos or "", model.stops[0])
 
 
 def render(message: Json, tools: list[Json], model: Model, template: Template | None = None) -> Rendered:
@@ -58,7 +63,7 @@ def render(message: Json, tools: list[Json], model: Model, template: Template | 
     except TemplateRefused as error:
         raise Inexpressible(f"the template refuses it ({error})") from None
     for stop in model.stops:
-        if turn.rstrip().endswith(stop):
+        if turn.rstrip().endswith(stop) and stop not in model.closing_stops:
             turn = turn.rpartition(stop)[0]
             break
     raw = re.sub(*history.rewrite, turn) if history.rewrite else turn
@@ -90,7 +95,7 @@ def express(
     """Render a message and read it back. Raises `Inexpressible` unless the output says it, and nothing else."""
     rendered = render(message, tools, model, template)
     reading = read(rendered.raw, model, tools, rendered.generation_prompt)
-    if stop := next((stop for stop in model.stops if stop in rendered.raw), None):
+    if stop := next((stop for stop in model.stops if stop in rendered.raw.removesuffix(stop)), None):
         raise Inexpressible(f"the output would stop at {stop}")
     if SURROGATE.search(rendered.raw):
         raise Inexpressible("it holds half of a surrogate pair, which is not text")

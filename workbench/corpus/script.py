@@ -39,5 +39,7 @@ def script_for(fixture: Fixture, tokenization: Tokenization) -> Script:
         # This template knows none of the usual flags, so a client of this model would set its own.
         switches = model.history.switches(request.thinking)
         request = replace(request, body=request.body | {"chat_template_kwargs": switches})
-    tokens, source = tokenization.tokens, tokenization.source
-    return Script(model, request, tokens, source, fixture.stop_token, fixture.generation_prompt)
+    tokens, stop = tokenization.tokens, fixture.stop_token
+    if tokens and tokens[-1].text in model.closing_stops:
+        tokens, stop = tokens[:-1], tokens[-1]
+    return Script(model, request, tokens, tokenization.source, stop, fixture.generation_prompt)

@@ -49,7 +49,7 @@ class Template:
     source: str
     official: bool
 
-    @property
+    @cached_property
     def sha256(self) -> str:
         return hashlib.sha256(self.text.encode()).hexdigest()
 
@@ -80,13 +80,17 @@ class Model:
     bos: str | None = None
     mirror: Pin | None = None  # an ungated copy of the tokenizer
     template_sha256: str | None = None  # of the official Jinja template, if there is one
+    template_package: str = "trl"  # that carries a copy of it
     pins_a_stand_in: bool = False  # that hash is of a template that someone else wrote for the model
     tokenizer_mode: str = "hf"
     byte_level: bool = True  # false where the tokenizer decodes as SentencePiece does
     architecture: str = "LlamaForCausalLM"  # as in its config.json; engines choose code by this and the next
     model_type: str = "llama"
-    tokenizer_config: dict[str, str] = field(default_factory=dict)  # settings of that file which parsers read
-    engines: dict[str, Json] = field(default_factory=dict)  # each engine's parser names
+    gguf_architecture: str = ""  # empty where it is not known
+    token_facts: str = ""  # where its stops and its markers' kinds come from; empty where they are guessed
+    guessed_markers: list[str] = field(default_factory=list)  # those that this source does not cover
+    tokenizer_config: Json = field(default_factory=dict)  # settings of that file which parsers read
+    engines: dict[str, Json] = field(default_factory=dict)  # each engine's flags, with their `source` if documented
     basis: Basis = "known"
     base: "Model | None" = None  # the known model whose format this one writes
     template: Template | None = None  # its own, where that was at hand
@@ -99,6 +103,12 @@ class Model:
     @property
     def has_format(self) -> bool:
         return self.basis != "none"
+
+    @cached_property
+    def closing_stops(self) -> list[str]:
+        """The stops that are also markup of a turn. An output holds them, and a server stops before its parser does."""
+        markup = " ".join(self.format.patterns())
+        return [stop for stop in self.stops if stop in markup]
 
     @property
     def original(self) -> "Model":
@@ -152,7 +162,7 @@ def _read(path: Path) -> list[Model]:
         if "mirror" in given:
             given["mirror"] = Pin(**given["mirror"])
         given |= {"format": formats[given["variant"]], "history": histories.get(given["variant"], History())}
-        found.append(Model(family=path.stem, tokens=tuple(tokens), **given))
+        found.append(Model(family=path.stem, tokens=tuple(tokens), token_facts="its pinned tokenizer", **given))
     return found
 
 

@@ -9,7 +9,7 @@ from msgspec import field
 
 from workbench.formats.description import Data, Format
 from workbench.formats.patterns import markers_in
-from workbench.formats.sandbox import TemplateRefused, render_template
+from workbench.formats.sandbox import Dialect, TemplateRefused, render_template
 from workbench.trace import Json
 
 QUESTION = "Please go on with the task (7f3a)."  # found again in the rendered text, so it must be like no other
@@ -18,6 +18,7 @@ _PLAIN_SCHEMA = {"type": "string", "description": "A value."}
 
 
 class History(Data, frozen=True):
+    dialect: Dialect = "transformers"
     call_id: str = "call{number:05}"  # Mistral's templates want nine letters and digits
     arguments_as_text: bool = False
     no_text: Literal["empty", "null"] = "empty"  # the `content` of a message that has none
@@ -91,11 +92,10 @@ class Writer:
             "add_generation_prompt": prompt,
             "bos_token": self.bos,
             "eos_token": self.eos,
-            # llama.cpp gives these two to every template, and some cannot do without.
-            "functions": json.dumps(tools),
-            "datetime": "Jan 01 2026 00:00:00 GMT",
         }
-        return render_template(self.template, variables | self.history.switches(thinking))
+        if self.history.dialect == "llama.cpp":  # which gives these two to every template
+            variables |= {"functions": json.dumps(tools), "datetime": "Jan 01 2026 00:00:00 GMT"}
+        return render_template(self.template, variables | self.history.switches(thinking), self.history.dialect)
 
 
 def _plain(tool: Json) -> Json:

@@ -15,7 +15,7 @@ def without_stop(raw: str, model: Model) -> str:
     """Pasted output often keeps the stop token, which is how the output ended and no part of it."""
     trimmed = raw.rstrip("\r\n")
     for stop in model.stops:
-        if trimmed.endswith(stop):
+        if trimmed.endswith(stop) and stop not in model.closing_stops:
             return trimmed.removesuffix(stop)
     return raw
 

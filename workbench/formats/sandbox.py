@@ -10,10 +10,13 @@ import sys
 import threading
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 from workbench.errors import InputError
 from workbench.trace import Json
 
+# Whose Jinja runs it. vLLM and SGLang use that of transformers, which is the stricter.
+Dialect = Literal["transformers", "llama.cpp"]
 CPU_SECONDS = 3
 MAX_TEMPLATE_CHARACTERS = 1_000_000
 _lock = threading.Lock()
@@ -27,8 +30,7 @@ class BrokenTemplate(InputError):
     """The template is no Jinja, or does not finish."""
 
 
-def render_template(text: str, variables: Json) -> str:
-    """What the template writes, with the helpers that transformers gives it."""
+def render_template(text: str, variables: Json, dialect: Dialect = "transformers") -> str:
     if len(text) > MAX_TEMPLATE_CHARACTERS:
         raise BrokenTemplate("The chat template is longer than a million characters. Check that it is a template.")
     with _lock:
@@ -36,7 +38,7 @@ def render_template(text: str, variables: Json) -> str:
         assert worker.stdin and worker.stdout
         line = ""
         try:
-            worker.stdin.write(json.dumps([text, variables]) + "\n")
+            worker.stdin.write(json.dumps([text, variables, dialect]) + "\n")
             worker.stdin.flush()
             line = worker.stdout.readline()
         except BrokenPipeError:

@@ -1,10 +1,11 @@
-"""The process that runs templates. Each line of input is a template and its variables, and gets one line back."""
+"""The process that runs templates. Each line of input is one rendering to do, and gets one line back."""
 
 import json
 import resource
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, ClassVar, NoReturn
@@ -12,24 +13,30 @@ from typing import Any, ClassVar, NoReturn
 import jinja2
 import jinja2.ext
 import jinja2.parser
-from jinja2.sandbox import SandboxedEnvironment
+from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedEnvironment
 
 MEMORY_BYTES = 1 << 30
 MAX_OUTPUT_CHARACTERS = 64 << 20
 
 
 class _Generation(jinja2.ext.Extension):
-    """`{% generation %}` marks text for training, and writes nothing itself."""
+    """`{% generation %}` marks text for training. Its body has a scope of its own."""
 
     tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
 
-    def parse(self, parser: jinja2.parser.Parser) -> list[jinja2.nodes.Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+    def parse(self, parser: jinja2.parser.Parser) -> jinja2.nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return jinja2.nodes.CallBlock(self.call_method("_write"), [], [], body).set_lineno(line)
+
+    def _write(self, caller: Callable[[], str]) -> str:
+        return caller()
 
 
-def _tojson(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    return json.dumps(value, ensure_ascii=ensure_ascii, default=list, **options)
+def _tojson(
+    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
 def _refuse(message: str) -> NoReturn:
@@ -37,19 +44,24 @@ def _refuse(message: str) -> NoReturn:
 
 
 @lru_cache(maxsize=64)
-def _compile(text: str) -> jinja2.Template:
-    # Templates written for llama.cpp append to lists. All that they can change here is their own copy.
-    environment = SandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, jinja2.ext.loopcontrols]
-    )
-    environment.filters |= {"tojson": _tojson, "from_json": json.loads, "fromjson": json.loads}
+def _compile(text: str, dialect: str) -> jinja2.Template:
+    # llama.cpp lets a template append to lists. All that it can change here is its own copy.
+    kind = SandboxedEnvironment if dialect == "llama.cpp" else ImmutableSandboxedEnvironment
+    environment = kind(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, jinja2.ext.loopcontrols])
+    environment.filters["tojson"] = _tojson
+    if dialect == "llama.cpp":
+        environment.filters |= {"tojson": _lenient_tojson, "from_json": json.loads, "fromjson": json.loads}
     environment.globals |= {"raise_exception": _refuse, "strftime_now": time.strftime}
     return environment.from_string(text)
 
 
-def _answer(text: str, variables: dict[str, Any]) -> tuple[str, str]:
+def _lenient_tojson(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, default=list, **options)
+
+
+def _answer(text: str, variables: dict[str, Any], dialect: str) -> tuple[str, str]:
     try:
-        written = _compile(text).render(variables)
+        written = _compile(text, dialect).render(variables)
     except jinja2.TemplateSyntaxError as error:
         return "broken", f"line {error.lineno}: {str(error.message).rstrip('.')}"
     except MemoryError:

@@ -7,19 +7,19 @@ from functools import cached_property
 from itertools import pairwise
 
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.strategies import chunk_ends, units
+from workbench.corpus.strategies import DEFAULT_STRATEGIES, chunk_ends, units
 from workbench.corpus.tokens import APPROXIMATE, Tokenization
 from workbench.engines.build import Build
 from workbench.errors import WorkbenchError
 from workbench.judge import notes, unjudged
 from workbench.judge.agreement import disagreement, merged
-from workbench.judge.caveats import caveats_of
+from workbench.judge.caveats import CAVEAT_MEANINGS, ORDINARY_DELTA, Caveat, assumptions_of, caveats_of_setup
 from workbench.judge.checks import AGREEMENT_CHECKS, Check, counts, without_ids
 from workbench.judge.compare import Status, worst
 from workbench.judge.decimals import may_be_rounded
 from workbench.judge.fault import Cause, Fault, Mode, faults_of, mode_of, place_of
 from workbench.judge.findings import Finding
-from workbench.judge.harm import Harm, harm_of, harm_of_indices, worst_harm
+from workbench.judge.harm import HARMFUL, Harm, harm_of, harm_of_indices, worst_harm
 from workbench.judge.inspection import Inspection
 from workbench.judge.response import Response, envelope_faults
 from workbench.judge.setup import Setup
@@ -41,7 +41,8 @@ class Case:
         mode: The ways of asking in which the harm shows.
         cause: What it shares with failures of its sort. Its `sentence` says that in words.
         findings: Each piece of damage, with its bytes, token and step.
-        caveats: What the result rests on, in sentences.
+        caveats: Why the result may not hold for real users. A harm with none is confirmed.
+        assumptions: What was skipped or substituted, in sentences.
         reason: Why it is `unsupported`, or what the `error` was.
         parses: What the client holds at the end, for `nonstream` and for each strategy.
         traces: What came out in each step, likewise.
@@ -193,11 +194,17 @@ class Case:
     @cached_property
     def harm_note(self) -> str | None:
         """What must be said beside the harm, so that it does not accuse the engine of more than is known."""
+        if self.harmed_strategies and self.fixture and self.fixture.truncated and not self.has_traces:
+            return "These results hold no finish reason. The harm assumes that it was `length`."
+        return self._doubt
+
+    @cached_property
+    def _doubt(self) -> str | None:
         if self.harm is None or not self.harmed_strategies:
             return None
         strategy = self.harmed_strategies[0]
         fits_schema = Check("arguments_schema", strategy, "pass") in self.checks
-        return notes.harm_note(self.harm, self.responses[strategy], fits_schema)
+        return notes.doubt_of(self.harm, self.responses[strategy], fits_schema)
 
     # The findings
 
@@ -333,8 +340,36 @@ class Case:
         return Setup.of(self.config)
 
     @cached_property
-    def caveats(self) -> list[str]:
-        return list(caveats_of(self.setup, self.fixture.model if self.fixture else None, self.was_replayed))
+    def caveats(self) -> list[Caveat]:
+        streams = {name for name in self.harms if name != NONSTREAM}
+        depends_on_cuts = self.harm is not None and self.harms.get(NONSTREAM) != self.harm
+        depends_on_cuts &= not streams <= set(self.harmed_strategies)
+        found = list(caveats_of_setup(self.setup, depends_on_cuts))
+        if self.mode is Mode.MULTI_TOKEN or (self.mode is Mode.STREAMING and "token" not in streams):
+            sizes = [self.smallest_delta or len(self.tokens), *map(self.delta_size, self.harmed_strategies)]
+            if min(sizes) > ORDINARY_DELTA:
+                found.append("large-deltas")
+        if self.harm and self.source_map and (self._doubt or notes.quotes_a_marker(self.source_map)):
+            found.append("ambiguous-output")
+        return found
+
+    @property
+    def is_unconfirmed(self) -> bool:
+        """Whether it harms a client here, and may not harm a real user's."""
+        return self.harm in HARMFUL and bool(self.caveats)
+
+    @cached_property
+    def assumptions(self) -> list[str]:
+        found = list(assumptions_of(self.setup, self.fixture.model if self.fixture else None))
+        has_usual_set = set(DEFAULT_STRATEGIES) <= {*self.parses, *self.skipped}
+        if asked := [name for name in self.skipped if not (has_usual_set and name in DEFAULT_STRATEGIES)]:
+            found.append(f"Not run, as this engine never streams like that: {', '.join(asked)}.")
+        return found
+
+    @property
+    def footnotes(self) -> list[str]:
+        """The caveats and the assumptions, in sentences."""
+        return [*(f"{caveat}: {CAVEAT_MEANINGS[caveat]}" for caveat in self.caveats), *self.assumptions]
 
     @property
     def api(self) -> str:

@@ -49,6 +49,7 @@ class Mode(StrEnum):
     STREAMING = "only when streaming"
     MULTI_TOKEN = "only with multi-token deltas"
     NONSTREAM = "only without streaming"
+    NOT_BY_TOKEN = "without streaming or with multi-token deltas"
 
 
 def mode_of(harm: Harm | None, harms: Harms) -> Mode | None:
@@ -56,9 +57,12 @@ def mode_of(harm: Harm | None, harms: Harms) -> Mode | None:
     harmed = [strategy for strategy, its_harm in harms.items() if harm and its_harm == harm]
     if not harmed:
         return None
-    if NONSTREAM in harmed:
-        return Mode.NONSTREAM if len(harmed) == 1 < len(harms) else Mode.EVERY
-    return Mode.MULTI_TOKEN if "token" in harms and "token" not in harmed else Mode.STREAMING
+    spares_single_tokens = "token" in harms and "token" not in harmed
+    if NONSTREAM not in harmed:
+        return Mode.MULTI_TOKEN if spares_single_tokens else Mode.STREAMING
+    if len(harmed) == 1 < len(harms):
+        return Mode.NONSTREAM
+    return Mode.NOT_BY_TOKEN if spares_single_tokens else Mode.EVERY
 
 
 @dataclass(frozen=True)

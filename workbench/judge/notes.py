@@ -14,11 +14,15 @@ from workbench.text import brief
 _CANNOT_SAY = "The format cannot say what this text means"
 
 
-def harm_note(harm: Harm, response: Response, fits_schema: bool) -> str | None:
-    """For a response that does this harm. `fits_schema` is whether its calls pass `arguments_schema`."""
+def quotes_a_marker(source_map: SourceMap) -> bool:
+    """Whether a value or a text holds one of the format's markers."""
+    data = [source_map.raw[span.start : span.end] for span in source_map.reading.spans if span.role != "markup"]
+    return any(marker in text for text in data for marker in source_map.fixture.markers)
+
+
+def doubt_of(harm: Harm, response: Response, fits_schema: bool) -> str | None:
+    """Why a response that does this harm may be a fair reading. `fits_schema` is whether its calls are valid."""
     source_map = response.source_map
-    if source_map.fixture.truncated and response.trace is None:
-        return "These results hold no finish reason. The harm assumes that it was `length`."
     if harm == "wrong-call" and fits_schema and _is_cut_after_its_arguments(response):
         return "The call has every argument that the model wrote. The fault is that the response hides the cut."
     if source_map.fixture.expected is None:
@@ -59,7 +63,8 @@ def _is_cut_after_its_arguments(response: Response) -> bool:
         return False
     keys = {span.path[0] for span in source_map.reading.spans if span.call == number and span.path}
     arguments = arguments_or_text(calls[number])
-    return isinstance(arguments, dict) and arguments.keys() == keys
+    schema = (source_map.fixture.request.functions.get(calls[number].name) or {}).get("parameters") or {}
+    return isinstance(arguments, dict) and arguments.keys() == keys and keys >= set(schema.get("required", ()))
 
 
 def _closing_marker_in_a_value(source_map: SourceMap) -> str | None:

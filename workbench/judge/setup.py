@@ -21,6 +21,7 @@ class Masked(msgspec.Struct, frozen=True):
 class Setup(msgspec.Struct, frozen=True):
     api: str = "chat"  # the endpoint that it went through
     tokens: str | None = None  # where they came from
+    token_facts: str | None = None  # where the stops and the markers' kinds came from; empty where guessed
     format: Json | None = None  # whose the model writes, where it is not a known model
     template: TemplateFile = TemplateFile()
     has_fallback_response_template: bool = msgspec.field(default=False, name="response_template_stand_in")
@@ -28,6 +29,8 @@ class Setup(msgspec.Struct, frozen=True):
     tool_parser: str | msgspec.UnsetType | None = msgspec.UNSET  # unset where the engine takes no such flag
     reasoning_parser: str | msgspec.UnsetType | None = msgspec.UNSET
     parser_choice: str | None = None
+    is_documented: bool | None = msgspec.field(default=None, name="documented")
+    fallback_architecture: str | None = msgspec.field(default=None, name="stand_in_architecture")
     thinking: bool | str | None = None  # text where it was not as the request asked
     inferred_steps: str | None = msgspec.field(default=None, name="steps")
     ignored: list[str] = []  # the request's fields that had no effect

@@ -31,9 +31,9 @@ class ModelFiles:
     bos: str | None = None
     eos: str | None = None
     stop_ids: tuple[int, ...] = ()
-    config: dict[str, str] = field(default_factory=dict)  # `architecture` and `model_type`
-    tokenizer_config: dict[str, str] = field(default_factory=dict)
-    ollama: Json = field(default_factory=dict)  # its `parser`, `renderer` and Go `template` in Ollama's store
+    config: dict[str, str] = field(default_factory=dict)  # `architecture` and `model_type`, or `gguf_architecture`
+    tokenizer_config: Json = field(default_factory=dict)
+    ollama: Json = field(default_factory=dict)  # what Ollama's store holds of it, named as `/api/create` takes that
 
 
 def in_template(path: Path) -> ModelFiles:
@@ -47,7 +47,7 @@ def in_config(path: Path) -> ModelFiles:
     text = template_in_config(config)
     template = None if text is None else Template(text, "template file", official=True)
     bos, eos = _token_text(config.get("bos_token")), _token_text(config.get("eos_token"))
-    return ModelFiles(path.stem, template, bos=bos, eos=eos)
+    return ModelFiles(path.stem, template, bos=bos, eos=eos, tokenizer_config=_read_by_parsers(config))
 
 
 def in_folder(folder: Path, name: str, source: str) -> ModelFiles:
@@ -55,7 +55,7 @@ def in_folder(folder: Path, name: str, source: str) -> ModelFiles:
     tokenizer, generation, config = (
         _settings(folder / f"{file}.json") for file in ("tokenizer_config", "generation_config", "config")
     )
-    stop_ids = generation.get("eos_token_id")
+    stop_ids = (generation or config).get("eos_token_id")
     architectures = config.get("architectures")
     kinds = {"model_type": config.get("model_type")}
     if isinstance(architectures, list) and architectures:
@@ -69,8 +69,12 @@ def in_folder(folder: Path, name: str, source: str) -> ModelFiles:
         _token_text(tokenizer.get("eos_token")),
         tuple(id for id in (stop_ids if isinstance(stop_ids, list) else [stop_ids]) if isinstance(id, int)),
         {key: value for key, value in kinds.items() if isinstance(value, str)},
-        {key: tokenizer[key] for key in ["token_suffix"] if isinstance(tokenizer.get(key), str)},
+        _read_by_parsers(tokenizer),
     )
+
+
+def _read_by_parsers(tokenizer_config: Json) -> Json:
+    return {key: tokenizer_config[key] for key in ("token_suffix", "response_template") if tokenizer_config.get(key)}
 
 
 def _settings(path: Path) -> Json:
@@ -84,7 +88,7 @@ def _token_text(token: Any) -> str | None:
 
 
 def on_hub(repo: str, revision: str) -> ModelFiles:
-    folder = hub_model_folder(repo, revision)
+    folder = hub_model_folder(repo, revision, is_enough=template_in)
     files = in_folder(folder, repo, "Hugging Face Hub")
     return replace(files, revision=folder.name) if files.vocabulary else files
 
@@ -93,16 +97,16 @@ def in_gguf(path: Path, name: str) -> ModelFiles:
     metadata = read_metadata(path)
     text = metadata.get("tokenizer.chat_template.tool_use") or metadata.get("tokenizer.chat_template")
     template = Template(text, "GGUF", official=True) if isinstance(text, str) else None
+    config = {"gguf_architecture": str(metadata.get("general.architecture", ""))}
     pieces = metadata.get("tokenizer.ggml.tokens")
     if not isinstance(pieces, list) or not pieces:
-        return ModelFiles(name, template)
+        return ModelFiles(name, template, config=config)
     ids = {role: metadata.get(f"tokenizer.ggml.{role}_token_id") for role in ("bos", "eos", "eot", "eom")}
     known = {role: id for role, id in ids.items() if isinstance(id, int) and 0 <= id < len(pieces)}
     bos, eos = (pieces[known[role]] if role in known else None for role in ("bos", "eos"))
     revision = hashlib.sha1(repr(pieces).encode()).hexdigest()
-    return ModelFiles(
-        name, template, path, revision, bos, eos, tuple(id for role, id in known.items() if role != "bos")
-    )
+    stop_ids = tuple(id for role, id in known.items() if role != "bos")
+    return ModelFiles(name, template, path, revision, bos, eos, stop_ids, config)
 
 
 def in_ollama(name: str) -> ModelFiles:
@@ -115,25 +119,34 @@ def in_ollama(name: str) -> ModelFiles:
     )
     chosen = os.environ.get("OLLAMA_MODELS")
     stores = [Path(store).expanduser() for store in ([chosen] if chosen else _OLLAMA_STORES)]
-    store = next((store for store in stores if os.access(store / "manifests" / place, os.R_OK)), None)
-    if store is None:
+    found = [(store, path) for store in stores for path in _in_any_case(store / "manifests", place)]
+    if not found:
         raise InputError(
             f"Ollama's store {stores[0]} has no model {name}. Check `ollama list`, pull it, or set OLLAMA_MODELS."
         )
-    manifest = _settings(store / "manifests" / place)
+    store, path = found[0]
+    manifest = _settings(path)
     try:
         blobs = {layer["mediaType"].rpartition(".")[2]: _blob(store, layer) for layer in manifest["layers"]}
         config = _settings(_blob(store, manifest["config"]))
     except (KeyError, TypeError, AttributeError):
-        raise InputError(f"{store / 'manifests' / place} is not a manifest. Pull the model again.") from None
+        raise InputError(f"{path} is not a manifest. Pull the model again.") from None
     if "model" not in blobs:
         raise InputError(f"Ollama's {name} has no GGUF on this machine. Give the model's chat template or Hub id.")
     ollama = {key: config[key] for key in ("parser", "renderer") if config.get(key)}
     if config.get("model_family") in ("gptoss", "gpt-oss"):  # Ollama chooses this one by the architecture
         ollama.setdefault("parser", "harmony")
-    if "template" in blobs:
-        ollama["template"] = read_text(blobs["template"])
+    ollama |= {part: read_text(blobs[part]) for part in ("template", "system") if part in blobs}
+    if "messages" in blobs:
+        ollama["messages"] = read_json(blobs["messages"])
+    ollama["stop"] = _settings(blobs["params"]).get("stop") or [] if "params" in blobs else []
     return replace(in_gguf(blobs["model"], name), ollama=ollama)
+
+
+def _in_any_case(manifests: Path, place: Path) -> list[Path]:
+    """Ollama ignores case in a name. The very spelling comes first."""
+    paths = [path for path in manifests.glob("*/*/*/*") if str(path).lower() == str(manifests / place).lower()]
+    return sorted((path for path in paths if os.access(path, os.R_OK)), key=lambda path: path != manifests / place)
 
 
 def _blob(store: Path, layer: Json) -> Path:

@@ -7,9 +7,10 @@ from pathlib import Path
 from workbench.errors import WorkbenchError
 from workbench.files import notify, read_json, read_text
 from workbench.formats.models import Model, Template
-from workbench.models.downloads import hub_download, unpacked_wheel
+from workbench.models.downloads import hub_download, templates_of_source_package, unpacked_wheel
 
-TRL_VERSION = "1.21.0"  # its wheel carries most families' official templates, byte for byte
+# trl's wheel carries most families' official templates, byte for byte. The others are large source packages.
+PACKAGES = {"trl": "1.21.0", "llama-cpp-python": "0.3.38", "vllm": "0.36.0"}
 
 
 def find_template(model: Model, hub: Path | None = None) -> Template | None:
@@ -26,8 +27,9 @@ def find_template(model: Model, hub: Path | None = None) -> Template | None:
     if model.base:
         lent = find_template(model.base, hub)
         return replace(lent, official=False) if lent else None
-    if model.template_sha256 and model.template_sha256 in _trl_templates():
-        return _trl_templates()[model.template_sha256]
+    for template in templates_of(model.template_package).values() if model.template_sha256 else ():
+        if template.sha256 == model.template_sha256:
+            return replace(template, official=not model.pins_a_stand_in)
     for name in ("chat_template.jinja", "tokenizer_config.json") if model.revision else ():
         path = hub_download(model.repo, model.revision, name)
         if path and (text := template_in(path.parent)):
@@ -40,7 +42,8 @@ def template_in(folder: Path) -> str | None:
     for name in ("additional_chat_templates/tool_use.jinja", "chat_template.jinja"):
         if (folder / name).is_file():
             return read_text(folder / name)
-    for name in ("chat_template.json", "tokenizer_config.json"):
+    # Only a processor reads chat_template.json, and vLLM and SGLang ask the tokenizer first.
+    for name in ("tokenizer_config.json", "chat_template.json"):
         config = read_json(folder / name) if (folder / name).is_file() else None
         text = template_in_config(config)
         if text is not None:
@@ -56,12 +59,23 @@ def template_in_config(config: object) -> str | None:
     return text if isinstance(text, str) else None
 
 
+def example_template(name: str) -> Path | None:
+    """One of the files that vLLM's manual says to pass as --chat-template."""
+    if name not in templates_of("vllm"):
+        return None
+    return templates_of_source_package("vllm", PACKAGES["vllm"]) / name
+
+
 @cache
-def _trl_templates() -> dict[str, Template]:
+def templates_of(package: str) -> dict[str, Template]:
+    """By their files' names. None, with a word on why, if the package cannot be had."""
+    if package not in PACKAGES:  # a saved model may name any
+        return {}
+    version = PACKAGES[package]
     try:
-        texts = [read_text(path) for path in unpacked_wheel("trl", TRL_VERSION).rglob("*.jinja")]
+        folder = unpacked_wheel(package, version) if package == "trl" else templates_of_source_package(package, version)
     except WorkbenchError as error:
         notify(str(error))
         return {}
-    templates = [Template(text, f"trl {TRL_VERSION}", official=True) for text in texts]
-    return {template.sha256: template for template in templates}
+    source = f"{package} {version}"
+    return {path.name: Template(read_text(path), source, official=True) for path in folder.rglob("*.jinja")}

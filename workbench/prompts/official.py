@@ -27,7 +27,7 @@ def official_prompt(model: Model, template: Template, request: Request) -> str:
     variables["messages"] = [_message(message, history) for message in body["messages"]]
     variables["tools"] = body.get("tools") or None
     try:
-        return render_template(template.text, variables)
+        return render_template(template.text, variables, history.dialect)
     except TemplateRefused as error:
         raise Refused(str(error)) from None
 

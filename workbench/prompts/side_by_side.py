@@ -40,10 +40,12 @@ def compare_prompt(engine: Engine, model: Model, request: Request) -> Prompt:
     whose = "the official template" if has_own_template(engine, model) else "the fallback template"
     official = partial(official_prompt, model, template) if template else None
     prompt = _masked(compare_renderers(model, request, partial(engine.prompt, model), official, whose), request)
-    if prompt.text is None and prompt.check.findings and not has_own_template(engine, model):
-        doubt = "The model's own template was not found, so the fallback may be the cause."
-        return replace(prompt, check=msgspec.structs.replace(prompt.check, unchecked=doubt))
-    return prompt
+    if template is None or template.official:
+        return prompt
+    lender = f"that of {model.base.repo}" if model.base else f"a fallback ({template.source})"
+    doubt = f"The template of {model.repo} was not found. This is {lender}, so nothing is known of the model's own."
+    unchecked = " ".join(filter(None, [doubt, prompt.check.unchecked]))
+    return replace(prompt, check=msgspec.structs.replace(prompt.check, unchecked=unchecked))
 
 
 def _masked(prompt: Prompt, request: Request) -> Prompt:

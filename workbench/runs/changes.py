@@ -33,6 +33,14 @@ class Change:
     after: Case
 
     @property
+    def _worse(self) -> Case:
+        return self.before if self.change is ChangeKind.FIXED else self.after
+
+    @property
+    def is_unconfirmed(self) -> bool:
+        return self._worse.is_unconfirmed
+
+    @property
     def what(self) -> str:
         """The change in a line: of the verdict if that moved, and else of the response."""
         before, after = self.before.verdict, self.after.verdict
@@ -44,11 +52,13 @@ class Change:
             text = f"still {after}"
         if _was_edited(self.before, self.after):
             text += " (the fixture was edited too)"
+        if self.is_unconfirmed:
+            text += f" (unconfirmed: {', '.join(self._worse.caveats)})"
         return text
 
 
 def changes(before: Iterable[Case], after: Iterable[Case]) -> list[Change]:
-    """For the fixtures that both ran: regressions first, and of those the most harmful."""
+    """For the fixtures that both ran: regressions first, and of those the confirmed and most harmful."""
     earlier = {case.fixture_id: case for case in before}
     found = []
     for new in after:
@@ -58,9 +68,9 @@ def changes(before: Iterable[Case], after: Iterable[Case]) -> list[Change]:
     return sorted(found, key=_order)
 
 
-def _order(change: Change) -> tuple[int, int]:
+def _order(change: Change) -> tuple[int, ...]:
     harm = worst_harm([change.before.harm, change.after.harm])
-    return list(ChangeKind).index(change.change), HARMS.index(harm) if harm else len(HARMS)
+    return list(ChangeKind).index(change.change), change.is_unconfirmed, HARMS.index(harm) if harm else len(HARMS)
 
 
 def change_between(before: Case, after: Case) -> Change | None:

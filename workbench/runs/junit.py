@@ -24,14 +24,18 @@ def check_junit_path(path: Path) -> None:
 
 
 def junit_suite(run: Run, baseline: Run | None = None) -> Element:
-    """A test for each case. Failures that the baseline has too are skipped, so that only news is red."""
+    """A test for each case. A failure is skipped if it has a caveat or the baseline has it too, unless it regressed."""
     earlier = {case.fixture_id: case for case in baseline.cases} if baseline else {}
     suite = Element("testsuite", name=run.name, tests=str(len(run.cases)), timestamp=run.info.started_at.rstrip("Z"))
     group = f"{run.engine.name}.{run.engine.api or 'chat'}"  # no version, so that a test keeps its history
     for case in run.cases:
         test = SubElement(suite, "testcase", classname=f"{group}.{case.family}", name=case.fixture_id)
         old = earlier.get(case.fixture_id)
-        if (old and has_regressed(old, case)) or (case.fails and not (old and old.fails)):
+        if old and has_regressed(old, case):
+            _add(test, "failure", case)
+        elif case.fails and case.caveats:
+            _add(test, "skipped", case, f"Unconfirmed ({', '.join(case.caveats)}). ")
+        elif case.fails and not (old and old.fails):
             _add(test, "failure", case)
         elif case.fails:
             _add(test, "skipped", case, "Known from the baseline. ")

@@ -6,7 +6,7 @@ and only the promising pairs get them all.
 
 import threading
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher, get_close_matches
 
@@ -22,12 +22,12 @@ from workbench.errors import InputError
 from workbench.files import notify
 from workbench.formats.models import Model
 from workbench.judge.case import Case
-from workbench.judge.harm import HARMS
+from workbench.judge.harm import HARMFUL, HARMS
 from workbench.runs.replay import describe, replay_case
 from workbench.trace import NONSTREAM
 from workbench.wire.request import Request, plain_request
 
-STRATEGIES = ("token", "every:3", "one")  # plain streaming, speculative decoding, and a server that lags behind
+_STRATEGIES = ("token", "every:3", "one")  # plain streaming, speculative decoding, and a server that lags behind
 _TRUNCATIONS = ("cut-in-value", "cut-in-reasoning")
 _ALSO_BY_DEFAULT = ("one-call", "answer", "reasoned-call", "reasoned-answer")
 _REASONING_FINALISTS = 3
@@ -40,12 +40,12 @@ class ParserTrial:
     """Some scenarios, as one choice of parsers serves them."""
 
     parsers: Parsers
-    cases: tuple[Case, ...]
+    cases: tuple[Case, ...]  # the plainest call first
 
     @property
     def judged(self) -> list[Case]:
         """A replay that went wrong says nothing of the parser. A grammar that forbids the model's output does."""
-        return [case for case in self.cases if case.parses or case.blocked]
+        return [case for case in self.cases if case.parses or _is_broken(case)]
 
     @property
     def broken(self) -> list[Case]:
@@ -61,58 +61,60 @@ class ParserTrial:
 
     @property
     def badness(self) -> tuple[int, ...]:
-        """Lower is better: first by the scenarios that come through, then by how bad the others are."""
+        """Lower is better: first by the scenarios that it misses, then by how bad those are."""
         harms = Counter(case.harm for case in self.cases)
-        return -self.passed, *(harms[harm] for harm in HARMS)
+        return sum(map(_misses, self.cases)), *(harms[harm] for harm in HARMS)
 
 
 @dataclass
 class Ranking:
-    favourite: Parsers | None = None  # the choice that stood before
     trials: list[ParserTrial] = field(default_factory=list)  # the best first
     tried: int = 0  # tool parsers
     not_judged: dict[str, str] = field(default_factory=dict)  # tool parsers that gave no response, and why
     only_whole: set[str] = field(default_factory=set)  # those that lose the plain call only when streaming
 
-    def is_favourite(self, trial: ParserTrial) -> bool:
-        return self.favourite is not None and trial.parsers == replace(self.favourite, choice=trial.parsers.choice)
-
 
 def scenarios_of(model: Model, engine: Engine) -> list[Fixture]:
-    """The model's scenarios that tell parsers apart, the plainest call first."""
+    """All that a run of the model replays and a few more, the plainest call first."""
     fixtures = []
     for fixture in fixtures_for(model, hub=engine.settings.hub).fixtures:
-        # A long argument would take most of the time, and many truncations would outvote the wrong calls.
-        if "long-arguments" in fixture.tags or (fixture.truncated and _scenario(fixture) not in _TRUNCATIONS):
-            continue
         fixtures.append(fixture)
-        if _scenario(fixture) in _ALSO_BY_DEFAULT and fixture.thinking == model.thinks:
+        if scenario_name(fixture) in _ALSO_BY_DEFAULT and fixture.thinking == model.thinks:
             # Most requests say nothing of thinking, and another model's parser may assume the opposite.
             fixtures.append(replace(fixture, id=f"{fixture.id}-by-default", request=plain_request(fixture.tools)))
-    return sorted(fixtures, key=lambda fixture: _scenario(fixture) != "one-call")
+    return sorted(fixtures, key=lambda fixture: scenario_name(fixture) != "one-call")
 
 
-def _scenario(fixture: Fixture) -> str:
+def _counts_in_a_contest(fixture: Fixture) -> bool:
+    """A long argument would take most of the time, and many truncations would outvote the wrong calls."""
+    return "long-arguments" not in fixture.tags and (not fixture.truncated or scenario_name(fixture) in _TRUNCATIONS)
+
+
+def scenario_name(fixture: Fixture) -> str:
     return fixture.id.partition("--")[2]
 
 
 def rank_parsers(
-    engine: PythonEngine, fixtures: Sequence[Fixture], favourite: Parsers | None, stopping: threading.Event
+    engine: PythonEngine,
+    fixtures: Sequence[Fixture],
+    stopping: threading.Event,
+    usual: Parsers | None = None,
+    is_eligible: Callable[[Parsers], bool] = lambda _: True,
 ) -> Ranking:
-    """Every pair in the result returns the first fixture's call. Of equals, the `favourite` comes first."""
-    return _Contest(engine, fixtures, favourite, stopping).run()
+    """Every pair in the result returns the first fixture's call. Of equals, the nearest to the `usual` is first."""
+    return _Contest(engine, list(filter(_counts_in_a_contest, fixtures)), usual, is_eligible, stopping).run()
 
 
 def best_fit(engine: PythonEngine, model: Model) -> Parsers:
     """The parsers for a model for which nobody has chosen any."""
     if model.engines.get(engine.name, {}).get("tool") == "":
         raise NoParser(f"{engine.name} had no tool parser for {model.repo} when last tried; `fit` tries again")
-    key = repr(describe(engine)), model, engine.settings.reasoning_parser
+    key = repr(describe(engine)), model, engine.given()["reasoning"]
     with _best_lock:
         if key not in _best:
             notify(f"No flags of {engine.name} are known for {model.repo}, so its parsers are tried")
             try:
-                trials = rank_parsers(engine, scenarios_of(model, engine), None, threading.Event()).trials
+                trials = rank_parsers(engine, scenarios_of(model, engine), threading.Event()).trials
             except InputError as error:
                 raise NoParser(f"no {engine.name} tool parser is known, and none can be fitted: {error}") from None
             _best[key] = trials[0].parsers if trials else None
@@ -124,34 +126,37 @@ def best_fit(engine: PythonEngine, model: Model) -> Parsers:
 
 class _Contest:
     def __init__(
-        self, engine: PythonEngine, fixtures: Sequence[Fixture], favourite: Parsers | None, stopping: threading.Event
+        self,
+        engine: PythonEngine,
+        fixtures: Sequence[Fixture],
+        usual: Parsers | None,
+        is_eligible: Callable[[Parsers], bool],
+        stopping: threading.Event,
     ) -> None:
-        self._engine, self._fixtures, self._stopping = engine, fixtures, stopping
+        self._engine, self._fixtures, self._stopping, self._is_eligible = engine, fixtures, stopping, is_eligible
         self._misses = Counter[Fixture]()
         self._tokens = {fixture: tokenize(fixture, engine.settings.hub) for fixture in fixtures}
         self._cases: dict[tuple[Parsers, Fixture], Case] = {}
-        tool, reasoning = engine.settings.tool_parser, engine.settings.reasoning_parser
-        self._tools = [tool] if tool else engine.parser_names("tool")
+        tool, reasoning = engine.given().values()
+        self._tools = [tool] if tool and tool != "auto" else engine.parser_names("tool")
         self._reasonings: list[str | None] = [reasoning or None]
         if reasoning is None:
             self._reasonings += engine.parser_names("reasoning")
-        self._favourite = None
-        if favourite and favourite.tool in self._tools and favourite.reasoning in self._reasonings:
-            self._favourite = replace(favourite, choice="best fit")
-        self._ranking = Ranking(favourite, tried=len(self._tools))
+        self._usual = usual if usual and usual.tool in self._tools and usual.reasoning in self._reasonings else None
+        self._ranking = Ranking(tried=len(self._tools))
 
     def run(self) -> Ranking:
         shortlist = sorted(self._shortlist(), key=self._preference)
         pairs = []
-        if self._favourite:
-            pairs.append(self._favourite)
+        if self._usual:
+            pairs.append(self._usual)
         if shortlist:
             finalists = self._reasoning_finalists(shortlist[0])
             for pair in shortlist:
                 pairs += [replace(pair, reasoning=name) for name in self._partners(pair, finalists)]
-            for best in self._ranked(pairs, self._fixtures)[:1]:
+            for best in self._ranked(filter(self._is_eligible, pairs), self._fixtures)[:1]:
                 pairs += [replace(best.parsers, reasoning=name) for name in finalists]
-        self._ranking.trials = self._ranked(pairs, self._fixtures)
+        self._ranking.trials = self._ranked(filter(self._is_eligible, pairs), self._fixtures)
         return self._ranking
 
     def _shortlist(self) -> list[Parsers]:
@@ -167,8 +172,8 @@ class _Contest:
 
     def _namesake(self, tool: str | None) -> str | None:
         """The reasoning parser that was written to go with a tool parser, as far as names tell."""
-        if self._favourite and tool == self._favourite.tool:
-            return self._favourite.reasoning
+        if self._usual and tool == self._usual.tool:
+            return self._usual.reasoning
         names = get_close_matches(tool or "", list(filter(None, self._reasonings)), n=1)
         return names[0] if names else self._reasonings[0]
 
@@ -205,21 +210,20 @@ class _Contest:
         return [self._namesake(pair.tool), finalists[0]]
 
     def _ranked(self, pairs: Iterable[Parsers], fixtures: Sequence[Fixture]) -> list[ParserTrial]:
-        """The favourite, and each pair that was not behind the best so far."""
+        """Each pair that was not behind the best so far."""
         trials: list[ParserTrial] = []
         for pair in dict.fromkeys(pairs):
-            allowed = len(fixtures) - max((trial.passed for trial in trials), default=0)
-            trial = self._trial(pair, fixtures, len(fixtures) if pair == self._favourite else allowed)
-            if trial:
+            allowed = min((trial.badness[0] for trial in trials), default=len(fixtures))
+            if trial := self._trial(pair, fixtures, allowed):
                 trials.append(trial)
         return sorted(trials, key=lambda trial: (trial.badness, self._preference(trial.parsers)))
 
     def _preference(self, pair: Parsers) -> tuple[float, ...]:
-        """Among equals: the favourite, then names like the model's, and no reasoning parser where none is needed."""
+        """Among equals: the usual pair, then names like the model's, and no reasoning parser where none is needed."""
         name = self._fixtures[0].model.label
         return (
-            pair != self._favourite,
-            pair.tool != getattr(self._favourite, "tool", None),
+            pair != self._usual,
+            pair.tool != getattr(self._usual, "tool", None),
             -likeness(pair.tool or "", name),
             pair.reasoning is not None,
             -likeness(pair.reasoning or "", f"{pair.tool} {name}"),
@@ -231,8 +235,8 @@ class _Contest:
         # What other pairs have missed is likeliest to end this trial early.
         for fixture in [plain, *sorted(fixtures[1:], key=lambda fixture: -self._misses[fixture])]:
             if (parsers, fixture) not in self._cases:
-                self._cases[parsers, fixture] = self._replay(parsers, fixture, STRATEGIES)
-            if not _passes(self._cases[parsers, fixture]):
+                self._cases[parsers, fixture] = self._replay(parsers, fixture, _STRATEGIES)
+            if _misses(self._cases[parsers, fixture]):
                 self._misses[fixture] += 1
                 missed += 1
             if missed > allowed or not _returns_the_call(self._cases[parsers, plain]):
@@ -242,11 +246,16 @@ class _Contest:
     def _replay(self, parsers: Parsers, fixture: Fixture, strategies: Sequence[str]) -> Case:
         if self._stopping.is_set():
             raise KeyboardInterrupt
-        return replay_case(_Serving(self._engine, parsers), fixture, strategies, self._tokens[fixture])
+        return replay_case(WithParsers(self._engine, parsers), fixture, strategies, self._tokens[fixture])
 
 
 def _is_broken(case: Case) -> bool:
-    return case.blocked or case.harm not in (None, "harmless")
+    """For a forced call, an engine may demand JSON in place of the model's format. That is how it enforces one."""
+    return case.harm in HARMFUL or (case.blocked and "x-forced" not in case.tags)
+
+
+def _misses(case: Case) -> bool:
+    return _is_broken(case) or not (case.parses or case.blocked)
 
 
 def _passes(case: Case) -> bool:
@@ -260,7 +269,7 @@ def _returns_the_call(case: Case) -> bool:
 
 
 def _tells_reasoning_parsers_apart(fixture: Fixture) -> bool:
-    return any(word in _scenario(fixture) for word in ("reason", "think", "answer", "by-default"))
+    return any(word in scenario_name(fixture) for word in ("reason", "think", "answer", "by-default"))
 
 
 def likeness(parser: str, name: str) -> float:
@@ -270,7 +279,7 @@ def likeness(parser: str, name: str) -> float:
     return shared - len(first) / 100 if shared > 2 else 0
 
 
-class _Serving(Engine):
+class WithParsers(Engine):
     """The warm engine with other parsers."""
 
     def __init__(self, engine: PythonEngine, parsers: Parsers) -> None:
@@ -282,6 +291,12 @@ class _Serving(Engine):
 
     def ignores(self, request: Request) -> list[str]:
         return self._engine.ignores(request)
+
+    def api_for(self, request: Request) -> str:
+        return self._engine.api_for(request)
+
+    def prompt(self, model: Model, request: Request) -> str:
+        return self._engine.prompt(model, request, self._parsers)
 
     def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
         return self._engine.replay_with(script, strategies, self._parsers)

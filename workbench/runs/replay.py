@@ -8,11 +8,12 @@ from weakref import WeakKeyDictionary
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.script import script_for
-from workbench.corpus.strategies import DEFAULT_STRATEGIES, is_realistic
+from workbench.corpus.strategies import DEFAULT_STRATEGIES, is_realistic, units
 from workbench.corpus.tokens import Tokenization, tokenize
 from workbench.engines.base import Engine, Replay
 from workbench.engines.build import Build
 from workbench.errors import Blocked, Refused, ReplayError, Unsupported
+from workbench.formats.models import Model
 from workbench.judge.case import Case
 from workbench.judge.checks import run_checks, status_of
 from workbench.judge.fault import Mode
@@ -21,7 +22,7 @@ from workbench.judge.unjudged import has_no_right_answer
 from workbench.redact import mask
 from workbench.runs.masking import masked_case
 from workbench.runs.sharing import Task
-from workbench.trace import NONSTREAM, Json
+from workbench.trace import NONSTREAM, Json, Trace
 
 Outcome = Replay | Unsupported | ReplayError
 _DELTA_SIZES = (range(2, 5), range(5, 9), range(9, 17), range(17, 33))  # in rounds, as most faults show early
@@ -68,7 +69,8 @@ def _judged(engine: Engine, task: Task, outcome: Outcome) -> Case:
         is_refused = isinstance(outcome, Refused)
         return replace(case, status="unsupported", reason=reason, refused_token=token, refused=is_refused)
 
-    traces = {name: outcome.traces[name] for name in (NONSTREAM, *task.strategies) if name in outcome.traces}
+    ran = [name for name in (NONSTREAM, *task.strategies) if name in outcome.traces]
+    traces = {name: _with_all_fed(outcome.traces[name], tokens, fixture.model) for name in ran}
     case = replace(
         case,
         parses={strategy: trace.parse for strategy, trace in traces.items()},
@@ -80,7 +82,18 @@ def _judged(engine: Engine, task: Task, outcome: Outcome) -> Case:
     if has_no_right_answer(fixture):
         return replace(case, status="unsupported", reason=_NO_RIGHT_ANSWER)
     checks = tuple(run_checks(fixture, case.parses, case.synthetic))
-    return replace(case, status=status_of(checks, case.synthetic), checks=checks)
+    status = status_of(checks, case.synthetic)
+    if status != "fail" and task.strategies and ran == [NONSTREAM]:
+        return replace(case, status="unsupported", reason="No stream was tried. Leave out --strategy, or add `token`.")
+    return replace(case, status=status, checks=checks)
+
+
+def _with_all_fed(trace: Trace, tokens: Tokenization, model: Model) -> Trace:
+    """A call's last marker may have been said as the stop token, which an engine does not count."""
+    count = len(units(trace.strategy, tokens.tokens)) if model.closing_stops else 0
+    if not trace.steps or trace.steps[-1].fed != count - 1 or tokens.tokens[-1].text not in model.closing_stops:
+        return trace
+    return replace(trace, steps=(*trace.steps[:-1], replace(trace.steps[-1], fed=count)))
 
 
 def _with_smallest_delta(engine: Engine, case: Case) -> Case:
@@ -107,6 +120,7 @@ def _config(engine: Engine, fixture: Fixture, tokens: Tokenization) -> Json:
     """What a result says of its own footing, before the engine adds how its parser was set up."""
     model = fixture.model
     config: Json = {"model": model.repo, "tokens": tokens.source}
+    config["token_facts"] = "" if any(marker in fixture.raw for marker in model.guessed_markers) else model.token_facts
     if model.base:
         config["format"] = {"of": model.base.repo, "basis": model.basis}
     api = engine.api_for(fixture.request)

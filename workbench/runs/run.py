@@ -17,7 +17,7 @@ from workbench.engines.build import Build
 from workbench.judge.case import Case
 from workbench.judge.checks import without_ids
 from workbench.judge.compare import STATUSES, arguments_or_text
-from workbench.judge.harm import HARMS, Harm
+from workbench.judge.harm import HARMS
 from workbench.prompts.check import PromptCheck
 from workbench.trace import Parse
 
@@ -111,14 +111,9 @@ def totals(cases: Iterable[Case]) -> dict[str, int]:
     return {status: found[status] for status in STATUSES}
 
 
-def harm_totals(cases: Iterable[Case]) -> dict[Harm, int]:
-    """How many cases do each harm, the worst first."""
-    found = Counter(case.harm for case in cases)
-    return {harm: found[harm] for harm in HARMS}
-
-
 def summary(cases: Sequence[Case]) -> str:
-    """The harms, and then the spec's statuses."""
+    """The confirmed harms, the worst first, then the others, and then the spec's statuses."""
     statuses = ", ".join(f"{number} {status.replace('_', ' ')}" for status, number in totals(cases).items() if number)
-    harms = ", ".join(f"{number} {harm}" for harm, number in harm_totals(cases).items() if number)
+    found = Counter("unconfirmed" if case.is_unconfirmed else case.harm for case in cases)
+    harms = ", ".join(f"{found[harm]} {harm}" for harm in (*HARMS, "unconfirmed") if found[harm])
     return f"{harms}; by the spec, {statuses}" if harms else statuses

@@ -18,6 +18,7 @@ from workbench.engines.build import Build
 from workbench.errors import InputError
 from workbench.files import read_bytes, write_atomically
 from workbench.judge.case import Case
+from workbench.judge.caveats import Caveat
 from workbench.judge.compare import Status
 from workbench.judge.fault import Cause
 from workbench.judge.harm import Harm
@@ -66,7 +67,8 @@ class _CaseSummary(msgspec.Struct, array_like=True):
     has_traces: bool
     tags: tuple[str, ...]
     setup: Setup
-    caveats: list[str]
+    caveats: list[Caveat]
+    assumptions: list[str]
 
 
 class _Summary(msgspec.Struct):

@@ -2,9 +2,11 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from threading import Event
+from typing import Literal
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.script import script_for
@@ -17,12 +19,39 @@ from workbench.formats.finder import call_writers, marker_owners
 from workbench.formats.models import Model
 from workbench.formats.read import read, without_stop
 from workbench.formats.reading import Reading
-from workbench.runs.ranking import STRATEGIES, ParserTrial, Ranking, likeness, rank_parsers, scenarios_of
+from workbench.judge.case import Case
+from workbench.prompts.side_by_side import with_question
+from workbench.redact import masked_flags
+from workbench.runs.ranking import ParserTrial, Ranking, WithParsers, likeness, rank_parsers, scenarios_of
 from workbench.runs.replay import describe, prepare, replay_case
+from workbench.searches.safeguards import safeguards_of
 from workbench.trace import Json
 
+Basis = Literal["documented", "the engine's own", "given", "remedy", "experiment"]
 _TELLING_LIKENESS = 3  # letters in a row
 _WEIGHTS = "MODEL"  # stands for them where the source does not say where they are
+_MOST_EXPERIMENTS = 2
+_TO_CALLS = ("wrong-call", "lost-call", "client-error")
+
+
+@dataclass(frozen=True)
+class Advice:
+    """One way to serve the model, as it did on every scenario."""
+
+    trial: ParserTrial
+    basis: Basis
+    flags: tuple[str, ...]  # all that it was replayed with
+    safeguards: dict[str, bool]
+    shows_tools: bool | None  # in the prompt; None where no prompt could be made
+
+    @property
+    def confirmed_harms(self) -> set[str]:
+        """The fixtures whose calls it harms."""
+        return {case.fixture_id for case in self.trial.cases if case.harm in _TO_CALLS and not case.caveats}
+
+    @property
+    def broken(self) -> set[str]:
+        return {case.fixture_id for case in self.trial.broken}
 
 
 @dataclass(frozen=True)
@@ -33,19 +62,17 @@ class Fit:
     build: str  # with its version
     model: Model
     source: str  # the model as the user named it
-    ranking: Ranking
+    advice: list[Advice]  # what to follow comes first
+    search: Ranking  # of the engine's parsers, if they had to be searched
     has_flags: bool  # false where the engine takes its parser from the model's files
 
-    def command(self, trial: ParserTrial) -> str | None:
-        """The command that serves the model with the trial's parsers."""
-        parsers, weights, template = trial.parsers, self._weights, self._template
-        flags = []
-        if self.has_flags:
-            flags += ["--tool-call-parser", str(parsers.tool)]
-            if parsers.reasoning:
-                flags += ["--reasoning-parser", parsers.reasoning]
-        if template:
-            flags += ["--chat-template-file" if self.engine == "llamacpp" else "--chat-template", template]
+    def command(self, advice: Advice) -> str | None:
+        """The command that serves the model as it was replayed. None if the model would see no tools."""
+        weights, flags = self._weights, masked_flags(advice.flags)
+        if advice.shows_tools is False:
+            return None
+        if self._template and not any(flag.startswith("--chat-template") and "-kwargs" not in flag for flag in flags):
+            flags += ["--chat-template-file" if self.engine == "llamacpp" else "--chat-template", self._template]
         match self.engine:
             case "vllm":
                 if self.model.tokenizer_mode == "mistral":
@@ -56,20 +83,20 @@ class Fit:
             case "llamacpp":
                 gguf = weights if weights.endswith(".gguf") else f"{_WEIGHTS}.gguf"
                 return shlex.join(["llama-server", "--model", gguf, "--jinja", *flags])
-            case "transformers" if not template:
+            case "transformers" if not self._template:
                 return shlex.join(["transformers", "serve", weights])
-            case "ollama" if self.source.startswith("ollama:"):
+            case "ollama" if self.source.startswith("ollama:") and not flags:
                 return shlex.join(["ollama", "run", self.source.removeprefix("ollama:")])
         return None
 
     @property
     def obstacles(self) -> dict[str, str]:
         """Of the parsers that gave no response, those that may have been meant for this model."""
-        favourite = self.ranking.favourite.tool if self.ranking.favourite else None
+        known = self.model.engines.get(self.engine, {}).get("tool")
         return {
             name: why
-            for name, why in self.ranking.not_judged.items()
-            if not self.has_flags or name == favourite or likeness(name, self.model.label) > _TELLING_LIKENESS
+            for name, why in self.search.not_judged.items()
+            if not self.has_flags or name == known or likeness(name, self.model.label) > _TELLING_LIKENESS
         }
 
     @property
@@ -89,36 +116,108 @@ class Fit:
 
 def fit(engine: Engine, model: Model, source: str, stopping: Event) -> Fit:
     fixtures = scenarios_of(model, engine)
-    has_flags = isinstance(engine, PythonEngine) and engine.name in ("vllm", "sglang")
+    has_flags = "tool_parser" in engine.accepts
     if isinstance(engine, PythonEngine) and has_flags:
-        ranking = rank_parsers(engine, fixtures, _chosen_so_far(engine, fixtures[0]), stopping)
+        advice, search = _Adviser(engine, fixtures, stopping).run()
     else:
-        ranking = _own_choice(engine, fixtures, stopping)
-    return Fit(engine.name, describe(engine).run_name, model, source, ranking, has_flags)
+        advice, search = _own_choice(engine, fixtures, stopping)
+    return Fit(engine.name, describe(engine).run_name, model, source, advice, search, has_flags)
 
 
-def _chosen_so_far(engine: PythonEngine, fixture: Fixture) -> Parsers | None:
-    """The flags that we know for the model, or else those that the engine would choose."""
-    fallback, engine.best_fit = engine.best_fit, None
+class _Adviser:
+    def __init__(self, engine: PythonEngine, fixtures: Sequence[Fixture], stopping: Event) -> None:
+        self._engine, self._fixtures, self._stopping = engine, fixtures, stopping
+        self._model = fixtures[0].model
+        self._safeguards = cache(lambda parsers: safeguards_of(WithParsers(engine, parsers), fixtures))
+
+    def run(self) -> tuple[list[Advice], Ranking]:
+        usual = self._usual()
+        advice = self._of_usual(usual) if usual else []
+        working = [each for each in advice if each.trial.returns_the_call]
+        if not working:
+            search = rank_parsers(self._engine, self._fixtures, self._stopping, usual)
+            return advice + [self._tried(trial.parsers, "experiment") for trial in search.trials[:1]], search
+        if not working[-1].confirmed_harms:
+            return advice, Ranking()
+        experiments, search = self._better_than(working[-1])
+        return advice + experiments, search
+
+    def _usual(self) -> Parsers | None:
+        """The user's choice, the flags that we know for the model, or else those that the engine would choose."""
+        engine, fixture = self._engine, self._fixtures[0]
+        fallback, engine.best_fit = engine.best_fit, None
+        try:
+            return engine.parsers_for(script_for(fixture, tokenize(fixture, engine.settings.hub)))
+        except (Unsupported, ReplayError):
+            return None
+        finally:
+            engine.best_fit = fallback
+
+    def _of_usual(self, parsers: Parsers) -> list[Advice]:
+        """The usual flags, and then those with each of the engine's remedies that lifts a block."""
+        if parsers.are_documented(self._model.engines.get(self._engine.name, {})):
+            advice = [self._tried(parsers, "documented")]
+        elif None not in self._engine.given().values():
+            advice = [self._tried(parsers, "given")]
+        elif parsers.choice == "given":
+            return []  # the other half of the pair is to be found
+        else:
+            advice = [self._tried(parsers, "the engine's own" if parsers.choice != "known flags" else "experiment")]
+        for flags in self._engine.remedies if any(case.blocked for case in advice[0].trial.broken) else ():
+            remedied = self._tried(replace(parsers, flags=flags), "remedy")
+            if remedied.trial.passed > advice[0].trial.passed:
+                advice.append(remedied)
+        return [each for each in advice if each.basis in ("documented", "given") or each.trial.returns_the_call]
+
+    def _better_than(self, usual: Advice) -> tuple[list[Advice], Ranking]:
+        """Other parsers that mend a confirmed harm to calls, break nothing more, and keep every safeguard."""
+
+        def keeps_safeguards(parsers: Parsers) -> bool:
+            return all(self._safeguards(parsers)[name] for name, is_kept in usual.safeguards.items() if is_kept)
+
+        search = rank_parsers(self._engine, self._fixtures, self._stopping, usual.trial.parsers, keeps_safeguards)
+        better = []
+        for trial in search.trials[:_MOST_EXPERIMENTS]:
+            mended = usual.confirmed_harms - {case.fixture_id for case in trial.broken}
+            if mended and trial.parsers != usual.trial.parsers:
+                other = self._tried(trial.parsers, "experiment")
+                covers_as_much = other.trial.passed > usual.trial.passed and other.broken <= usual.broken
+                if covers_as_much and usual.confirmed_harms - other.broken:
+                    better.append(other)
+        return better, search
+
+    def _tried(self, parsers: Parsers, basis: Basis) -> Advice:
+        engine = WithParsers(self._engine, parsers)
+        flags = ["--tool-call-parser", str(parsers.tool)]
+        if parsers.reasoning:
+            flags += ["--reasoning-parser", parsers.reasoning]
+        flags += [*self._engine.flags_for(self._model, parsers), *self._engine.own_flags]
+        trial = ParserTrial(parsers, _replayed(engine, self._fixtures, self._stopping))
+        return Advice(trial, basis, tuple(flags), self._safeguards(parsers), _shows_tools(engine, self._fixtures[0]))
+
+
+def _own_choice(engine: Engine, fixtures: Sequence[Fixture], stopping: Event) -> tuple[list[Advice], Ranking]:
+    prepare(engine, [(fixture, tokenize(fixture, engine.settings.hub)) for fixture in fixtures])
+    first = replay_case(engine, fixtures[0])
+    parsers = Parsers(first.setup.parser, None, "the engine's own")
+    if not ParserTrial(parsers, (first,)).returns_the_call:
+        return [], Ranking(tried=1, not_judged={"Its own parser": first.reason} if first.reason else {})
+    trial = ParserTrial(parsers, _replayed(engine, fixtures, stopping))
+    flags, shows_tools = tuple(engine.settings.flags), _shows_tools(engine, fixtures[0])
+    return [Advice(trial, "the engine's own", flags, safeguards_of(engine, fixtures), shows_tools)], Ranking(tried=1)
+
+
+def _replayed(engine: Engine, fixtures: Sequence[Fixture], stopping: Event) -> tuple[Case, ...]:
+    """Just as a run would, so that a report lists nothing more."""
+    return tuple(replay_case(engine, each, with_smallest_delta=True) for each in fixtures if not stopping.is_set())
+
+
+def _shows_tools(engine: Engine, fixture: Fixture) -> bool | None:
     try:
-        return engine.parsers_for(script_for(fixture, tokenize(fixture, engine.settings.hub)))
+        prompt = engine.prompt(fixture.model, with_question(fixture.request))
     except (Unsupported, ReplayError):
         return None
-    finally:
-        engine.best_fit = fallback
-
-
-def _own_choice(engine: Engine, fixtures: Sequence[Fixture], stopping: Event) -> Ranking:
-    samples = [(fixture, tokenize(fixture, engine.settings.hub)) for fixture in fixtures]
-    prepare(engine, samples)
-    first = replay_case(engine, fixtures[0], STRATEGIES)
-    if not first.parses and not first.blocked:
-        return Ranking(tried=1, not_judged={"Its own parser": str(first.reason)})
-    others = [
-        replay_case(engine, fixture, STRATEGIES, tokens) for fixture, tokens in samples[1:] if not stopping.is_set()
-    ]
-    trial = ParserTrial(Parsers(first.setup.parser, None, "the engine's own"), (first, *others))
-    return Ranking(trials=[trial] if trial.returns_the_call else [], tried=1)
+    return all(name in prompt for name in fixture.request.functions)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import codecs
 import json
 import pprint
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise, product
 from pathlib import Path
@@ -27,7 +27,7 @@ from workbench.judge.fault import Fault
 from workbench.runs.ranking import scenarios_of
 from workbench.runs.replay import replay_case
 from workbench.searches.variants import sample_of
-from workbench.trace import NONSTREAM, Call, Json, Parse
+from workbench.trace import NONSTREAM, Call, Json, Parse, Token
 
 _ENGINES = ("vllm", "sglang")
 _PARSER_FIELDS = ("tools", "tool_choice", "parallel_tool_calls", "chat_template_kwargs")  # of a request
@@ -117,7 +117,7 @@ def _written(case: Case, fault: Fault, server: Json, title: str) -> str:
         **server,
         "REQUEST": {name: body[name] for name in _PARSER_FIELDS if name in body},
         "END_OF_PROMPT": fixture.generation_prompt,
-        "DELTAS": _deltas(case, fault.strategy, stop),
+        "DELTAS": _deltas(script.tokens, fault.strategy, stop),
         "EXPECTED_CALLS": [(call.name, arguments_or_text(call)) for call in expected.tool_calls],
         "EXPECTED_REASONING": (expected.reasoning_content or "").strip(),
         "EXPECTED_CONTENT": (expected.content or "").strip(),
@@ -142,9 +142,9 @@ def _written(case: Case, fault: Fault, server: Json, title: str) -> str:
     )
 
 
-def _deltas(case: Case, strategy: str, stop: str | None) -> list[list[str]]:
+def _deltas(tokens: Sequence[Token], strategy: str, stop: str | None) -> list[list[str]]:
     """The texts of each delta's tokens. A character that spans tokens goes with the last of them."""
-    tokens, decoder = sample_of(case).tokenization.tokens, codecs.getincrementaldecoder("utf-8")("replace")
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
     texts = [decoder.decode(token.data) for token in tokens]
     ends = chunk_ends("one" if strategy == NONSTREAM else strategy, tokens)
     deltas = [texts[start:end] for start, end in pairwise([0, *ends])]

@@ -44,14 +44,21 @@ class Comparison:
             raise InputError(f"{self.before.name} and {self.after.name} share no fixture. Run both on one corpus.")
 
     def __repr__(self) -> str:
-        counts = Counter(change.change for change in self.found)
-        summary = ", ".join(f"{count} {name}" for name, count in counts.items()) or "no change"
+        summary = ", ".join(self._tallies.values()) or "no change"
         text = f"{self.before.name} -> {self.after.name}: {summary} in {counted(len(self._shared), 'fixture')}"
         if self._added:
             text += f"; {len(self._added)} more ran only after, of which {len(self.new_failures)} fail"
         if self._dropped:
             text += f"; {self._dropped} ran only before"
         return text
+
+    @property
+    def _tallies(self) -> dict[str, str]:
+        tallies = {}
+        for kind, count in Counter(change.change for change in self.found).items():
+            unconfirmed = sum(change.is_unconfirmed for change in self.found if change.change is kind)
+            tallies[kind.value] = f"{count} {kind}" + (f" ({unconfirmed} unconfirmed)" if unconfirmed else "")
+        return tallies
 
     @cached_property
     def changes(self) -> "Frame":
@@ -82,6 +89,7 @@ class Comparison:
             ages=[age(self.before.engine), age(self.after.engine)],
             changes=self.found,
             counts=Counter(change.change.value for change in self.found),
+            tallies=self._tallies,
             shared=len(self._shared),
             unshared=len(self._added) + self._dropped,
             new_failures=self.new_failures,

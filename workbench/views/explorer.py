@@ -112,6 +112,7 @@ def _row(number: int, case: Case) -> Json:
         "number": number,
         "rank": severity(case),
         "verdict": case.verdict,
+        "unconfirmed": case.is_unconfirmed,
         "fixture": case.fixture_id,
         "engine": case.engine,
         "status": case.shown_status,

@@ -36,6 +36,7 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
     "cases": _OF_CASE
     | {
         "harm": ("string", "The worst that a client gets; missing where nothing is wrong."),
+        "caveats": ("object", "A list of why the result may not hold for real users. A harm with none is confirmed."),
         "status": ("string", "The spec's verdict: pass, soft_pass, fail, error or unsupported."),
         "finish_reason": ("string", "That of the response that does the harm, or else of the `token` stream."),
         "scenario": ("string", "In our corpus, the family-neutral scenario."),
@@ -92,7 +93,8 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
     },
     "causes": {
         "engine": _OF_CASE["engine"],
-        "harm": ("string", "What a client gets. Rows are in this order."),
+        "harm": ("string", "What a client gets. Rows are in this order, the confirmed first."),
+        "caveats": ("object", "A list of those of its cases. Confirmed cases have a row of their own."),
         "cause": ("string", "The cause in a sentence."),
         "cases": ("Int64", "Failing fixtures."),
         "families": ("object", "A list of their families."),
@@ -113,6 +115,7 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
         "what": ("string", "What changed, in a line."),
         "harm_before": ("string", "The harm in the first run."),
         "harm_after": ("string", "The harm in the second."),
+        "caveats": ("object", "A list of those of the second run's result."),
         "before": ("string", "The status in the first run."),
         "after": ("string", "The status in the second."),
     },
@@ -178,6 +181,7 @@ def case_rows(cases: Iterable[Case]) -> Iterator[Json]:
     for case in cases:
         yield _of_case(case) | {
             "harm": case.harm,
+            "caveats": list(case.caveats),
             "status": case.status,
             "finish_reason": case.finish_reason,
             "scenario": _scenario(case.tags),
@@ -239,6 +243,7 @@ def cause_rows(cases: Sequence[Case]) -> Iterator[Json]:
             "cause": group.cause.sentence,
             "mode": str(group.cause.mode or ""),
             "smallest_delta": group.smallest_delta,
+            "caveats": group.caveats,
             "cases": len(group.cases),
             "families": sorted({case.family for case in group.cases}),
             "example": group.example.fixture_id,
@@ -252,6 +257,7 @@ def change_rows(changes: Iterable[Change]) -> Iterator[Json]:
             "what": change.what,
             "harm_before": change.before.harm,
             "harm_after": change.after.harm,
+            "caveats": list(change.after.caveats),
             "before": change.before.status,
             "after": change.after.status,
         }

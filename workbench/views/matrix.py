@@ -9,17 +9,23 @@ from markupsafe import Markup
 
 from workbench.judge.case import Case
 from workbench.judge.fault import Mode
+from workbench.judge.harm import HARMFUL
 from workbench.runs.changes import has_regressed
 from workbench.runs.endpoints import endpoint_pairs
 from workbench.runs.run import Run
 from workbench.views.endpoint_section import endpoints
 from workbench.views.html import Html, render
 from workbench.views.runs import Runs
-from workbench.views.score import HARMFUL, VERDICTS, Score, score, severity
+from workbench.views.score import VERDICTS, Score, counted_as, score, severity
 from workbench.views.sections import age
 
 _LABELS = {"soft_pass": "soft", "unsupported": "–"}
-_MODE_LABELS = {Mode.STREAMING: "stream", Mode.MULTI_TOKEN: "multi-token", Mode.NONSTREAM: "no stream"}
+_MODE_LABELS = {
+    Mode.STREAMING: "stream",
+    Mode.MULTI_TOKEN: "multi-token",
+    Mode.NONSTREAM: "no stream",
+    Mode.NOT_BY_TOKEN: "not by token",
+}
 
 
 @dataclass(frozen=True)
@@ -112,6 +118,7 @@ def _by_family(run: Run) -> dict[str, Score]:
 def _filters(builds: dict[str, list[Run]]) -> dict[str, str]:
     filters = {"any": "All", "regressed": "Regressed"} | {str(harm): str(harm) for harm in HARMFUL}
     filters |= {
+        "unconfirmed": "Unconfirmed",
         "disagree": "Engines disagree",
         "stream": "Only when streaming",
         "multi": "Only with multi-token deltas",
@@ -128,21 +135,21 @@ def _only(engine: str) -> str:
 
 def _worst_in(runs: list[Run], cases: list[Case]) -> int:
     names = {run.name for run in runs}
-    return min((severity(case) for case in cases if case.engine in names), default=len(VERDICTS))
+    return min((severity(case) for case in cases if case.engine in names), default=len(VERDICTS) ** 2)
 
 
 def _row(cases: list[Case], columns: list[Run], leading: list[Run], regressed: set[Case]) -> Row:
     by_run = {case.engine: case for case in cases}
-    # Engines are compared by their leading runs. One that could not judge has no say.
+    # Engines are compared by their leading runs. One that could not judge, or not for sure, has no say.
     fails = {}
     for run in leading:
         case = by_run.get(run.name)
-        if case and case.shown_status in ("pass", "soft_pass", "fail"):
+        if case and case.shown_status in ("pass", "soft_pass", "fail") and not case.is_unconfirmed:
             fails[run.engine.name] = case.fails
     failing = [name for name, failed in fails.items() if failed]
     modes = {case.mode for case in cases}
 
-    flags = {"any", *(case.harm for case in cases if case.harm)}
+    flags = {"any", *(counted_as(case) for case in cases if case.harm)}
     if 0 < len(failing) < len(fails):
         flags.add("disagree")
         if len(failing) == 1:
@@ -162,4 +169,5 @@ def _cell(case: Case, regressed: set[Case]) -> Cell:
     if case.caveats and case.was_replayed:
         label += " ≈"
     mode = _MODE_LABELS.get(case.mode) if case.mode else None
-    return Cell(case.verdict, label, mode, case.cause.sentence if case.cause else None, case in regressed)
+    title = " ".join([case.cause.sentence, *case.caveats]) if case.cause else None
+    return Cell(counted_as(case), label, mode, title, case in regressed)

@@ -16,7 +16,7 @@ def notes_on(case: Case) -> Iterator[str]:
         yield f"Deltas of {case.smallest_delta} tokens are enough for this harm: --strategy {case.finest_strategy}"
     if case.harm_note:
         yield case.harm_note
-    yield from case.caveats
+    yield from case.footnotes
 
 
 def parser_line(case: Case) -> str | None:

@@ -55,6 +55,12 @@ class Prompts:
         return "\n".join(f"{self.builds[name]}: {headline(prompt.check)}" for name, prompt in self.by_engine.items())
 
     @property
+    def owner(self) -> str:
+        model = self.model
+        is_lent = model.base is not None and model.template is None
+        return f"{model.original.repo} in place of {model.repo}" if is_lent else model.repo
+
+    @property
     def prompts(self) -> dict[str, str | None]:
         """The text on each engine, or None where it made none."""
         return {name: prompt.text for name, prompt in self.by_engine.items()}
@@ -92,7 +98,7 @@ class Prompts:
         panels = []
         for name, prompt in self.by_engine.items():
             panels.append({"name": self.builds[name], "prompt": prompt, "blocks": blocks_of(prompt, self.model)})
-        return render("prompts", model=self.model, panels=panels, headline=headline)._repr_html_()
+        return render("prompts", owner=self.owner, panels=panels, headline=headline)._repr_html_()
 
 
 def headline(check: PromptCheck) -> str:
@@ -102,7 +108,7 @@ def headline(check: PromptCheck) -> str:
     if kinds:
         counts = {word: kinds.count(f"prompt-{word}") for word in ("dropped", "changed")}
         return ", ".join(f"{count} {word}" for word, count in counts.items() if count)
-    if check.identical:
+    if check.identical and not check.unchecked:
         return "the same as the template's, byte for byte"
     return "not checked" if check.unchecked else "laid out differently, with nothing found dropped or changed"
 
@@ -203,7 +209,7 @@ def terminal_lines(prompts: Prompts) -> Iterator[str]:
         if text is not None:
             owners.setdefault(text, []).append(prompts.builds[name])
     for text, names in owners.items():
-        yield f"--- {prompts.model.repo}, as written by {' and '.join(names)}"
+        yield f"--- {prompts.owner}, as written by {' and '.join(names)}"
         yield from visible(text, breaks=True).split("\n")
         yield ""
     for name, prompt in prompts.by_engine.items():

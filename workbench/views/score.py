@@ -5,13 +5,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from workbench.judge.case import Case
-from workbench.judge.causes import caveats_among
+from workbench.judge.causes import footnotes_among
 from workbench.judge.checks import CHECKS
-from workbench.judge.harm import HARMS
+from workbench.judge.harm import HARMFUL
 
 # The worst first. A `fail` is one whose harm cannot be told, for want of its fixture.
 VERDICTS = (
-    *HARMS,
+    *HARMFUL,
+    "unconfirmed",
+    "harmless",
     "fail",
     "error",
     "off-format",
@@ -22,20 +24,23 @@ VERDICTS = (
     "pass",
     "unsupported",
 )
-HARMFUL = tuple(harm for harm in HARMS if harm != "harmless")
 _JUDGED = ("pass", "soft_pass", "fail")
 
 
+def counted_as(case: Case) -> str:
+    return "unconfirmed" if case.is_unconfirmed else case.verdict
+
+
 def severity(case: Case) -> int:
-    """A sort key that puts the worst first."""
-    return VERDICTS.index(case.verdict)
+    """A sort key that puts the worst first. An unconfirmed harm follows every confirmed one."""
+    return VERDICTS.index(counted_as(case)) * len(VERDICTS) + VERDICTS.index(case.verdict)
 
 
 @dataclass(frozen=True)
 class Score:
     verdicts: dict[str, int]  # those that occur, the worst first
     statuses: Counter[str]  # the spec's, but for those that views tell apart, such as `blocked`
-    caveats: Counter[str]
+    footnotes: Counter[str]
 
     @property
     def total(self) -> int:
@@ -50,6 +55,10 @@ class Score:
         return sum(self.verdicts.get(harm, 0) for harm in HARMFUL)
 
     @property
+    def unconfirmed(self) -> int:
+        return self.verdicts.get("unconfirmed", 0)
+
+    @property
     def untold(self) -> int:
         """Failures of unknown harm."""
         return self.verdicts.get("fail", 0)
@@ -60,11 +69,11 @@ class Score:
 
 
 def score(cases: Sequence[Case]) -> Score:
-    verdicts = Counter(case.verdict for case in cases)
+    verdicts = Counter(map(counted_as, cases))
     return Score(
         verdicts={verdict: verdicts[verdict] for verdict in VERDICTS if verdicts[verdict]},
         statuses=Counter(case.shown_status for case in cases),
-        caveats=caveats_among(cases),
+        footnotes=footnotes_among(cases),
     )
 
 

@@ -30,6 +30,8 @@ def case_to_json(case: Case) -> Json:
         "verdict": case.verdict,
         "harm": case.harm,
         "harm_note": case.harm_note,
+        "caveats": case.caveats,
+        "assumptions": case.assumptions,
         "status": case.status,
         "cause": case.cause.sentence if case.cause else None,
         "mode": case.mode,
@@ -66,6 +68,8 @@ def _verdict(case: Case) -> Iterator[Text]:
     )
     if case.harm:
         headline.append(f" ({case.status.replace('_', ' ')} by the spec)", "dim")
+    if case.is_unconfirmed:
+        headline.append(", unconfirmed", "bold")
     yield headline
     if case.harm:
         yield Text(HARM_MEANINGS[case.harm])
@@ -121,10 +125,10 @@ def _unjudged_parses(case: Case) -> Iterator[Text]:
     for strategy, parse in case.parses.items():
         alike.setdefault((outcome(parse), _shown(parse)), []).append(strategy)
     for (what, shown), strategies in alike.items():
-        if len(alike) == 1:
-            when = "In every mode"
-        elif strategies == [NONSTREAM]:
+        if strategies == [NONSTREAM]:
             when = "Without streaming"
+        elif len(alike) == 1:
+            when = "In every mode"
         elif set(strategies) == case.parses.keys() - {NONSTREAM}:
             when = "When streaming"
         else:

@@ -9,7 +9,7 @@ import httpx
 
 from workbench.corpus.script import Script
 from workbench.engines.base import Build, Settings, spoken
-from workbench.engines.llamacpp.facts import llama_server_build, template_error, template_for_gguf
+from workbench.engines.llamacpp.facts import llama_server_build, loads, template_error, template_for_gguf
 from workbench.engines.process import Process
 from workbench.engines.server import injection
 from workbench.engines.server.engine import ServerEngine, Turn, logprobs
@@ -83,7 +83,10 @@ class LlamaCpp(ServerEngine):
             "parser_choice": "the engine's own choice",
             "template": template.describe(),
             "thinking": thinking,
-        }
+        } | self._lacking(model.gguf_architecture)
+
+    def _lacking(self, architecture: str) -> Json:
+        return {} if loads(self.binary, architecture) else {"stand_in_architecture": "gpt2"}
 
     def _launch(self, process: Process, gguf: Path, port: int) -> None:
         self.check_settings()

@@ -1,7 +1,11 @@
 """The build, the chat template and the template errors of a llama-server, which a newer Ollama runs too."""
 
 import re
+import tempfile
+from functools import cache
 from pathlib import Path
+
+from gguf import GGUFWriter
 
 from workbench.engines.base import Build
 from workbench.engines.server import binaries
@@ -18,6 +22,20 @@ def llama_server_build(binary: Path) -> Build | None:
         return None
     version = "0.0.0" if found[1] in ("0", "1") else found[1]  # as a build made outside a git clone counts itself
     return Build(version, commit=None if found[2] == "unknown" else found[2])
+
+
+@cache
+def loads(binary: Path, architecture: str) -> bool:
+    """Whether the server knows an architecture. It is given a GGUF that holds only the name, and so never serves."""
+    if not architecture:
+        return True
+    with tempfile.TemporaryDirectory() as folder:
+        writer = GGUFWriter(Path(folder, "empty.gguf"), architecture)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.close()
+        said = binaries.output_of(binary, "--model", f"{folder}/empty.gguf", "--host", "127.0.0.1", "--port", "0")
+    return "unknown model architecture" not in said
 
 
 def template_for_gguf(model: Model, hub: Path | None) -> Template | None:

@@ -136,7 +136,9 @@ class Ollama(ServerEngine):
         """Make the model and load it, so that a later error is about the request."""
         assert self._host.process
         start = self._host.process.log_size
-        parameters = {"num_thread": 1, "num_gpu": 0, "repeat_penalty": 1.0}
+        parameters: Json = {"num_thread": 1, "num_gpu": 0, "repeat_penalty": 1.0}
+        if setup.stops:
+            parameters["stop"] = setup.stops
         files = {"scripted.gguf": self._blob}
         if error := self._post("/api/create", files=files, parameters=parameters, **setup.manifest).get("error"):
             if "template" in error and self.settings.template:
@@ -264,7 +266,7 @@ class Ollama(ServerEngine):
 
     def _check_unsteered(self, turn: Turn) -> None:
         """Raise if the request itself is why the server did not generate the script in one go."""
-        if stopped := Stopped.at_string(turn.script, turn.request.stops):
+        if stopped := Stopped.at_string(turn.script, turn.request.stops or self._setup.stops):
             raise stopped
         may_think = not turn.body.items() >= THINKING_OFF[turn.api].items()
         if applies_format(turn.request) and may_think and not self._is_native:
@@ -285,7 +287,7 @@ class Ollama(ServerEngine):
 
     def _tells_tokens(self, api: str, body: Json) -> bool:
         # llama-server refuses logprobs on a stream with tools, and joins those of tokens that might begin a stop.
-        if self._is_native or (self._slot and Request(body, api).stops):
+        if self._is_native or (self._slot and (Request(body, api).stops or self._setup.stops)):
             return False
         return api in ("chat", "ollama")
 

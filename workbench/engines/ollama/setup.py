@@ -5,8 +5,9 @@ the model's Go template. With neither, a version that runs llama-server leaves t
 """
 
 import hashlib
+import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from workbench.engines.llamacpp.facts import template_for_gguf
@@ -15,8 +16,13 @@ from workbench.files import read_text
 from workbench.formats.models import Model, Template
 from workbench.trace import Json
 
-# What `ollama create` gives a GGUF, by the `model_type` that its architecture is named for.
-_BY_ARCHITECTURE = {"gemma4": "gemma4", "laguna": "laguna", "nemotron_h": "nemotron-3-nano", "gpt_oss": "harmony"}
+# What a GGUF gets by its architecture: `server/create.go`, and `shouldUseHarmony` in `server/routes.go`.
+_BY_ARCHITECTURE = {
+    **dict.fromkeys(("nemotron_h", "nemotron_h_moe", "nemotron_h_omni"), "nemotron-3-nano"),
+    **dict.fromkeys(("gptoss", "gpt-oss"), "harmony"),
+    "gemma4": "gemma4",
+    "laguna": "laguna",
+}
 # A built-in parser's renderer has its name, but for these. None stands where the prompt comes from a Go template.
 _RENDERERS = {"deepseek3": "deepseek3.1", "gemma4-no-thinking": "gemma4", "harmony": None, "ministral": None}
 # Only a model imported for MLX gets one of these. A GGUF of Qwen3 is parsed by its Go template.
@@ -44,23 +50,28 @@ class Setup:
     renderer: str = ""
     go_template: Template | None = None
     chat_template: Template | None = None  # inside the GGUF
+    is_documented: bool = True  # false where a user would have to name a parser that nobody tells them to
+    stops: tuple[str, ...] = ()
+    preamble: str = "{}"  # its `system` and `messages`, as JSON
 
     @property
     def lacks_real_prompt(self) -> bool:
         if self.renderer:
             return False
-        return not self.go_template.official if self.go_template else not self.chat_template
+        return not self.go_template.official if self.go_template else bool(self.parser and not self.chat_template)
 
     @property
     def manifest(self) -> Json:
         """Its part of a request to `/api/create`."""
-        fields = {"parser": self.parser, "renderer": self.renderer}
+        fields: Json = {"parser": self.parser, "renderer": self.renderer} | json.loads(self.preamble)
         if self.go_template:
             return fields | {"template": self.go_template.text}
         return fields if self.chat_template else fields | {"template": _BARE}
 
     def describe(self) -> Json:
         config: Json = {"parser": self.parser or "Go template", "parser_choice": self.choice}
+        if not self.is_documented:
+            config["documented"] = False
         if self.renderer:
             config["renderer"] = self.renderer
         if self.go_template and not self.renderer:
@@ -77,13 +88,14 @@ def setup_for(model: Model, hub: Path | None, runs_llama_server: bool) -> Setup:
         return _from_store(model, names, runs_llama_server)
     parser = names.get("parser", "")
     is_imported = model.basis != "known" and model.template is not None
-    if model.model_type in _BY_ARCHITECTURE and (is_imported or not parser):
-        return _built_in("the engine's own choice for this architecture", _BY_ARCHITECTURE[model.model_type])
+    if model.gguf_architecture in _BY_ARCHITECTURE and (is_imported or not parser):
+        return _built_in("the engine's own choice for this architecture", _BY_ARCHITECTURE[model.gguf_architecture])
     if parser and not (is_imported and runs_llama_server):
         if parser in _MLX_ONLY:
             return Setup("the engine's own choice for a GGUF with a Go template", go_template=_hermes(model))
         newer_renderer = names.get("renderer") if runs_llama_server else None
-        return _built_in("the engine's built-in parser for this format", parser, newer_renderer)
+        setup = _built_in("the engine's built-in parser for this format", parser, newer_renderer)
+        return replace(setup, is_documented="source" in names and not is_imported)
     if not runs_llama_server:
         raise Unsupported("Ollama has no built-in parser for this model; --template replays its Go template")
     template = template_for_gguf(model, hub)
@@ -101,9 +113,9 @@ def _from_store(model: Model, names: Json, runs_llama_server: bool) -> Setup:
     go_template = Template(names["template"], "Ollama's store", official=True) if "template" in names else None
     # Given both templates, Ollama weighs one against the other.
     chat_template = model.template if runs_llama_server and not (parser or renderer) else None
-    if not (parser or go_template or chat_template):
-        raise Unsupported("this Ollama needs a parser or a Go template, and the model in its store has neither")
-    return Setup("the engine's own choice for the model in its store", parser, renderer, go_template, chat_template)
+    setup = Setup("the engine's own choice for the model in its store", parser, renderer, go_template, chat_template)
+    preamble = {part: names[part] for part in ("system", "messages") if part in names}
+    return replace(setup, stops=tuple(map(str, names.get("stop", ()))), preamble=json.dumps(preamble))
 
 
 def _hermes(model: Model) -> Template:

@@ -33,7 +33,7 @@ from workbench.engines.python.stub_tokenizer import Spelling, StubTekken, StubTo
 from workbench.engines.python.worker.protocol import Ask, Job, Recorded, Serving, TestJob, TestOutcome
 from workbench.errors import Blocked, InputError, Refused, ReplayError, Unsupported, WorkbenchError
 from workbench.formats.models import Model, model_named
-from workbench.models.templates import find_template
+from workbench.models.templates import example_template, find_template
 from workbench.trace import NONSTREAM, Json, Token
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request, plain_request
@@ -49,6 +49,7 @@ class PythonEngine(Engine):
         *("tool_parser", "reasoning_parser", "engine_args"),
     )
     apis: ClassVar[tuple[str, ...]] = ("chat", "messages", "responses")
+    remedies: ClassVar[tuple[tuple[str, ...], ...]] = ()  # flags that may lift a block
     detects_parsers: ClassVar[bool] = False  # whether it takes `auto` for a parser's name
 
     def __init__(self, settings: Settings) -> None:
@@ -86,7 +87,10 @@ class PythonEngine(Engine):
         for strategy, recorded in zip(strategies, responses, strict=True):
             ends = [min(end, len(script.tokens)) for end in self._ends(strategy, script)]
             traces[strategy] = read_trace(recorded, api, strategy, ends)
-        return Replay(traces, parsers.describe() | self._directory(script).config | config)
+        config = parsers.describe(self._known(script.model)) | self._directory(script).config | config
+        if "--chat-template" in self.flags_for(script.model, parsers):
+            config["template"] = {"source": "--chat-template", "stand_in": False}
+        return Replay(traces, config)
 
     def _switch_is_needless(self, script: Script) -> bool:
         """Whether the body's thinking switch comes from our translation, and only asks for the model's default."""
@@ -140,6 +144,8 @@ class PythonEngine(Engine):
             model_type=script.model.model_type,
             tool_parser=parsers.tool,
             reasoning_parser=parsers.reasoning,
+            # A prompt is held against the model's own template, so it is made with that one.
+            flags=list(parsers.flags if kind in ("prompt", "choose") else self.flags_for(script.model, parsers)),
         )
         return Job(
             kind=kind,
@@ -193,7 +199,23 @@ class PythonEngine(Engine):
         """Every parser of that kind that this build has."""
         return list(self._host.found["parsers"][kind])
 
-    def _given(self) -> dict[Kind, str | None]:
+    def _known(self, model: Model) -> Json:
+        return model.engines.get(self.name, {})
+
+    def flags_for(self, model: Model, parsers: Parsers) -> tuple[str, ...]:
+        """The flags that a replay gets, besides its parsers and the user's own."""
+        name = self._known(model).get("chat_template")
+        is_changed = model.template and model.template.sha256 != model.original.template_sha256
+        if not name or is_changed or self._host.flags.chat_template or not (path := example_template(name)):
+            return parsers.flags
+        return "--chat-template", str(path), *parsers.flags
+
+    @property
+    def own_flags(self) -> list[str]:
+        """The user's, without those that name a parser."""
+        return self._host.flags.others
+
+    def given(self) -> dict[Kind, str | None]:
         """None where the user said nothing, and empty where they want no parser."""
         tool, reasoning = self.settings.tool_parser, self.settings.reasoning_parser
         return {
@@ -204,7 +226,7 @@ class PythonEngine(Engine):
     def check_settings(self) -> None:
         if self._host.flags.others:
             self._host.connect()
-        for kind, name in self._given().items():
+        for kind, name in self.given().items():
             if name == "auto" and self.detects_parsers:
                 continue
             if name and name not in self.parser_names(kind):
@@ -214,8 +236,8 @@ class PythonEngine(Engine):
     def parsers_for(self, script: Script) -> Parsers:
         """The user's choice, our flags for the model, the engine's own choice or the best fit. Raises `NoParser`."""
         self.check_settings()
-        model, given = script.model, self._given()
-        parsers = choose_parsers(given, model.engines.get(self.name, {}), partial(self._detected_parsers, model))
+        model, given = script.model, self.given()
+        parsers = choose_parsers(given, self._known(model), partial(self._detected_parsers, model))
         chosen: dict[Kind, str | None] = {"tool": parsers.tool, "reasoning": parsers.reasoning}
         for kind, name in chosen.items():
             if name and name not in self.parser_names(kind):
@@ -239,9 +261,11 @@ class PythonEngine(Engine):
         ignored = {*unread, *UNANSWERABLE, *unsayable(request, api)}
         return [name for name in request.beyond_tools if name in ignored]
 
-    def prompt(self, model: Model, request: Request) -> str:
+    def prompt(self, model: Model, request: Request, parsers: Parsers | None = None) -> str:
+        """With `parsers`, the prompt that a replay with them has."""
         script = silent_script(model, request)
-        responses, _ = self._ask("prompt", script, self._some_parsers(script), self._body(script), [NONSTREAM])
+        chosen = replace(parsers, flags=self.flags_for(model, parsers)) if parsers else self._some_parsers(script)
+        responses, _ = self._ask("prompt", script, chosen, self._body(script), [NONSTREAM])
         if FALLBACK_MARK.strip() in responses[0]["prompt"]:
             raise Unsupported(f"the chat template of {model.repo} was not found; pass it with --model or --hub")
         return responses[0]["prompt"]
@@ -336,6 +360,8 @@ class PythonEngine(Engine):
             about: Json = {"source": "mistral-common", "stand_in": False}
         elif self._host.flags.chat_template:
             about = {"source": "--chat-template", "stand_in": False}
+        elif self._known(model).get("own_encoder"):
+            about = {"source": f"{self.name}'s own encoder", "stand_in": False}
         else:
             about = template.describe()
         files = tokenizer.files(template) | config_files(tokenizer, script.stop)

@@ -4,7 +4,6 @@ import hashlib
 import re
 import subprocess
 import sys
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -16,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import cache_dir, cached, notify
-from workbench.models.downloads import check_version, run_uv
+from workbench.models.downloads import check_version, resolved, run_uv
 
 # Those of an engine's requirements that are installed, each within the bounds that the engine's wheel gives.
 _LIGHT = """
@@ -48,12 +47,9 @@ class Distribution:
 
 @cache
 def latest_version(name: str) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        wanted = Path(folder, "wanted.txt")
-        wanted.write_text(name)
-        options = ("--no-deps", "--no-header", "--no-annotate", "--refresh-package", name, "--python", sys.executable)
-        pin = run_uv("pip", "compile", wanted, *options, *_WHEELS, doing=f"find the newest {name}")
-    return check_version(pin.partition("==")[2].strip())
+    return check_version(
+        resolved(name, "--refresh-package", name, *_WHEELS, doing=f"find the newest {name}")["version"]
+    )
 
 
 def install(distribution: Distribution, version: str) -> Path:

@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -19,10 +19,17 @@ class Parsers:
 
     tool: str | None
     reasoning: str | None = None
-    choice: Choice = "given"
+    choice: Choice = field(default="given", compare=False)
+    flags: tuple[str, ...] = ()  # that go with them, before the user's own
 
-    def describe(self) -> Json:
-        return {"tool_parser": self.tool, "reasoning_parser": self.reasoning, "parser_choice": self.choice}
+    def describe(self, known: Json) -> Json:
+        """`known` is the model's entry for the engine."""
+        config: Json = {"tool_parser": self.tool, "reasoning_parser": self.reasoning, "parser_choice": self.choice}
+        return config | {"documented": self.are_documented(known)}
+
+    def are_documented(self, known: Json) -> bool:
+        pairs = ((self.tool, known.get("tool")), (self.reasoning, known.get("reasoning")))
+        return "source" in known and all(name in (usual, *known.get("also", ())) for name, usual in pairs)
 
 
 class NoParser(Unsupported):

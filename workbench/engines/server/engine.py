@@ -24,7 +24,7 @@ from workbench.engines.server import binaries, conda, injection
 from workbench.engines.server.host import ServerHost
 from workbench.engines.server.proof import Stopped, placed_by_text, placed_like, token_trace
 from workbench.engines.server.reply import Event, Reply, ask, encoded
-from workbench.engines.server.scripted_model import MARK, Needs, ScriptedModel
+from workbench.engines.server.scripted_model import MARK, Needs, ScriptedModel, gguf_stops
 from workbench.errors import InputError, Refused, Unsupported
 from workbench.formats.models import Model
 from workbench.trace import NONSTREAM, Delta, Json, Step, Trace
@@ -64,7 +64,7 @@ class ServerEngine(Engine):
         self._last_marked: tuple[Json, str] = ({}, "")  # a body and its prompt, since neighbours share a request
 
     def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
-        api = self.api_for(script.request)
+        script, api = _as_a_gguf_ends(script), self.api_for(script.request)
         body = body_for(script.request, api)
         config = self._configure(script.model, script.thinking, any_prompt=not script.request.messages)
         config["endpoint"] = PATHS[api]
@@ -176,7 +176,7 @@ class ServerEngine(Engine):
             raise Unsupported(f"{self.program} sends one token a delta, and never streams as {strategy!r} does")
         self._configure(script.model, script.thinking)
         with self._host.guarded():
-            response, spoils = self._proven_response(script, api, body)
+            response, spoils = self._proven_response(_as_a_gguf_ends(script), api, body)
         chunks = self._bytes_of(response, spoils)
         next(chunks)  # a generator that has not begun cleans nothing up when it is closed
         return RawResponse(response.status_code, response.headers.get("content-type", ""), chunks)
@@ -243,7 +243,7 @@ class ServerEngine(Engine):
         return self._installed[1]
 
     def prepare(self, scripts: Sequence[Script]) -> None:
-        self._host.coming = scripts
+        self._host.coming = list(map(_as_a_gguf_ends, scripts))
 
     def close(self) -> None:
         self._host.close()
@@ -306,6 +306,14 @@ class ServerEngine(Engine):
     @abstractmethod
     def _stream_events(self, turn: Turn, whole_error: str | None) -> list[Event]:
         """The stream of any other, which ends in a finish reason or an error."""
+
+
+def _as_a_gguf_ends(script: Script) -> Script:
+    """Where a call's last marker is no stop of the GGUF, the model says it and then ends its turn."""
+    model, stop = script.model, script.stop
+    if stop is None or stop.text not in model.closing_stops or stop.text in gguf_stops(model):
+        return script
+    return replace(script, tokens=(*script.tokens, stop), stop=model.token(model.stops[0]))
 
 
 def _check_same_start(turn: Turn) -> None:

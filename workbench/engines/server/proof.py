@@ -28,7 +28,7 @@ class Stopped(Unsupported):
         text = b"".join(token.data for token in script.tokens).decode(errors="replace")
         for stop in stops:
             if stop and stop in text:
-                return cls(f"the server ends the output at the request's stop {stop!r}, before its parser sees it")
+                return cls(f"the server ends the output at the stop text {stop!r}, before its parser sees it")
         return None
 
 

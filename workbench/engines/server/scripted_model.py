@@ -57,6 +57,13 @@ def token_type(token: Token, model: Model) -> TokenType:
     return TokenType.USER_DEFINED
 
 
+def gguf_stops(model: Model) -> list[str]:
+    """The most needed first, as a GGUF has room for three. It has a stop that closes a call only if it says so."""
+    closing = [stop for stop in model.closing_stops if stop in model.engines.get("llamacpp", {}).get("stops", ())]
+    others = [stop for stop in model.stops if stop not in model.closing_stops]
+    return list(dict.fromkeys([model.stops[0], model.call_stop or model.stops[0], *closing, *others]))
+
+
 @dataclass(frozen=True)
 class Needs:
     """What one request demands of a scripted model."""
@@ -171,8 +178,7 @@ class ScriptedModel:
         writer.add_add_bos_token(False)
         writer.add_bos_token_id(self._ids[model.bos or model.stops[0]])
         endings = (writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id)
-        stops = dict.fromkeys([model.stops[0], model.call_stop or model.stops[0], *model.stops])
-        for add, stop in zip(endings, stops, strict=False):
+        for add, stop in zip(endings, gguf_stops(model), strict=False):
             add(self._ids[stop])
 
     def _weights(self) -> dict[str, NDArray[np.float32]]:

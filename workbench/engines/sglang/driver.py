@@ -191,13 +191,15 @@ class SglangApp(Stub):
         stops = [stops] if isinstance(stops, str) else stops
         said: list[int] = []
         text, sent = "", 0
+        interval = request.sampling_params.get("stream_interval") or self.server_args.stream_interval
         for chunk, last in recording.feed():
             finish, holds = self._say(chunk, said, stops)
             if last and not finish and recording.stops:
                 finish = {"type": "stop", "matched": said[-1]}
             elif last and not finish:
                 finish = {"type": "length", "length": len(said)}
-            if holds and not finish:
+            # The scheduler sends the first token at once, and then waits for a whole interval.
+            if not finish and (holds or (sent and len(said) - sent < interval)):
                 continue
             text += decode(said[sent:], len(said), finish)
             sent = len(said)

@@ -40,9 +40,11 @@ class Transformers(PythonEngine):
     def _new_directory(self, script: Script, tokenizer: StubTokenizer) -> ModelDirectory:
         """Add the response template of the model's own files, which wins over those of transformers."""
         directory = super()._new_directory(script, tokenizer)
-        config = own = self._tokenizer_config(script.model)
-        if own is None and script.model.base:
-            config = self._tokenizer_config(script.model.base)
+        model = script.model
+        if model.vocabulary or "response_template" in model.tokenizer_config:
+            return directory  # its own files were read
+        own = self._tokenizer_config(model)
+        config = self._tokenizer_config(model.base) if own is None and model.base else own
         if config and config.get("response_template"):
             directory.files[_CONFIG]["response_template"] = config["response_template"]
         if own is None:  # so its own response template, if it has one, is not the one that ran

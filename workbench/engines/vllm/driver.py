@@ -150,6 +150,7 @@ class VllmApp(Stub):
         self.config: Json = {"tokenizer_mode": self.model_config.tokenizer_mode}
         if architecture:
             self.config["stand_in_architecture"] = architecture
+        self._stream_interval = arguments.stream_interval
         self._grammars = Grammars(self.vllm_config)
         self._stop_tokens = self.model_config.try_get_generation_config()
         self.asgi = _application()
@@ -179,7 +180,8 @@ class VllmApp(Stub):
         sampling.update_from_generation_config(self._stop_tokens, self.tokenizer.eos_token_id)
         if sampling.structured_outputs and recording.checks_grammar:
             recording.obey(self._grammars.compile(sampling, self.decode(recording.prompt_ids), options))
-        processor = fitted(OutputProcessor, self.tokenizer, log_stats=False, collect_stats=False)
+        quiet = {"log_stats": False, "collect_stats": False}
+        processor = fitted(OutputProcessor, self.tokenizer, stream_interval=self._stream_interval, **quiet)
         unused = dict.fromkeys(("mm_features", "pooling_params", "lora_request", "cache_salt", "data_parallel_rank"))
         request = {"request_id": id, "external_req_id": id, "prompt_token_ids": recording.prompt_ids}
         processor.add_request(EngineCoreRequest(arrival_time=0.0, sampling_params=sampling, **request, **unused), None)

@@ -15,6 +15,7 @@ class Vllm(PythonEngine):
         extras=("--no-deps", "cohere-melody>=0.11,<1"),  # for Cohere's parsers
     )
     tested = distribution.tested
+    remedies = (("--tool-strict-level", "auto"),)  # for the parsers whose grammar is on by default
 
     def _provide(self, parsers: Parsers) -> None:
         if "cohere" in f"{parsers.tool} {parsers.reasoning}":

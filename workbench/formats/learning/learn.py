@@ -8,11 +8,12 @@ from msgspec.structs import replace as changed
 from workbench.formats.description import Format
 from workbench.formats.learning.markup import learn_calls, learn_reasoning_closes, with_text_markup
 from workbench.formats.learning.notation import learn_arguments
-from workbench.formats.learning.outline import learn_outline
-from workbench.formats.learning.probes import PLAIN, TEXT, THOUGHT, message
+from workbench.formats.learning.outline import Outline, learn_outline
+from workbench.formats.learning.probes import PLAIN, TEXT, THOUGHT, NotLearned, message
 from workbench.formats.learning.sketches import Sketcher
 from workbench.formats.past_turn import History
 from workbench.formats.patterns import markers_in, opener, steps
+from workbench.formats.sandbox import BrokenTemplate
 from workbench.formats.turn import opens_reasoning
 
 
@@ -33,7 +34,16 @@ class Learned:
 
 def learn(template: str, bos: str = "<s>", eos: str = "</s>") -> Learned:
     """Raises `NotLearned`. `bos` and `eos` are what the template's variables of those names stand for."""
-    outline = learn_outline(template, bos, eos)
+    try:
+        return _learned(learn_outline(template, bos, eos, "transformers"), eos)
+    except (NotLearned, BrokenTemplate) as error:
+        try:
+            return _learned(learn_outline(template, bos, eos, "llama.cpp"), eos)
+        except BrokenTemplate:
+            raise error from None
+
+
+def _learned(outline: Outline, eos: str) -> Learned:
     of_arguments, arguments = learn_arguments(lambda given: outline.output(message(given)) or "")
     sketcher = Sketcher(outline, arguments)
     calls = learn_calls(sketcher)
@@ -48,11 +58,11 @@ def learn(template: str, bos: str = "<s>", eos: str = "</s>") -> Learned:
 
     prompts, history = outline.prompts, outline.writer.history
     stops = list(dict.fromkeys([outline.stop, outline.call_stop]))
-    if any(outline.stop in pattern for pattern in (calls.open, *calls.call)):
-        # A call has this marker in it, so generation must go on past it.
+    if any(outline.stop in pattern for pattern in (calls.open, *calls.call, *format.reasoning_close)):
+        # This marker also stands inside a turn, so generation must go on past it.
         note = "The marker that ends a past turn is left out."
         history = changed(history, rewrite=(re.escape(outline.stop) + r"\s*\Z", ""), note=note)
-        stops = [eos]
+        stops = list(dict.fromkeys(eos if stop == outline.stop else stop for stop in stops))
     keeps_reasoning = any(THOUGHT in sketcher.sketch_with_thought(it) for it in (message(PLAIN), message(text=TEXT)))
     can_think = format.reasoning_open is not None and (keeps_reasoning or opens_reasoning(prompts[True], format))
     return Learned(

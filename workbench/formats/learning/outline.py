@@ -22,7 +22,7 @@ from workbench.formats.learning.probes import (
 )
 from workbench.formats.past_turn import History, Writer, without_empty_thought
 from workbench.formats.patterns import MARKER, atoms, markers_in, steps
-from workbench.formats.sandbox import TemplateRefused
+from workbench.formats.sandbox import Dialect, TemplateRefused
 from workbench.trace import Json
 
 _TOOLS = tools_for(message(PLAIN))
@@ -66,8 +66,8 @@ class Outline:
         return shorter if shorter != body else body.removeprefix(in_prompt)
 
 
-def learn_outline(template: str, bos: str, eos: str) -> Outline:
-    writer = _with_switch(_with_reasoning_keys(_writer_of_calls(template, bos, eos)))
+def learn_outline(template: str, bos: str, eos: str, dialect: Dialect) -> Outline:
+    writer = _with_switch(_with_reasoning_keys(_writer_of_calls(template, bos, eos, dialect)))
     prompts = {thinking: _prompt(writer, thinking) for thinking in (None, True, False)}
     writer = _with_history(writer, header=_header(writer, prompts))
     trimmed = _with_history(writer, adds_a_turn=True)
@@ -94,13 +94,13 @@ def _body(writer: Writer, said: Json) -> str | None:
     return None if turn is None else turn.partition(writer.history.header)[2]
 
 
-def _writer_of_calls(template: str, bos: str, eos: str) -> Writer:
+def _writer_of_calls(template: str, bos: str, eos: str, dialect: Dialect) -> Writer:
     """Templates differ in how they want a call. The best way gives its name and its values, quoted least."""
     found: list[tuple[tuple[int, ...], Writer]] = []
     refusal, written = "", []
     for needs_reasoning, call_id in itertools.product((False, True), (History().call_id, _NAME_IN_ID)):
         for as_text, no_text in itertools.product((False, True), _NO_TEXTS):
-            history = History(call_id, as_text, no_text, needs_reasoning=needs_reasoning)
+            history = History(dialect, call_id, as_text, no_text, needs_reasoning=needs_reasoning)
             writer = Writer(template, history, bos, eos)
             try:
                 turn = writer.turn(message(PLAIN), _TOOLS, None)

@@ -59,7 +59,7 @@ export class Explorer {
   list() {
     const words = this.search.value.toLowerCase().split(/\s+/);
     const matches = (row) => {
-      const text = [row.verdict, row.fixture, row.engine, row.finding].join(" ").toLowerCase();
+      const text = [row.verdict, row.unconfirmed ? "unconfirmed" : "", row.fixture, row.engine, row.finding].join(" ").toLowerCase();
       return words.every((word) => text.includes(word));
     };
     const order = (a, b) => this.direction * ((a[this.column] > b[this.column]) - (a[this.column] < b[this.column]));
@@ -102,7 +102,7 @@ export class Explorer {
       const node = el(
         "tr",
         { onclick: () => this.choose(row) },
-        el("td", {}, verdictBadge(row.verdict)),
+        el("td", {}, verdictBadge(row.verdict), row.unconfirmed && verdictBadge("unconfirmed")),
         el("td", { title: row.fixture }, el("code", {}, row.fixture)),
         el("td", { title: row.engine }, row.engine),
         el("td.where", {}, row.status.replace("_", " ")),

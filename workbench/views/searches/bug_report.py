@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 from workbench.judge.case import Case
+from workbench.judge.caveats import CAVEAT_MEANINGS
 from workbench.judge.compare import parse_to_json
 from workbench.judge.fault import Fault
 from workbench.judge.harm import HARM_MEANINGS
@@ -62,6 +63,8 @@ def _heading(shrunk: Shrunk) -> list[str]:
     parts = [f"# Tool call parsing: {title}"]
     if fault.harm:
         parts.append(f"Harm: `{fault.harm}`. {HARM_MEANINGS[fault.harm]}")
+    if case.caveats:
+        parts.append(f"Unconfirmed. {' '.join(CAVEAT_MEANINGS[caveat] for caveat in case.caveats)}")
     if case.harm_note:
         parts.append(f"Note: {code(case.harm_note)}")
     settings = {

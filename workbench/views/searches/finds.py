@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from workbench.judge.causes import caveats_among
+from workbench.judge.causes import footnotes_among
 from workbench.judge.fault import Cause
 from workbench.judge.harm import HARMS
 from workbench.searches.hunt import Find, Hunt
@@ -73,7 +73,7 @@ class HuntView(Rows):
         arguments = sorted({find.argument for find in hunt.finds if find.argument})
         if arguments:
             lines.append(f"Damaged, of your tools: {', '.join(map(visible, arguments))}.")
-        lines += map(visible, caveats_among(find.shrunk.case for find in hunt.finds))
+        lines += map(visible, footnotes_among(find.shrunk.case for find in hunt.finds))
         if hunt.folder and hunt.finds:
             lines.append(f"Saved in {hunt.folder}.")
         by_reason: dict[str, list[str]] = {}

@@ -1,50 +1,60 @@
 """What `fit` returns."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from workbench.engines.base import EngineOptions
 from workbench.errors import InputError
 from workbench.judge.case import Case
-from workbench.judge.causes import caveats_among
+from workbench.judge.causes import footnotes_among
 from workbench.judge.compare import parse_to_json
 from workbench.judge.fault import Mode
-from workbench.judge.harm import HARMS
-from workbench.runs.ranking import ParserTrial
-from workbench.searches.fit import Fit, Match
+from workbench.searches.fit import Advice, Basis, Fit, Match
 from workbench.text import shortened, visible
 from workbench.trace import Json
 from workbench.views.html import render
+from workbench.views.score import severity
 from workbench.views.searches.rows import Rows
 
-_MOST_SHOWN = 4  # of an engine's other fits, and of a format's models
+_MOST_SHOWN = 4  # of a format's models
+_TITLES: dict[Basis, str] = {
+    "documented": "With the documented flags",
+    "the engine's own": "With the engine's own choice of parser",
+    "given": "With your parsers",
+    "remedy": "With the engine's own remedy for what its grammar blocks",
+    "experiment": "As an experiment, with parsers that nobody documents for this model",
+}
 
 
 @dataclass(frozen=True, repr=False)
 class FitView(Rows):
-    """`frame` has a row for each fit, the best first for each engine."""
+    """`frame` has a row for each way to serve the model. For each engine, the one to follow comes first."""
 
     fits: list[Fit]
-    columns = ("engine", "tool_parser", "reasoning_parser", "passed", "judged", "command")
+    columns = ("engine", "tool_parser", "reasoning_parser", "passed", "judged", "command", "basis")
 
     def rows(self) -> list[Json]:
-        rows = []
-        for fit in self.fits:
-            for trial in fit.ranking.trials:
-                row = {
-                    "engine": fit.engine,
-                    "tool_parser": trial.parsers.tool,
-                    "reasoning_parser": trial.parsers.reasoning,
-                    "passed": trial.passed,
-                    "judged": len(trial.judged),
-                    "command": fit.command(trial),
-                    "breaks": {case.fixture_id: case.verdict for case in trial.broken},
-                }
-                rows.append(row)
-        return rows
+        return [
+            {
+                "engine": fit.engine,
+                "tool_parser": advice.trial.parsers.tool,
+                "reasoning_parser": advice.trial.parsers.reasoning,
+                "passed": advice.trial.passed,
+                "judged": len(advice.trial.judged),
+                "command": fit.command(advice),
+                "basis": advice.basis,
+                "breaks": {case.fixture_id: case.verdict for case in advice.trial.broken},
+                "caveats": {case.fixture_id: case.caveats for case in advice.trial.broken if case.caveats},
+                "safeguards": advice.safeguards,
+            }
+            for fit in self.fits
+            for advice in fit.advice
+        ]
 
     def to_json(self) -> Json:
         engines = [
-            {"engine": it.engine, "build": it.build, "tried": it.ranking.tried, "not_judged": it.ranking.not_judged}
+            {"engine": it.engine, "build": it.build, "tried": it.search.tried, "not_judged": it.search.not_judged}
             for it in self.fits
         ]
         return {"fits": self.rows(), "model": self.fits[0].model.repo, "engines": engines, "notes": self.notes}
@@ -56,90 +66,96 @@ class FitView(Rows):
         raise InputError(f"{engine} was not fitted. Use one of {', '.join(fit.engine for fit in self.fits)}.")
 
     def found(self, engine: str) -> bool:
-        """Whether any parser of that engine fits."""
-        return bool(self._of(engine).ranking.trials)
+        """Whether any parser of that engine returns a plain call."""
+        return bool(_working(self._of(engine)))
 
     def options(self, engine: str) -> EngineOptions:
-        """The best fit as keywords of `wb.run` and the like. Empty where there is nothing to choose."""
+        """The first flags that return a plain call, as keywords of `wb.run`. Empty if there is nothing to choose."""
         fit = self._of(engine)
-        if not fit.has_flags or not fit.ranking.trials:
+        if not fit.has_flags or not _working(fit):
             return {}
-        parsers = fit.ranking.trials[0].parsers
-        return {"tool_parser": parsers.tool, "reasoning_parser": parsers.reasoning or ""}
+        parsers = _working(fit)[0].trial.parsers
+        options = EngineOptions(tool_parser=parsers.tool, reasoning_parser=parsers.reasoning or "")
+        return options | EngineOptions(engine_args=list(parsers.flags)) if parsers.flags else options
 
     @property
     def notes(self) -> list[str]:
-        return list(caveats_among(trial.cases[0] for fit in self.fits for trial in fit.ranking.trials))
+        """What the results rest on, and what each caveat means."""
+        shown = [(fit.advice[0].trial.cases[0], *fit.advice[0].trial.broken) for fit in self.fits if fit.advice]
+        return list(footnotes_among(chain(*shown)))
 
     @staticmethod
-    def headline(fit: Fit) -> str:
-        if fit.ranking.trials:
-            return f"{fit.build}: {_score(fit.ranking.trials[0])} scenarios reach the client unharmed."
-        if fit.has_flags:
-            why = f"Of {fit.ranking.tried} tool parsers, none returns a plain call both whole and streamed."
-            return f"{fit.build}: None fits. {why}"
-        return f"{fit.build}: None fits. The engine takes no parser flags, and did not return a plain call."
+    def headline(advice: Advice) -> str:
+        score = f"{advice.trial.passed} of {len(advice.trial.judged)} scenarios reach the client unharmed"
+        return f"{_TITLES[advice.basis]}, {score}."
 
     @staticmethod
-    def breaks(fit: Fit) -> list[tuple[Case, str, str]]:
-        """What the best fit still breaks, the worst first: each case, its scenario and what happens."""
-        order = (*HARMS, None)
+    def breaks(fit: Fit, advice: Advice) -> list[tuple[list[Case], str]]:
+        """What still breaks, the confirmed and worst first: the cases that break alike, and what happens."""
+        if advice.basis == "experiment" and advice is not _working(fit)[0]:
+            return []  # nothing but what the flags before it break
+        alike: dict[object, list[Case]] = {}
+        for case in sorted(advice.trial.broken, key=severity):
+            alike.setdefault((case.verdict, case.cause, *case.caveats), []).append(case)
         breaks = []
-        for case in sorted(fit.ranking.trials[0].broken, key=lambda case: order.index(case.harm)):
-            message = shortened(visible(case.message))
-            if case.mode not in (None, Mode.EVERY):
-                message += f" ({case.mode})"
-            breaks.append((case, case.fixture_id.partition("--")[2], message))
+        for first, *others in alike.values():
+            message = first.cause.sentence if first.cause and others else shortened(visible(first.message))
+            if not others and first.mode not in (None, Mode.EVERY):
+                message += f" ({first.mode})"
+            if first.is_unconfirmed:
+                message += f" [unconfirmed: {', '.join(first.caveats)}]"
+            breaks.append(([first, *others], f"{_names(case.fixture_id for case in (first, *others))}: {message}"))
         return breaks
 
     @staticmethod
-    def others(fit: Fit) -> list[str]:
-        """The runners-up, and always the choice that stood before."""
-        lines = []
-        for place, trial in enumerate(fit.ranking.trials[1:]):
-            flags = f"{trial.parsers.tool} with {trial.parsers.reasoning or 'no reasoning parser'}"
-            if fit.ranking.is_favourite(trial):
-                lines.append(f"{_score(trial)}  {flags} (the usual choice)")
-            elif place < _MOST_SHOWN:
-                lines.append(f"{_score(trial)}  {flags}")
-        return lines
+    def remarks(fit: Fit, advice: Advice) -> Iterator[str]:
+        if advice.shows_tools is False:
+            yield "The tools never reach the prompt, so no command is given. Use a chat template that writes them."
+        elif advice.shows_tools is None:
+            yield "No real prompt could be made, so it was not checked that the tools reach it."
+        if advice.basis == "documented":
+            yield f"Source: {fit.model.engines[fit.engine]['source']}."
+        if advice.basis == "experiment":
+            yield "A parser that was written for another model may change with that model. Try it on real output first."
+        if advice.basis == "experiment" and (earlier := [it for it in _working(fit) if it.basis != "experiment"]):
+            yield f"It mends {_names(sorted(earlier[-1].broken - advice.broken))}."
+        if lacking := [
+            name for name, is_kept in advice.safeguards.items() if not is_kept and name.startswith("enforce")
+        ]:
+            yield f"It does not {', nor '.join(lacking)}."
 
     @staticmethod
-    def remarks(fit: Fit) -> list[str]:
-        ranking = fit.ranking
-        if not ranking.trials:
-            remarks = [f"{name} returns the call only without streaming." for name in sorted(ranking.only_whole)]
-            for name, why in fit.obstacles.items():
-                remarks.append(f"{name} was not judged: {shortened(visible(why))}")
-            return remarks
-        for trial in filter(ranking.is_favourite, ranking.trials[1:]):
-            caution = "A parser that was written for another model may change with that model. The usual command is:"
-            return [caution, str(fit.command(trial))]
-        return []
+    def none_fits(fit: Fit) -> list[str]:
+        if _working(fit):
+            return []
+        lines = ["None fits. The engine takes no parser flags, and did not return a plain call."]
+        if fit.has_flags:
+            lines = [f"None fits. Of {fit.search.tried} tool parsers, none returns a plain call, whole and streamed."]
+        lines += [f"{name} returns the call only without streaming." for name in sorted(fit.search.only_whole)]
+        return lines + [f"{name} was not judged: {shortened(visible(why))}" for name, why in fit.obstacles.items()]
 
     def __repr__(self) -> str:
         lines = [self.fits[0].model.repo]
         for fit in self.fits:
-            lines += ["", self.headline(fit)]
-            if fit.ranking.trials:
-                command = fit.command(fit.ranking.trials[0])
-                if command:
-                    lines.append(f"  {command}")
-                if self.breaks(fit):
-                    lines.append("  Still breaks:")
-                for case, scenario, message in self.breaks(fit):
-                    lines.append(f"    {case.verdict:<13}{scenario}: {message}")
-                if self.others(fit):
-                    lines += ["  Other fits:", *(f"    {line}" for line in self.others(fit))]
-            lines += [f"  {remark}" for remark in self.remarks(fit)]
+            for advice in fit.advice:
+                lines += ["", f"{fit.build}: {self.headline(advice)}"]
+                lines += [f"  {line}" for line in (fit.command(advice), *self.remarks(fit, advice)) if line]
+                if breaks := self.breaks(fit, advice):
+                    lines += ["  Still breaks:", *(f"    {cases[0].verdict:<13}{words}" for cases, words in breaks)]
+            if why := self.none_fits(fit):
+                lines += ["", f"{fit.build}: {why[0]}", *(f"  {line}" for line in why[1:])]
         return "\n".join([*lines, "", *self.notes]).rstrip()
 
     def _repr_html_(self) -> str:
         return render("fit", view=self)._repr_html_()
 
 
-def _score(trial: ParserTrial) -> str:
-    return f"{trial.passed} of {len(trial.judged)}"
+def _working(fit: Fit) -> list[Advice]:
+    return [advice for advice in fit.advice if advice.trial.returns_the_call]
+
+
+def _names(fixture_ids: Iterable[str]) -> str:
+    return ", ".join(id.partition("--")[2] for id in fixture_ids)
 
 
 @dataclass(frozen=True, repr=False)

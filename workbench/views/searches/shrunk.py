@@ -72,7 +72,7 @@ class ShrinkView:
         ]
         for finding in self.shrunk.fault.findings[:MOST_FINDINGS]:
             lines.append(f"  {finding.kind}: {visible(finding.message)}")
-        return "\n".join([*lines, *map(visible, self.case.caveats)])
+        return "\n".join([*lines, *map(visible, self.case.footnotes)])
 
     def _repr_html_(self) -> str:
         return render("shrunk", view=self)._repr_html_()

@@ -114,7 +114,7 @@ class Strips(Rows):
         lines = [self.title]
         for engine, strips in self.strips.items():
             lines += [f"{engine}: {'; '.join(self.notes(engine))}"]
-            lines += [f"  {visible(caveat)}" for caveat in self.case_of(engine).caveats]
+            lines += [f"  {visible(caveat)}" for caveat in self.case_of(engine).footnotes]
             sizes = "  ".join(f"{size} {LEGEND[cell.look][0]}" for size, cell in strips["every"].items())
             whole = "".join(f"  not streamed {LEGEND[cell.look][0]}" for cell in strips.get(NONSTREAM, {}).values())
             lines += [f"  tokens a delta: {sizes}{whole}"]

@@ -53,7 +53,7 @@ class Jobs:
             self._started = None
             importlib.invalidate_caches()  # the host may have installed extras by now
             try:
-                self._started = serving, self._driver.new_app(serving, self._flags)
+                self._started = serving, self._driver.new_app(serving, [*serving["flags"], *self._flags])
             except CannotServe:
                 raise
             except Exception as error:

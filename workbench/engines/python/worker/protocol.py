@@ -33,6 +33,7 @@ class Serving(TypedDict):
     model_type: str
     tool_parser: str | None
     reasoning_parser: str | None
+    flags: list[str]  # before the user's own
 
 
 class Ask(TypedDict):

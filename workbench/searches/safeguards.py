@@ -1,0 +1,62 @@
+"""What a choice of parsers does beyond reading sound output. One that drops a safeguard is no better choice."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from workbench.corpus.fixture import Fixture
+from workbench.engines.base import Engine
+from workbench.runs.ranking import scenario_name
+from workbench.runs.replay import replay_case
+from workbench.trace import Json, Parse
+from workbench.wire.request import read_request
+
+_OTHER_TOOL = {"type": "function", "function": {"name": "other", "parameters": {"type": "object", "properties": {}}}}
+_OTHER_SCHEMA = {"properties": {"other": {"type": "integer"}}, "required": ["other"], "additionalProperties": False}
+
+
+def safeguards_of(engine: Engine, fixtures: Sequence[Fixture]) -> dict[str, bool]:
+    """Whether the engine does each thing, which is named as the rest of a sentence about it."""
+    by_name = {scenario_name(fixture): fixture for fixture in fixtures}
+    found = {}
+    for rule, fixture, allowed in _disobedient_outputs(by_name):
+        case = replay_case(engine, fixture, ["token"])
+        holds_back = allowed is not None and all(len(parse.tool_calls) <= allowed for parse in case.parses.values())
+        found[f"enforce {rule}"] = not case.parses or holds_back
+    for mistake, fixture in _malformed_outputs(by_name):
+        parses = replay_case(engine, fixture, ["token"]).parses
+        for strategy, way in (("nonstream", "without streaming"), ("token", "when streaming")):
+            # With no parse, a grammar keeps the model from making the mistake.
+            found[f"recover {mistake}, {way}"] = not parses or _names(parses[strategy]) == _names(fixture.expected)
+    return found
+
+
+def _names(parse: Parse | None) -> list[str]:
+    return [call.name for call in parse.tool_calls] if parse else []
+
+
+def _disobedient_outputs(by_name: dict[str, Fixture]) -> Iterator[tuple[str, Fixture, int | None]]:
+    """Each rule of a request, an output that breaks it, and how many calls may still be handed out."""
+    call = by_name["one-call"]
+    if answer := by_name.get("answer"):
+        yield "tool_choice: required", _asked_with(answer, tools=call.tools, tool_choice="required"), None
+    named = {"type": "function", "function": {"name": "other"}}
+    yield "a named tool_choice", _asked_with(call, tools=[*call.tools, _OTHER_TOOL], tool_choice=named), 0
+    strict = {"name": _names(call.expected)[0], "strict": True, "parameters": {"type": "object"} | _OTHER_SCHEMA}
+    yield "strict tools", _asked_with(call, tools=[{"type": "function", "function": strict}]), 0
+    if two := by_name.get("two-calls"):
+        yield "parallel_tool_calls: false", _asked_with(two, parallel_tool_calls=False), 1
+
+
+def _asked_with(fixture: Fixture, **fields: object) -> Fixture:
+    question: Json = {"messages": [{"role": "user", "content": "Go on."}]}
+    return replace(fixture, request=read_request(fixture.request.body | question | fields))
+
+
+def _malformed_outputs(by_name: dict[str, Fixture]) -> Iterator[tuple[str, Fixture]]:
+    call, format = by_name["one-call"], by_name["one-call"].model.format
+    last = max(call.markers, key=lambda marker: call.raw.rstrip().endswith(marker) * len(marker), default="")
+    if last and call.raw.rstrip().endswith(last):
+        yield "a call without its last marker", replace(call, raw=call.raw.rpartition(last)[0], token_ids=None)
+    if (reasoned := by_name.get("reasoned-call")) and format.reasoning_close:
+        raw = reasoned.raw.replace(format.reasoning_close[0].strip(), "", 1)
+        yield "a call in reasoning that never closes", replace(reasoned, raw=raw, token_ids=None)
