@@ -49,9 +49,9 @@ def jinja(tmp_path):
     return path
 
 
-def write_gguf(path, template=TEMPLATE):
+def write_gguf(path, template=TEMPLATE, architecture="llama"):
     letters, markers = sorted(pre_tokenizers.ByteLevel.alphabet()), ["<|over|>", "<|me|>", "⟦do⟧", "⟦done⟧"]
-    writer = GGUFWriter(path, "llama")
+    writer = GGUFWriter(path, architecture)
     writer.add_tokenizer_model("gpt2")
     writer.add_token_list([*letters, "re", *markers])
     writer.add_token_types([1] * 257 + [3, 3, 4, 4])
@@ -104,7 +104,7 @@ def ollama_store(folder, template, config):
 def test_an_ollama_model_brings_its_parser_and_its_store_is_only_read(tmp_path, monkeypatch):
     monkeypatch.setenv("OLLAMA_MODELS", ollama_store(tmp_path / "a", TEMPLATE, {}))
     before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
-    assert wb.model("ollama:tune").engines == {"ollama": {"template": "{{ .Prompt }}"}}
+    assert wb.model("ollama:tune").engines == {"ollama": {"template": "{{ .Prompt }}", "stop": []}}
     assert one_call("ollama:tune:latest").raw == ONE_CALL
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
     with pytest.raises(InputError, match=r"no model other.*ollama list"):
@@ -130,7 +130,11 @@ class Hub(BaseHTTPRequestHandler):
     def do_HEAD(self):
         _, owner, name, _, _, file = self.path.split("/", 5)
         headers, body, status = {"X-Repo-Commit": "a" * 40}, b"", 404
-        if (owner, name) != ("me", "tune"):
+        if name == "flaky" and file == "tokenizer_config.json":
+            headers["ETag"], body, status = '"12"', b"{}", 200
+        elif name == "flaky":
+            headers, status = {}, 400
+        elif (owner, name) != ("me", "tune"):
             headers, status = {"X-Error-Code": "RepoNotFound"}, 401
         elif self.headers.get("Authorization") != "Bearer hf_test":
             headers, status = {"X-Error-Code": "GatedRepo"}, 401
@@ -171,9 +175,11 @@ for repo in sys.argv[1:]:
         assert "no model me/typo" in unknown
         (tmp_path / "token").write_text("hf_test")
         assert load("me/tune") == ["learned"]
+        assert "answered 400" in load("me/flaky")[0]
         server.shutdown()
-    cached, absent = load("me/tune", "me/other")  # the server is gone
-    assert cached == "learned" and "not in your cache" in absent
+    cached, absent, in_part = load("me/tune", "me/other", "me/flaky")  # the server is gone
+    assert "out of reach" in in_part
+    assert cached == "learned" and "your cache lacks" in absent
 
 
 def test_a_model_travels_with_its_fixtures_and_runs(tmp_path):

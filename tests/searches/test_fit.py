@@ -2,11 +2,13 @@ import json
 import shlex
 
 import pytest
-from helpers import glm_call, workbench
+from helpers import WRITE, glm_call, workbench
 from wrong_parsers import MODEL, Right, StripsValues
 
 import workbench as wb
 from workbench.errors import InputError
+from workbench.runs.ranking import scenarios_of
+from workbench.searches.safeguards import safeguards_of
 from workbench.views.notebooks import execute
 
 # Formats of our own making, so that no flags are known for them.
@@ -42,7 +44,8 @@ def test_it_finds_the_parser_of_a_template_that_nobody_knows(vllm, tmp_path):
     assert (best["engine"], best["tool_parser"], best["reasoning_parser"]) == ("vllm", "longcat", None)
     assert 30 < best["passed"] == best["judged"] - len(best["breaks"]) < best["judged"]
     assert shlex.split(best["command"])[-4:] == ["--tool-call-parser", "longcat", "--chat-template", str(path)]
-    assert "lost-call    call-markers-in-value" in repr(found) and "tokens are approximate" in repr(found)
+    assert best["breaks"]["my-model/my-model--call-markers-in-value"] == "lost-call"
+    assert best["basis"] == "experiment" and "approximate-tokens" in repr(found)
     assert "call-markers-in-value" in found._repr_html_()
     assert found.options("vllm") == {"tool_parser": "longcat", "reasoning_parser": ""}
 
@@ -63,11 +66,49 @@ def test_none_fits_is_an_answer(vllm, tmp_path):
     assert case.status == "unsupported" and "none of the tool parsers" in case.reason
 
 
-def test_a_known_model_gets_its_known_flags_or_better_ones(vllm):
-    frame = wb.fit("Qwen/Qwen3-0.6B", vllm).frame
-    usual = frame.query("tool_parser == 'hermes' and reasoning_parser == 'qwen3'")
-    assert list(frame["passed"]) == sorted(frame["passed"], reverse=True) and len(usual) == 1
-    assert frame["reasoning_parser"].notna().all() and frame["command"][0].startswith("vllm serve Qwen/Qwen3-0.6B ")
+def test_the_documented_flags_lead_and_nothing_that_drops_a_safeguard_is_offered(vllm):
+    found = wb.fit("Qwen/Qwen3-0.6B", vllm)
+    [row] = found.rows()
+    assert (row["basis"], row["tool_parser"], row["reasoning_parser"]) == ("documented", "hermes", "qwen3")
+    assert row["command"].startswith("vllm serve Qwen/Qwen3-0.6B ") and row["safeguards"]["enforce a named tool_choice"]
+    run = vllm.run(wb.load_fixtures(model="Qwen/Qwen3-0.6B"), jobs=1)
+    harmed = {case.fixture_id for case in run.cases if case.harm not in (None, "harmless")}
+    assert harmed <= row["breaks"].keys() and all(id.partition("--")[2] in repr(found) for id in harmed)
+
+
+def test_a_parser_that_enforces_nothing_lacks_the_safeguards(vllm):
+    fixtures = scenarios_of(wb.model("zai-org/GLM-4.5"), vllm.engine)
+    with wb.engine("vllm", tool_parser="poolside_v1") as other:
+        lax = safeguards_of(other.engine, fixtures)
+    usual = safeguards_of(vllm.engine, fixtures)
+    for rule in ("enforce tool_choice: required", "enforce a named tool_choice"):
+        assert usual[rule] and not lax[rule]
+
+
+def test_the_engines_own_remedy_follows_the_documented_flags():
+    found = wb.fit("zai-org/GLM-4.5", "vllm", tool_parser="glm45", reasoning_parser="glm45")
+    documented, remedy = found.rows()
+    assert (documented["basis"], remedy["basis"]) == ("documented", "remedy") and remedy["passed"] > documented[
+        "passed"
+    ]
+    assert remedy["command"] == documented["command"] + " --tool-strict-level auto"
+    assert wb.explain("glm/glm45--one-call", "vllm", **found.options("vllm")).verdict in ("pass", "soft_pass")
+
+
+def test_the_command_is_what_was_replayed_and_shows_the_tools():
+    options = {"tool_parser": "deepseek_v3", "reasoning_parser": "", "engine_args": ["--stream-interval 2"]}
+    [row] = wb.fit("deepseek-ai/DeepSeek-V3-0324", "vllm", **options).rows()
+    flags = shlex.split(row["command"])[4:]
+    assert flags[-2:] == ["--stream-interval", "2"]
+    for given, shows_tools in ((flags, True), ([], False)):
+        prompts = wb.prompt({"tools": [WRITE]}, "vllm", model="DeepSeek-V3-0324", engine_args=[shlex.join(given)])
+        assert ("write" in prompts.prompts["vllm"]) == shows_tools
+
+
+def test_no_command_is_given_where_the_model_sees_no_tools(vllm, tmp_path):
+    (path := tmp_path / "blind.jinja").write_text(TEMPLATE.partition("\n")[2].replace("CALL", READABLE))
+    found = wb.fit(path, vllm)
+    assert found.rows()[0]["command"] is None and "The tools never reach the prompt" in repr(found)
 
 
 def test_an_engine_without_flags_is_judged_on_its_own_choice():

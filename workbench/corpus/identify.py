@@ -240,9 +240,7 @@ def _with_vocabulary(model: Model, files: ModelFiles, path: Path) -> Model:
     are_stops_known = not unlisted or (not files.stop_ids and bool(model.token_facts))
     for text in filter(None, (*stops, model.bos)):
         tokens.setdefault(text, Token(text.encode(), kind="special"))
-    # The converter gives a GGUF only the tokenizer's own stop.
-    in_gguf = {"llamacpp": model.engines.get("llamacpp", {}) | {"stops": listed if is_gguf else [files.eos]}}
-    return replace(
+    model = replace(
         model,
         revision=files.revision,
         mirror=None,
@@ -252,8 +250,12 @@ def _with_vocabulary(model: Model, files: ModelFiles, path: Path) -> Model:
         stops=stops,
         token_facts="its own files" if are_stops_known else "",
         guessed_markers=[],
-        engines=model.engines | in_gguf,
     )
+    # Of a folder's stops, the converter gives a GGUF only the tokenizer's own.
+    if in_gguf := [stop for stop in model.closing_stops if stop in (listed if is_gguf else [files.eos])]:
+        llamacpp = model.engines.get("llamacpp", {}) | {"stops": in_gguf}
+        return replace(model, engines=model.engines | {"llamacpp": llamacpp})
+    return model
 
 
 def _proven(model: Model) -> Model:

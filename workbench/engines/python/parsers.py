@@ -25,7 +25,7 @@ class Parsers:
     def describe(self, known: Json) -> Json:
         """`known` is the model's entry for the engine."""
         config: Json = {"tool_parser": self.tool, "reasoning_parser": self.reasoning, "parser_choice": self.choice}
-        return config | {"documented": self.are_documented(known)}
+        return config | {"documented": self.are_documented(known)} if self.tool else config
 
     def are_documented(self, known: Json) -> bool:
         pairs = ((self.tool, known.get("tool")), (self.reasoning, known.get("reasoning")))

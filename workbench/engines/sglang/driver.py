@@ -55,6 +55,10 @@ from sglang.srt.server_args import prepare_server_args
 from .grammar import Grammars
 
 PARSER_FILES = r"sglang/srt/(function_call|parser)/"
+_PROMPT_PACKAGES = {
+    "deepseek_recipe": "sgl-deepseek-recipe for this model, which could not be installed",
+    "tml_renderers": "tml-renderers for this model, which needs the real torch; give such an environment as --python",
+}
 _TAIL = 5  # tokens of the prompt that the scheduler gives the detokenizer
 _DECODING = {"skip_special_tokens": True, "spaces_between_special_tokens": True, "no_stop_trim": False}
 _CONSTRAINTS = ("json_schema", "regex", "ebnf", "structural_tag")
@@ -106,9 +110,9 @@ class _Endpoints(Stub):
         try:
             self.openai_serving_chat = OpenAIServingChat(*self._parts)
         except ImportError as error:
-            if getattr(error.__cause__, "name", None) != "deepseek_recipe":
-                raise
-            raise CannotServe("SGLang needs sgl-deepseek-recipe for this model, which could not be installed") from None
+            if needed := _PROMPT_PACKAGES.get(getattr(error.__cause__, "name", "")):
+                raise CannotServe(f"SGLang needs {needed}") from None
+            raise
 
     @cached_property
     def anthropic_serving(self) -> Any:

@@ -17,7 +17,7 @@ from workbench.views.html import render
 from workbench.views.score import severity
 from workbench.views.searches.rows import Rows
 
-_MOST_SHOWN = 4  # of a format's models
+_MOST_SHOWN = 4  # of a format's models, and of blocked scenarios
 _TITLES: dict[Basis, str] = {
     "documented": "With the documented flags",
     "the engine's own": "With the engine's own choice of parser",
@@ -104,7 +104,9 @@ class FitView(Rows):
                 message += f" ({first.mode})"
             if first.is_unconfirmed:
                 message += f" [unconfirmed: {', '.join(first.caveats)}]"
-            breaks.append(([first, *others], f"{_names(case.fixture_id for case in (first, *others))}: {message}"))
+            shown = others[:_MOST_SHOWN] if first.blocked else others  # one rule of a grammar may block them all
+            more = f" and {len(others) - len(shown)} more" if shown != others else ""
+            breaks.append(([first, *others], f"{_names(case.fixture_id for case in (first, *shown))}{more}: {message}"))
         return breaks
 
     @staticmethod
@@ -115,6 +117,8 @@ class FitView(Rows):
             yield "No real prompt could be made, so it was not checked that the tools reach it."
         if advice.basis == "documented":
             yield f"Source: {fit.model.engines[fit.engine]['source']}."
+        if advice.basis == "remedy":
+            yield "With less of a grammar, the model is also free to write malformed calls."
         if advice.basis == "experiment":
             yield "A parser that was written for another model may change with that model. Try it on real output first."
         if advice.basis == "experiment" and (earlier := [it for it in _working(fit) if it.basis != "experiment"]):
@@ -122,7 +126,7 @@ class FitView(Rows):
         if lacking := [
             name for name, is_kept in advice.safeguards.items() if not is_kept and name.startswith("enforce")
         ]:
-            yield f"It does not {', nor '.join(lacking)}."
+            yield f"It does not enforce: {'; '.join(rule.removeprefix('enforce ') for rule in lacking)}."
 
     @staticmethod
     def none_fits(fit: Fit) -> list[str]:
