@@ -18,6 +18,7 @@ class Bug(NamedTuple):
     harm: str
     subject: str  # a fixture's id, or a request's file
     options: dict
+    is_counted: bool
 
 
 def listed():
@@ -29,7 +30,7 @@ def listed():
             harm, _, _, repro, _ = (cell.strip(" `") for cell in line.split("|")[1:-1])
             subject, *words = shlex.split(re.sub(r"\[.*\]\((.*)\)", r"\1", repro))
             options = dict(zip(words[::2], words[1::2], strict=True))
-            yield Bug(options.get("--engine") or engine[1], harm, subject, options)
+            yield Bug(options.get("--engine") or engine[1], harm, subject, options, "--engine" not in options)
 
 
 BUGS = list(listed())
@@ -54,9 +55,17 @@ def warm():
 
 
 def test_the_page_counts_its_rows():
-    counted = [bug for bug in BUGS if bug.harm != "blocked"]
+    counted = [bug for bug in BUGS if bug.is_counted]
     assert f"These {len(counted)} bugs" in (DOCS / "found.md").read_text()
     assert len({(bug.engine, bug.subject) for bug in BUGS}) == len(BUGS)
+
+
+def test_only_confirmed_harms_are_counted(recorded):
+    for bug in BUGS:
+        if bug.harm != "blocked" and not bug.subject.endswith(".json"):
+            api = bug.options.get("--api")
+            run = recorded[f"{recorded[bug.engine].name}-{api}" if api else bug.engine]
+            assert bug.is_counted == (not run.case(bug.subject).caveats), bug
 
 
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: f"{bug.engine} {bug.subject}")
