@@ -37,7 +37,7 @@ def learn_families(hub: Path, path: Path) -> None:
             raise InputError(f"Part of the format of {entry.repo} was not understood: {gaps}. Leave it out.")
         model = replace(model, family=entry.family, family_name=entry.family_name, engines=entry.engines)
         model = replace(model, tokenizer_config=entry.tokenizer_config, pins_a_stand_in=entry.stand_in)
-        model = replace(model, template_package=entry.template_package)
+        model = replace(model, template_package=entry.template_package, released=entry.released)
         saved[entry.repo] = (model_to_json(model) or {}) | {"basis": "known", "template": None}
     lines = [json.dumps(saved[entry.repo], ensure_ascii=False) for entry in plan() if entry.repo in saved]
     write_atomically(path, '{"models": [\n' + ",\n".join(lines) + "\n]}\n")

@@ -55,7 +55,7 @@ def test_a_result_names_the_fields_that_had_no_effect():
     body = REQUEST | {"tool_choice": "required", "parallel_tool_calls": False, "temperature": 1}
     case = wb.engine(saying(call())).replay(glm_call("hi"), request=body)
     assert case.ignored == ["messages", "tool_choice", "parallel_tool_calls"]
-    assert "messages, tool_choice, parallel_tool_calls" in " ".join(case.caveats)
+    assert "messages, tool_choice, parallel_tool_calls" in " ".join(case.footnotes)
 
 
 def test_a_saved_case_keeps_its_whole_request(tmp_path):
@@ -87,7 +87,7 @@ def test_a_guess_is_shown_as_one_after_saving_too(tmp_path):
     case = wb.engine(saying(call())).replay(glm_call("hi"), request=REQUEST | {"model": "glm-4.7-flash:q4"})
     wb.save_fixture(case, "mine", tmp_path)
     for shown in (case, wb.explain("glm/mine", saying(call()), tmp_path)):
-        assert f"a guess from the model's name: that of {GLM}" in " ".join(shown.caveats)
+        assert "those of zai-org/GLM-4.7, by a guess" in " ".join(shown.footnotes)
     assert wb.validate(tmp_path).problems == []
 
 

@@ -63,7 +63,7 @@ def test_every_template_of_llama_cpp_renders_or_fails_as_in_transformers():
     done = subprocess.run(command, input=json.dumps([list(templates.values()), given]), capture_output=True, text=True)
     theirs = dict(zip(templates, json.loads(done.stdout), strict=True))
     assert [name for name in templates if [ours(templates[name], each) for each in given] != theirs[name]] == []
-    assert None in theirs["Kimi-K2-Instruct.jinja"] and None not in theirs["Qwen-Qwen3-0.6B.jinja"]
+    assert None in theirs["Kimi-K2-Instruct.jinja"] and sum(map(any, theirs.values())) >= 69
 
 
 @pytest.mark.parametrize("corner", ["append", "from_json"])

@@ -4,9 +4,11 @@ import json
 from xml.etree import ElementTree
 
 import pytest
-from helpers import call, case_of, glm_call, workbench
+from helpers import GLM, call, case_of, glm_call, workbench
 
 import workbench as wb
+from workbench.engines.build import Build
+from workbench.formats.models import Template, like, model_from_json, model_to_json
 from workbench.judge.caveats import caveats_of_setup
 from workbench.judge.fault import Mode, mode_of
 from workbench.judge.setup import Setup
@@ -26,7 +28,7 @@ def vllm():
     ("run", "id", "harm", "caveats"),
     [
         ("llamacpp", "internlm2/7b--one-call", "lost-call", ["fallback-template"]),
-        ("vllm", "internlm2/7b--no-arguments", "lost-call", []),  # vLLM documents that very template
+        ("vllm", "internlm2/7b--two-calls", "client-error", []),  # vLLM documents that very template
         ("sglang", "seed-oss/36b--one-call", "lost-call", ["undocumented-flags"]),
         ("ollama", "glm/glm53--trailing-newline", "wrong-call", ["undocumented-flags"]),
         ("ollama", "glm/glm47--trailing-newline", "wrong-call", []),
@@ -34,7 +36,11 @@ def vllm():
         ("vllm", "deepseek/v31--big-integer", "lost-call", []),
         ("vllm", "qwen3-hermes/qwen3--call-markers-in-value", "lost-call", ["ambiguous-output"]),
         ("transformers", "qwen3-hermes/qwen3--cut-before-end", "wrong-call", ["ambiguous-output"]),
-        ("transformers", "qwen3-xml/qwen38--cut-between-arguments", "wrong-call", []),  # a required one is missing
+        ("transformers", "qwen3-xml/qwen38--cut-in-value", "wrong-call", []),
+        ("sglang", "kimi/k26--hunted-colon-in-name", "lost-call", ["ambiguous-output"]),
+        ("ollama@0.24.0", "qwen3-xml/qwen38--crlf", "wrong-call", ["undocumented-flags"]),  # older than the model
+        ("ollama", "qwen3-xml/qwen38--crlf", "wrong-call", []),
+        ("llamacpp", "deepseek/v31--one-call", None, ["undocumented-flags"]),  # its template writes no tools
         ("vllm", "hunyuan3/hy3--reasoned-call", None, ["approximate-tokens"]),
         ("vllm", "hunyuan3/hy3--one-call", None, []),  # which holds none of the guessed markers
         ("vllm", "xlam/8b--one-call", "lost-call", ["approximate-tokens"]),  # only at some of the guessed cuts
@@ -56,8 +62,17 @@ def test_a_bare_template_and_other_parsers_are_caveats(vllm, tmp_path):
 
 def test_a_run_of_the_last_release_gets_its_caveats_from_what_it_recorded():
     guessed = {"tokens": "approximate", "tool_parser": "hermes", "parser_choice": "best fit"}
-    assert list(caveats_of_setup(Setup.of(guessed), False)) == ["approximate-tokens", "undocumented-flags"]
-    assert list(caveats_of_setup(Setup.of({"tokens": "pieces", "parser_choice": "known flags"}), True)) == []
+    usual = {"tokens": "pieces", "tool_parser": "hermes", "parser_choice": "known flags"}
+    found = [list(caveats_of_setup(Setup.of(config), None, Build("1"), True)) for config in (guessed, usual)]
+    assert found == [["approximate-tokens", "undocumented-flags"], []]
+
+
+def test_a_model_that_the_last_release_saved_keeps_its_real_tokens_and_documented_flags():
+    saved = model_to_json(like(wb.model(GLM), "me/tune", "template", Template("{{ tools }}", "file", official=True)))
+    del saved["token_facts"]
+    saved |= {"engines": {"vllm": {"tool": "glm47"}}, "tokenizer_config": {"auto_map": {"AutoTokenizer": "a.B"}}}
+    model = model_from_json(saved)
+    assert model.token_facts and model.engines == wb.model(GLM).engines and model.tokenizer_config == {}
 
 
 def test_only_a_harm_is_doubted_for_a_quoted_marker():
@@ -100,7 +115,8 @@ def test_a_strategy_that_was_not_run_is_no_pass(vllm):
     alone = vllm.replay("glm/glm47--one-call", strategies=["char:0"])
     assert alone.verdict == "unsupported" and "char:0" in alone.assumptions[0]
     beside = vllm.replay("glm/glm47--one-call", strategies=["char:0", "token"])
-    assert beside.verdict == "pass" and "char:0" in beside.assumptions[0] and "char:0" not in beside.statuses
+    assert beside.verdict == "unsupported" and "char:0" in beside.assumptions[0]
+    assert vllm.replay("deepseek/v31--big-integer", strategies=["char:0", "every:2"]).harm == "lost-call"
 
 
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])

@@ -1,5 +1,6 @@
 """A model's own files decide how it is replayed."""
 
+import gzip
 import json
 import os
 import socket
@@ -7,7 +8,7 @@ import subprocess
 import time
 
 import pytest
-from helpers import GLM, WRITE, glm_call
+from helpers import GLM, WRITE, glm_call, saying
 from invented import INVENTED
 from models.test_model_sources import one_call, write_gguf
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
@@ -21,6 +22,7 @@ from workbench.formats.models import models as known_models
 from workbench.models.templates import find_template, templates_of
 
 APERTUS = "swiss-ai/Apertus-8B-Instruct-2509"
+KEY = "sk-proj-" + "a1B2" * 12
 HERMES = "Qwen/Qwen3-4B-Instruct-2507"
 GO_TEMPLATE = """{{ .System }}{{ range .Tools }}{{ . }}{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}
 {{ .Content }}{{ if .ToolCalls }}{{ range .ToolCalls }}<tool_call>
@@ -80,9 +82,10 @@ def test_a_marker_that_closes_solars_thought_is_no_stop(tmp_path):
     assert wb.model(folder).token_facts and not wb.model(bare).token_facts
 
 
-def test_a_stop_that_the_files_do_not_list_is_named_and_is_a_caveat(tmp_path, capsys):
+def test_a_stop_that_the_files_do_not_list_is_named_and_is_a_caveat(tmp_path):
     model = wb.model(folder_of(tmp_path / "tune", INVENTED["brackets"], ["<|over|>"], ["<|endoftext|>"]))
-    assert "do not list <|over|> as a stop token" in capsys.readouterr().err and not model.token_facts
+    case = wb.explain("one-call", saying(), model=model)
+    assert case.caveats == ["approximate-tokens"] and "stops at <|over|>, but a server would run" in case.assumptions[0]
 
 
 def test_a_folders_response_template_is_used(tmp_path):
@@ -150,7 +153,8 @@ def store(ollama, tmp_path_factory):
     with_template = f'FROM ./hermes.gguf\nTEMPLATE """{GO_TEMPLATE}"""\n'
     modelfiles = {
         "bare": "FROM ./glm.gguf",
-        "My-Tune": with_template + "SYSTEM Speak like a pirate.\nMESSAGE user Ahoy?\nMESSAGE assistant Arr.",
+        "no-renderer": "FROM ./glm.gguf\nPARSER glm-4.7",
+        "My-Tune": with_template + f"SYSTEM Speak like a pirate. {KEY}\nMESSAGE user Ahoy?\nMESSAGE assistant Arr.",
         "stops-at-text": with_template + 'PARAMETER stop "app.py"',
         "stops-at-marker": 'FROM ./glm.gguf\nPARSER glm-4.7\nRENDERER glm-4.7\nPARAMETER stop "</tool_call>"',
     }
@@ -184,6 +188,16 @@ class TestAStoreThatOllamaMade:
         [text] = wb.prompt({"tools": [WRITE]}, ollama, model="ollama:my-tune").prompts.values()
         assert text.startswith("Speak like a pirate.") and "Ahoy?" in text and "Arr." in text
         assert ollama.replay(one_call("ollama:MY-TUNE")).verdict == "pass"
+
+    def test_its_system_is_in_no_page_and_its_key_in_no_file(self, ollama, tmp_path):
+        wb.report(engine=ollama, model="ollama:my-tune", id="big-integer", out=tmp_path)
+        for path in (path for path in tmp_path.rglob("*") if path.is_file()):
+            data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+            assert KEY.encode() not in data and (b"pirate" not in data or "results" in path.parts), path
+
+    def test_a_parser_without_a_renderer_hides_the_tools(self, ollama):
+        case = ollama.replay(one_call("ollama:no-renderer"))
+        assert case.caveats == ["undocumented-flags"] and "names none of the tools" in case.assumptions[0]
 
     def test_its_stop_text_ends_the_output(self, ollama):
         case = ollama.replay(one_call("ollama:stops-at-text"))

@@ -6,7 +6,7 @@ from helpers import WRITE, glm_call, workbench
 from wrong_parsers import MODEL, Right, StripsValues
 
 import workbench as wb
-from workbench.errors import InputError
+from workbench.errors import InputError, ReplayError
 from workbench.runs.ranking import scenarios_of
 from workbench.searches.safeguards import safeguards_of
 from workbench.views.notebooks import execute
@@ -85,6 +85,15 @@ def test_a_parser_that_enforces_nothing_lacks_the_safeguards(vllm):
         assert usual[rule] and not lax[rule]
 
 
+def test_a_replay_that_went_wrong_is_no_safeguard(vllm, monkeypatch):
+    def crash(*arguments):
+        raise ReplayError("crashed")
+
+    fixtures = scenarios_of(wb.model("zai-org/GLM-4.5"), vllm.engine)
+    monkeypatch.setattr(vllm.engine, "replay", crash)
+    assert set(safeguards_of(vllm.engine, fixtures).values()) == {False}
+
+
 def test_the_engines_own_remedy_follows_the_documented_flags():
     found = wb.fit("zai-org/GLM-4.5", "vllm", tool_parser="glm45", reasoning_parser="glm45")
     documented, remedy = found.rows()
@@ -108,7 +117,7 @@ def test_the_command_is_what_was_replayed_and_shows_the_tools():
 def test_no_command_is_given_where_the_model_sees_no_tools(vllm, tmp_path):
     (path := tmp_path / "blind.jinja").write_text(TEMPLATE.partition("\n")[2].replace("CALL", READABLE))
     found = wb.fit(path, vllm)
-    assert found.rows()[0]["command"] is None and "The tools never reach the prompt" in repr(found)
+    assert found.rows()[0]["command"] is None and "the tools never reach the prompt" in repr(found)
 
 
 def test_an_engine_without_flags_is_judged_on_its_own_choice():

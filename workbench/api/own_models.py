@@ -6,12 +6,11 @@ from pathlib import Path
 from workbench.api.arguments import Names, Sources, several
 from workbench.corpus import fixture_files
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.generate import fixtures_for
+from workbench.corpus.generate import fixtures_for, notify_skipped
 from workbench.corpus.identify import ModelSource, load_model
 from workbench.corpus.our_corpus import plan
 from workbench.corpus.own_tools import ToolsSource, read_tools
 from workbench.errors import InputError
-from workbench.files import notify
 from workbench.formats.models import Model, model_named
 from workbench.models.downloads import hub_folder
 from workbench.models.templates import find_template
@@ -68,9 +67,7 @@ def load_fixtures(
         skipped |= built.skipped
     if several(id):
         return Fixtures([fixture for name in several(id) for fixture in _named(name, rendered, skipped)])
-    if skipped:
-        first, reason = next(iter(skipped.items()))
-        notify(f"{len(skipped)} scenarios cannot be written in that format, such as {first}: {reason}")
+    notify_skipped(skipped)
     return Fixtures(rendered.values())
 
 

@@ -38,6 +38,7 @@ def _reference(model: Model, tokenizer: Pin) -> Json:
     return reference | {
         "variant": model.variant,
         "default_generation_prompt": model.generation_prompt(None),
-        "stop_tokens": model.stops,
+        # The spec has no place for a stop that an output ends in.
+        "stop_tokens": [stop for stop in model.stops if stop not in model.closing_stops],
         "tokenizer_mode": model.tokenizer_mode,
     }

@@ -15,7 +15,7 @@ from workbench.corpus.saving import locked, write_beside
 from workbench.corpus.scenarios import Scenario, load_scenarios, our_scenarios
 from workbench.corpus.tokens import encoder_for
 from workbench.errors import InputError
-from workbench.files import bundled, write_json_lines
+from workbench.files import bundled, notify, write_json_lines
 from workbench.formats.models import Model, models
 from workbench.models.downloads import hub_folder
 from workbench.models.templates import find_template
@@ -43,6 +43,12 @@ def fixtures_for(model: Model, tools: list[Json] | None = None, hub: Path | None
     made, skipped = make_all(author, scenarios_for(tools) if tools else our_scenarios())
     by_id = {fixture.id: fixture for fixture, _ in made} | {fixture.id: fixture for fixture in ours}
     return Built(list(by_id.values()), skipped)
+
+
+def notify_skipped(skipped: dict[str, str]) -> None:
+    if skipped:
+        first, reason = next(iter(skipped.items()))
+        notify(f"{len(skipped)} scenarios cannot be written in that format, such as {first}: {reason}")
 
 
 def _in_our_corpus(model: Model) -> list[Fixture]:

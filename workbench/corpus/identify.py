@@ -235,8 +235,7 @@ def _with_vocabulary(model: Model, files: ModelFiles, path: Path) -> Model:
     tokens = {token.text: token for token in vocabulary.added() if token.text.strip() and token.text in used}
     # llama.cpp also stops on the usual end-of-turn tokens, whatever a GGUF lists.
     unlisted = [stop for stop in (model.stops[0], model.call_stop) if stop and stop not in listed and not is_gguf]
-    if unlisted and files.stop_ids:
-        notify(f"The files of {files.name} do not list {unlisted[0]} as a stop token, so a server would run past it.")
+    unlisted_stop = unlisted[0] if unlisted and files.stop_ids else ""
     are_stops_known = not unlisted or (not files.stop_ids and bool(model.token_facts))
     for text in filter(None, (*stops, model.bos)):
         tokens.setdefault(text, Token(text.encode(), kind="special"))
@@ -250,6 +249,7 @@ def _with_vocabulary(model: Model, files: ModelFiles, path: Path) -> Model:
         stops=stops,
         token_facts="its own files" if are_stops_known else "",
         guessed_markers=[],
+        unlisted_stop=unlisted_stop,
     )
     # Of a folder's stops, the converter gives a GGUF only the tokenizer's own.
     if in_gguf := [stop for stop in model.closing_stops if stop in (listed if is_gguf else [files.eos])]:

@@ -65,8 +65,9 @@ def masked_fixture(fixture: Fixture, keys: list[str] | None = None) -> Fixture:
 
 @lru_cache(maxsize=256)  # engines tell models apart by identity
 def masked_model(model: Model) -> Model:
-    template = mask(model.template)
-    return model if template is model.template else replace(model, template=template)
+    template, engines = mask(model.template), mask(model.engines)
+    is_clean = template is model.template and engines == model.engines
+    return model if is_clean else replace(model, template=template, engines=engines)
 
 
 def masked_tokens(tokenization: Tokenization, raw: str, masked_raw: str) -> Tokenization:

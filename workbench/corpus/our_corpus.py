@@ -43,6 +43,7 @@ class Entry(msgspec.Struct, forbid_unknown_fields=True):
     family_name: str = ""
     engines: dict[str, Json] = {}
     tokenizer_config: dict[str, str] = {}
+    released: str = ""
     facts: Facts | None = None
     template_package: str = "trl"
     stand_in: bool = False  # the template is not from the model's maker

@@ -37,7 +37,7 @@ def pasted_fixture(
         raise InputError(f"The tools cannot be used: {problems[0]}. Mend them.")
     prompt = model.generation_prompt(request.thinking)
     reading = read(raw, model, request.tools, prompt)
-    for stop in model.closing_stops if reading.unfinished and not truncated else ():
+    for stop in model.closing_stops if (reading.unfinished or reading.problem) and not truncated else ():
         # A server trims the stop token from the text that it shows, even where that is a call's last marker.
         closed = read(raw + stop, model, request.tools, prompt)
         if not closed.unfinished and not closed.problem:

@@ -88,6 +88,8 @@ class Model:
     model_type: str = "llama"
     gguf_architecture: str = ""  # empty where it is not known
     token_facts: str = ""  # where its stops and its markers' kinds come from; empty where they are guessed
+    unlisted_stop: str = ""  # ends its turns, though its files do not make a server stop there
+    released: str = ""  # the month, as 2026-08, of a known model that is newer than some tested build
     guessed_markers: list[str] = field(default_factory=list)  # those that this source does not cover
     tokenizer_config: Json = field(default_factory=dict)  # settings of that file which parsers read
     engines: dict[str, Json] = field(default_factory=dict)  # each engine's flags, with their `source` if documented
@@ -117,6 +119,11 @@ class Model:
 
     @cached_property  # engines tell models apart by identity
     def without_template(self) -> "Model":
+        """Without its templates, nor the system text and messages that an Ollama model brings. All may be private."""
+        stored = self.engines.get("ollama", {})
+        kept = {name: value for name, value in stored.items() if name not in ("template", "system", "messages")}
+        if kept != stored:
+            return replace(self, template=None, engines=self.engines | {"ollama": kept})
         return replace(self, template=None) if self.template else self
 
     @property
@@ -185,6 +192,7 @@ def _model_from_text(text: str) -> Model:
     saved = json.loads(text)
     if not isinstance(saved, dict) or saved.get("version") != SAVED_VERSION:
         raise InputError("A saved model is of a version that this workbench does not read. Is it out of date?")
+    base = known_model(str(saved["base"])) if saved.get("base") else None
     try:
         model = msgspec.convert(saved | {"tokens": [], "base": None, "vocabulary": None}, Model)
         rows = msgspec.convert(saved["tokens"], list[tuple[str, int | None, Literal["special", "added"]]])
@@ -193,7 +201,25 @@ def _model_from_text(text: str) -> Model:
     except (ValueError, KeyError) as error:
         raise InputError(f"A saved model cannot be read: {error}. Build its fixtures again.") from None
     tokens = tuple(Token(text.encode(), id, kind) for text, id, kind in rows)
-    return replace(model, tokens=tokens, base=known_model(str(saved["base"])) if saved.get("base") else None)
+    model = replace(model, tokens=tokens, base=base, tokenizer_config=read_by_parsers(model.tokenizer_config))
+    return model if "token_facts" in saved else _from_release_0_2(model)
+
+
+def _from_release_0_2(model: Model) -> Model:
+    """That release saved no sources, and rendered every template as leniently as llama.cpp does."""
+    history = msgspec.structs.replace(model.history, dialect="llama.cpp")
+    model = replace(model, history=history, token_facts="its own files" if model.revision else "")
+    if model.base is None:
+        return model
+    stored = model.engines.get("ollama", {})
+    is_from_store = not stored.items() <= model.base.engines.get("ollama", {}).items()
+    engines = model.base.engines | ({"ollama": stored} if is_from_store else {})
+    return replace(model, engines=engines, gguf_architecture=model.base.gguf_architecture)
+
+
+def read_by_parsers(tokenizer_config: Json) -> Json:
+    """The only settings that an engine gets. Others could name code to load."""
+    return {key: tokenizer_config[key] for key in ("token_suffix", "response_template") if tokenizer_config.get(key)}
 
 
 def repo_named(name: str) -> str:

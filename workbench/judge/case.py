@@ -11,6 +11,7 @@ from workbench.corpus.strategies import DEFAULT_STRATEGIES, chunk_ends, units
 from workbench.corpus.tokens import APPROXIMATE, Tokenization
 from workbench.engines.build import Build
 from workbench.errors import WorkbenchError
+from workbench.formats.models import Model
 from workbench.judge import notes, unjudged
 from workbench.judge.agreement import disagreement, merged
 from workbench.judge.caveats import CAVEAT_MEANINGS, ORDINARY_DELTA, Caveat, assumptions_of, caveats_of_setup
@@ -339,12 +340,16 @@ class Case:
     def setup(self) -> Setup:
         return Setup.of(self.config)
 
+    @property
+    def _model(self) -> Model | None:
+        return self.fixture.model if self.fixture else None
+
     @cached_property
     def caveats(self) -> list[Caveat]:
         streams = {name for name in self.harms if name != NONSTREAM}
         depends_on_cuts = self.harm is not None and self.harms.get(NONSTREAM) != self.harm
         depends_on_cuts &= not streams <= set(self.harmed_strategies)
-        found = list(caveats_of_setup(self.setup, depends_on_cuts))
+        found = list(caveats_of_setup(self.setup, self._model, self.build, depends_on_cuts))
         if self.mode is Mode.MULTI_TOKEN or (self.mode is Mode.STREAMING and "token" not in streams):
             sizes = [self.smallest_delta or len(self.tokens), *map(self.delta_size, self.harmed_strategies)]
             if min(sizes) > ORDINARY_DELTA:
@@ -360,7 +365,7 @@ class Case:
 
     @cached_property
     def assumptions(self) -> list[str]:
-        found = list(assumptions_of(self.setup, self.fixture.model if self.fixture else None))
+        found = list(assumptions_of(self.setup, self._model, self.build))
         has_usual_set = set(DEFAULT_STRATEGIES) <= {*self.parses, *self.skipped}
         if asked := [name for name in self.skipped if not (has_usual_set and name in DEFAULT_STRATEGIES)]:
             found.append(f"Not run, as this engine never streams like that: {', '.join(asked)}.")

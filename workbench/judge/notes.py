@@ -15,9 +15,13 @@ _CANNOT_SAY = "The format cannot say what this text means"
 
 
 def quotes_a_marker(source_map: SourceMap) -> bool:
-    """Whether a value or a text holds one of the format's markers."""
-    data = [source_map.raw[span.start : span.end] for span in source_map.reading.spans if span.role != "markup"]
-    return any(marker in text for text in data for marker in source_map.fixture.markers)
+    """Whether a value or a text holds one of the format's markers, or a name the sign that ends it."""
+    for span in source_map.reading.spans:
+        text, after = source_map.raw[span.start : span.end], source_map.raw[span.end : span.end + 1]
+        marks = [*source_map.fixture.markers, after] if span.role == "name" and after else source_map.fixture.markers
+        if span.role != "markup" and any(mark in text for mark in marks):
+            return True
+    return False
 
 
 def doubt_of(harm: Harm, response: Response, fits_schema: bool) -> str | None:

@@ -26,10 +26,12 @@ class Setup(msgspec.Struct, frozen=True):
     template: TemplateFile = TemplateFile()
     has_fallback_response_template: bool = msgspec.field(default=False, name="response_template_stand_in")
     parser: str | None = None  # of an engine that has one for calls and reasoning alike
+    renderer: str | None = None
     tool_parser: str | msgspec.UnsetType | None = msgspec.UNSET  # unset where the engine takes no such flag
     reasoning_parser: str | msgspec.UnsetType | None = msgspec.UNSET
     parser_choice: str | None = None
     is_documented: bool | None = msgspec.field(default=None, name="documented")
+    hides_tools: bool = False  # the prompt names none of them
     fallback_architecture: str | None = msgspec.field(default=None, name="stand_in_architecture")
     thinking: bool | str | None = None  # text where it was not as the request asked
     inferred_steps: str | None = msgspec.field(default=None, name="steps")

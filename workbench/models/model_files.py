@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.errors import InputError
 from workbench.files import read_bytes, read_json, read_text
-from workbench.formats.models import Template
+from workbench.formats.models import Template, read_by_parsers
 from workbench.models.downloads import hub_model_folder
 from workbench.models.gguf_file import read_metadata
 from workbench.models.templates import template_in, template_in_config
@@ -47,7 +47,7 @@ def in_config(path: Path) -> ModelFiles:
     text = template_in_config(config)
     template = None if text is None else Template(text, "template file", official=True)
     bos, eos = _token_text(config.get("bos_token")), _token_text(config.get("eos_token"))
-    return ModelFiles(path.stem, template, bos=bos, eos=eos, tokenizer_config=_read_by_parsers(config))
+    return ModelFiles(path.stem, template, bos=bos, eos=eos, tokenizer_config=read_by_parsers(config))
 
 
 def in_folder(folder: Path, name: str, source: str) -> ModelFiles:
@@ -69,12 +69,8 @@ def in_folder(folder: Path, name: str, source: str) -> ModelFiles:
         _token_text(tokenizer.get("eos_token")),
         tuple(id for id in (stop_ids if isinstance(stop_ids, list) else [stop_ids]) if isinstance(id, int)),
         {key: value for key, value in kinds.items() if isinstance(value, str)},
-        _read_by_parsers(tokenizer),
+        read_by_parsers(tokenizer),
     )
-
-
-def _read_by_parsers(tokenizer_config: Json) -> Json:
-    return {key: tokenizer_config[key] for key in ("token_suffix", "response_template") if tokenizer_config.get(key)}
 
 
 def _settings(path: Path) -> Json:

@@ -59,11 +59,11 @@ def template_in_config(config: object) -> str | None:
     return text if isinstance(text, str) else None
 
 
-def example_template(name: str) -> Path | None:
-    """One of the files that vLLM's manual says to pass as --chat-template."""
-    if name not in templates_of("vllm"):
-        return None
-    return templates_of_source_package("vllm", PACKAGES["vllm"]) / name
+def template_flags(name: str | None) -> tuple[str, ...]:
+    """Those that pass one of vLLM's example templates. Empty if it cannot be had."""
+    if not name or name not in templates_of("vllm"):
+        return ()
+    return "--chat-template", str(templates_of_source_package("vllm", PACKAGES["vllm"]) / name)
 
 
 @cache

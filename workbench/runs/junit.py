@@ -34,7 +34,7 @@ def junit_suite(run: Run, baseline: Run | None = None) -> Element:
         if old and has_regressed(old, case):
             _add(test, "failure", case)
         elif case.fails and case.caveats:
-            _add(test, "skipped", case, f"Unconfirmed ({', '.join(case.caveats)}). ")
+            _add(test, "skipped", case, " ".join(["Unconfirmed.", *case.footnotes, ""]))
         elif case.fails and not (old and old.fails):
             _add(test, "failure", case)
         elif case.fails:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher, get_close_matches
 
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.generate import fixtures_for
+from workbench.corpus.generate import fixtures_for, notify_skipped
 from workbench.corpus.script import Script
 from workbench.corpus.tokens import tokenize
 from workbench.engines.base import Engine, Replay
@@ -75,14 +75,19 @@ class Ranking:
 
 
 def scenarios_of(model: Model, engine: Engine) -> list[Fixture]:
-    """All that a run of the model replays and a few more, the plainest call first."""
-    fixtures = []
-    for fixture in fixtures_for(model, hub=engine.settings.hub).fixtures:
-        fixtures.append(fixture)
-        if scenario_name(fixture) in _ALSO_BY_DEFAULT and fixture.thinking == model.thinks:
-            # Most requests say nothing of thinking, and another model's parser may assume the opposite.
-            fixtures.append(replace(fixture, id=f"{fixture.id}-by-default", request=plain_request(fixture.tools)))
-    return sorted(fixtures, key=lambda fixture: scenario_name(fixture) != "one-call")
+    """All that a run of the model replays, the plainest call first."""
+    built = fixtures_for(model, hub=engine.settings.hub)
+    notify_skipped(built.skipped)
+    return sorted(built.fixtures, key=lambda fixture: scenario_name(fixture) != "one-call")
+
+
+def by_default(fixtures: Iterable[Fixture]) -> list[Fixture]:
+    """A few without a thinking switch. Most requests have none, and another model's parser may assume the opposite."""
+    return [
+        replace(fixture, id=f"{fixture.id}-by-default", request=plain_request(fixture.tools))
+        for fixture in fixtures
+        if scenario_name(fixture) in _ALSO_BY_DEFAULT and fixture.thinking == fixture.model.thinks
+    ]
 
 
 def _counts_in_a_contest(fixture: Fixture) -> bool:
@@ -102,7 +107,8 @@ def rank_parsers(
     is_eligible: Callable[[Parsers], bool] = lambda _: True,
 ) -> Ranking:
     """Every pair in the result returns the first fixture's call. Of equals, the nearest to the `usual` is first."""
-    return _Contest(engine, list(filter(_counts_in_a_contest, fixtures)), usual, is_eligible, stopping).run()
+    telling = [*filter(_counts_in_a_contest, fixtures), *by_default(fixtures)]
+    return _Contest(engine, telling, usual, is_eligible, stopping).run()
 
 
 def best_fit(engine: PythonEngine, model: Model) -> Parsers:

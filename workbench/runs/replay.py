@@ -27,6 +27,7 @@ from workbench.trace import NONSTREAM, Json, Trace
 Outcome = Replay | Unsupported | ReplayError
 _DELTA_SIZES = (range(2, 5), range(5, 9), range(9, 17), range(17, 33))  # in rounds, as most faults show early
 _NO_RIGHT_ANSWER = "The output has no right parse to judge the engine by. Give the expected parse for a verdict."
+_NOT_ALL_TRIED = "A strategy that was asked for could not be run, so this is no pass. The rest shows no fault."
 _engines = WeakKeyDictionary[Build, Engine]()
 
 
@@ -53,7 +54,7 @@ def attempt(engine: Engine, task: Task) -> Outcome:
 def judged(engine: Engine, task: Task, outcome: Outcome, with_smallest_delta: bool) -> Case:
     """Every case is made here, so none holds a key."""
     case = _judged(engine, task, outcome)
-    return masked_case(_with_smallest_delta(engine, case) if with_smallest_delta else case)
+    return masked_case(with_smallest_delta_found(engine, case) if with_smallest_delta else case)
 
 
 def _judged(engine: Engine, task: Task, outcome: Outcome) -> Case:
@@ -83,8 +84,9 @@ def _judged(engine: Engine, task: Task, outcome: Outcome) -> Case:
         return replace(case, status="unsupported", reason=_NO_RIGHT_ANSWER)
     checks = tuple(run_checks(fixture, case.parses, case.synthetic))
     status = status_of(checks, case.synthetic)
-    if status != "fail" and task.strategies and ran == [NONSTREAM]:
-        return replace(case, status="unsupported", reason="No stream was tried. Leave out --strategy, or add `token`.")
+    asked_in_vain = case.skipped.keys() - {*DEFAULT_STRATEGIES, *fixture.strategies}
+    if status != "fail" and (asked_in_vain or (case.skipped and ran == [NONSTREAM])):
+        return replace(case, status="unsupported", reason=_NOT_ALL_TRIED)
     return replace(case, status=status, checks=checks)
 
 
@@ -96,7 +98,7 @@ def _with_all_fed(trace: Trace, tokens: Tokenization, model: Model) -> Trace:
     return replace(trace, steps=(*trace.steps[:-1], replace(trace.steps[-1], fed=count)))
 
 
-def _with_smallest_delta(engine: Engine, case: Case) -> Case:
+def with_smallest_delta_found(engine: Engine, case: Case) -> Case:
     """For a multi-token fault, look for the smallest deltas that show it. These replays decide no status."""
     if case.mode is not Mode.MULTI_TOKEN or case.fixture is None or case.tokenization is None:
         return case

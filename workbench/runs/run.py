@@ -114,6 +114,9 @@ def totals(cases: Iterable[Case]) -> dict[str, int]:
 def summary(cases: Sequence[Case]) -> str:
     """The confirmed harms, the worst first, then the others, and then the spec's statuses."""
     statuses = ", ".join(f"{number} {status.replace('_', ' ')}" for status, number in totals(cases).items() if number)
+    shown = Counter(case.shown_status for case in cases)
+    if turned_down := [f"{shown[status]} {status}" for status in ("blocked", "refused") if shown[status]]:
+        statuses += f" ({', '.join(turned_down)})"
     found = Counter("unconfirmed" if case.is_unconfirmed else case.harm for case in cases)
     harms = ", ".join(f"{found[harm]} {harm}" for harm in (*HARMS, "unconfirmed") if found[harm])
     return f"{harms}; by the spec, {statuses}" if harms else statuses

@@ -20,6 +20,7 @@ from workbench.formats.models import Model
 from workbench.formats.read import read, without_stop
 from workbench.formats.reading import Reading
 from workbench.judge.case import Case
+from workbench.models.templates import template_flags
 from workbench.prompts.side_by_side import with_question
 from workbench.redact import masked_flags
 from workbench.runs.ranking import ParserTrial, Ranking, WithParsers, likeness, rank_parsers, scenarios_of
@@ -30,6 +31,7 @@ from workbench.trace import Json
 Basis = Literal["documented", "the engine's own", "given", "remedy", "experiment"]
 _TELLING_LIKENESS = 3  # letters in a row
 _WEIGHTS = "MODEL"  # stands for them where the source does not say where they are
+_TEMPLATE_FLAGS = frozenset({"--chat-template", "--chat-template-file"})
 _MOST_EXPERIMENTS = 2
 _TO_CALLS = ("wrong-call", "lost-call", "client-error")
 
@@ -71,7 +73,7 @@ class Fit:
         weights, flags = self._weights, masked_flags(advice.flags)
         if advice.shows_tools is False:
             return None
-        if self._template and not any(flag.startswith("--chat-template") and "-kwargs" not in flag for flag in flags):
+        if self._template and _TEMPLATE_FLAGS.isdisjoint(flag.partition("=")[0] for flag in flags):
             flags += ["--chat-template-file" if self.engine == "llamacpp" else "--chat-template", self._template]
         match self.engine:
             case "vllm":
@@ -154,8 +156,9 @@ class _Adviser:
             engine.best_fit = fallback
 
     def _of_usual(self, parsers: Parsers) -> list[Advice]:
-        """The usual flags, and then those with each of the engine's remedies that lifts a block."""
-        if parsers.are_documented(self._model.engines.get(self._engine.name, {})):
+        """The usual flags, and then those with each remedy that lifts a block or brings the tools into the prompt."""
+        known = self._model.engines.get(self._engine.name, {})
+        if parsers.are_documented(known):
             advice = [self._tried(parsers, "documented")]
         elif None not in self._engine.given().values():
             advice = [self._tried(parsers, "given")]
@@ -167,6 +170,8 @@ class _Adviser:
             remedied = self._tried(replace(parsers, flags=flags), "remedy")
             if remedied.trial.passed > advice[0].trial.passed:
                 advice.append(remedied)
+        if advice[0].shows_tools is False and (flags := template_flags(known.get("chat_template"))):
+            advice.append(self._tried(replace(parsers, flags=flags), "remedy"))
         return [each for each in advice if each.basis in ("documented", "given") or each.trial.returns_the_call]
 
     def _better_than(self, usual: Advice) -> tuple[list[Advice], Ranking]:
@@ -217,7 +222,7 @@ def _shows_tools(engine: Engine, fixture: Fixture) -> bool | None:
         prompt = engine.prompt(fixture.model, with_question(fixture.request))
     except (Unsupported, ReplayError):
         return None
-    return all(name in prompt for name in fixture.request.functions)
+    return not fixture.request.hides_tools_in(prompt)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from workbench.corpus.fixture import Fixture
 from workbench.engines.base import Engine
-from workbench.runs.ranking import scenario_name
+from workbench.runs.ranking import by_default, scenario_name
 from workbench.runs.replay import replay_case
 from workbench.trace import Json, Parse
 from workbench.wire.request import read_request
@@ -20,13 +20,17 @@ def safeguards_of(engine: Engine, fixtures: Sequence[Fixture]) -> dict[str, bool
     found = {}
     for rule, fixture, allowed in _disobedient_outputs(by_name):
         case = replay_case(engine, fixture, ["token"])
-        holds_back = allowed is not None and all(len(parse.tool_calls) <= allowed for parse in case.parses.values())
-        found[f"enforce {rule}"] = not case.parses or holds_back
+        counts = [len(parse.tool_calls) for parse in case.parses.values()]
+        holds_back = allowed is not None and bool(counts) and max(counts) <= allowed
+        found[f"enforce {rule}"] = case.blocked or case.refused or holds_back
     for mistake, fixture in _malformed_outputs(by_name):
-        parses = replay_case(engine, fixture, ["token"]).parses
+        case = replay_case(engine, fixture, ["token"])
         for strategy, way in (("nonstream", "without streaming"), ("token", "when streaming")):
-            # With no parse, a grammar keeps the model from making the mistake.
-            found[f"recover {mistake}, {way}"] = not parses or _names(parses[strategy]) == _names(fixture.expected)
+            is_recovered = _names(case.parses.get(strategy)) == _names(fixture.expected)
+            found[f"recover {mistake}, {way}"] = is_recovered or case.blocked  # then a model cannot make the mistake
+    for fixture in by_default(fixtures):
+        is_served = replay_case(engine, fixture, ["token"]).verdict in ("pass", "soft_pass")
+        found[f"serve {scenario_name(fixture).removesuffix('-by-default')} without a thinking switch"] = is_served
     return found
 
 

@@ -20,7 +20,7 @@ from workbench.errors import InputError
 from workbench.formats.read import read
 from workbench.judge.case import Case
 from workbench.judge.fault import Fault, first_shown
-from workbench.runs.replay import prepare, replay_case
+from workbench.runs.replay import prepare, replay_case, with_smallest_delta_found
 from workbench.schema import BrokenSchema, argument_problems
 from workbench.searches.smaller import empties, halves, smaller_messages, smaller_tools, token_runs
 from workbench.searches.variants import Sample, Variants, plain_tools, sample_of
@@ -119,7 +119,7 @@ def shrink(
         finished = True
     shrinker.drop_template()
     fixture, strategy = sample_of(shrinker.case).fixture, shrinker.fault.strategy
-    shrunk = Shrunk(shrinker.case, shrinker.fault, case, shrinker.replays, finished)
+    shrunk = Shrunk(with_smallest_delta_found(engine, shrinker.case), shrinker.fault, case, shrinker.replays, finished)
     extra = () if strategy in (NONSTREAM, *DEFAULT_STRATEGIES) else (strategy,)
     return shrunk.with_fixture(replace(fixture, strategies=extra))
 
@@ -180,7 +180,7 @@ class _Shrinker:
     def drop_template(self) -> None:
         """A model's own template may be private too. It goes last, as the edits need it."""
         fixture, strategy = self._sample.fixture, self.fault.strategy
-        if fixture.model.template:
+        if fixture.model.without_template is not fixture.model:
             bare = self._sample._replace(fixture=replace(fixture, model=fixture.model.without_template))
             if self._shows(bare, [name for name in self.case.parses if name != NONSTREAM]):
                 self._lead_with(strategy)

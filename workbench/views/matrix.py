@@ -166,7 +166,7 @@ def _row(cases: list[Case], columns: list[Run], leading: list[Run], regressed: s
 
 def _cell(case: Case, regressed: set[Case]) -> Cell:
     label = _LABELS.get(case.verdict, case.verdict)
-    if case.caveats and case.was_replayed:
+    if case.footnotes and case.was_replayed:
         label += " ≈"
     mode = _MODE_LABELS.get(case.mode) if case.mode else None
     title = " ".join([case.cause.sentence, *case.caveats]) if case.cause else None

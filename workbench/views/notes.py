@@ -14,9 +14,12 @@ def notes_on(case: Case) -> Iterator[str]:
         yield "The engine turned the request down, so its parser never saw the output."
     if case.smallest_delta:
         yield f"Deltas of {case.smallest_delta} tokens are enough for this harm: --strategy {case.finest_strategy}"
-    if case.harm_note:
+    footnotes = case.footnotes
+    if case.harm_note and "ambiguous-output" in case.caveats:  # the note says which reading is in doubt
+        footnotes[case.caveats.index("ambiguous-output")] = f"ambiguous-output: {case.harm_note}"
+    elif case.harm_note:
         yield case.harm_note
-    yield from case.footnotes
+    yield from footnotes
 
 
 def parser_line(case: Case) -> str | None:

@@ -47,6 +47,7 @@ class TraceView(TypedDict):
 class CaseView(TypedDict):
     engine: str
     verdict: str
+    is_unconfirmed: bool
     meaning: str
     status: str
     reason: str | None
@@ -76,6 +77,7 @@ def case_view(case: Case) -> CaseView:
     return CaseView(
         engine=case.engine,
         verdict=case.verdict,
+        is_unconfirmed=case.is_unconfirmed,
         meaning=HARM_MEANINGS[case.harm] if case.harm else "",
         status=case.shown_status,
         reason=case.reason,

@@ -21,6 +21,7 @@ from workbench.runs.warm import options_of, spec_of
 from workbench.trace import NONSTREAM, Json
 from workbench.views.notes import notes_on
 
+_SPARE_SINGLE_TOKENS = (Mode.MULTI_TOKEN, Mode.NOT_BY_TOKEN)
 # A clone has `./start` and nothing on PATH. An installed package has `workbench` and no `./start`.
 _PROGRAM = '"$(command -v workbench || echo ./start)"'
 
@@ -91,7 +92,7 @@ def _needs_hub(case: Case, has_tokens: bool) -> bool:
 def _strategy_option(case: Case, strategy: str | None) -> list[str]:
     if strategy and strategy != NONSTREAM:
         # Only beside a stream of single tokens does it show that the fault needs larger deltas.
-        return ["--strategy", strategy, *(["--strategy", "token"] if case.mode is Mode.MULTI_TOKEN else [])]
+        return ["--strategy", strategy, *(["--strategy", "token"] if case.mode in _SPARE_SINGLE_TOKENS else [])]
     failing = [row.strategy for row in case.failed_rows if row.strategy in case.parses and row.strategy != NONSTREAM]
     if failing and set(failing).isdisjoint(DEFAULT_STRATEGIES):
         return ["--strategy", failing[0]]

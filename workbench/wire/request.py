@@ -133,6 +133,10 @@ class Request:
         items = history.blocks_with(self.body.get("input"), "id")
         return any(item.get("type") == "item_reference" or item.keys() == {"id"} for item in items)
 
+    def hides_tools_in(self, prompt: str) -> bool:
+        """Whether the model may call a tool, and that prompt names none."""
+        return bool(self.functions) and self.choice[0] != "none" and not any(name in prompt for name in self.functions)
+
     @cached_property
     def functions(self) -> dict[str, Json]:
         """Each tool that has a name, as `{name, description, parameters}`."""

@@ -266,7 +266,8 @@ class Ollama(ServerEngine):
 
     def _check_unsteered(self, turn: Turn) -> None:
         """Raise if the request itself is why the server did not generate the script in one go."""
-        if stopped := Stopped.at_string(turn.script, turn.request.stops or self._setup.stops):
+        stops, whose = (turn.request.stops, "request") if turn.request.stops else (self._setup.stops, "model")
+        if stopped := Stopped.at_string(turn.script, stops, whose):
             raise stopped
         may_think = not turn.body.items() >= THINKING_OFF[turn.api].items()
         if applies_format(turn.request) and may_think and not self._is_native:

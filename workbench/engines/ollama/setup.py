@@ -58,7 +58,7 @@ class Setup:
     def lacks_real_prompt(self) -> bool:
         if self.renderer:
             return False
-        return not self.go_template.official if self.go_template else bool(self.parser and not self.chat_template)
+        return not self.go_template.official if self.go_template else not self.chat_template
 
     @property
     def manifest(self) -> Json:
@@ -113,6 +113,8 @@ def _from_store(model: Model, names: Json, runs_llama_server: bool) -> Setup:
     go_template = Template(names["template"], "Ollama's store", official=True) if "template" in names else None
     # Given both templates, Ollama weighs one against the other.
     chat_template = model.template if runs_llama_server and not (parser or renderer) else None
+    if not (renderer or go_template or chat_template):
+        go_template = Template("{{ .Prompt }}", "Ollama's default", official=True)
     setup = Setup("the engine's own choice for the model in its store", parser, renderer, go_template, chat_template)
     preamble = {part: names[part] for part in ("system", "messages") if part in names}
     return replace(setup, stops=tuple(map(str, names.get("stop", ()))), preamble=json.dumps(preamble))

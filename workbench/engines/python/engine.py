@@ -33,7 +33,7 @@ from workbench.engines.python.stub_tokenizer import Spelling, StubTekken, StubTo
 from workbench.engines.python.worker.protocol import Ask, Job, Recorded, Serving, TestJob, TestOutcome
 from workbench.errors import Blocked, InputError, Refused, ReplayError, Unsupported, WorkbenchError
 from workbench.formats.models import Model, model_named
-from workbench.models.templates import example_template, find_template
+from workbench.models.templates import find_template, template_flags, templates_of
 from workbench.trace import NONSTREAM, Json, Token
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request, plain_request
@@ -88,8 +88,9 @@ class PythonEngine(Engine):
             ends = [min(end, len(script.tokens)) for end in self._ends(strategy, script)]
             traces[strategy] = read_trace(recorded, api, strategy, ends)
         config = parsers.describe(self._known(script.model)) | self._directory(script).config | config
-        if "--chat-template" in self.flags_for(script.model, parsers):
-            config["template"] = {"source": "--chat-template", "stand_in": False}
+        if name := self._documented_template(script.model):
+            template = templates_of("vllm").get(name)
+            config |= {"template": template.describe() | {"file": name}} if template else {"documented": False}
         return Replay(traces, config)
 
     def _switch_is_needless(self, script: Script) -> bool:
@@ -202,13 +203,14 @@ class PythonEngine(Engine):
     def _known(self, model: Model) -> Json:
         return model.engines.get(self.name, {})
 
+    def _documented_template(self, model: Model) -> str | None:
+        """The name of the file that the manual says to pass, unless the user has a template of their own."""
+        is_changed = model.template and model.template.sha256 != model.original.template_sha256
+        return None if is_changed or self._host.flags.chat_template else self._known(model).get("chat_template")
+
     def flags_for(self, model: Model, parsers: Parsers) -> tuple[str, ...]:
         """The flags that a replay gets, besides its parsers and the user's own."""
-        name = self._known(model).get("chat_template")
-        is_changed = model.template and model.template.sha256 != model.original.template_sha256
-        if not name or is_changed or self._host.flags.chat_template or not (path := example_template(name)):
-            return parsers.flags
-        return "--chat-template", str(path), *parsers.flags
+        return *template_flags(self._documented_template(model)), *parsers.flags
 
     @property
     def own_flags(self) -> list[str]:

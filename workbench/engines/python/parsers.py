@@ -28,8 +28,9 @@ class Parsers:
         return config | {"documented": self.are_documented(known)} if self.tool else config
 
     def are_documented(self, known: Json) -> bool:
-        pairs = ((self.tool, known.get("tool")), (self.reasoning, known.get("reasoning")))
-        return "source" in known and all(name in (usual, *known.get("also", ())) for name, usual in pairs)
+        usual = {kind: known.get(kind) for kind in ("tool", "reasoning")}
+        names = {kind: (name, known.get(f"other_{kind}", name)) for kind, name in usual.items()}
+        return "source" in known and self.tool in names["tool"] and self.reasoning in names["reasoning"]
 
 
 class NoParser(Unsupported):

@@ -72,6 +72,9 @@ class ServerEngine(Engine):
             turn = self._turn(script, api, body)
             if self._template:
                 _check_same_start(turn)
+            with suppress(Unsupported):
+                self._check_prompt_is_real()
+                config |= {"hides_tools": True} if script.request.hides_tools_in(turn.prompt) else {}
             whole = self._whole(turn)
             answer = whole.delta or Delta()
             traces = {NONSTREAM: Trace(NONSTREAM, (Step(len(script.tokens), (answer,), whole.seconds),))}

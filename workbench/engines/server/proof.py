@@ -24,11 +24,11 @@ class Stopped(Unsupported):
         return cls(f"the server ends the output at the stop token {text} (token {place}), before its parser sees it")
 
     @classmethod
-    def at_string(cls, script: Script, stops: Iterable[str]) -> "Stopped | None":
+    def at_string(cls, script: Script, stops: Iterable[str], whose: str = "request") -> "Stopped | None":
         text = b"".join(token.data for token in script.tokens).decode(errors="replace")
         for stop in stops:
             if stop and stop in text:
-                return cls(f"the server ends the output at the stop text {stop!r}, before its parser sees it")
+                return cls(f"the server ends the output at the {whose}'s stop {stop!r}, before its parser sees it")
         return None
 
 

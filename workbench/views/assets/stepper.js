@@ -144,6 +144,7 @@ export class Stepper {
         "div.subject",
         {},
         badge,
+        view.is_unconfirmed && el("span.unconfirmed", {}, " unconfirmed"),
         " ",
         el("span.title", {}, drawn(title)),
         views.length === 1 && el("span.where", {}, " on ", drawn(view.engine)),

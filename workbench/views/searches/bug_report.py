@@ -63,7 +63,7 @@ def _heading(shrunk: Shrunk) -> list[str]:
     parts = [f"# Tool call parsing: {title}"]
     if fault.harm:
         parts.append(f"Harm: `{fault.harm}`. {HARM_MEANINGS[fault.harm]}")
-    if case.caveats:
+    if case.is_unconfirmed:
         parts.append(f"Unconfirmed. {' '.join(CAVEAT_MEANINGS[caveat] for caveat in case.caveats)}")
     if case.harm_note:
         parts.append(f"Note: {code(case.harm_note)}")
@@ -116,7 +116,7 @@ def _reproduction(shrunk: Shrunk) -> list[str]:
     command, advice = repro(shrunk.case, shrunk.fault.strategy, standalone=True, is_whole=True)
     # Advice may quote a version or the names of a request's fields.
     notes = [note if _PLAIN_WORDS.fullmatch(note) else code(note) for note in advice]
-    if shrunk.fixture.model.template:
+    if shrunk.fixture.model.without_template is not shrunk.fixture.model:
         notes.append("The fault needs the model's chat template, so these commands hold it. Read it before you post.")
     return [
         "## Reproduce",

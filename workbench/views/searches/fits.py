@@ -1,5 +1,6 @@
 """What `fit` returns."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -22,7 +23,7 @@ _TITLES: dict[Basis, str] = {
     "documented": "With the documented flags",
     "the engine's own": "With the engine's own choice of parser",
     "given": "With your parsers",
-    "remedy": "With the engine's own remedy for what its grammar blocks",
+    "remedy": "With a remedy from the engine's manual",
     "experiment": "As an experiment, with parsers that nobody documents for this model",
 }
 
@@ -74,9 +75,10 @@ class FitView(Rows):
         fit = self._of(engine)
         if not fit.has_flags or not _working(fit):
             return {}
-        parsers = _working(fit)[0].trial.parsers
+        advice = min(_working(fit), key=lambda advice: advice.shows_tools is False)
+        parsers = advice.trial.parsers
         options = EngineOptions(tool_parser=parsers.tool, reasoning_parser=parsers.reasoning or "")
-        return options | EngineOptions(engine_args=list(parsers.flags)) if parsers.flags else options
+        return options | EngineOptions(engine_args=[shlex.join(advice.flags)]) if parsers.flags else options
 
     @property
     def notes(self) -> list[str]:
@@ -87,6 +89,8 @@ class FitView(Rows):
     @staticmethod
     def headline(advice: Advice) -> str:
         score = f"{advice.trial.passed} of {len(advice.trial.judged)} scenarios reach the client unharmed"
+        if advice.shows_tools is False:
+            return f"{_TITLES[advice.basis]}, the tools never reach the prompt. If the model called one, {score}."
         return f"{_TITLES[advice.basis]}, {score}."
 
     @staticmethod
@@ -112,12 +116,14 @@ class FitView(Rows):
     @staticmethod
     def remarks(fit: Fit, advice: Advice) -> Iterator[str]:
         if advice.shows_tools is False:
-            yield "The tools never reach the prompt, so no command is given. Use a chat template that writes them."
+            yield "So no command is given. Use a template that writes the tools, or on Ollama a RENDERER."
         elif advice.shows_tools is None:
             yield "No real prompt could be made, so it was not checked that the tools reach it."
         if advice.basis == "documented":
             yield f"Source: {fit.model.engines[fit.engine]['source']}."
-        if advice.basis == "remedy":
+        if "--chat-template" in advice.trial.parsers.flags:
+            yield "This template takes the place of yours, so copy your changes into it."
+        elif advice.basis == "remedy":
             yield "With less of a grammar, the model is also free to write malformed calls."
         if advice.basis == "experiment":
             yield "A parser that was written for another model may change with that model. Try it on real output first."
