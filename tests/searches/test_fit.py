@@ -114,6 +114,12 @@ def test_the_command_is_what_was_replayed_and_shows_the_tools():
         assert ("write" in prompts.prompts["vllm"]) == shows_tools
 
 
+def test_flags_that_cannot_be_replayed_are_given_as_untested_and_not_replaced():
+    found = wb.fit("thinkingmachines/Inkling-2-Small", "sglang")
+    assert [row["basis"] for row in found.rows()] == ["documented"]
+    assert "nothing was tested" in repr(found) and "None fits" not in repr(found) and "enforce" not in repr(found)
+
+
 def test_no_command_is_given_where_the_model_sees_no_tools(vllm, tmp_path):
     (path := tmp_path / "blind.jinja").write_text(TEMPLATE.partition("\n")[2].replace("CALL", READABLE))
     found = wb.fit(path, vllm)

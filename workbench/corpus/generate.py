@@ -16,7 +16,7 @@ from workbench.corpus.scenarios import Scenario, load_scenarios, our_scenarios
 from workbench.corpus.tokens import encoder_for
 from workbench.errors import InputError
 from workbench.files import bundled, notify, write_json_lines
-from workbench.formats.models import Model, models
+from workbench.formats.models import Model, Template, models
 from workbench.models.downloads import hub_folder
 from workbench.models.templates import find_template
 from workbench.redact import mask
@@ -58,10 +58,7 @@ def _in_our_corpus(model: Model) -> list[Fixture]:
 
 
 def author_for(model: Model, hub: Path | None = None) -> Author:
-    # Some known models have no template. A sibling's writes the same output.
-    siblings = [known for known in models() if known.family == model.family and known.format is model.format]
-    siblings = [known for known in siblings if known.prompt == model.prompt]
-    template = next(filter(None, (find_template(each, hub) for each in (model, *siblings))), None)
+    template = find_template(model, hub) or _siblings_template(model, hub)
     if template is None:
         raise InputError(
             f"No chat template was found for {model.repo}, so no scenario can be rendered. "
@@ -80,6 +77,15 @@ def author_for(model: Model, hub: Path | None = None) -> Author:
     if not has_real_tokens:
         notes += " Tokens are approximate."
     return Author(model, model.label, model.tokenizer if has_real_tokens else None, template, encode, provenance, notes)
+
+
+def _siblings_template(model: Model, hub: Path | None) -> Template | None:
+    """Some known models have none, and a sibling's writes the same output."""
+    for known in models():
+        if known.format is model.format and known.prompt == model.prompt and (template := find_template(known, hub)):
+            notify(f"No template was found for {model.repo}, so that of {known.repo} writes its scenarios.")
+            return template
+    return None
 
 
 def build_fixtures(

@@ -32,7 +32,7 @@ Basis = Literal["documented", "the engine's own", "given", "remedy", "experiment
 _TELLING_LIKENESS = 3  # letters in a row
 _WEIGHTS = "MODEL"  # stands for them where the source does not say where they are
 _TEMPLATE_FLAGS = frozenset({"--chat-template", "--chat-template-file"})
-_MOST_EXPERIMENTS = 2
+_FINALISTS = 2
 _TO_CALLS = ("wrong-call", "lost-call", "client-error")
 
 
@@ -136,6 +136,8 @@ class _Adviser:
         usual = self._usual()
         advice = self._of_usual(usual) if usual else []
         working = [each for each in advice if each.trial.returns_the_call]
+        if advice and advice[0].basis == "documented" and not advice[0].trial.judged:
+            return advice, Ranking()  # what the workbench cannot replay is no reason to use other parsers
         if not working:
             search = rank_parsers(self._engine, self._fixtures, self._stopping, usual)
             return advice + [self._tried(trial.parsers, "experiment") for trial in search.trials[:1]], search
@@ -175,21 +177,20 @@ class _Adviser:
         return [each for each in advice if each.basis in ("documented", "given") or each.trial.returns_the_call]
 
     def _better_than(self, usual: Advice) -> tuple[list[Advice], Ranking]:
-        """Other parsers that mend a confirmed harm to calls, break nothing more, and keep every safeguard."""
+        """The best other parsers that mend a confirmed harm to calls, break nothing more, and keep every safeguard."""
 
         def keeps_safeguards(parsers: Parsers) -> bool:
             return all(self._safeguards(parsers)[name] for name, is_kept in usual.safeguards.items() if is_kept)
 
         search = rank_parsers(self._engine, self._fixtures, self._stopping, usual.trial.parsers, keeps_safeguards)
-        better = []
-        for trial in search.trials[:_MOST_EXPERIMENTS]:
+        for trial in search.trials[:_FINALISTS]:
             mended = usual.confirmed_harms - {case.fixture_id for case in trial.broken}
             if mended and trial.parsers != usual.trial.parsers:
                 other = self._tried(trial.parsers, "experiment")
                 covers_as_much = other.trial.passed > usual.trial.passed and other.broken <= usual.broken
                 if covers_as_much and usual.confirmed_harms - other.broken:
-                    better.append(other)
-        return better, search
+                    return [other], search
+        return [], search
 
     def _tried(self, parsers: Parsers, basis: Basis) -> Advice:
         engine = WithParsers(self._engine, parsers)

@@ -88,6 +88,8 @@ class FitView(Rows):
 
     @staticmethod
     def headline(advice: Advice) -> str:
+        if not advice.trial.judged:
+            return f"{_TITLES[advice.basis]}, nothing was tested: {shortened(visible(advice.trial.cases[0].message))}"
         score = f"{advice.trial.passed} of {len(advice.trial.judged)} scenarios reach the client unharmed"
         if advice.shows_tools is False:
             return f"{_TITLES[advice.basis]}, the tools never reach the prompt. If the model called one, {score}."
@@ -115,12 +117,14 @@ class FitView(Rows):
 
     @staticmethod
     def remarks(fit: Fit, advice: Advice) -> Iterator[str]:
-        if advice.shows_tools is False:
-            yield "So no command is given. Use a template that writes the tools, or on Ollama a RENDERER."
-        elif advice.shows_tools is None:
-            yield "No real prompt could be made, so it was not checked that the tools reach it."
         if advice.basis == "documented":
             yield f"Source: {fit.model.engines[fit.engine]['source']}."
+        if not advice.trial.judged:
+            return
+        if advice.shows_tools is False:
+            yield "No command is given. Use a template that writes the tools, or on Ollama a RENDERER."
+        elif advice.shows_tools is None:
+            yield "No real prompt could be made, so it was not checked that the tools reach it."
         if "--chat-template" in advice.trial.parsers.flags:
             yield "This template takes the place of yours, so copy your changes into it."
         elif advice.basis == "remedy":
@@ -136,7 +140,7 @@ class FitView(Rows):
 
     @staticmethod
     def none_fits(fit: Fit) -> list[str]:
-        if _working(fit):
+        if _working(fit) or not fit.search.tried:
             return []
         lines = ["None fits. The engine takes no parser flags, and did not return a plain call."]
         if fit.has_flags:
