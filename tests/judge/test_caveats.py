@@ -40,7 +40,7 @@ def vllm():
         ("sglang", "kimi/k26--hunted-colon-in-name", "lost-call", ["ambiguous-output"]),
         ("ollama@0.24.0", "qwen3-xml/qwen38--crlf", "wrong-call", ["undocumented-flags"]),  # older than the model
         ("ollama", "qwen3-xml/qwen38--crlf", "wrong-call", []),
-        ("llamacpp", "deepseek/v31--one-call", None, ["undocumented-flags"]),  # its template writes no tools
+        ("llamacpp", "deepseek/v31--answer", None, ["undocumented-flags"]),  # its template writes no tools
         ("vllm", "hunyuan3/hy3--reasoned-call", None, ["approximate-tokens"]),
         ("vllm", "hunyuan3/hy3--one-call", None, []),  # which holds none of the guessed markers
         ("vllm", "xlam/8b--one-call", "lost-call", ["approximate-tokens"]),  # only at some of the guessed cuts

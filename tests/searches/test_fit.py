@@ -78,9 +78,8 @@ def test_the_documented_flags_lead_and_nothing_that_drops_a_safeguard_is_offered
 
 def test_a_parser_that_enforces_nothing_lacks_the_safeguards(vllm):
     fixtures = scenarios_of(wb.model("zai-org/GLM-4.5"), vllm.engine)
-    with wb.engine("vllm", tool_parser="poolside_v1") as other:
-        lax = safeguards_of(other.engine, fixtures)
-    usual = safeguards_of(vllm.engine, fixtures)
+    with wb.engine("vllm", tool_parser="poolside_v1") as other, wb.engine("vllm") as documented:
+        lax, usual = safeguards_of(other.engine, fixtures), safeguards_of(documented.engine, fixtures)
     for rule in ("enforce tool_choice: required", "enforce a named tool_choice"):
         assert usual[rule] and not lax[rule]
 
