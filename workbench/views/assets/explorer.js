@@ -59,7 +59,9 @@ export class Explorer {
   list() {
     const words = this.search.value.toLowerCase().split(/\s+/);
     const matches = (row) => {
-      const text = [row.verdict, row.unconfirmed ? "unconfirmed" : "", row.fixture, row.engine, row.finding].join(" ").toLowerCase();
+      const text = [row.verdict, row.unconfirmed ? "unconfirmed" : "", row.fixture, row.engine, row.finding]
+        .join(" ")
+        .toLowerCase();
       return words.every((word) => text.includes(word));
     };
     const order = (a, b) => this.direction * ((a[this.column] > b[this.column]) - (a[this.column] < b[this.column]));
