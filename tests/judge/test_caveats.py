@@ -130,3 +130,11 @@ def test_a_prompt_says_whose_template_it_shows():
     prompts = wb.prompt({"model": "zai-org/GLM-5.1", "messages": [{"role": "user", "content": "Hi"}]}, "sglang")
     assert "that of zai-org/GLM-5.3, so nothing is known" in prompts.to_json()["unchecked"]["sglang"]
     assert "the same as the template's" not in repr(prompts)
+
+
+def test_a_search_asks_an_engine_only_for_streams_that_it_has():
+    with wb.engine("transformers") as live:
+        [hunt] = wb.hunt(live, model="Qwen/Qwen3-4B-Instruct-2507", examples=5, out=None).hunts
+        sweep = wb.sweep("qwen3-hermes/instruct--no-arguments", live)
+    assert "unsupported" not in hunt.outcomes and "unsupported" not in set(sweep.frame["outcome"])
+    assert "it streams one token a delta" in repr(sweep) and "Not run" not in repr(sweep)

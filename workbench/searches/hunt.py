@@ -154,7 +154,8 @@ class _ModelHunt:
             cases = []
             for sample in samples:
                 if self._has_time():
-                    cases.append(replay_case(engine, sample.fixture, adversarial(sample), sample.tokenization))
+                    strategies = list(filter(engine.can_stream, adversarial(sample)))
+                    cases.append(replay_case(engine, sample.fixture, strategies, sample.tokenization))
             with self._lock:
                 self._hunt.outcomes.update(case.shown_status for case in cases)
             if cases and len(cases) == len(samples) and not any(case.parses or case.blocked for case in cases):

@@ -52,7 +52,7 @@ def sweep(engine: Engine, sample: Sample) -> list[Point]:
         raise InputError(f"{fixture.id} has {count} tokens, and a sweep takes {MOST_TOKENS} at most. Shrink it first.")
     places = {f"cuts:{at}": ("cut", at) for at in range(1, count)}
     places |= {f"every:{size}": ("every", size) for size in DELTA_SIZES}
-    case = replay_case(engine, replace(fixture, strategies=()), list(places), tokenization)
+    case = replay_case(engine, replace(fixture, strategies=()), list(filter(engine.can_stream, places)), tokenization)
     places[NONSTREAM] = (NONSTREAM, count)
     case.raise_for_error()
     if not case.parses:

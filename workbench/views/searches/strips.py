@@ -100,7 +100,7 @@ class Strips(Rows):
             looks = [cell.look for cell in strips.get(strip, {}).values()]
             if looks:
                 notes.append(f"{looks.count(look)} of {len(looks)} {what}")
-        if case.skipped:
+        if case.parses and len(strips["every"]) == 1:
             notes.append("it streams one token a delta")
         return notes
 
