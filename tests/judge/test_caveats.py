@@ -119,6 +119,14 @@ def test_a_strategy_that_was_not_run_is_no_pass(vllm):
     assert vllm.replay("deepseek/v31--big-integer", strategies=["char:0", "every:2"]).harm == "lost-call"
 
 
+def test_a_strategy_that_was_not_run_hides_no_harm_that_the_spec_passes():
+    tool = {"type": "function", "function": {"name": "f", "parameters": {"properties": {"n": {"type": "number"}}}}}
+    raw = "<tool_call>f<arg_key>n</arg_key><arg_value>0.12345678901234567890123</arg_value></tool_call>"
+    with wb.engine("ollama") as ollama:
+        case = ollama.replay(raw, model=GLM, tools=[tool], thinking=False, strategies=["token", "char:0"])
+    assert (case.status, case.harm) == ("pass", "wrong-call") and "char:0" in case.assumptions[0]
+
+
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])
 def test_a_stream_interval_is_applied(engine):
     case = wb.explain("glm/glm47--answer", engine, strategy="token", engine_args=["--stream-interval 4"])

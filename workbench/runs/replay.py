@@ -83,11 +83,11 @@ def _judged(engine: Engine, task: Task, outcome: Outcome) -> Case:
     if has_no_right_answer(fixture):
         return replace(case, status="unsupported", reason=_NO_RIGHT_ANSWER)
     checks = tuple(run_checks(fixture, case.parses, case.synthetic))
-    status = status_of(checks, case.synthetic)
+    checked = replace(case, status=status_of(checks, case.synthetic), checks=checks)
     asked_in_vain = case.skipped.keys() - {*DEFAULT_STRATEGIES, *fixture.strategies}
-    if status != "fail" and (asked_in_vain or (case.skipped and ran == [NONSTREAM])):
+    if (asked_in_vain or (case.skipped and ran == [NONSTREAM])) and not checked.fails:
         return replace(case, status="unsupported", reason=_NOT_ALL_TRIED)
-    return replace(case, status=status, checks=checks)
+    return checked
 
 
 def _with_all_fed(trace: Trace, tokens: Tokenization, model: Model) -> Trace:
