@@ -29,10 +29,9 @@ def learn_families(hub: Path, path: Path) -> None:
     saved = {model["repo"]: model for model in read_json(path)["models"]}
     for entry in filter(lambda entry: entry.family and _has_its_files(entry, hub), plan()):
         assert entry.facts
-        files = ModelFiles(entry.repo, _template(hub / entry.repo), bos=entry.facts.bos)
-        assert files.template
-        learned = learn(files.template.text, entry.facts.bos or "<s>", [*entry.facts.stops, "</s>"][0])
-        model = _with_facts(learned_model(learned, files), entry.facts)
+        template, facts = _template(hub / entry.repo), entry.facts
+        learned = learn(template.text, facts.bos or "<s>", next(iter(facts.stops), "</s>"))
+        model = _with_facts(learned_model(learned, ModelFiles(entry.repo, template, bos=facts.bos)), facts)
         if gaps := not_understood(model):
             raise InputError(f"Part of the format of {entry.repo} was not understood: {gaps}. Leave it out.")
         model = replace(model, family=entry.family, family_name=entry.family_name, engines=entry.engines)

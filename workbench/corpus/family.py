@@ -38,7 +38,6 @@ def _reference(model: Model, tokenizer: Pin) -> Json:
     return reference | {
         "variant": model.variant,
         "default_generation_prompt": model.generation_prompt(None),
-        # The spec has no place for a stop that an output ends in.
-        "stop_tokens": [stop for stop in model.stops if stop not in model.closing_stops],
+        "stop_tokens": model.plain_stops,  # the spec has no place for a stop that an output ends in
         "tokenizer_mode": model.tokenizer_mode,
     }

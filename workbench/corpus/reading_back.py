@@ -40,7 +40,7 @@ def _is_the_templates_limit(message: Json, tools: list[Json], model: Model) -> b
     """Whether no reader could get the message back from what the template writes."""
     rendered = render(message, tools, model)
     raw = rendered.raw
-    if any(stop in raw.removesuffix(stop) for stop in model.stops) or _loses_a_part(message, tools, model, raw):
+    if model.early_stop(raw) or _loses_a_part(message, tools, model, raw):
         return True
     # The template may write another message just so: the one that was read, or one with strings for other values.
     reading = read(raw, model, tools, rendered.generation_prompt)

@@ -62,8 +62,8 @@ def render(message: Json, tools: list[Json], model: Model, template: Template | 
                 changes.append(_PUT_BACK)
     except TemplateRefused as error:
         raise Inexpressible(f"the template refuses it ({error})") from None
-    for stop in model.stops:
-        if turn.rstrip().endswith(stop) and stop not in model.closing_stops:
+    for stop in model.plain_stops:
+        if turn.rstrip().endswith(stop):
             turn = turn.rpartition(stop)[0]
             break
     raw = re.sub(*history.rewrite, turn) if history.rewrite else turn
@@ -95,7 +95,7 @@ def express(
     """Render a message and read it back. Raises `Inexpressible` unless the output says it, and nothing else."""
     rendered = render(message, tools, model, template)
     reading = read(rendered.raw, model, tools, rendered.generation_prompt)
-    if stop := next((stop for stop in model.stops if stop in rendered.raw.removesuffix(stop)), None):
+    if stop := model.early_stop(rendered.raw):
         raise Inexpressible(f"the output would stop at {stop}")
     if SURROGATE.search(rendered.raw):
         raise Inexpressible("it holds half of a surrogate pair, which is not text")

@@ -112,6 +112,16 @@ class Model:
         markup = " ".join(self.format.patterns())
         return [stop for stop in self.stops if stop in markup]
 
+    @cached_property
+    def plain_stops(self) -> list[str]:
+        """The others, which are no part of an output."""
+        return [stop for stop in self.stops if stop not in self.closing_stops]
+
+    def early_stop(self, raw: str) -> str | None:
+        """A stop at which a server would end this output before all of it is said."""
+        said = {stop: raw.removesuffix(stop) for stop in self.closing_stops}
+        return next((stop for stop in self.stops if stop in said.get(stop, raw)), None)
+
     @property
     def original(self) -> "Model":
         """The model whose published files are used where this one's are missing."""

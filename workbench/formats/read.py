@@ -14,8 +14,8 @@ from workbench.trace import Json, Parse
 def without_stop(raw: str, model: Model) -> str:
     """Pasted output often keeps the stop token, which is how the output ended and no part of it."""
     trimmed = raw.rstrip("\r\n")
-    for stop in model.stops:
-        if trimmed.endswith(stop) and stop not in model.closing_stops:
+    for stop in model.plain_stops:
+        if trimmed.endswith(stop):
             return trimmed.removesuffix(stop)
     return raw
 

@@ -363,6 +363,11 @@ class Case:
         """Whether it harms a client here, and may not harm a real user's."""
         return self.harm in HARMFUL and bool(self.caveats)
 
+    @property
+    def counted_as(self) -> str:
+        """The verdict, as headlines count it."""
+        return "unconfirmed" if self.is_unconfirmed else self.verdict
+
     @cached_property
     def assumptions(self) -> list[str]:
         found = list(assumptions_of(self.setup, self._model, self.build))

@@ -59,6 +59,7 @@ def template_in_config(config: object) -> str | None:
     return text if isinstance(text, str) else None
 
 
+@cache  # every job of a worker asks
 def template_flags(name: str | None) -> tuple[str, ...]:
     """Those that pass one of vLLM's example templates. Empty if it cannot be had."""
     if not name or name not in templates_of("vllm"):

@@ -92,8 +92,10 @@ def _judged(engine: Engine, task: Task, outcome: Outcome) -> Case:
 
 def _with_all_fed(trace: Trace, tokens: Tokenization, model: Model) -> Trace:
     """A call's last marker may have been said as the stop token, which an engine does not count."""
-    count = len(units(trace.strategy, tokens.tokens)) if model.closing_stops else 0
-    if not trace.steps or trace.steps[-1].fed != count - 1 or tokens.tokens[-1].text not in model.closing_stops:
+    if not tokens.tokens or tokens.tokens[-1].text not in model.closing_stops:
+        return trace
+    count = len(units(trace.strategy, tokens.tokens))
+    if not trace.steps or trace.steps[-1].fed != count - 1:
         return trace
     return replace(trace, steps=(*trace.steps[:-1], replace(trace.steps[-1], fed=count)))
 

@@ -117,6 +117,6 @@ def summary(cases: Sequence[Case]) -> str:
     shown = Counter(case.shown_status for case in cases)
     if turned_down := [f"{shown[status]} {status}" for status in ("blocked", "refused") if shown[status]]:
         statuses += f" ({', '.join(turned_down)})"
-    found = Counter("unconfirmed" if case.is_unconfirmed else case.harm for case in cases)
+    found = Counter(case.counted_as for case in cases)
     harms = ", ".join(f"{found[harm]} {harm}" for harm in (*HARMS, "unconfirmed") if found[harm])
     return f"{harms}; by the spec, {statuses}" if harms else statuses

@@ -19,7 +19,8 @@ from workbench.text import brief
 # A results file may be a stranger's, and its paths are cut short. So only these flags are taken from one.
 _ABOUT_PARSING = re.compile(
     r"(-\d+|--(no-)?(reasoning-(format|budget|parser)|tool-call-parser|enable-auto-tool-choice|jinja|special"
-    r"|(default-)?chat-template-kwargs|chat-template-content-format|stream-interval|tool-strict-level|skip-chat-parsing|reasoning))(=|$)"
+    r"|(default-)?chat-template-kwargs|chat-template-content-format|stream-interval|tool-strict-level"
+    r"|skip-chat-parsing|reasoning))(=|$)"
 )
 _started: dict[object, LiveEngine] = {}
 _borrowed: list[Engine] = []

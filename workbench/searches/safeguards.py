@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from workbench.corpus.fixture import Fixture
 from workbench.engines.base import Engine
+from workbench.prompts.side_by_side import with_question
 from workbench.runs.ranking import by_default, scenario_name
 from workbench.runs.replay import replay_case
-from workbench.trace import Json, Parse
+from workbench.trace import Parse
 from workbench.wire.request import read_request
 
 _OTHER_TOOL = {"type": "function", "function": {"name": "other", "parameters": {"type": "object", "properties": {}}}}
@@ -52,8 +53,7 @@ def _disobedient_outputs(by_name: dict[str, Fixture]) -> Iterator[tuple[str, Fix
 
 
 def _asked_with(fixture: Fixture, **fields: object) -> Fixture:
-    question: Json = {"messages": [{"role": "user", "content": "Go on."}]}
-    return replace(fixture, request=read_request(fixture.request.body | question | fields))
+    return replace(fixture, request=with_question(read_request(fixture.request.body | fields)))
 
 
 def _malformed_outputs(by_name: dict[str, Fixture]) -> Iterator[tuple[str, Fixture]]:

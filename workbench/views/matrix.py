@@ -16,7 +16,7 @@ from workbench.runs.run import Run
 from workbench.views.endpoint_section import endpoints
 from workbench.views.html import Html, render
 from workbench.views.runs import Runs
-from workbench.views.score import VERDICTS, Score, counted_as, score, severity
+from workbench.views.score import VERDICTS, Score, score, severity
 from workbench.views.sections import age
 
 _LABELS = {"soft_pass": "soft", "unsupported": "–"}
@@ -149,7 +149,7 @@ def _row(cases: list[Case], columns: list[Run], leading: list[Run], regressed: s
     failing = [name for name, failed in fails.items() if failed]
     modes = {case.mode for case in cases}
 
-    flags = {"any", *(counted_as(case) for case in cases if case.harm)}
+    flags = {"any", *(case.counted_as for case in cases if case.harm)}
     if 0 < len(failing) < len(fails):
         flags.add("disagree")
         if len(failing) == 1:
@@ -170,4 +170,4 @@ def _cell(case: Case, regressed: set[Case]) -> Cell:
         label += " ≈"
     mode = _MODE_LABELS.get(case.mode) if case.mode else None
     title = " ".join([case.cause.sentence, *case.caveats]) if case.cause else None
-    return Cell(counted_as(case), label, mode, title, case in regressed)
+    return Cell(case.counted_as, label, mode, title, case in regressed)

@@ -27,13 +27,9 @@ VERDICTS = (
 _JUDGED = ("pass", "soft_pass", "fail")
 
 
-def counted_as(case: Case) -> str:
-    return "unconfirmed" if case.is_unconfirmed else case.verdict
-
-
 def severity(case: Case) -> int:
     """A sort key that puts the worst first. An unconfirmed harm follows every confirmed one."""
-    return VERDICTS.index(counted_as(case)) * len(VERDICTS) + VERDICTS.index(case.verdict)
+    return VERDICTS.index(case.counted_as) * len(VERDICTS) + VERDICTS.index(case.verdict)
 
 
 @dataclass(frozen=True)
@@ -69,7 +65,7 @@ class Score:
 
 
 def score(cases: Sequence[Case]) -> Score:
-    verdicts = Counter(map(counted_as, cases))
+    verdicts = Counter(case.counted_as for case in cases)
     return Score(
         verdicts={verdict: verdicts[verdict] for verdict in VERDICTS if verdicts[verdict]},
         statuses=Counter(case.shown_status for case in cases),

@@ -28,9 +28,9 @@ class Parsers:
         return config | {"documented": self.are_documented(known)} if self.tool else config
 
     def are_documented(self, known: Json) -> bool:
-        usual = {kind: known.get(kind) for kind in ("tool", "reasoning")}
-        names = {kind: (name, known.get(f"other_{kind}", name)) for kind, name in usual.items()}
-        return "source" in known and self.tool in names["tool"] and self.reasoning in names["reasoning"]
+        tool, reasoning = known.get("tool"), known.get("reasoning")
+        tools, reasonings = (tool, known.get("other_tool", tool)), (reasoning, known.get("other_reasoning", reasoning))
+        return "source" in known and self.tool in tools and self.reasoning in reasonings
 
 
 class NoParser(Unsupported):

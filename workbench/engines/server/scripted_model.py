@@ -60,8 +60,7 @@ def token_type(token: Token, model: Model) -> TokenType:
 def gguf_stops(model: Model) -> list[str]:
     """The most needed first, as a GGUF has room for three. It has a stop that closes a call only if it says so."""
     closing = [stop for stop in model.closing_stops if stop in model.engines.get("llamacpp", {}).get("stops", ())]
-    others = [stop for stop in model.stops if stop not in model.closing_stops]
-    return list(dict.fromkeys([model.stops[0], model.call_stop or model.stops[0], *closing, *others]))
+    return list(dict.fromkeys([model.stops[0], model.call_stop or model.stops[0], *closing, *model.plain_stops]))
 
 
 @dataclass(frozen=True)
