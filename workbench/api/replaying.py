@@ -11,8 +11,9 @@ from workbench.api.own_models import ModelSources
 from workbench.api.own_models import load_fixtures as load_fixtures
 from workbench.corpus import saving
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.identify import ModelSource
-from workbench.corpus.own_tools import ToolsSource
+from workbench.corpus.identify import ModelSource, load_model
+from workbench.corpus.logs import read_log
+from workbench.corpus.own_tools import ToolsSource, read_tools
 from workbench.corpus.strategies import DEFAULT_STRATEGIES, strategies_named
 from workbench.corpus.validate import Validation, validate_fixtures
 from workbench.engines.base import EngineOptions
@@ -46,6 +47,7 @@ def run(
     id: Names = (),
     model: ModelSources = (),
     tools: ToolsSource | None = None,
+    outputs: str | Path | None = None,
     strategy: Names = (),
     out: str | Path | None = "runs",
     label: str | None = None,
@@ -64,6 +66,7 @@ def run(
         id: Only these fixtures.
         model: Replay our scenarios as these models write them, given as `wb.model` takes them.
         tools: Replay calls to these tools instead: a request, a list of tools or MCP's `tools/list`, or its file.
+        outputs: Replay this JSONL log of raw outputs instead. `model` and `tools` then say what its lines leave out.
         strategy: How to cut the stream into deltas. The default is the usual set.
         out: The folder for the results, or None to save nothing.
         label: Names a variant, such as a patched build.
@@ -74,8 +77,16 @@ def run(
     choices: list[EngineChoice] = several(engine)
     family, id, keep = several(family), several(id), list(keep)
     strategies = strategies_named(several(strategy))
-    selected = load_fixtures(fixtures, family, id, model=model, tools=tools, hub=options.get("hub"))
     narrowing = _narrowing(family, id, strategies)
+    if outputs is None:
+        selected: list[Fixture] = load_fixtures(fixtures, family, id, model=model, tools=tools, hub=options.get("hub"))
+    elif several(fixtures) or family or id or several(model)[1:]:
+        raise InputError("--outputs takes one --model, and no --fixtures, --family or --id. Leave the rest out.")
+    else:
+        hub = hub_folder(options.get("hub"))
+        writer = next((load_model(source, hub) for source in several(model)), None)
+        log = read_log(Path(outputs), writer, None if tools is None else read_tools(tools), hub)
+        selected, narrowing = log.fixtures, " ".join(filter(None, [narrowing, log.gaps]))
 
     def finish(made: Run) -> Run:
         if narrowing:
@@ -156,6 +167,7 @@ def report(
     id: Names = (),
     model: ModelSources = (),
     tools: ToolsSource | None = None,
+    outputs: str | Path | None = None,
     strategy: Names = (),
     label: str | None = None,
     jobs: int | None = None,
@@ -175,6 +187,7 @@ def report(
         id: Replay only these fixtures.
         model: Replay our scenarios as these models write them, given as `wb.model` takes them.
         tools: Replay calls to these tools instead: a request, a list of tools or MCP's `tools/list`, or its file.
+        outputs: Replay this JSONL log of raw outputs instead. `model` and `tools` then say what its lines leave out.
         strategy: How to cut the stream into deltas.
         label: Names a variant, such as a patched build.
         jobs: Engine processes. The default is one for each core.
@@ -190,10 +203,10 @@ def report(
     elif several(results):
         given = load_runs(results, fixtures=fixtures, hub=hub)
     engines: list[EngineChoice] = several(engine)
-    is_narrowed = bool(several(family) or several(id) or several(model) or tools)
+    is_narrowed = bool(several(family) or several(id) or several(model) or tools or outputs)
     if given and is_narrowed and not engines:
         raise InputError(
-            "--family, --id, --model and --tools choose what to replay, and no --engine is given. Add one."
+            "--family, --id, --model, --tools and --outputs choose what to replay, and no --engine is given. Add one."
         )
 
     recorded = [] if given or is_narrowed or several(fixtures) else load_runs().members
@@ -207,6 +220,7 @@ def report(
                 id=id,
                 model=model,
                 tools=tools,
+                outputs=outputs,
                 strategy=strategy,
                 label=label,
                 jobs=jobs,

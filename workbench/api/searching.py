@@ -43,12 +43,18 @@ def _sample(subject: Subject, fixtures: Sources, model: ModelSource | None, hub:
 
 
 def _named(id: str, fixtures: Sources, model: ModelSource | None, hub: Path | None) -> Sample:
-    """An id may also be that of a sweep's truncation, `ID.first-7`, unless a saved fixture has it."""
-    cut = sweeping.TRUNCATED_ID.fullmatch(id)
-    if cut and (model or all(fixture.id != id for fixture in load_fixtures(fixtures))):
+    """An id may also be that of a sweep's point, `ID.first-7` or `ID.mistake-NAME`, unless a saved fixture has it."""
+    cut, mistake = sweeping.TRUNCATED_ID.fullmatch(id), sweeping.MISTAKE_ID.fullmatch(id)
+    is_a_point = bool(cut or mistake) and (model or all(fixture.id != id for fixture in load_fixtures(fixtures)))
+    if mistake and is_a_point:
+        whole = _named(mistake["whole"], fixtures, model, hub)
+        if sample := sweeping.with_mistakes(whole, hub).get(f"{whole.fixture.id}.mistake-{mistake['name']}"):
+            return sample
+        raise InputError(f"That mistake cannot be made in {whole.fixture.id}. Its sweep lists those that can.")
+    if cut and is_a_point:
         whole, count = _named(cut["whole"], fixtures, model, hub), int(cut["count"])
         masked = masked_fixture(whole.fixture)
-        tokens = masked_tokens(whole.tokenization, whole.fixture.raw, masked.raw)
+        tokens = masked_tokens(whole.tokenization, whole.fixture, masked.raw)
         prefix = sweeping.truncated(Sample(masked, tokens), count)
         if prefix is None or count > len(whole.tokenization.tokens):
             raise InputError(f"{whole.fixture.id} has no clear meaning after {count} tokens. Take another count.")

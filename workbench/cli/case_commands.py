@@ -1,7 +1,7 @@
 """The commands that look into one case."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -10,7 +10,7 @@ import workbench as wb
 from workbench.cli import options
 from workbench.cli.options import say_json, with_settings
 from workbench.errors import InputError
-from workbench.files import read_json, read_text
+from workbench.files import read_bytes, read_json
 
 if TYPE_CHECKING:
     from workbench.engines.base import EngineOptions
@@ -56,6 +56,9 @@ def replay(
     engine: options.Engines,
     model: Annotated[str | None, Option(help=f"In place of the request's model: {options.MODEL_SOURCES}.")] = None,
     expected: Annotated[Path | None, Option(help="The right parse as JSON. Default: the format reader's.")] = None,
+    finish: Annotated[
+        Literal["stop", "length"] | None, Option(help="How the output ended. Default: both, if it ends inside a call.")
+    ] = None,
     strategy: options.Strategies = [],
     as_json: options.AsJson = False,
 ) -> None:
@@ -68,10 +71,14 @@ def replay(
         step = "Give the JSON body that the application sent, or --model."
         raise InputError(f"{request}: not a request with a `model`. {step}")
     asked = read_request(body, str(request))
-    text = read_text(Path("/dev/stdin") if str(raw) == "-" else raw)
+    output = read_bytes(Path("/dev/stdin") if str(raw) == "-" else raw)
     wanted = read_json(expected) if expected else None
+    truncated = finish == "length" if finish else None
     with all_started(engine, settings) as lives:
-        cases = [live.replay(text, model=model, request=asked, expected=wanted, strategies=strategy) for live in lives]
+        cases = [
+            live.replay(output, model=model, request=asked, expected=wanted, truncated=truncated, strategies=strategy)
+            for live in lives
+        ]
         _show(cases, as_json)
 
 

@@ -22,6 +22,7 @@ Models = Annotated[list[str], Option("--model", help=f"Render the scenarios for 
 Tools = Annotated[
     Path | None, Option("--tools", help="Render calls to your own tools: a request, a list, or MCP's tools/list.")
 ]
+Outputs = Annotated[Path | None, Option("--outputs", help="Replay a JSONL log of raw outputs.")]
 Strategies = Annotated[
     list[str], Option("--strategy", help="one, special, token, rand:SEED:MAX, char:SEED, every:N or cuts:3,7.")
 ]

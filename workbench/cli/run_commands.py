@@ -33,6 +33,7 @@ def report(
     id: options.Ids = [],
     model: options.Models = [],
     tools: options.Tools = None,
+    outputs: options.Outputs = None,
     strategy: options.Strategies = [],
     jobs: options.Jobs = None,
 ) -> None:
@@ -46,6 +47,7 @@ def report(
         id=id,
         model=tuple(model),
         tools=tools,
+        outputs=outputs,
         strategy=strategy,
         jobs=jobs,
         **settings,
@@ -63,6 +65,7 @@ def run(
     id: options.Ids = [],
     model: options.Models = [],
     tools: options.Tools = None,
+    outputs: options.Outputs = None,
     strategy: options.Strategies = [],
     out: Annotated[Path, Option(help="The folder for results.")] = Path("runs"),
     label: Annotated[str | None, Option(help="Names a variant, such as a patched build.")] = None,
@@ -84,6 +87,7 @@ def run(
         id=id,
         model=tuple(model),
         tools=tools,
+        outputs=outputs,
         strategy=strategy,
         out=out,
         label=label,
@@ -106,8 +110,11 @@ def run(
 def _say_run(run: "Run") -> None:
     from workbench.judge.causes import footnotes_among
     from workbench.runs.run import summary
+    from workbench.views.shares import log_lines
 
     say(f"{run.name}: {summary(run.cases)} -> {run.path}")
+    for line in log_lines(run):
+        say(line)
     for note, count in footnotes_among(run.cases).most_common(8):
         say(f"  In {counted(count, 'fixture')}: {note}")
     errors = [case for case in run.cases if case.status == "error"]
@@ -132,7 +139,7 @@ def _say_changes(comparison: "Comparison") -> None:
     say(repr(comparison))
     for change in comparison.found:
         before, after = change.before, change.after
-        if change.change is ChangeKind.NEWLY_JUDGED and after.verdict == "pass":
+        if change.change is ChangeKind.NEWLY_JUDGED and after.verdict in ("pass", "recovered"):
             continue  # the count says enough
         line = f"  {change.change}: {after.fixture_id}"
         if before.shown_status != after.shown_status:

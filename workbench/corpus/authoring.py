@@ -1,16 +1,17 @@
 """One scenario and one model's files make one fixture."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import msgspec
 
-from workbench.corpus.fixture import Fixture, GracefulFailure, Provenance
+from workbench.corpus.fixture import LONE_BYTES, Fixture, GracefulFailure, Provenance
+from workbench.corpus.mistakes import Mistake, mistakes_in
 from workbench.corpus.record import parse_from_json
 from workbench.corpus.render import Inexpressible, express, writer_for
 from workbench.corpus.scenarios import Scenario, cut_point
-from workbench.corpus.tokens import Encode
+from workbench.corpus.tokens import Encode, approximate_tokens
 from workbench.formats.models import Model, Pin, Template
 from workbench.formats.read import read
 from workbench.formats.reading import Reading, Role
@@ -77,6 +78,23 @@ def make_fixture(scenario: Scenario, author: Author) -> tuple[Fixture, list[Toke
         other_models=(model.base.repo,) if model.base else (),
     )
     return fixture, tokens
+
+
+def make_mistakes(scenario: Scenario, author: Author) -> list[Mistake]:
+    def write(message: Json) -> Fixture:
+        return make_fixture(replace(scenario, message=message), author)[0]
+
+    return list(mistakes_in(scenario.message_for(author.model, author.template), write))
+
+
+def malformed_fixture(mistake: Mistake, author: Author) -> tuple[Fixture, list[Token]]:
+    """The fixture and its tokens. Every marker in it is a real one, wherever the reader thinks that it stands."""
+    fixture = replace(mistake.fixture, id=f"{mistake.fixture.id}-{mistake.name}")
+    tokens = list(author.encode(fixture.raw))
+    if fixture.tagged(LONE_BYTES) or b"".join(token.data for token in tokens) != fixture.raw.encode():
+        return replace(fixture, tokenizer=None), approximate_tokens(fixture)
+    token_ids = tuple(token.id for token in tokens if token.id is not None) if author.tokenizer else None
+    return replace(fixture, token_ids=token_ids), tokens
 
 
 def _check_second_turn(scenario: Scenario, author: Author, thinking: bool | None) -> None:

@@ -1,5 +1,6 @@
 """A fixture: a model, a request, the raw output that answered it, and the right parse."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -11,6 +12,12 @@ from workbench.trace import Json, Parse, Token
 from workbench.wire.request import Request
 
 SPEC_VERSION = "0.1"
+# Tags say what the spec's records have no field for.
+PASTED = "x-pasted"
+LOGGED = "x-logged"  # it is a line of a log
+ENDING_UNKNOWN = "x-ending-unknown"  # it ends inside a call, and nothing says whether `max_tokens` ended it
+MISTAKE = "x-mistake-"  # and the kind that we put into it
+LONE_BYTES = "x-bytes-"  # and in hexadecimal, what each U+FFFD of an output that is not UTF-8 stands for
 
 
 def is_public(source: str | Path) -> bool:
@@ -114,6 +121,20 @@ class Fixture:
         if self.finish:
             return self.finish.reason == "length"
         return "truncated" in self.tags
+
+    @property
+    def is_malformed(self) -> bool:
+        """Whether it is off format, and so judged by what a client still gets of a call."""
+        return "malformed" in self.tags and (self.expected is None or bool(self.expected.tool_calls))
+
+    def tagged(self, prefix: str) -> str | None:
+        """The rest of the tag that starts so."""
+        return next((tag.removeprefix(prefix) for tag in self.tags if tag.startswith(prefix)), None)
+
+    def encoded(self, parts: Iterable[str]) -> list[bytes]:
+        """The bytes of each of the parts that make up the output."""
+        lone = iter((self.tagged(LONE_BYTES) or "").split("-"))
+        return [bytes.fromhex(next(lone, "") or "efbfbd") if part == "\ufffd" else part.encode() for part in parts]
 
     @property
     def stop_token(self) -> Token | None:

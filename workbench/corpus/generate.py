@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from workbench.corpus.authoring import Author, make_fixture
+from workbench.corpus.authoring import Author, make_fixture, make_mistakes, malformed_fixture
 from workbench.corpus.fixture import Fixture, Provenance
 from workbench.corpus.fixture_files import fixture_records, load_fixtures, with_neighbours
 from workbench.corpus.identify import ModelSource, load_model
@@ -107,10 +107,14 @@ def build_fixtures(
 
 
 def make_all(author: Author, scenarios: Iterable[Scenario]) -> tuple[Made, dict[str, str]]:
-    made, skipped = [], {}
+    made: Made = []
+    skipped = {}
     for scenario in scenarios:
         try:
-            made.append(make_fixture(scenario, author))
+            if scenario.mistakes:
+                made += (malformed_fixture(mistake, author) for mistake in make_mistakes(scenario, author))
+            else:
+                made.append(make_fixture(scenario, author))
         except Inexpressible as error:
             gap = author.model.not_understood.get(scenario.name)
             skipped[author.id_of(scenario)] = f"not understood: {gap}" if gap else str(error)

@@ -70,13 +70,13 @@ def masked_model(model: Model) -> Model:
     return model if is_clean else replace(model, template=template, engines=engines)
 
 
-def masked_tokens(tokenization: Tokenization, raw: str, masked_raw: str) -> Tokenization:
+def masked_tokens(tokenization: Tokenization, fixture: Fixture, masked_raw: str) -> Tokenization:
     """The same cuts through the masked output. They count as approximate, since no tokenizer would make them."""
+    raw = fixture.raw
     if raw == masked_raw:
         return tokenization
     in_place_of: list[bytes] = []  # each byte of the output
-    for char, shown in zip(raw, masked_raw, strict=True):
-        data = char.encode()
+    for char, data, shown in zip(raw, fixture.encoded(raw), masked_raw, strict=True):
         in_place_of += [bytes([byte]) for byte in data] if char == shown else [shown.encode(), *[b""] * len(data[1:])]
     tokens = []
     for token, (start, end) in zip(tokenization.tokens, pairwise(offsets(tokenization.tokens)), strict=True):

@@ -1,9 +1,14 @@
 """A fixture made of raw output that someone pasted."""
 
+import codecs
+import json
+import re
+from dataclasses import replace
 from typing import Any
 
-from workbench.corpus.fixture import Fixture, GracefulFailure, Provenance
+from workbench.corpus.fixture import ENDING_UNKNOWN, LONE_BYTES, PASTED, Fixture, GracefulFailure, Provenance
 from workbench.corpus.json_schema import part_problems
+from workbench.corpus.off_format import problem_in
 from workbench.corpus.record import GUESSED, parse_from_json
 from workbench.errors import InputError
 from workbench.files import notify
@@ -11,23 +16,25 @@ from workbench.formats.escapes import SURROGATE
 from workbench.formats.models import Model
 from workbench.formats.read import read, without_stop
 from workbench.formats.reading import Reading
+from workbench.schema import implied_functions
 from workbench.trace import Json, Parse
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request, plain_request
 
 
 def pasted_fixture(
-    raw: str,
+    output: str | bytes,
     model: Model,
     request: Request,
     expected: Json | None = None,
     truncated: bool | None = None,
 ) -> Fixture:
-    """The expected parse is the reader's unless given. Output that ends inside a call counts as `truncated`.
+    """The expected parse is the reader's unless given. Malformed output has none.
 
-    Off-format output has no parse to guess: an engine must only fail gracefully on it.
+    With `truncated` unknown, output that ends inside a call is tagged so, and is replayed with both endings.
     """
-    raw = without_stop(raw, model)
+    text, tags = decoded(output) if isinstance(output, bytes) else (output, [])
+    raw = without_stop(text, model)
     if not raw:
         raise InputError("The raw output is empty. Give the text that the model wrote, markers included.")
     if SURROGATE.search(raw):
@@ -37,35 +44,65 @@ def pasted_fixture(
         raise InputError(f"The tools cannot be used: {problems[0]}. Mend them.")
     prompt = model.generation_prompt(request.thinking)
     reading = read(raw, model, request.tools, prompt)
-    for stop in model.closing_stops if (reading.unfinished or reading.problem) and not truncated else ():
+    for stop in model.closing_stops if not reading.is_sound and not truncated else ():
         # A server trims the stop token from the text that it shows, even where that is a call's last marker.
         closed = read(raw + stop, model, request.tools, prompt)
-        if not closed.unfinished and not closed.problem:
+        if closed.is_sound:
             raw, reading = raw + stop, closed
-    if truncated is None:
-        truncated = reading.unfinished and expected is None
-
-    tags = ["x-pasted"]
-    if truncated:
-        tags.append("truncated")
-    if reading.problem:
-        tags.append("malformed")
+    if truncated is None and expected is None and reading.unclosed and raw == text:
+        tags.append(ENDING_UNKNOWN)
     if model.basis == "guess":
         tags.append(GUESSED)
-    return Fixture(
+    fixture = Fixture(
         id=f"{model.family}/pasted",
         model=model,
         request=request,
         raw=raw,
-        right=right_answer(reading, model) if expected is None else _given_parse(expected),
+        right=reading.parse,
         provenance=Provenance("recorded", f"https://huggingface.co/{model.original.repo}", "pasted", "NOASSERTION"),
-        tags=tuple(tags),
+        tags=(PASTED, *tags),
         markers=tuple(model.markers),
         family_name=model.family_name,
         notes="Pasted output. The source_url gives only the format.",
         stated_prompt=prompt,
         other_models=(model.base.repo,) if model.base else (),
     )
+    fixture = with_ending(fixture, bool(truncated), reading)
+    return fixture if expected is None else replace(fixture, right=_given_parse(expected))
+
+
+def with_ending(fixture: Fixture, truncated: bool, reading: Reading | None = None) -> Fixture:
+    """The same output as `max_tokens` or a stop token would end it, with the tags and the right answer that follow."""
+    reading = reading or read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt)
+    tags = tuple(tag for tag in fixture.tags if tag not in ("truncated", "malformed"))
+    fixture = replace(fixture, tags=(*tags, "truncated") if truncated else tags, finish=None)
+    if problem := problem_in(fixture, reading):
+        right = GracefulFailure.of_any_kind(f"{'Ambiguous' if reading.ambiguous else 'Off format'}: {problem.words}.")
+        return replace(fixture, tags=(*fixture.tags, "malformed"), right=right)
+    # Without an expected parse, the spec takes any marker in the reasoning for a leak, even one that the model quoted.
+    quotes_a_marker = any(marker in (reading.parse.reasoning_content or "") for marker in fixture.model.markers)
+    if reading.unfinished and not reading.parse.tool_calls and not quotes_a_marker:
+        return replace(fixture, right=GracefulFailure.of_any_kind("The output ends inside its only call."))
+    return replace(fixture, right=reading.parse)
+
+
+def implied_tools(raw: str, model: Model, thinking: bool | None) -> list[Json]:
+    """For an output that comes without its tools. An engine that is offered none returns no calls."""
+    calls = read(raw, model, [], model.generation_prompt(thinking)).parse.tool_calls
+    functions = implied_functions((call.name, json.loads(call.arguments or "{}")) for call in calls)
+    return [{"type": "function", "function": function} for function in functions]
+
+
+def decoded(output: bytes) -> tuple[str, list[str]]:
+    """A model with byte tokens can write what is not UTF-8. The tag keeps those bytes."""
+    if b"\0" in output and output.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InputError("The raw output was saved as UTF-16, which no model writes. Save it as UTF-8.")
+    text = output.decode("utf-8-sig", "surrogateescape")
+    if not SURROGATE.search(text):
+        return text, []
+    odd = re.compile(r"[\udc80-\udcff\ufffd]")
+    lone = "-".join(char.encode(errors="surrogateescape").hex() for char in odd.findall(text))
+    return odd.sub("\ufffd", text), [LONE_BYTES + lone]
 
 
 def _replayable(request: Request) -> Request:
@@ -84,17 +121,6 @@ def _without_nulls(tool: Any) -> Any:
         return tool
     function = {name: value for name, value in tool["function"].items() if value is not None}
     return tool | {"function": function}
-
-
-def right_answer(reading: Reading, model: Model) -> Parse | GracefulFailure:
-    if reading.problem:
-        kind = "Ambiguous" if reading.ambiguous else "Off format"
-        return GracefulFailure.of_any_kind(f"{kind}: {reading.problem[1]}.")
-    # Without an expected parse, the spec takes any marker in the reasoning for a leak, even one that the model quoted.
-    quotes_a_marker = any(marker in (reading.parse.reasoning_content or "") for marker in model.markers)
-    if reading.unfinished and not reading.parse.tool_calls and not quotes_a_marker:
-        return GracefulFailure.of_any_kind("The output ends inside its only call.")
-    return reading.parse
 
 
 def _given_parse(expected: Any) -> Parse:

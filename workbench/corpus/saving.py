@@ -52,7 +52,7 @@ def save_fixture(
     clean = masked_fixture(fixture)
     if clean.raw != fixture.raw:
         notify("A key in the output is saved masked, and so with approximate tokens. Replay the fixture to check it.")
-        tokens = tokens and masked_tokens(tokens, fixture.raw, clean.raw)
+        tokens = tokens and masked_tokens(tokens, fixture, clean.raw)
     fixture = replace(clean, id=f"{fixture.family}/{name}")
     if problems := [*record_problems(to_record(fixture)), *tool_problems(fixture)]:
         raise InputError(f"This would not be a valid fixture: {problems[0]}. Mend its tools.")

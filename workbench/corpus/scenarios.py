@@ -31,6 +31,7 @@ class Scenario:
     tags: list[str] = field(default_factory=list)
     core: bool = False  # rendered for every model of our corpus, not only for the main ones
     cut: str | None = None
+    mistakes: bool = False  # it stands for each way to get its last call wrong
     tool_choice: str | Json | None = None  # as Chat Completions takes it
     earlier_calls: list[Json] = field(default_factory=list)  # {name, arguments, result}, of the turn before
 
@@ -89,6 +90,7 @@ def load_scenarios(path: Path) -> list[Scenario]:
             entry.get("tags", []),
             entry.get("core", False),
             entry.get("cut"),
+            entry.get("mistakes", False) and bool(calls),
             entry.get("tool_choice"),
             earlier,
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from workbench.corpus.fixture import Fixture
+from workbench.corpus.fixture import LONE_BYTES, Fixture
 from workbench.corpus.fixture_files import sidecar
 from workbench.files import bundled
 from workbench.formats.models import Model, Pin
@@ -33,6 +33,8 @@ class Tokenization:
 
 def tokenize(fixture: Fixture, hub: Path | None = None) -> Tokenization:
     """The first source whose tokens spell the raw output exactly. Recorded ids win over encoding."""
+    if fixture.tagged(LONE_BYTES):
+        return Tokenization(tuple(approximate_tokens(fixture)), APPROXIMATE)  # no tokenizer takes such bytes
     raw = fixture.raw.encode()
     for source, tokens in _candidates(fixture, hub):
         said = b"".join(token.data for token in tokens)
@@ -78,8 +80,12 @@ def _read(vocabulary: Vocabulary, fixture: Fixture) -> list[Token]:
     return [token for token in map(vocabulary.token, ids) if token]
 
 
-def approximate_tokens(fixture: Fixture) -> Iterator[Token]:
-    return split_by_rule(fixture.raw, fixture.model, frozenset(fixture.token_ids or ()))
+def approximate_tokens(fixture: Fixture) -> list[Token]:
+    tokens = list(split_by_rule(fixture.raw, fixture.model, frozenset(fixture.token_ids or ())))
+    if not fixture.tagged(LONE_BYTES):
+        return tokens
+    encoded = fixture.encoded(token.text for token in tokens)
+    return [replace(token, data=data) for token, data in zip(tokens, encoded, strict=True)]
 
 
 def split_by_rule(text: str, model: Model, ids: frozenset[int] = frozenset()) -> Iterator[Token]:
@@ -112,7 +118,7 @@ def _counted_by_strategies(fixture: Fixture) -> list[Token]:
     if rows := file.get("tokens", {}).get(fixture.id):
         return list(map(token_from_json, rows))
     was_saved_without_them = fixture.path.stem in ("saved", "hunted") and fixture.id in file.get("strategies", ())
-    return list(approximate_tokens(fixture)) if was_saved_without_them else []
+    return approximate_tokens(fixture) if was_saved_without_them else []
 
 
 def _folder_of(fixture: Fixture, path: Path) -> Path:

@@ -1,22 +1,18 @@
 """Replaying the raw output that a capture gave away, to tell the model's fault from the parser's."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from workbench.corpus.pasted import pasted_fixture
+from workbench.corpus.pasted import implied_tools, pasted_fixture
 from workbench.diagnosis.doctor import Diagnosis
 from workbench.diagnosis.raw_output import RawOutput
 from workbench.diagnosis.symptoms import Symptom
 from workbench.errors import InputError
 from workbench.formats.models import Model, model_named
-from workbench.formats.read import read
 from workbench.formats.reading import Reading
 from workbench.judge.case import Case
 from workbench.judge.source_map import SourceMap
 from workbench.runs.live import LiveEngine
-from workbench.schema import implied_functions
-from workbench.trace import Json
 from workbench.wire.request import plain_request
 
 
@@ -35,8 +31,9 @@ def replay_recovered(diagnosis: Diagnosis, engines: Iterable[LiveEngine], model:
     if not (model or raw.format_of or raw.model):
         raise InputError("The captures do not name the model. Give it as `model`.")
     model = model or model_named(str(raw.format_of or raw.model))
-    tools = raw.tools or _tools_implied(raw.text, model, raw.thinking)
-    fixture = pasted_fixture(raw.text, model, plain_request(tools, raw.thinking), None, raw.truncated or None)
+    tools = raw.tools or implied_tools(raw.text, model, raw.thinking)
+    truncated = raw.truncated or (False if raw.capture.finish_reason == "stop" else None)  # `tool_calls` may hide a cut
+    fixture = pasted_fixture(raw.text, model, plain_request(tools, raw.thinking), None, truncated)
     cases = [engine.replay(fixture) for engine in engines]
     symptoms = [symptom for symptom in diagnosis.errors if symptom.capture is raw.capture]
     verdict = _verdict(raw, SourceMap(fixture).reading, cases, symptoms)
@@ -89,10 +86,3 @@ def _verdict(raw: RawOutput, reading: Reading, cases: list[Case], symptoms: list
 
 def _is_harmed(case: Case) -> bool:
     return case.harm not in (None, "harmless")
-
-
-def _tools_implied(text: str, model: Model, thinking: bool | None) -> list[Json]:
-    """An engine that is offered no tools returns no calls, which would look like its fault."""
-    calls = read(text, model, [], model.generation_prompt(thinking)).parse.tool_calls
-    functions = implied_functions((call.name, json.loads(call.arguments or "{}")) for call in calls)
-    return [{"type": "function", "function": function} for function in functions]

@@ -28,7 +28,7 @@ class Cursor:
         self.raw, self.markers, self.schemas = raw, markers, schemas or {}
         self.at = 0
         self.spans: list[Span] = []
-        self.unfinished = False
+        self.unfinished = self.unclosed = False
         self.problem: tuple[int, str] | None = None
         self.ambiguous = False
         self._calls: list[Call | None] = []  # None until a call is read to its end
@@ -153,6 +153,7 @@ class Cursor:
         try:
             yield
         except Cut:
+            self.unclosed = True
             self.unfinished = self._call is not None or len(self._calls) == before
             self.take(len(self.raw))
         except OffFormat as error:
@@ -168,4 +169,4 @@ class Cursor:
         content = "".join(span.text for span in spans if span.role == "content")
         reasoning = "".join(span.text for span in spans if span.role == "reasoning")
         parse = Parse(content or None, reasoning or None, tuple(call for call in self._calls if call))
-        return Reading(spans, parse, self.unfinished, self.problem, self.ambiguous)
+        return Reading(spans, parse, self.unfinished, self.problem, self.ambiguous, self.unclosed)

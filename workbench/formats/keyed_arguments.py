@@ -9,6 +9,7 @@ from workbench.formats.cursor import Cursor, Cut, OffFormat, Path
 from workbench.formats.description import Argument, Format
 from workbench.formats.escapes import Unescaped, scheme_of, string
 from workbench.formats.patterns import KEY, SLOTS, VALUE, Steps, markers_in, opener, reach, steps, word_before
+from workbench.formats.python_literals import python_literal
 from workbench.formats.reading import Role
 from workbench.formats.values import MAX_DEPTH, Members, as_json, value
 from workbench.schema import Schema
@@ -41,6 +42,10 @@ class ArgumentReader:
     schema: Schema
     path: Path = ()
 
+    @property
+    def _is_python(self) -> bool:
+        return self.format.notation.escapes == "python" and self.format.arguments[0].holds == "literal"
+
     def read_object(self) -> str:
         members = Members(self.cursor, self.path)
         for _ in self._each():
@@ -59,6 +64,10 @@ class ArgumentReader:
         """Stop before each argument."""
         cursor, count = self.cursor, 0
         while not self._ends_at(cursor.at, whole=True):
+            comma = cursor.past_blank(cursor.at)
+            if count and self._is_python and cursor.sees(",", comma) and self._ends_at(comma + 1, whole=True):
+                cursor.expect(",")
+                return
             if not self._argument_at(cursor.at, after_another=count > 0):
                 cursor.blank()
                 if self._ends_at(cursor.at):
@@ -132,7 +141,8 @@ class ArgumentReader:
         head, _, tail = form.pattern.partition(VALUE)
         tail = tail.replace(KEY, key)
         if form.holds == "literal":
-            text = value(cursor, path, self.format.notation)
+            read = python_literal if self._is_python else value
+            text = read(cursor, path, self.format.notation)
         elif self._is_nested(tail, schema):
             text = self._nested(tail, path, schema)
         else:

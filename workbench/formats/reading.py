@@ -30,3 +30,8 @@ class Reading:
     unfinished: bool = False  # the output ends inside a call
     problem: tuple[int, str] | None = None  # the offset and description of the first thing off format or ambiguous
     ambiguous: bool = False  # that problem is a doubt which the format leaves, and no proof of a model's fault
+    unclosed: bool = False  # the output ends inside a call, or inside the section around whole ones
+
+    @property
+    def is_sound(self) -> bool:
+        return not self.problem and not self.unclosed

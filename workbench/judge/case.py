@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import pairwise
 
 from workbench.corpus.fixture import Fixture
@@ -20,8 +20,9 @@ from workbench.judge.compare import Status, worst
 from workbench.judge.decimals import may_be_rounded
 from workbench.judge.fault import Cause, Fault, Mode, faults_of, mode_of, place_of
 from workbench.judge.findings import Finding
-from workbench.judge.harm import HARMFUL, Harm, harm_of, harm_of_indices, worst_harm
+from workbench.judge.harm import HARM_MEANINGS, HARMFUL, Harm, harm_of, harm_of_indices, worst_harm
 from workbench.judge.inspection import Inspection
+from workbench.judge.recovery import HARM_OF, RECOVERY_MEANINGS, Outcome, Recovery, outcome_of, worst_recovery
 from workbench.judge.response import Response, envelope_faults
 from workbench.judge.setup import Setup
 from workbench.judge.source_map import SourceMap
@@ -36,9 +37,10 @@ class Case:
         engine: The run's name, such as `ollama-0.24.0`.
         build: The engine's `name`, `version` and `flags`.
         fixture: The model, the request, the raw output and the right parse.
-        verdict: The harm if there is one, and else the status.
+        verdict: The harm if there is one, else the recovery, and else the status.
         status: The spec's verdict.
         harm: The worst that a client gets in any mode, or None.
+        recovery: For malformed output, the worst that a client gets of the call. Otherwise None.
         mode: The ways of asking in which the harm shows.
         cause: What it shares with failures of its sort. Its `sentence` says that in words.
         findings: Each piece of damage, with its bytes, token and step.
@@ -75,7 +77,7 @@ class Case:
 
     @property
     def verdict(self) -> str:
-        return self.harm or self.shown_status
+        return self.harm or self.recovery or self.shown_status
 
     @property
     def fails(self) -> bool:
@@ -140,6 +142,33 @@ class Case:
     # The harm
 
     @cached_property
+    def is_malformed(self) -> bool:
+        """Headlines count such output apart."""
+        return self.fixture is not None and self.fixture.is_malformed
+
+    @cached_property
+    def recovery(self) -> Recovery | None:
+        """None for sound output, and where it cannot be told."""
+        return worst_recovery(self.recoveries.values())
+
+    @cached_property
+    def recoveries(self) -> dict[str, Recovery | None]:
+        return {strategy: it.recovery for strategy, it in self.outcomes.items() if self.counts(strategy)}
+
+    @cached_property
+    def outcomes(self) -> dict[str, Outcome]:
+        """What each response makes of a malformed call."""
+        if not self.is_malformed or self.source_map is None:
+            return {}
+        judge, outcomes = cache(partial(outcome_of, self.source_map)), {}
+        for strategy, parse in self.parses.items():
+            outcome = judge(without_ids(parse), self.finish_reason_of(strategy))
+            if outcome.recovery == "recovered" and (harm := self._harm_of_indices(strategy)):
+                outcome = Outcome("error" if harm == "client-error" else "swallowed")
+            outcomes[strategy] = outcome
+        return outcomes
+
+    @cached_property
     def harm(self) -> Harm | None:
         """None if nothing is wrong, or if there is no evidence to tell."""
         harm = worst_harm(self.harms.values())
@@ -157,6 +186,8 @@ class Case:
         own_rows = [row for row in self.failed_rows if row.check not in AGREEMENT_CHECKS]
         failed = {row.strategy for row in own_rows if row.status == "fail"}
         harms: dict[str, Harm | None] = dict.fromkeys(filter(self.counts, self.parses))
+        if any(self.recoveries.values()):
+            return {strategy: HARM_OF.get(recovery) for strategy, recovery in self.recoveries.items()}
         for strategy in failed & harms.keys():
             harm = harm_of(self.fixture, self.parses[strategy], self.finish_reason_of(strategy))
             harms[strategy] = harm or "harmless"
@@ -192,6 +223,13 @@ class Case:
         """For a multi-token fault, the fewest tokens in a delta that were found to show it."""
         return self.delta_size(self.finest_strategy) if self.finest_strategy else None
 
+    @property
+    def meaning(self) -> str:
+        """Of the verdict, for a harm or a recovery."""
+        if self.recovery and self.harm != "harmless":
+            return RECOVERY_MEANINGS[self.recovery]
+        return HARM_MEANINGS[self.harm] if self.harm else ""
+
     @cached_property
     def harm_note(self) -> str | None:
         """What must be said beside the harm, so that it does not accuse the engine of more than is known."""
@@ -225,7 +263,7 @@ class Case:
 
     def _may_have_findings(self) -> bool:
         """A quick test that spares most cases the reading of their output, which is most of the cost."""
-        if self.blocked or self.refused or self.failed_rows or self.harm:
+        if self.blocked or self.refused or self.failed_rows or self.harm or self.recovery:
             return True
         if self.fixture is None or not self.checks:
             return False
@@ -234,7 +272,7 @@ class Case:
     @cached_property
     def faults(self) -> list[Fault]:
         """The findings by the harm that they do, the worst first."""
-        return faults_of(self.fixture, self.findings, self.parses, self.harms, self.harm) if self.fixture else []
+        return faults_of(self.source_map, self.findings, self.parses, self.harms, self.harm) if self.source_map else []
 
     @cached_property
     def cause(self) -> Cause | None:
@@ -247,19 +285,20 @@ class Case:
 
     @cached_property
     def leaks_and_drops(self) -> list[str]:
-        """Of a case that fails, each kind of damage to text with its place."""
-        findings = [finding for finding in self.findings if not finding.soft] if self.status == "fail" else []
+        """Of sound output that fails, each kind of damage to text with its place."""
+        findings = self.findings if self.status == "fail" and not self.is_malformed else []
+        findings = [finding for finding in findings if not finding.soft]
         return sorted({f"{finding.kind}: {place_of(finding)}" for finding in findings if place_of(finding)})
 
     @property
     def model_fault(self) -> Finding | None:
-        """Where pasted output leaves its format. That is the model's fault, whatever an engine makes of it."""
+        """Where the output leaves its format. That is the model's fault, whatever an engine makes of it."""
         problem = self._format_problem
         return problem if problem and problem.kind == "off-format" else None
 
     @cached_property
     def _format_problem(self) -> Finding | None:
-        if self.fixture and unjudged.is_malformed_paste(self.fixture) and self.source_map:
+        if self.fixture and unjudged.is_ours_to_judge(self.fixture) and self.source_map:
             return unjudged.format_problem(self.source_map)
         return None
 
@@ -272,14 +311,14 @@ class Case:
         """Each parse lined up with the raw output. The most telling comes first: one token a delta."""
         if self.source_map is None:
             return {}
-        inspections: dict[Parse, Inspection] = {}  # most strategies agree, and share one
+        inspections: dict[object, Inspection] = {}  # most strategies agree, and share one
         responses = {}
         for strategy in sorted(self.parses, key=_telling_order):
             parse, trace = self.parses[strategy], self.traces.get(strategy)
-            message = without_ids(parse)
-            if message not in inspections:
-                inspections[message] = Inspection(self.source_map, message)
-            responses[strategy] = Response(strategy, inspections[message], parse, trace, self.api)
+            result = without_ids(parse), self.outcomes.get(strategy)
+            if result not in inspections:
+                inspections[result] = Inspection(self.source_map, *result)
+            responses[strategy] = Response(strategy, inspections[result], parse, trace, self.api)
         return responses
 
     # What was seen
@@ -371,6 +410,12 @@ class Case:
     @cached_property
     def assumptions(self) -> list[str]:
         found = list(assumptions_of(self.setup, self._model, self.build))
+        if ending := self.setup.other_ending:
+            shown = "max_tokens cut it" if ending.finish == "stop" else "the model ended its turn"
+            found.append(
+                f"Nothing says how the output ended, so both endings were replayed. This is the worse, if {shown}. "
+                f"With the finish reason {ending.finish} the verdict is {ending.verdict}."
+            )
         has_usual_set = set(DEFAULT_STRATEGIES) <= {*self.parses, *self.skipped}
         if asked := [name for name in self.skipped if not (has_usual_set and name in DEFAULT_STRATEGIES)]:
             found.append(f"Not run, as this engine never streams like that: {', '.join(asked)}.")

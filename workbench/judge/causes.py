@@ -31,13 +31,21 @@ class CauseGroup:
 
 
 def by_cause(cases: Iterable[Case]) -> list[CauseGroup]:
-    """The confirmed first, then the most harmful, and then the most common."""
+    """Sound output first, then the confirmed, the most harmful and the most common."""
     alike: dict[tuple[Cause, bool], list[Case]] = {}
     for case in cases:
         if case.cause:
             alike.setdefault((case.cause, case.is_unconfirmed), []).append(case)
     groups = [CauseGroup(cause, tuple(sorted(group, key=_size))) for (cause, _), group in alike.items()]
-    return sorted(groups, key=lambda group: (bool(group.caveats), HARMS.index(group.cause.harm), -len(group.cases)))
+    return sorted(
+        groups,
+        key=lambda group: (
+            group.example.is_malformed,
+            bool(group.caveats),
+            HARMS.index(group.cause.harm),
+            -len(group.cases),
+        ),
+    )
 
 
 def footnotes_among(cases: Iterable[Case]) -> Counter[str]:

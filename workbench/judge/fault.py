@@ -9,10 +9,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from workbench.corpus.fixture import Fixture
+from workbench.corpus.mistakes import KINDS
 from workbench.judge.compare import exception_type
 from workbench.judge.findings import Finding, Kind
 from workbench.judge.harm import HARMS, Harm
+from workbench.judge.source_map import SourceMap
 from workbench.trace import NONSTREAM, Parse
 
 # Of two findings that explain a harm, the one whose kind comes first here is taken as its root.
@@ -129,7 +130,7 @@ class Fault:
 
 
 def faults_of(
-    fixture: Fixture, findings: Sequence[Finding], parses: Mapping[str, Parse], harms: Harms, worst: Harm | None
+    source_map: SourceMap, findings: Sequence[Finding], parses: Mapping[str, Parse], harms: Harms, worst: Harm | None
 ) -> list[Fault]:
     """The one that does the `worst` harm comes first. The others mostly follow from it."""
     roots = list(filter(_can_be_a_root, findings))
@@ -143,7 +144,7 @@ def faults_of(
             cause = None
             if harm and is_root:
                 cause = Cause(
-                    harm, finding.kind, place_of(finding), modes[harm], _trigger(fixture, finding, modes[harm])
+                    harm, finding.kind, place_of(finding), modes[harm], _trigger(source_map, finding, modes[harm])
                 )
             raised = exception_type(parses[strategies[0]]) if finding.kind == "parser-error" else None
             faults.append(Fault(finding, harm, cause, strategies, raised, findings))
@@ -165,7 +166,10 @@ def _can_be_a_root(finding: Finding) -> bool:
     return not finding.soft and finding.kind in _EFFECTS
 
 
-def _trigger(fixture: Fixture, finding: Finding, mode: Mode | None) -> str:
+def _trigger(source_map: SourceMap, finding: Finding, mode: Mode | None) -> str:
+    fixture = source_map.fixture
+    if fixture.is_malformed and source_map.mistake in KINDS:
+        return KINDS[source_map.mistake].words
     if fixture.truncated:
         if mode is Mode.MULTI_TOKEN and finding.kind in _LOSE_A_CALL:
             return ""  # the same cut output keeps that call in smaller deltas

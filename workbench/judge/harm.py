@@ -45,7 +45,7 @@ def harm_of(fixture: Fixture, parse: Parse, finish_reason: str | None) -> Harm |
     is_flagged = finish_reason == "length" or (finish_reason is None and fixture.truncated)
     made = fixture.expected.tool_calls if fixture.expected else ()
     usable = [call for call in parse.tool_calls if call.name and not not_an_object(call)]
-    right = _count_in_order(made, usable)
+    right = count_in_order(made, usable)
     if right < len(usable) and not is_flagged:
         return "wrong-call"
     if right < len(made):
@@ -72,7 +72,7 @@ def harm_of_indices(trace: Trace) -> Harm | None:
     return None
 
 
-def _count_in_order(made: tuple[Call, ...], usable: list[Call]) -> int:
+def count_in_order(made: tuple[Call, ...], usable: list[Call]) -> int:
     """How many of the usable calls are the model's. One out of its order is not, as it runs at the wrong time."""
     count, start = 0, 0
     for call in usable:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from functools import partial
 from itertools import zip_longest
@@ -13,9 +13,10 @@ from workbench.judge.checks import graceful_failure, not_an_object
 from workbench.judge.compare import decode_arguments, same_call, same_json
 from workbench.judge.decimals import is_rounded
 from workbench.judge.findings import Finding, Mark
+from workbench.judge.recovery import HARM_OF, Outcome, as_clients_read, attempt_start
 from workbench.judge.source_map import CONTENT, REASONING, Leaf, Range, SourceMap
 from workbench.judge.text_inspection import Text, TextInspection
-from workbench.judge.unjudged import has_no_right_answer
+from workbench.judge.unjudged import is_ours_to_judge
 from workbench.schema import type_of
 from workbench.text import brief, shortened
 from workbench.trace import Call, Parse
@@ -27,10 +28,12 @@ _WORD_GAP = 200  # characters of broken arguments that may lie between two words
 class Inspection(TextInspection):
     """`findings` lists the faults of a parse. They have no steps yet, as those belong to a trace."""
 
-    def __init__(self, source_map: SourceMap, got: Parse) -> None:
+    def __init__(self, source_map: SourceMap, got: Parse, outcome: Outcome | None = None) -> None:
+        """Of malformed output, it takes the `outcome` that the findings must explain."""
         super().__init__(source_map)
-        self._got = got
-        expected = source_map.fixture.expected
+        self._got = got = as_clients_read(got) if outcome else got
+        is_ours = outcome and is_ours_to_judge(source_map.fixture)
+        expected = source_map.meant if is_ours else source_map.fixture.expected
         wanted = expected or source_map.reading.parse
         self._compare_field(REASONING, "reasoning_content", wanted.reasoning_content, got.reasoning_content)
         self._compare_field(CONTENT, "content", wanted.content, got.content)
@@ -38,9 +41,28 @@ class Inspection(TextInspection):
             self._judge_broken_output()
         self._compare_calls(expected.tool_calls if expected else ())
         self._drop_consequences()
-        if has_no_right_answer(source_map.fixture):
-            self.findings = []  # the comparison has served to find the routes
+        if outcome and is_ours:
+            # Without a parse to go by, the comparison has served only to find the routes.
+            self.findings = _bearing_on(outcome, self.findings) if expected else []
+        if outcome and outcome.recovery in HARM_OF and all(it.soft for it in _bearing_on(outcome, self.findings)):
+            self._explain(outcome)
         self.findings.sort(key=lambda finding: (finding.soft, finding.start))
+
+    def _explain(self, outcome: Outcome) -> None:
+        source_map, calls = self.source_map, self._got.tool_calls
+        unusable = [place for place, call in enumerate(calls) if not call.name or not_an_object(call)]
+        if self._got.exception:
+            self._error()
+        elif outcome.recovery == "wrong-call":
+            self._phantom(outcome.call, 0, outcome.why)
+        elif unusable and outcome.recovery == "error":
+            self._phantom(unusable[0], 0, "that no client can run")
+        elif unusable and (problem := not_an_object(calls[unusable[0]])):
+            self._invalid_json(unusable[0], unusable[0], problem)
+        elif outcome.recovery == "swallowed":
+            source = attempt_start(source_map) or 0, len(source_map.raw)
+            message = "The model began a call, and the response has neither that call nor its text."
+            self._find(source, "missing-call", f"tool_calls[{len(calls)}]", source_map.text(source), message)
 
     def _compare_field(self, leaf: Leaf, field: str, wanted: str | None, got: str | None) -> None:
         self._compare_text(leaf, field, Text(wanted or "", field), Text(got or "", field))
@@ -66,7 +88,7 @@ class Inspection(TextInspection):
         return [found for found in self.findings if (found.kind, found.field) == ("leaked-marker", "reasoning_content")]
 
     def _error(self) -> None:
-        problem, error = self.source_map.reading.problem, self._got.exception or ""
+        problem, error = self.source_map.problem or self.source_map.reading.problem, self._got.exception or ""
         source = (problem[0], problem[0]) if problem else self.source_map.end
         self._find(source, "parser-error", "exception", error, f"The parser raised {brief(error)}.")
 
@@ -110,7 +132,7 @@ class Inspection(TextInspection):
         message, mark = f"The call to {name} was not returned.", Mark(f"name:{number}", 0, len(name))
         self._find(source, "missing-call", f"tool_calls[{number}]", self.source_map.text(source), message, wanted=mark)
 
-    def _phantom(self, place: int, wanted: int) -> None:
+    def _phantom(self, place: int, wanted: int, why: str = "") -> None:
         source_map, call = self.source_map, self._got.tool_calls[place]
         number = max(place, wanted)
         if any(span.call == number for span in source_map.reading.spans):
@@ -120,7 +142,7 @@ class Inspection(TextInspection):
         else:
             source = source_map.search(call.name or " ", 0).range(0, len(call.name))
             what = "that the model did not make"
-        message = f"The engine handed out a call to {brief(call.name)} {what}."
+        message = f"The engine handed out a call to {brief(call.name)} {why or what}."
         mark = Mark(f"name:{place}", 0, len(call.name))
         self._find(source, "phantom-call", f"tool_calls[{place}]", source_map.text(source), message, mark)
 
@@ -245,6 +267,23 @@ class _Arguments:
     def member(self, path: JsonPath) -> Mark:
         value = self.json.values[path]
         return Mark(self.channel, self.json.keys.get(path, value)[0], value[1])
+
+
+def _bearing_on(outcome: Outcome, findings: list[Finding]) -> list[Finding]:
+    """Markup in the text is how a call is returned, so it is no fault here. Lost prose is worth a mild word."""
+    kept = []
+    for finding in findings:
+        loses_a_call = finding.kind in ("missing-call", "invalid-json")
+        explains = {
+            "error": finding.kind == "parser-error",
+            "swallowed": loses_a_call,
+            "wrong-call": finding.field.startswith("tool_calls[") and not loses_a_call,
+        }
+        if explains.get(outcome.recovery or ""):
+            kept.append(finding)
+        elif outcome.recovery == "recovered" and (finding.kind, finding.field) == ("dropped-text", "content"):
+            kept.append(replace(finding, soft=True))
+    return kept
 
 
 def _pair_calls(wanted: tuple[Call, ...], got: tuple[Call, ...]) -> list[tuple[int | None, int | None]]:

@@ -2,20 +2,23 @@
 
 import json
 
-from workbench.corpus.fixture import Fixture
 from workbench.formats.read import read
-from workbench.judge.compare import arguments_or_text, compare, same_call
+from workbench.judge.compare import argument_strings, arguments_or_text, compare, same_call
 from workbench.judge.harm import Harm
 from workbench.judge.response import Response
 from workbench.judge.source_map import SourceMap
 from workbench.schema import implied_functions
 from workbench.text import brief
+from workbench.trace import Parse
 
 _CANNOT_SAY = "The format cannot say what this text means"
 
 
 def quotes_a_marker(source_map: SourceMap) -> bool:
     """Whether a value or a text holds one of the format's markers, or a name the sign that ends it."""
+    if source_map.fixture.is_malformed:  # where the reader's values may have run on
+        texts = argument_strings(source_map.meant or Parse())
+        return any(marker in text for text in texts for marker in source_map.fixture.markers)
     for span in source_map.reading.spans:
         text, after = source_map.raw[span.start : span.end], source_map.raw[span.end : span.end + 1]
         marks = [*source_map.fixture.markers, after] if span.role == "name" and after else source_map.fixture.markers
@@ -27,11 +30,16 @@ def quotes_a_marker(source_map: SourceMap) -> bool:
 def doubt_of(harm: Harm, response: Response, fits_schema: bool) -> str | None:
     """Why a response that does this harm may be a fair reading. `fits_schema` is whether its calls are valid."""
     source_map = response.source_map
+    if source_map.fixture.is_malformed:
+        if source_map.is_ambiguous and source_map.problem:
+            return f"{_CANNOT_SAY}: {source_map.problem.words}."
+        reason = _reason_to_hold_back(source_map, harm)
+        return reason and f"{reason}, so an engine may do this on purpose."
     if harm == "wrong-call" and fits_schema and _is_cut_after_its_arguments(response):
         return "The call has every argument that the model wrote. The fault is that the response hides the cut."
     if source_map.fixture.expected is None:
         return None
-    if reason := _reason_to_hold_back(source_map.fixture, harm):
+    if reason := _reason_to_hold_back(source_map, harm):
         return f"{reason}, so an engine may do this on purpose."
     for find_doubt in (_closing_marker_in_a_value, _doubtful_reading):
         if note := find_doubt(source_map):
@@ -39,21 +47,21 @@ def doubt_of(harm: Harm, response: Response, fits_schema: bool) -> str | None:
     return _doubtful_type(response) if fits_schema else None
 
 
-def _reason_to_hold_back(fixture: Fixture, harm: Harm) -> str | None:
+def _reason_to_hold_back(source_map: SourceMap, harm: Harm) -> str | None:
     """How the request itself asks for less than the model wrote."""
-    request = fixture.request
+    fixture, request = source_map.fixture, source_map.fixture.request
     for stop in request.stops:
         if stop in fixture.raw:
             return f"The output holds the request's stop text {brief(stop)}"
-    calls = fixture.expected.tool_calls if fixture.expected else ()
-    if harm not in ("lost-call", "client-error") or not calls:
+    calls = source_map.meant.tool_calls if source_map.meant else ()
+    if harm not in ("lost-call", "client-error") or not (calls or fixture.is_malformed):
         return None
     if request.choice[0] == "none":
         return "The request's tool_choice forbids calls"
     if len(calls) > 1 and request.parallel_calls is False:
         return "The request allows only one call"
     for call in calls:
-        if call.name not in request.functions:
+        if call.name not in request.functions and source_map.mistake != "unknown-tool":
             return f"The request does not offer the tool {brief(call.name)}"
     return None
 

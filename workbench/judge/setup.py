@@ -18,6 +18,11 @@ class Masked(msgspec.Struct, frozen=True):
     harms: dict[str, Harm | None]  # as they were before the keys were masked
 
 
+class Ending(msgspec.Struct, frozen=True):
+    finish: str
+    verdict: str
+
+
 class Setup(msgspec.Struct, frozen=True):
     api: str = "chat"  # the endpoint that it went through
     tokens: str | None = None  # where they came from
@@ -37,6 +42,7 @@ class Setup(msgspec.Struct, frozen=True):
     inferred_steps: str | None = msgspec.field(default=None, name="steps")
     ignored: list[str] = []  # the request's fields that had no effect
     masked: Masked | None = None
+    other_ending: Ending | None = None  # where the ending is unknown, the one that does less harm
 
     @classmethod
     def of(cls, config: Json) -> "Setup":

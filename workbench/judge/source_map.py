@@ -3,14 +3,17 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from itertools import accumulate, islice
 from typing import NamedTuple
 
-from workbench.corpus.fixture import Fixture
+from workbench.corpus.fixture import MISTAKE, Fixture
+from workbench.corpus.off_format import Problem, problem_in
+from workbench.formats.mending import Mend, mended
 from workbench.formats.read import read
 from workbench.formats.reading import Span
 from workbench.judge.align import JsonPath, align
-from workbench.trace import Token, offsets
+from workbench.trace import Parse, Token, offsets
 
 Range = tuple[int, int]
 _CANDIDATES = 200  # occurrences of a stray text that are weighed as its source
@@ -88,7 +91,7 @@ class SourceMap:
         self.fixture, self.raw, self.tokens = fixture, fixture.raw, tokens
         self.reading = read(self.raw, fixture.model, fixture.tools, fixture.generation_prompt)
         self._span_starts = [span.start for span in self.reading.spans]
-        self._bytes = [0, *accumulate(len(char.encode()) for char in self.raw)]
+        self._bytes = [0, *accumulate(map(len, fixture.encoded(self.raw)))]
         self._token_starts = offsets(tokens)[:-1]
         self._leaves: dict[Leaf, list[Span]] = {}
         self._extents: dict[tuple[int, JsonPath], Range] = {}
@@ -106,6 +109,44 @@ class SourceMap:
             holder = span.call, path[:depth]
             start, _ = self._extents.get(holder, (span.start, span.end))
             self._extents[holder] = start, span.end
+
+    @cached_property
+    def problem(self) -> Problem | None:
+        """Of malformed output: the first place at which it leaves its format, or at which that leaves a doubt."""
+        return problem_in(self.fixture, self.reading) if "malformed" in self.fixture.tags else None
+
+    @cached_property
+    def mend(self) -> Mend | None:
+        fixture, reading = self.fixture, self.reading
+        if not self.problem or reading.is_sound or fixture.truncated:
+            return None
+        if reading.ambiguous and self.spans(self.problem.at, self.problem.at)[0].call is None:
+            return None  # prose may only show a call
+        reader = partial(read, model=fixture.model, tools=fixture.tools, generation_prompt=fixture.generation_prompt)
+        return mended(self.raw, fixture.model, list(fixture.request.functions), reader)
+
+    @cached_property
+    def meant(self) -> Parse | None:
+        """The right parse, or of malformed output what the model meant, where that can be told."""
+        if self.fixture.expected or not self.problem:
+            return self.fixture.expected
+        if self.reading.is_sound and self.reading.parse.tool_calls:
+            return self.reading.parse
+        return self.mend.parse if self.mend else None
+
+    @property
+    def is_ambiguous(self) -> bool:
+        """Whether the problem may be no mistake of the model's."""
+        if self.fixture.tagged(MISTAKE) or not self.problem or self.problem.kind:
+            return False
+        is_open = self.reading.ambiguous and not (self.reading.unfinished and not self.fixture.truncated)
+        return bool(self.fixture.model.not_understood) or (is_open and not self.mend)
+
+    @property
+    def mistake(self) -> str | None:
+        """Its kind, where that is known."""
+        known = self.fixture.tagged(MISTAKE) or (self.problem and self.problem.kind)
+        return known or (self.mend.slip if self.mend else None)
 
     @property
     def end(self) -> Range:

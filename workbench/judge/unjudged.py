@@ -1,9 +1,10 @@
 """Findings that say why an engine's parser cannot be judged: the request, the grammar or the model came first."""
 
-from workbench.corpus.fixture import Fixture
+from workbench.corpus.fixture import MISTAKE, PASTED, Fixture
 from workbench.judge.checks import not_an_object
 from workbench.judge.findings import Finding, Kind, finding_at
 from workbench.judge.source_map import SourceMap
+from workbench.text import shortened
 from workbench.trace import Parse, offsets
 
 _QUOTED = 40  # characters of the output, at the most
@@ -25,29 +26,25 @@ def block(source_map: SourceMap, token: int) -> Finding:
     return Finding("blocked-by-grammar", "raw_output", text, starts[token], end, token, message)
 
 
-def is_malformed_paste(fixture: Fixture) -> bool:
-    return "x-pasted" in fixture.tags and "malformed" in fixture.tags
-
-
-def has_no_right_answer(fixture: Fixture) -> bool:
-    """Nobody has said what the model meant, so an engine may as well recover a call as pass the text on."""
-    return is_malformed_paste(fixture) and fixture.expected is None
+def is_ours_to_judge(fixture: Fixture) -> bool:
+    """Whether it is a paste or one of our mistakes. Another's fixture states what it accepts, and gets that status."""
+    return "malformed" in fixture.tags and (PASTED in fixture.tags or fixture.tagged(MISTAKE) is not None)
 
 
 def format_problem(source_map: SourceMap) -> Finding | None:
     """The first place at which the model left its format, or at which the format leaves a doubt."""
-    if source_map.reading.problem is None:
+    if source_map.problem is None:
         return None
-    at, problem = source_map.reading.problem
+    at, problem, _ = source_map.problem
     line = source_map.raw.count("\n", 0, at) + 1
     column = at - source_map.raw.rfind("\n", 0, at)
     text = source_map.raw[at : at + _QUOTED].partition("\n")[0]
     kind: Kind = "off-format"
     message = f"The model's output is off format at line {line}, column {column}: {problem}."
-    if source_map.reading.ambiguous:
+    if source_map.is_ambiguous and source_map.reading.ambiguous:
         kind = "ambiguous"
         message = f"The format cannot say what the output means at line {line}, column {column}: {problem}."
-    elif source_map.fixture.model.not_understood:
+    elif source_map.is_ambiguous:
         kind = "ambiguous"
         message = f"The format was learned only in part, and does not cover line {line}, column {column}: {problem}."
     if "\r\n" in source_map.raw:
@@ -62,5 +59,6 @@ def outcome(parse: Parse) -> str:
     if any(map(not_an_object, parse.tool_calls)):
         return "hands out a call whose arguments cannot be parsed"
     if parse.tool_calls:
-        return f"hands out a call to {' and '.join(call.name for call in parse.tool_calls)}"
+        names = (shortened(call.name, _QUOTED) or "no name" for call in parse.tool_calls)
+        return f"hands out a call to {' and '.join(names)}"
     return "hands out no call"

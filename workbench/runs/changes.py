@@ -4,12 +4,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from workbench.corpus.fixture import Fixture
+from workbench.corpus.fixture import ENDING_UNKNOWN, Fixture
 from workbench.corpus.record import message_of, request_to_json
 from workbench.judge.case import Case
 from workbench.judge.checks import ALL_STREAMS
 from workbench.judge.compare import compare
 from workbench.judge.harm import HARMS, worst_harm
+from workbench.judge.recovery import RECOVERIES
 from workbench.wire.request import Request
 
 _STATUS_RANKS = {"pass": 0, "soft_pass": 1, "fail": 2}
@@ -18,7 +19,7 @@ _STATUS_RANKS = {"pass": 0, "soft_pass": 1, "fail": 2}
 class ChangeKind(StrEnum):
     """In the order in which changes are listed."""
 
-    REGRESSED = "regressed"  # a worse status, or a worse harm
+    REGRESSED = "regressed"  # a worse status, harm or recovery
     FIXED = "fixed"
     CHANGED = "changed"  # the same status with another response
     NO_LONGER_JUDGED = "no longer judged"
@@ -84,10 +85,14 @@ def change_between(before: Case, after: Case) -> Change | None:
 
 def has_regressed(before: Case, after: Case) -> bool:
     """The part of that answer which needs no response."""
-    if after.blocked or after.refused:
+    if _recovers_worse(after, before):
+        return True
+    if after.refused or (after.blocked and not after.is_malformed):
         return before.status in ("pass", "soft_pass")
     if before.status not in _STATUS_RANKS or after.status not in _STATUS_RANKS:
         return False
+    if before.recovery and after.recovery:
+        return False  # mending one mode may make the modes differ, which is no loss
     return _status_rank(after, before) > _status_rank(before, after) or _harms_more(after, before)
 
 
@@ -95,6 +100,10 @@ def _kind(before: Case, after: Case) -> ChangeKind | None:
     was_judged, is_judged = before.status in _STATUS_RANKS, after.status in _STATUS_RANKS
     if has_regressed(before, after):
         return ChangeKind.REGRESSED
+    if _recovers_worse(before, after):
+        return ChangeKind.FIXED
+    if after.is_malformed and before.blocked != after.blocked and (was_judged or is_judged):
+        return ChangeKind.CHANGED  # to a grammar that prevents the mistake, or to a parser that recovers from it
     if was_judged != is_judged:
         return ChangeKind.NEWLY_JUDGED if is_judged else ChangeKind.NO_LONGER_JUDGED
     if not is_judged:
@@ -102,6 +111,17 @@ def _kind(before: Case, after: Case) -> ChangeKind | None:
     if _status_rank(after, before) < _status_rank(before, after):
         return ChangeKind.FIXED
     return ChangeKind.CHANGED if _difference(before, after) else None
+
+
+def _recovers_worse(case: Case, other: Case) -> bool:
+    """In any response that both have. A mistake that a grammar prevents is as good as one that is recovered."""
+    if not (case.is_malformed and other.is_malformed):
+        return False
+    for strategy, recovery in case.recoveries.items():
+        its = "recovered" if other.blocked else other.recoveries.get(strategy)
+        if recovery and its and RECOVERIES.index(recovery) > RECOVERIES.index(its):
+            return True
+    return False
 
 
 def _status_rank(case: Case, other: Case) -> int:
@@ -147,6 +167,8 @@ def _was_edited(before: Case, after: Case) -> bool:
 
 
 def _judged_by(fixture: Fixture) -> object:
+    if ENDING_UNKNOWN in fixture.tags:  # so the worse ending may be another one in each run
+        return fixture.raw, fixture.generation_prompt
     expected = message_of(fixture.expected) if fixture.expected else fixture.expected_error
     return fixture.raw, fixture.generation_prompt, fixture.truncated, expected
 

@@ -99,7 +99,7 @@ def _passing(case: Case, fixture: Fixture, finding: Finding, engine: Engine) -> 
 
 
 def _neighbours(fixture: Fixture, finding: Finding, engine: Engine) -> Iterator[tuple[str, Fixture]]:
-    raw = fixture.raw.encode()
+    raw = b"".join(fixture.encoded(fixture.raw))
     if finding.start < finding.end:
         mended = (raw[: finding.start] + b"x" + raw[finding.end :]).decode(errors="ignore")
         plain = pasted_fixture(mended, fixture.model, fixture.request, None, None)
@@ -110,7 +110,7 @@ def _neighbours(fixture: Fixture, finding: Finding, engine: Engine) -> Iterator[
     except WorkbenchError:  # nothing can write this model's scenarios
         return
     others.sort(key=lambda other: -SequenceMatcher(None, fixture.raw[:1000], other.raw[:1000]).ratio())
-    for other in [other for other in others if other.id != fixture.id][:_TRIED]:
+    for other in [other for other in others if other.id != fixture.id and not other.is_malformed][:_TRIED]:
         yield other.id, other
 
 

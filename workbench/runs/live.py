@@ -89,7 +89,7 @@ class LiveEngine:
 
     def replay(
         self,
-        output: str | Fixture,
+        output: str | bytes | Fixture,
         *,
         model: ModelSource | None = None,
         request: Request | Json | None = None,
@@ -102,18 +102,18 @@ class LiveEngine:
         """Replay one output. The case holds a trace for each strategy, and the findings.
 
         Args:
-            output: A fixture, the id of one of ours, or the raw text that a model wrote.
+            output: A fixture, the id of one of ours, or the raw text or bytes that a model wrote.
             model: Whose raw text it is, given as `wb.model` takes it. The default is the request's model.
             request: The body of the request that the raw text answered.
             tools: The tools on offer, where there is no request.
             expected: The right parse. The default is what the format's reader reads.
             thinking: Whether thinking was on, where there is no request.
-            truncated: Whether `max_tokens` ended the text. The default is whether it ends inside a call.
+            truncated: Whether `max_tokens` ended the text. If unknown and it ends inside a call, both are replayed.
             strategies: How to cut the stream into deltas. The default is the usual set.
         """
         if isinstance(output, Fixture):
             fixture = output
-        elif model is None and request is None and _FIXTURE_ID.fullmatch(output):
+        elif model is None and request is None and isinstance(output, str) and _FIXTURE_ID.fullmatch(output):
             [fixture] = load_fixtures(ids=[output])
         else:
             asked = _request(request, tools, thinking)

@@ -70,7 +70,8 @@ class _Making:
             self.batches[model] = [Task.of(fixture, tokens, strategies) for fixture, tokens in batch_of(group, engine)]
         self._parts: dict[str, list[Outcome]] = {}
         self._cases: dict[str, Case] = {}
-        self._prompts: dict[str, PromptCheck | None] = {}  # None while it is being checked
+        self._left = {model: len(tasks) for model, tasks in self.batches.items()}
+        self._prompts: dict[str, PromptCheck | None] = {}
         self._lock = threading.Lock()
 
     def replay(self, engine: Engine, task: Task) -> bool:
@@ -88,13 +89,12 @@ class _Making:
     def check_prompt_if_due(self, engine: Engine, model: Model) -> None:
         """A model's prompt is checked after its last case, while an instance still has it loaded."""
         with self._lock:
-            cases = [self._cases.get(task.fixture.id) for task in self.batches[model.repo]]
-            if None in cases or model.repo in self._prompts:
+            self._left[model.repo] -= 1
+            if self._left[model.repo]:
                 return
-            was_served = any(case.parses for case in cases if case)
+            was_served = any(self._cases[task.fixture.id].parses for task in self.batches[model.repo])
             if not was_served or not makes_prompts(engine):
                 return
-            self._prompts[model.repo] = None
         self._prompts[model.repo] = survey(engine, model)
 
     def run_so_far(self) -> Run:

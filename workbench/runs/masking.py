@@ -44,7 +44,7 @@ def masked_case(case: Case) -> Case:
         masked = _with_responses(masked, [key for key in others if key not in fixture.raw], HASHES)
     if (fixture, masked.parses, reason, config) == (case.fixture, case.parses, case.reason, case.config):
         return case
-    tokenization = case.tokenization and masked_tokens(case.tokenization, case.fixture.raw, fixture.raw)
+    tokenization = case.tokenization and masked_tokens(case.tokenization, case.fixture, fixture.raw)
     masked = replace(masked, fixture=fixture, tokenization=tokenization, reason=reason, config=config)
     if (fixture.raw, fixture.request.body) == (case.fixture.raw, case.fixture.request.body):
         return masked

@@ -75,10 +75,11 @@ class Ranking:
 
 
 def scenarios_of(model: Model, engine: Engine) -> list[Fixture]:
-    """All that a run of the model replays, the plainest call first."""
+    """All the sound output that a run of the model replays, the plainest call first."""
     built = fixtures_for(model, hub=engine.settings.hub)
     notify_skipped(built.skipped)
-    return sorted(built.fixtures, key=lambda fixture: scenario_name(fixture) != "one-call")
+    sound = [fixture for fixture in built.fixtures if not fixture.is_malformed]
+    return sorted(sound, key=lambda fixture: scenario_name(fixture) != "one-call")
 
 
 def by_default(fixtures: Iterable[Fixture]) -> list[Fixture]:

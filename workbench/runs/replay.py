@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from workbench.corpus.fixture import Fixture
+from workbench.corpus.fixture import ENDING_UNKNOWN, Fixture
+from workbench.corpus.pasted import with_ending
 from workbench.corpus.script import script_for
 from workbench.corpus.strategies import DEFAULT_STRATEGIES, is_realistic, units
 from workbench.corpus.tokens import Tokenization, tokenize
@@ -17,8 +18,9 @@ from workbench.formats.models import Model
 from workbench.judge.case import Case
 from workbench.judge.checks import run_checks, status_of
 from workbench.judge.fault import Mode
-from workbench.judge.harm import harm_of
-from workbench.judge.unjudged import has_no_right_answer
+from workbench.judge.harm import HARMFUL, harm_of
+from workbench.judge.recovery import HARM_OF, outcome_of, recovery_checks
+from workbench.judge.unjudged import is_ours_to_judge
 from workbench.redact import mask
 from workbench.runs.masking import masked_case
 from workbench.runs.sharing import Task
@@ -26,7 +28,7 @@ from workbench.trace import NONSTREAM, Json, Trace
 
 Outcome = Replay | Unsupported | ReplayError
 _DELTA_SIZES = (range(2, 5), range(5, 9), range(9, 17), range(17, 33))  # in rounds, as most faults show early
-_NO_RIGHT_ANSWER = "The output has no right parse to judge the engine by. Give the expected parse for a verdict."
+_CANNOT_TELL = "The workbench cannot tell whether this is what the model meant. Give the expected parse for a verdict."
 _NOT_ALL_TRIED = "A strategy that was asked for could not be run, so this is no pass. The rest shows no fault."
 _engines = WeakKeyDictionary[Build, Engine]()
 
@@ -53,7 +55,7 @@ def attempt(engine: Engine, task: Task) -> Outcome:
 
 def judged(engine: Engine, task: Task, outcome: Outcome, with_smallest_delta: bool) -> Case:
     """Every case is made here, so none holds a key."""
-    case = _judged(engine, task, outcome)
+    case = with_worse_ending(engine, task, _judged(engine, task, outcome))
     return masked_case(with_smallest_delta_found(engine, case) if with_smallest_delta else case)
 
 
@@ -80,14 +82,34 @@ def _judged(engine: Engine, task: Task, outcome: Outcome) -> Case:
         skipped={name: "the engine never streams like this" for name in task.strategies if name not in traces},
         traces=traces,
     )
-    if has_no_right_answer(fixture):
-        return replace(case, status="unsupported", reason=_NO_RIGHT_ANSWER)
-    checks = tuple(run_checks(fixture, case.parses, case.synthetic))
+    if not (fixture.is_malformed and is_ours_to_judge(fixture)):
+        checks = tuple(run_checks(fixture, case.parses, case.synthetic))
+    elif case.recovery:
+        checks = tuple(recovery_checks({strategy: it.recovery for strategy, it in case.outcomes.items()}))
+    else:
+        return replace(case, status="unsupported", reason=_CANNOT_TELL)
     checked = replace(case, status=status_of(checks, case.synthetic), checks=checks)
     asked_in_vain = case.skipped.keys() - {*DEFAULT_STRATEGIES, *fixture.strategies}
     if (asked_in_vain or (case.skipped and ran == [NONSTREAM])) and not checked.fails:
         return replace(case, status="unsupported", reason=_NOT_ALL_TRIED)
     return checked
+
+
+def with_worse_ending(engine: Engine, task: Task, case: Case) -> Case:
+    """Where nothing says how the output ended, replay the other ending too. The case says what that one gives."""
+    if ENDING_UNKNOWN not in task.fixture.tags:
+        return case
+    task = replace(task, fixture=with_ending(task.fixture, not task.fixture.truncated))
+    worse, other = sorted([case, _judged(engine, task, attempt(engine, task))], key=_gravity)
+    ending = {"finish": "length" if other.fixture and other.fixture.truncated else "stop", "verdict": other.verdict}
+    return replace(worse, config=worse.config | {"other_ending": ending})
+
+
+def _gravity(case: Case) -> tuple[object, ...]:
+    """A pass comes last but for an ending that the grammar rules out."""
+    harm = HARMFUL.index(case.harm) if case.harm in HARMFUL else len(HARMFUL)
+    is_cut = case.fixture is not None and case.fixture.truncated
+    return case.blocked, case.status != "error", case.harm not in HARMFUL, case.is_unconfirmed, harm, is_cut
 
 
 def _with_all_fed(trace: Trace, tokens: Tokenization, model: Model) -> Trace:
@@ -115,7 +137,11 @@ def with_smallest_delta_found(engine: Engine, case: Case) -> Case:
         except (Unsupported, ReplayError):
             return case
         for strategy in strategies:
-            if harm_of(case.fixture, traces[strategy].parse, traces[strategy].finish_reason) == case.harm:
+            parse, finish_reason = traces[strategy].parse, traces[strategy].finish_reason
+            harm = harm_of(case.fixture, parse, finish_reason)
+            if case.recovery and case.source_map:
+                harm = HARM_OF.get(outcome_of(case.source_map, parse, finish_reason).recovery)
+            if harm == case.harm:
                 return replace(case, finest_strategy=strategy)
     return replace(case, finest_strategy=finest)
 

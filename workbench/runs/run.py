@@ -112,6 +112,15 @@ def totals(cases: Iterable[Case]) -> dict[str, int]:
 
 
 def summary(cases: Sequence[Case]) -> str:
+    """Sound output first, and then malformed."""
+    sound = _of_sound([case for case in cases if not case.is_malformed])
+    found = Counter(case.counted_as for case in cases if case.is_malformed)
+    order = dict.fromkeys([*HARMS, "unconfirmed", "returned", "recovered", *found])
+    verdicts = ", ".join(f"{found[verdict]} {verdict}" for verdict in order if found[verdict])
+    return "; ".join(filter(None, [sound, verdicts and f"of {found.total()} malformed, {verdicts}"]))
+
+
+def _of_sound(cases: Sequence[Case]) -> str:
     """The confirmed harms, the worst first, then the others, and then the spec's statuses."""
     statuses = ", ".join(f"{number} {status.replace('_', ' ')}" for status, number in totals(cases).items() if number)
     shown = Counter(case.shown_status for case in cases)

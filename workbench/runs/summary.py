@@ -22,6 +22,7 @@ from workbench.judge.caveats import Caveat
 from workbench.judge.compare import Status
 from workbench.judge.fault import Cause
 from workbench.judge.harm import Harm
+from workbench.judge.recovery import Recovery
 from workbench.judge.setup import Setup
 from workbench.prompts.check import PromptCheck
 from workbench.runs.run import Run, RunInfo
@@ -54,6 +55,9 @@ class _CaseSummary(msgspec.Struct, array_like=True):
     harm: Harm | None
     harms: dict[str, Harm | None]
     harm_note: str | None
+    is_malformed: bool
+    recovery: Recovery | None
+    recoveries: dict[str, Recovery | None]
     cause: Cause | None
     message: str
     leaks_and_drops: list[str]

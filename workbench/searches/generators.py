@@ -35,6 +35,17 @@ def examples(markers: Sequence[str], seed: str, count: int, calls: Sequence[Scen
     return [generator.own_example(calls) if calls else generator.example() for _ in range(count)]
 
 
+def plain_example(source: random.Random, calls: Sequence[Scenario] = ()) -> Example:
+    """One with nothing odd, for a mistake to be made in."""
+    if calls:
+        scenario = source.choice(calls)
+        return scenario.message, scenario.tools
+    keys = ["item", "more", "last"][: source.randint(1, 3)]
+    arguments = {key: source.choice(["one", "one\ntwo", 12, True, ["one"], {"k": 12}]) for key in keys}
+    made = [*source.sample(_OTHER_CALLS[2:], source.choice([0, 0, 1])), {"name": "run", "arguments": arguments}]
+    return _message(made), plain_tools(made)
+
+
 class _Generator:
     """An option that stands several times is drawn that much more often."""
 

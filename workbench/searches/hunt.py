@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import random
 import re
 import threading
 import time
@@ -26,11 +27,12 @@ from workbench.models.templates import find_template
 from workbench.runs.replay import describe, prepare, replay_case
 from workbench.runs.run import Run
 from workbench.runs.sharing import on_each
-from workbench.searches.generators import examples
+from workbench.searches.generators import examples, plain_example
 from workbench.searches.shrink import Shrunk, shrink, size
 from workbench.searches.variants import Sample, sample_of, variants_of
 
 _BATCH = 50  # examples that a server learns the tokens of in one restart
+_MALFORMED_EVERY = 10  # examples
 _SHRINKS = 3  # of failures that look alike, as they may still be different bugs
 _SHRINK_SECONDS = 15
 _SIGNS = re.compile("[^A-Za-z0-9]")
@@ -63,7 +65,7 @@ class Hunt:
     compared_with: list[str]
     folder: Path | None
     finds: list[Find] = field(default_factory=list)  # one for each model and smallest case
-    outcomes: Counter[str] = field(default_factory=Counter)  # of the examples, with `inexpressible`
+    outcomes: Counter[str] = field(default_factory=Counter)  # of the examples, with `inexpressible` and `malformed`
     skipped: dict[str, str] = field(default_factory=dict)  # models, and why
 
 
@@ -136,7 +138,13 @@ class _ModelHunt:
             return list(self._samples(seed, count))
 
     def _samples(self, seed: str, count: int) -> Iterator[Sample]:
-        for message, tools in examples(self._markers, seed, count, self._plan.calls):
+        source = random.Random(seed)
+        for place, (message, tools) in enumerate(examples(self._markers, seed, count, self._plan.calls), 1):
+            if place % _MALFORMED_EVERY == 0:
+                mistakes = self._variants.mistakes(*plain_example(source, self._plan.calls))
+                if mistakes:
+                    yield source.choice(list(mistakes.values()))()
+                    continue
             # Some formats have no place for reasoning, or for text beside a call.
             forms = (message, message | {"reasoning_content": None}, message | {"content": None})
             sample = next(filter(None, (self._variants.written(form, tools) for form in forms)), None)
@@ -157,15 +165,15 @@ class _ModelHunt:
                     strategies = list(filter(engine.can_stream, adversarial(sample)))
                     cases.append(replay_case(engine, sample.fixture, strategies, sample.tokenization))
             with self._lock:
-                self._hunt.outcomes.update(case.shown_status for case in cases)
+                self._hunt.outcomes.update("malformed" if case.is_malformed else case.shown_status for case in cases)
             if cases and len(cases) == len(samples) and not any(case.parses or case.blocked for case in cases):
                 self._hunt.skipped[self._model.repo], self._end = str(cases[0].reason), 0
             for case in sorted((case for case in cases if case.cause), key=self._promise):
                 self._pursue(engine, case)
 
-    def _promise(self, case: Case) -> tuple[bool, tuple[int, ...]]:
-        """New causes first, and small cases, which shrink soonest."""
-        return case.cause in (self._known or ()), size(sample_of(case))
+    def _promise(self, case: Case) -> tuple[bool, bool, tuple[int, ...]]:
+        """Sound output and new causes first, and small cases, which shrink soonest."""
+        return case.is_malformed, case.cause in (self._known or ()), size(sample_of(case))
 
     def _argument(self, case: Case, fault: Fault) -> str | None:
         if not self._plan.calls:
@@ -176,6 +184,8 @@ class _ModelHunt:
 
     def _look(self, case: Case, fault: Fault) -> object:
         """What tells failures of one cause apart: the user's own argument, or else the signs in the damaged text."""
+        if case.is_malformed:
+            return fault.cause  # which names the mistake
         return fault.cause, self._argument(case, fault) or frozenset(_SIGNS.findall(fault.finding.text))
 
     def _pursue(self, engine: Engine, case: Case) -> None:
@@ -195,7 +205,9 @@ class _ModelHunt:
     def _add(self, cause: Cause, shrunk: Shrunk) -> None:
         argument = self._argument(shrunk.case, shrunk.fault)
         key = self._look(shrunk.case, shrunk.fault)
-        if shrunk.finished and not argument:  # then the smallest case itself shows what the fault needs
+        if (
+            shrunk.finished and not argument and not shrunk.case.is_malformed
+        ):  # then the smallest case itself shows what the fault needs
             key = cause, shrunk.fixture.raw, json.dumps(shrunk.fixture.tools)
         if key not in self._found:
             self._found.add(key)

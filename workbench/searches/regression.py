@@ -50,6 +50,8 @@ def regression_test(engine: PythonEngine, case: Case, fault: Fault) -> str:
     """The file's text. Raises `InputError` where the parsers alone do not show the fault."""
     if fault.harm in (None, "harmless") or fault.finding.kind == "wrong-finish-reason":
         raise InputError(f"{case.fixture_id} harms no call or text, so no test can show it. Leave out --test.")
+    if case.recovery == "swallowed" and case.source_map and case.source_map.meant is None:
+        raise InputError(f"A test needs the call that {case.fixture_id} means. Give --expected, or leave out --test.")
     function = "parse_whole" if fault.strategy == NONSTREAM else "parse_stream"
     control, control_strategy = _plain_call(engine, case), NONSTREAM if fault.strategy == NONSTREAM else "token"
     title, detail = fault.cause.sentence if fault.cause else fault.finding.kind, ""
@@ -107,7 +109,7 @@ def _gist(parse: Parse) -> str:
 
 def _written(case: Case, fault: Fault, server: Json, title: str) -> str:
     engine, (fixture, tokenization) = case.build.name, sample_of(case)
-    script, expected = script_for(fixture, tokenization), fixture.expected or Parse()
+    script, expected = script_for(fixture, tokenization), (case.source_map and case.source_map.meant) or Parse()
     stop = script.stop.text if script.stop else None
     markers = {token.text: token.kind for token in (*fixture.model.tokens, *script.tokens, script.stop) if token}
     body = script.request.body | {"tools": fixture.tools}

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from workbench.corpus.fixture import Fixture
+from workbench.corpus.fixture import MISTAKE, Fixture
+from workbench.corpus.generate import fixtures_for
 from workbench.engines.base import Engine
 from workbench.prompts.side_by_side import with_question
 from workbench.runs.ranking import by_default, scenario_name
 from workbench.runs.replay import replay_case
-from workbench.trace import Parse
 from workbench.wire.request import read_request
 
 _OTHER_TOOL = {"type": "function", "function": {"name": "other", "parameters": {"type": "object", "properties": {}}}}
@@ -24,19 +24,15 @@ def safeguards_of(engine: Engine, fixtures: Sequence[Fixture]) -> dict[str, bool
         counts = [len(parse.tool_calls) for parse in case.parses.values()]
         holds_back = allowed is not None and bool(counts) and max(counts) <= allowed
         found[f"enforce {rule}"] = case.blocked or case.refused or holds_back
-    for mistake, fixture in _malformed_outputs(by_name):
+    for mistake, fixture in _malformed_outputs(fixtures_for(fixtures[0].model, hub=engine.settings.hub).fixtures):
         case = replay_case(engine, fixture, ["token"])
         for strategy, way in (("nonstream", "without streaming"), ("token", "when streaming")):
-            is_recovered = _names(case.parses.get(strategy)) == _names(fixture.expected)
+            is_recovered = case.recoveries.get(strategy) == "recovered"
             found[f"recover {mistake}, {way}"] = is_recovered or case.blocked  # then a model cannot make the mistake
     for fixture in by_default(fixtures):
         is_served = replay_case(engine, fixture, ["token"]).verdict in ("pass", "soft_pass")
         found[f"serve {scenario_name(fixture).removesuffix('-by-default')} without a thinking switch"] = is_served
     return found
-
-
-def _names(parse: Parse | None) -> list[str]:
-    return [call.name for call in parse.tool_calls] if parse else []
 
 
 def _disobedient_outputs(by_name: dict[str, Fixture]) -> Iterator[tuple[str, Fixture, int | None]]:
@@ -46,7 +42,11 @@ def _disobedient_outputs(by_name: dict[str, Fixture]) -> Iterator[tuple[str, Fix
         yield "tool_choice: required", _asked_with(answer, tools=call.tools, tool_choice="required"), None
     named = {"type": "function", "function": {"name": "other"}}
     yield "a named tool_choice", _asked_with(call, tools=[*call.tools, _OTHER_TOOL], tool_choice=named), 0
-    strict = {"name": _names(call.expected)[0], "strict": True, "parameters": {"type": "object"} | _OTHER_SCHEMA}
+    strict = {
+        "name": call.tools[0]["function"]["name"],
+        "strict": True,
+        "parameters": {"type": "object"} | _OTHER_SCHEMA,
+    }
     yield "strict tools", _asked_with(call, tools=[{"type": "function", "function": strict}]), 0
     if two := by_name.get("two-calls"):
         yield "parallel_tool_calls: false", _asked_with(two, parallel_tool_calls=False), 1
@@ -56,11 +56,11 @@ def _asked_with(fixture: Fixture, **fields: object) -> Fixture:
     return replace(fixture, request=with_question(read_request(fixture.request.body | fields)))
 
 
-def _malformed_outputs(by_name: dict[str, Fixture]) -> Iterator[tuple[str, Fixture]]:
-    call, format = by_name["one-call"], by_name["one-call"].model.format
-    last = max(call.markers, key=lambda marker: call.raw.rstrip().endswith(marker) * len(marker), default="")
-    if last and call.raw.rstrip().endswith(last):
-        yield "a call without its last marker", replace(call, raw=call.raw.rpartition(last)[0], token_ids=None)
-    if (reasoned := by_name.get("reasoned-call")) and format.reasoning_close:
-        raw = reasoned.raw.replace(format.reasoning_close[0].strip(), "", 1)
-        yield "a call in reasoning that never closes", replace(reasoned, raw=raw, token_ids=None)
+def _malformed_outputs(fixtures: Sequence[Fixture]) -> Iterator[tuple[str, Fixture]]:
+    """The two commonest mistakes."""
+    by_kind = {fixture.tagged(MISTAKE): fixture for fixture in fixtures}  # of a kind, the last in the output
+    names = {
+        "left-out": "a call without its last marker",
+        "unclosed-reasoning": "a call in reasoning that never closes",
+    }
+    yield from ((words, by_kind[kind]) for kind, words in names.items() if kind in by_kind)

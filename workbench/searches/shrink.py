@@ -142,15 +142,28 @@ class _Shrinker:
         provenance = msgspec.structs.replace(fixture.provenance, generator=__name__)
         base = replace(fixture, id=f"{fixture.id}.shrunk", notes=f"Shrunk from {fixture.id}.", provenance=provenance)
         self._variants = Variants(base, engine.settings.hub)
-        self._by_template = self._is_as_written(fixture)
         # Real tokens are never given up for approximate ones: with no tokenizer at hand, tokens are only taken out.
-        self._rewrites = self._by_template and (
-            self._variants.token_source != APPROXIMATE or tokenization.source == APPROXIMATE
-        )
+        has_tokens = self._variants.token_source != APPROXIMATE or tokenization.source == APPROXIMATE
+        self._mistake = self._mistake_in(fixture) if has_tokens else None
+        self._by_template = bool(self._mistake) or self._is_as_written(fixture)
+        self._rewrites = self._by_template and has_tokens
 
     @property
     def _sample(self) -> Sample:
         return sample_of(self.case)
+
+    def _mistake_in(self, fixture: Fixture) -> str | None:
+        """The name of ours that gives this very output."""
+        if not (fixture.is_malformed and fixture.expected):
+            return None
+        mistakes = self._variants.mistakes(message_of(fixture.expected), fixture.tools)
+        return next((name for name, sample in mistakes.items() if sample().fixture.raw == fixture.raw), None)
+
+    def _written(self, message: Json, tools: list[Json]) -> Sample | None:
+        if self._mistake is None:
+            return self._variants.written(message, tools)
+        sample = self._variants.mistakes(message, tools).get(self._mistake)
+        return sample() if sample else None
 
     def _is_as_written(self, fixture: Fixture) -> bool:
         """Whether the template writes the fixture's message just so."""
@@ -223,11 +236,12 @@ class _Shrinker:
             for smaller in smaller_messages(message_of(fixture.expected), fixture.markers):
                 follows_calls = plain == fixture.tools and smaller["tool_calls"] and not self._keep_tools
                 tools = plain_tools(smaller["tool_calls"]) if follows_calls else fixture.tools
-                yield partial(self._variants.written, smaller, tools)
+                yield partial(self._written, smaller, tools)
             return
+        spelled = self._variants.still_malformed if fixture.is_malformed else self._variants.spelled
         for start, end in token_runs(len(tokens)):
             fewer = replace(tokenization, tokens=tokens[:start] + tokens[end:])
-            yield partial(self._variants.spelled, fewer, fixture.tools, fixture.truncated)
+            yield partial(spelled, fewer, fixture.tools, fixture.truncated)
 
     def _is_fit(self, sample: Sample) -> bool:
         """Whether it is smaller, and still something that a model may rightly write with these tools."""
@@ -236,6 +250,9 @@ class _Shrinker:
             return False
         if self._keep_tools and new.tools != old.tools:
             return False
+        called = [name for name in old.request.functions if name in old.raw] if old.is_malformed else []
+        if not self._mistake and not all(name in new.request.functions and name in new.raw for name in called[:1]):
+            return False  # where the reader cannot tell, the name shows that it is still a call to that tool
         if new.raw == old.raw:
             before, after = (read(it.raw, it.model, it.tools, it.generation_prompt) for it in (old, new))
             return (before.parse, before.problem) == (after.parse, after.problem)

@@ -1,10 +1,12 @@
-"""Sweeping one fixture: a cut at every token, every small delta size, and an end at every token."""
+"""Sweeping one fixture: a cut at every token, every small delta size, an end at every token, and each mistake."""
 
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import cast
 
+from workbench.corpus.record import message_of
 from workbench.engines.base import Engine
 from workbench.errors import InputError
 from workbench.judge.case import Case
@@ -19,6 +21,7 @@ from workbench.trace import NONSTREAM, Parse
 
 MOST_TOKENS = 400  # the work grows with the square of the length
 DELTA_SIZES = range(1, 9)
+MISTAKE_ID = re.compile(r"(?P<whole>.+)\.mistake-(?P<name>[a-z0-9-]+)")
 TRUNCATED_ID = re.compile(r"(?P<whole>.+)\.first-(?P<count>[0-9]{1,9})")
 
 
@@ -26,7 +29,7 @@ TRUNCATED_ID = re.compile(r"(?P<whole>.+)\.first-(?P<count>[0-9]{1,9})")
 class Point:
     """One outcome. `at` counts tokens: before a `cut`, in each delta of `every`, or left by `truncate`.
 
-    The axis `nonstream` has one point, for the whole output.
+    The axis `nonstream` has one point, for the whole output. On the axis `mistake`, `at` only numbers the points.
     """
 
     axis: str
@@ -40,7 +43,7 @@ class Point:
 
     @property
     def harm(self) -> Harm | None:
-        if self.axis == "truncate":
+        if self.axis in ("truncate", "mistake"):
             return self.case.harm
         return self.case.harms.get(self.strategy)
 
@@ -63,12 +66,31 @@ def sweep(engine: Engine, sample: Sample) -> list[Point]:
             points.append(Point(axis, at, case.status_of(strategy), _message(case, strategy), case, strategy))
     shown = sample_of(case)  # with its keys masked, as the start of a key can no longer be told for one
     prefixes = list(filter(None, (truncated(shown, kept) for kept in range(1, count + 1))))
-    prepare(engine, prefixes)
-    with progress_bar(case.engine, len(prefixes)) as advance:
-        for prefix in prefixes:
-            points.append(_truncation(replay_case(engine, prefix.fixture, ["token"], prefix.tokenization)))
+    malformed = list(with_mistakes(shown, engine.settings.hub).values())
+    prepare(engine, [*prefixes, *malformed])
+    with progress_bar(case.engine, len(prefixes) + len(malformed)) as advance:
+        for number, variant in enumerate([*prefixes, *malformed], 1 - len(prefixes)):
+            case = replay_case(engine, variant.fixture, ["token"], variant.tokenization)
+            points.append(_mistake(case, number) if case.is_malformed else _truncation(case))
             advance()
     return points
+
+
+def with_mistakes(sample: Sample, hub: Path | None) -> dict[str, Sample]:
+    """The output with each mistake that a model may make in its last call, by their ids."""
+    fixture = sample.fixture
+    if fixture.is_malformed or fixture.truncated or fixture.expected is None:
+        return {}
+    samples = {}
+    for name, made in Variants(fixture, hub).mistakes(message_of(fixture.expected), fixture.tools).items():
+        id, (variant, tokens) = f"{fixture.id}.mistake-{name}", made()
+        samples[id] = Sample(replace(variant, id=id), tokens)
+    return samples
+
+
+def _mistake(case: Case, number: int) -> Point:
+    strategy = next(iter([*case.harmed_strategies, *case.parses]), NONSTREAM)
+    return Point("mistake", number, case.shown_status, case.message if case.harm else case.verdict, case, strategy)
 
 
 def truncated(sample: Sample, count: int) -> Sample | None:

@@ -1,21 +1,23 @@
 """New fixtures in the likeness of one at hand. Their expected parse is always the reader's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.corpus.authoring import Author, make_fixture
-from workbench.corpus.fixture import Fixture
-from workbench.corpus.pasted import right_answer
+from workbench.corpus.authoring import Author, make_fixture, make_mistakes, malformed_fixture
+from workbench.corpus.fixture import MISTAKE, PASTED, Fixture
+from workbench.corpus.mistakes import Mistake
+from workbench.corpus.pasted import decoded, with_ending
 from workbench.corpus.render import Inexpressible
 from workbench.corpus.scenarios import Scenario
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, approximate_tokens, tokenize
 from workbench.errors import InputError
 from workbench.formats.models import Template
-from workbench.formats.read import read
 from workbench.judge.case import Case
+from workbench.judge.source_map import SourceMap
 from workbench.models.templates import find_template
 from workbench.schema import implied_functions
 from workbench.trace import Json, Token
@@ -48,48 +50,67 @@ class Variants:
         return tokenize(self._bare("a"), self.hub).source
 
     def _bare(self, text: str) -> Fixture:
-        return replace(self.base, raw=text, token_ids=None)
+        return replace(self.base, raw=text, token_ids=None, tags=())
 
     def tokens_of(self, text: str) -> Sequence[Token]:
         """None at all for a text that the tokenizer would change."""
         if self.token_source == APPROXIMATE:
-            return list(approximate_tokens(self._bare(text)))
+            return approximate_tokens(self._bare(text))
         found = tokenize(self._bare(text), self.hub)
         return found.tokens if found.source == self.token_source else ()
 
+    @cached_property
+    def _author(self) -> Author | None:
+        if self.template is None:
+            return None
+        return Author(self.model, "", self.model.tokenizer, self.template, self.tokens_of, self.base.provenance, "")
+
     def written(self, message: Json, tools: list[Json]) -> Sample | None:
         """The message as the template writes it. None where the format has no way to say it."""
-        if not self.template:
-            return None
-        model, base = self.model, self.base
-        author = Author(model, "", model.tokenizer, self.template, self.tokens_of, base.provenance, "")
-        try:
-            made, tokens = make_fixture(Scenario("", message, tools), author)
-        except Inexpressible:
-            return None
-        tags = tuple(tag for tag in made.tags if not tag.startswith("x-scenario"))
-        request = made.request
+        with suppress(Inexpressible):
+            if self._author:
+                return self._like_the_base(*make_fixture(Scenario("", message, tools), self._author))
+        return None
+
+    def mistakes(self, message: Json, tools: list[Json]) -> dict[str, Callable[[], Sample]]:
+        """Each way to get the message's last call wrong, by its name."""
+
+        def sample(mistake: Mistake, author: Author) -> Sample:
+            return self._like_the_base(*malformed_fixture(mistake, author))
+
+        with suppress(Inexpressible):
+            if self._author and message["tool_calls"]:
+                found = make_mistakes(Scenario("", message, tools), self._author)
+                return {mistake.name: partial(sample, mistake, self._author) for mistake in found}
+        return {}
+
+    def _like_the_base(self, made: Fixture, tokens: list[Token]) -> Sample:
+        base, request = self.base, made.request
         if base.request.beyond_tools and made.thinking == base.thinking:
-            request = base.request.with_tools(tools)  # such as a forced choice, which a fault may need
+            request = base.request.with_tools(made.tools)  # such as a forced choice, which a fault may need
+        tags = tuple(tag for tag in made.tags if not tag.startswith("x-scenario"))
         fixture = replace(base, request=request, raw=made.raw, right=made.right, tags=tags, finish=None)
         fixture = replace(fixture, stated_prompt=made.stated_prompt)
-        return self.sample(fixture, Tokenization(tuple(tokens), self.token_source))
+        return self.sample(fixture, Tokenization(tuple(tokens), self.token_source if made.tokenizer else APPROXIMATE))
 
     def spelled(self, tokenization: Tokenization, tools: list[Json], truncated: bool) -> Sample | None:
-        """The output that these tokens spell. None where it is off format, ambiguous, or ends in half a character."""
-        try:
-            raw = b"".join(token.data for token in tokenization.tokens).decode()
-        except UnicodeDecodeError:
-            return None
-        reading = read(raw, self.model, tools, self.base.generation_prompt)
-        if not raw or reading.problem or (reading.unfinished and not truncated):
-            return None
-        right = right_answer(reading, self.model)
-        tags = ("x-derived", "truncated") if truncated else ("x-derived",)
-        request = self.base.request.with_tools(tools)
-        return self.sample(
-            replace(self.base, request=request, raw=raw, right=right, tags=tags, finish=None), tokenization
-        )
+        """The output that these tokens spell. None unless it is sound, and does not end in half a character."""
+        sample = self._spelling(tokenization, tools, truncated, ("x-derived",))
+        return sample if sample.fixture.raw and "malformed" not in sample.fixture.tags else None
+
+    def still_malformed(self, tokenization: Tokenization, tools: list[Json], truncated: bool) -> Sample | None:
+        """The same for a malformed base. None unless the reader has the same objection to both."""
+        kept = tuple(tag for tag in self.base.tags if tag.startswith((PASTED, MISTAKE)))
+        sample = self._spelling(tokenization, tools, truncated, kept)
+        old, new = (SourceMap(fixture).problem for fixture in (self.base, sample.fixture))
+        return sample if old and new and old.words == new.words else None
+
+    def _spelling(
+        self, tokenization: Tokenization, tools: list[Json], truncated: bool, tags: tuple[str, ...]
+    ) -> Sample:
+        raw, of_bytes = decoded(b"".join(token.data for token in tokenization.tokens))
+        fixture = replace(self.base, request=self.base.request.with_tools(tools), raw=raw, tags=(*tags, *of_bytes))
+        return self.sample(with_ending(fixture, truncated), tokenization)
 
     def sample(self, fixture: Fixture, tokenization: Tokenization) -> Sample:
         """The fixture with these tokens, as one that no file holds yet."""

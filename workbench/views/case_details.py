@@ -14,7 +14,7 @@ from workbench.views.repro import repro
 
 PAGE_BUDGET = 3_800_000  # bytes of details. With the rest of a page, that stays under the 5 MB that mail takes.
 _LONGEST_LINE = 700
-_LEFT_OUT = Markup('<p class="note">The page has no room for this case. `workbench explain` shows it.</p>')
+LEFT_OUT = Markup('<p class="note">The page has no room for this case. `wb.load_runs(FILE).case(ID)` shows it.</p>')
 
 
 def fitted(details: dict[str, Markup], budget: int = PAGE_BUDGET) -> dict[str, Markup]:
@@ -24,7 +24,7 @@ def fitted(details: dict[str, Markup], budget: int = PAGE_BUDGET) -> dict[str, M
     kept = {}
     for name, html in details.items():
         small = Markup('<div data-html="{}"></div>').format(packed(html))
-        kept[name] = small if len(small) <= budget else _LEFT_OUT
+        kept[name] = small if len(small) <= budget else LEFT_OUT
         budget -= len(kept[name])
     return kept
 
@@ -71,7 +71,7 @@ def _observed(case: Case) -> list[tuple[list[str], list[str]]]:
 
 
 def _difference(case: Case, lines: list[str]) -> list[str]:
-    expected = case.fixture.expected if case.fixture else None
+    expected = case.fixture.expected if case.fixture and not case.is_malformed else None
     if expected is None:
         return [_drawn_line(f" {line}") for line in lines]
     wanted = pretty(parse_to_json(expected), sort_keys=True).split("\n")

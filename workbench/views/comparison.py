@@ -56,8 +56,11 @@ class Comparison:
     def _tallies(self) -> dict[str, str]:
         tallies = {}
         for kind, count in Counter(change.change for change in self.found).items():
-            unconfirmed = sum(change.is_unconfirmed for change in self.found if change.change is kind)
-            tallies[kind.value] = f"{count} {kind}" + (f" ({unconfirmed} unconfirmed)" if unconfirmed else "")
+            alike = [change for change in self.found if change.change is kind]
+            parts = {"malformed": sum(it.after.is_malformed for it in alike)}
+            parts["unconfirmed"] = sum(it.is_unconfirmed for it in alike)
+            apart = ", ".join(f"{number} {what}" for what, number in parts.items() if number)
+            tallies[kind.value] = f"{count} {kind}" + (f" ({apart})" if apart else "")
         return tallies
 
     @cached_property

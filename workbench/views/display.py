@@ -12,10 +12,12 @@ from workbench.judge.case import Case
 from workbench.views.html import render
 from workbench.views.runs import Runs
 from workbench.views.score import score
+from workbench.views.shares import shares_of
 
 
 def runs(shown: Runs) -> Any:
-    return render("runs", rows=[(run, score(run.cases)) for run in shown.members])
+    shares = {run.name: shares_of(run) for run in shown.members}
+    return render("runs", rows=[(run, score(run.cases)) for run in shown.members], shares=shares)
 
 
 def case(*shown: Case) -> Any:

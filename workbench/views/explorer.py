@@ -27,6 +27,7 @@ _FACETS: dict[str, Callable[[Case], Iterable[str | None]]] = {
     "status": lambda case: [case.shown_status],
     "tag": lambda case: case.tags,
     "harm": lambda case: [case.harm],
+    "output": lambda case: ["malformed" if case.is_malformed else "sound"],
     "kind": lambda case: [finding.kind for finding in case.findings],
 }
 
@@ -129,6 +130,7 @@ def explorer(
     status: str | None = None,
     kind: str = ANY,
     tag: str = ANY,
+    output: str = ANY,
 ) -> Explorer:
     """A sortable table of cases, the most harmful first. A click on one opens it in a stepper.
 
@@ -140,9 +142,10 @@ def explorer(
         status: The spec's verdict, `blocked` or `any`. The default is `fail`, unless a harm is given or nothing fails.
         kind: A kind of finding, such as `dropped-whitespace`.
         tag: A tag of the fixture, such as `truncated`.
+        output: `sound` or `malformed`.
     """
     if status is None:
         has_failures = any(case.shown_status == "fail" for case in runs.all_cases)
         status = "fail" if has_failures and harm == ANY else ANY
     filters = {"harm": harm, "engine": engine, "family": family, "status": status, "kind": kind, "tag": tag}
-    return Explorer(runs, filters)
+    return Explorer(runs, filters | {"output": output})

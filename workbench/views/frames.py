@@ -36,6 +36,8 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
     "cases": _OF_CASE
     | {
         "harm": ("string", "The worst that a client gets; missing where nothing is wrong."),
+        "malformed": ("boolean", "The output is off format. Headlines count these cases apart."),
+        "recovery": ("string", "What a client gets of a malformed call; missing for sound output, or if unknown."),
         "caveats": ("object", "A list of why the result may not hold for real users. A harm with none is confirmed."),
         "status": ("string", "The spec's verdict: pass, soft_pass, fail, error or unsupported."),
         "finish_reason": ("string", "That of the response that does the harm, or else of the `token` stream."),
@@ -106,7 +108,10 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
             "Int64",
             "For a multi-token fault, the smallest delta, in tokens, that was found to show it.",
         ),
-        "trigger": ("string", "Whether the output is cut short or off format. `shrink` finds what else a fault needs."),
+        "trigger": (
+            "string",
+            "The cut or the model's mistake, if any. `shrink` finds what else a fault needs.",
+        ),
     },
     "changes": {
         "fixture_id": _OF_CASE["fixture_id"],
@@ -181,6 +186,8 @@ def case_rows(cases: Iterable[Case]) -> Iterator[Json]:
     for case in cases:
         yield _of_case(case) | {
             "harm": case.harm,
+            "malformed": case.is_malformed,
+            "recovery": case.recovery,
             "caveats": list(case.caveats),
             "status": case.status,
             "finish_reason": case.finish_reason,

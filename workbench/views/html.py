@@ -17,6 +17,7 @@ from markupsafe import Markup
 from workbench.judge.case import Case
 from workbench.judge.compare import parse_to_json
 from workbench.judge.harm import HARM_MEANINGS, HARM_TITLES
+from workbench.judge.recovery import RECOVERY_MEANINGS
 from workbench.text import counted, shortened, utf8, visible
 from workbench.views.notes import notes_on
 
@@ -114,7 +115,11 @@ def _environment() -> jinja2.Environment:
         "shortened": shortened,
         "counted": counted,
     }
-    environment.globals |= {"HARM_TITLES": HARM_TITLES, "HARM_MEANINGS": HARM_MEANINGS}
+    environment.globals |= {
+        "HARM_TITLES": HARM_TITLES,
+        "HARM_MEANINGS": HARM_MEANINGS,
+        "RECOVERY_MEANINGS": RECOVERY_MEANINGS,
+    }
     return environment
 
 
@@ -151,6 +156,8 @@ def marked_raw(case: Case) -> Markup:
 
 
 def _mark_class(kind: str) -> str:
+    if kind in ("off-format", "ambiguous"):
+        return "mistake"
     if kind.startswith(("dropped", "missing")):
         return "lost"
     return "leaked" if kind == "leaked-marker" else "wrong"

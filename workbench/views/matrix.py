@@ -116,7 +116,8 @@ def _by_family(run: Run) -> dict[str, Score]:
 
 
 def _filters(builds: dict[str, list[Run]]) -> dict[str, str]:
-    filters = {"any": "All", "regressed": "Regressed"} | {str(harm): str(harm) for harm in HARMFUL}
+    filters = {"any": "All sound output", "malformed": "All malformed output", "regressed": "Regressed"}
+    filters |= {str(harm): str(harm) for harm in HARMFUL}
     filters |= {
         "unconfirmed": "Unconfirmed",
         "disagree": "Engines disagree",
@@ -135,7 +136,7 @@ def _only(engine: str) -> str:
 
 def _worst_in(runs: list[Run], cases: list[Case]) -> int:
     names = {run.name for run in runs}
-    return min((severity(case) for case in cases if case.engine in names), default=len(VERDICTS) ** 2)
+    return min((severity(case) for case in cases if case.engine in names), default=2 * len(VERDICTS) ** 2)
 
 
 def _row(cases: list[Case], columns: list[Run], leading: list[Run], regressed: set[Case]) -> Row:
@@ -158,6 +159,8 @@ def _row(cases: list[Case], columns: list[Run], leading: list[Run], regressed: s
         flags.add("stream")
     if Mode.MULTI_TOKEN in modes:
         flags.add("multi")
+    if cases[0].is_malformed:
+        flags = {"malformed"}  # so that every other filter counts sound output alone
     if regressed.intersection(cases):
         flags.add("regressed")
     cells = [_cell(by_run[run.name], regressed) if run.name in by_run else None for run in columns]

@@ -2,14 +2,24 @@
 
 from collections.abc import Iterator
 
+from workbench.diagnosis.request_faults import explains_the_mistake, request_faults
 from workbench.judge.case import Case
 
+_MOST_OF_THE_REQUEST = 3
 
-def notes_on(case: Case) -> Iterator[str]:
-    if case.model_fault and case.fixture and case.fixture.model.basis == "guess":
+
+def notes_on(case: Case, with_request: bool = False) -> Iterator[str]:
+    """`with_request` adds what is wrong with the request. That may quote it, so no page gets it."""
+    faults = request_faults(case)[:_MOST_OF_THE_REQUEST] if with_request else []
+    if faults and explains_the_mistake(faults[0], case):
+        yield "The output is malformed, and the request may have taught the model that."
+    elif case.model_fault and case.fixture and case.fixture.model.basis == "guess":
         yield "The output leaves the guessed format. If the guess is right, that is the model's fault."
+    elif case.model_fault and case.blocked:
+        yield "The output is malformed, and the engine's grammar keeps a model from writing it."
     elif case.model_fault:
-        yield "The output leaves the model's own format. That is the model's fault, not the engine's."
+        yield "The output is malformed. That is the model's fault, and the engine answers for what it makes of it."
+    yield from (f"{symptom.code} at {symptom.where}: {symptom.message}" for symptom in faults)
     if case.refused:
         yield "The engine turned the request down, so its parser never saw the output."
     if case.smallest_delta:

@@ -9,7 +9,6 @@ from workbench.corpus.strategies import units
 from workbench.engines.server.proof import character_ends
 from workbench.judge.case import Case
 from workbench.judge.findings import Finding
-from workbench.judge.harm import HARM_MEANINGS
 from workbench.judge.response import Response, emissions
 from workbench.judge.source_map import SourceMap
 from workbench.trace import Json, Parse, Token, Trace, offsets
@@ -58,18 +57,19 @@ class CaseView(TypedDict):
     opens: str  # the strategy to show first
     wanted: dict[str, str] | None
     accepted: str | None  # why no parse is right, where none is
+    is_malformed: bool
     disagreement: str | None
 
 
-def stepper_payload(cases: Sequence[Case]) -> Json:
-    """One fixture, on one engine or several."""
-    return {"title": cases[0].fixture_id, "views": [case_view(case) for case in cases]}
+def stepper_payload(cases: Sequence[Case], is_private: bool = False) -> Json:
+    """One fixture, on one engine or several. Only a private one may quote the request."""
+    return {"title": cases[0].fixture_id, "views": [case_view(case, is_private) for case in cases]}
 
 
-def case_view(case: Case) -> CaseView:
-    fixture = case.fixture
+def case_view(case: Case, is_private: bool = False) -> CaseView:
+    fixture, meant = case.fixture, case.source_map.meant if case.source_map else None
     disagreements = [found.message for found in case.findings if found.kind == "modes-disagree" and not found.soft]
-    notes = list(notes_on(case))
+    notes = list(notes_on(case, with_request=is_private))
     if case.reason and case.blocked:
         notes.insert(0, case.reason)
     if fixture is None:
@@ -78,7 +78,7 @@ def case_view(case: Case) -> CaseView:
         engine=case.engine,
         verdict=case.verdict,
         is_unconfirmed=case.is_unconfirmed,
-        meaning=HARM_MEANINGS[case.harm] if case.harm else "",
+        meaning=case.meaning,
         status=case.shown_status,
         reason=case.reason,
         notes=notes,
@@ -86,8 +86,9 @@ def case_view(case: Case) -> CaseView:
         chips=_chips(case.source_map) if case.source_map else [],
         traces=_trace_views(case),
         opens=telling_strategy(case),
-        wanted=_channels(fixture.expected) if fixture and fixture.expected else None,
-        accepted=fixture.expected_error.reason if fixture and fixture.expected_error else None,
+        wanted=_channels(meant) if meant else None,
+        accepted=fixture.expected_error.reason if fixture and fixture.expected_error and not meant else None,
+        is_malformed=case.is_malformed,
         disagreement=disagreements[0] if disagreements else None,
     )
 
@@ -116,7 +117,7 @@ def _trace_view(case: Case, response: Response) -> TraceView:
     view = TraceView(
         strategy=strategy,
         counts=case.counts(strategy),
-        verdict=case.harms.get(strategy) or case.status_of(strategy),
+        verdict=case.harms.get(strategy) or case.recoveries.get(strategy) or case.status_of(strategy),
         steps=[],
         findings=_response_findings(case, response),
         out=[],
@@ -136,10 +137,10 @@ def _trace_view(case: Case, response: Response) -> TraceView:
 
 
 def _response_findings(case: Case, response: Response) -> list[Json]:
-    if case.checks:
-        return [_finding_view(finding) for finding in response.findings]
-    # Nothing says what is right, so the engine is accused of nothing. What is found is in the output itself.
-    return [_finding_view(found) | {"step": _step_feeding(response, found.start)} for found in case.findings]
+    """What is found in the output itself comes first. With no checks, the engine is accused of nothing."""
+    in_output = [found for found in case.findings if found.field == "raw_output"]
+    views = [_finding_view(found) | {"step": _step_feeding(response, found.start)} for found in in_output]
+    return views + [_finding_view(finding) for finding in response.findings if case.checks]
 
 
 def _step_feeding(response: Response, byte: int) -> int:

@@ -20,6 +20,8 @@ VERDICTS = (
     "ambiguous",
     "blocked",
     "refused",
+    "returned",
+    "recovered",
     "soft_pass",
     "pass",
     "unsupported",
@@ -28,8 +30,9 @@ _JUDGED = ("pass", "soft_pass", "fail")
 
 
 def severity(case: Case) -> int:
-    """A sort key that puts the worst first. An unconfirmed harm follows every confirmed one."""
-    return VERDICTS.index(case.counted_as) * len(VERDICTS) + VERDICTS.index(case.verdict)
+    """A sort key that puts the worst first. An unconfirmed harm follows every confirmed one, and sound output leads."""
+    rank = VERDICTS.index(case.counted_as) * len(VERDICTS) + VERDICTS.index(case.verdict)
+    return 2 * rank + case.is_malformed
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Score:
     verdicts: dict[str, int]  # those that occur, the worst first
     statuses: Counter[str]  # the spec's, but for those that views tell apart, such as `blocked`
     footnotes: Counter[str]
+    malformed: "Score | None" = None  # which the other counts leave out
 
     @property
     def total(self) -> int:
@@ -65,12 +69,14 @@ class Score:
 
 
 def score(cases: Sequence[Case]) -> Score:
+    sound, malformed = ([case for case in cases if case.is_malformed == kind] for kind in (False, True))
+    return _counted(sound, footnotes_among(cases), _counted(malformed, Counter()) if malformed else None)
+
+
+def _counted(cases: Sequence[Case], footnotes: Counter[str], malformed: Score | None = None) -> Score:
     verdicts = Counter(case.counted_as for case in cases)
-    return Score(
-        verdicts={verdict: verdicts[verdict] for verdict in VERDICTS if verdicts[verdict]},
-        statuses=Counter(case.shown_status for case in cases),
-        footnotes=footnotes_among(cases),
-    )
+    in_order = {verdict: verdicts[verdict] for verdict in VERDICTS if verdicts[verdict]}
+    return Score(in_order, Counter(case.shown_status for case in cases), footnotes, malformed)
 
 
 def rate(passed: int, judged: int) -> str:
@@ -94,9 +100,9 @@ class CheckRow:
 
 
 def check_table(cases: Iterable[Case]) -> list[CheckRow]:
-    """For each check, the fixtures by their worst result over the strategies that count."""
+    """For each check, the sound fixtures by their worst result over the strategies that count."""
     counts: dict[str, Counter[str]] = {name: Counter() for name in CHECKS}
     for case in cases:
-        for name, status in case.check_statuses.items():
+        for name, status in () if case.is_malformed else case.check_statuses.items():
             counts.setdefault(name, Counter())[status] += 1
     return [CheckRow(name, found) for name, found in counts.items() if found]

@@ -10,12 +10,14 @@ from workbench.judge.case import Case
 from workbench.judge.causes import CauseGroup, by_cause
 from workbench.runs.run import Run
 from workbench.text import counted
-from workbench.views.case_details import fitted, report_details
+from workbench.views.case_details import LEFT_OUT, fitted, report_details
 from workbench.views.html import Html, render
 from workbench.views.runs import Runs
 from workbench.views.score import Score, check_table, score, severity
+from workbench.views.shares import commonest_causes, shares_of
 
-_UNREMARKABLE = ("pass", "unsupported")
+_UNHARMED = ("pass", "recovered", "returned")
+_MOST_DETAILS = 800  # cases; more would not fit a page
 _DAYS_A_MONTH = 30.44
 
 
@@ -28,11 +30,16 @@ class Family:
 
     @property
     def remarkable(self) -> list[Case]:
-        return [case for case in self.cases if case.verdict not in _UNREMARKABLE]
+        return list(filter(_is_remarkable, self.cases))
 
     @property
-    def passed(self) -> list[str]:
-        return [case.fixture_id for case in self.cases if case.verdict == "pass"]
+    def unharmed(self) -> dict[str, list[str]]:
+        """Fixtures by their verdict."""
+        groups: dict[str, list[str]] = {}
+        for case in self.cases:
+            if not _is_remarkable(case) and case.verdict != "unsupported":
+                groups.setdefault(case.verdict, []).append(case.fixture_id)
+        return groups
 
     @property
     def unsupported(self) -> dict[str, list[str]]:
@@ -52,13 +59,27 @@ class Family:
         return by_cause(self.cases)
 
 
+def _is_remarkable(case: Case) -> bool:
+    return case.verdict not in (*_UNHARMED, "unsupported") and not (case.is_malformed and case.blocked)
+
+
 def headline(runs: Runs) -> Html:
     run = runs.only
-    return render("headline", run=run, score=score(run.cases), families=_families(run), age=age(run.engine))
+    return render(
+        "headline",
+        run=run,
+        score=score(run.cases),
+        families=_families(run),
+        age=age(run.engine),
+        shares=shares_of(run),
+        commonest=commonest_causes,
+    )
 
 
 def cause_list(runs: Runs) -> Html:
-    return render("causes", causes=by_cause(runs.only.cases))
+    groups = by_cause(runs.only.cases)
+    sound, malformed = ([it for it in groups if it.example.is_malformed == kind] for kind in (False, True))
+    return render("causes", sound=sound, malformed=malformed)
 
 
 def leaks_and_drops(runs: Runs) -> Html:
@@ -75,10 +96,11 @@ def run_details(runs: Runs) -> Html:
 def family_sections(runs: Runs) -> Html:
     """For each family: its score, causes and checks, every case that needs attention, and the ids of the rest."""
     run = runs.only
-    remarkable = sorted((case for case in run.cases if case.verdict not in _UNREMARKABLE), key=severity)
+    examples = {group.example for group in by_cause(run.cases)}
+    remarkable = sorted(filter(_is_remarkable, run.cases), key=lambda case: (case not in examples, severity(case)))
     # Each on a copy, which takes its traces and findings with it when it goes.
-    details = fitted({case.fixture_id: report_details(copy(case)) for case in remarkable})
-    return render("families", families=_families(run), details=details, check_table=check_table)
+    details = fitted({case.fixture_id: report_details(copy(case)) for case in remarkable[:_MOST_DETAILS]})
+    return render("families", families=_families(run), details=details, left_out=LEFT_OUT, check_table=check_table)
 
 
 def age(build: Build, today: date | None = None) -> str | None:
@@ -92,7 +114,7 @@ def age(build: Build, today: date | None = None) -> str | None:
 
 def _families(run: Run) -> list[Family]:
     groups: dict[str, list[Case]] = {}
-    for case in sorted(run.cases, key=lambda case: (case.family, severity(case))):
+    for case in sorted(run.cases, key=lambda case: (case.family, case.is_malformed, severity(case))):
         groups.setdefault(case.family, []).append(case)
     families = []
     for slug, cases in groups.items():

@@ -5,20 +5,22 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import pairwise
 
+import msgspec
 from rich.console import Console
 from rich.text import Text
 
+from workbench.diagnosis.request_faults import request_faults
 from workbench.judge.case import Case
 from workbench.judge.compare import parse_to_json
 from workbench.judge.findings import PUBLIC_FIELDS, Finding
-from workbench.judge.harm import HARM_MEANINGS
 from workbench.judge.source_map import SourceMap
 from workbench.judge.unjudged import outcome
 from workbench.text import shortened, visible
 from workbench.trace import NONSTREAM, Json, Parse, offsets
 from workbench.views.notes import notes_on
 
-_COLOURS = {"pass": "green", "soft_pass": "yellow", "harmless": "yellow", "off-format": "yellow", "error": "magenta"}
+_COLOURS = dict.fromkeys(("soft_pass", "harmless", "off-format", "returned"), "yellow")
+_COLOURS |= {"pass": "green", "recovered": "green", "error": "magenta"}
 _SHOWN, _AROUND = 12, 8  # findings, and tokens on each side of one
 _WITHOUT_A_PLACE = ("modes-disagree", "request-refused")
 _LONGEST_PARSE = 2000  # characters
@@ -26,9 +28,12 @@ _LONGEST_PARSE = 2000  # characters
 
 def case_to_json(case: Case) -> Json:
     expected = case.fixture.expected if case.fixture else None
+    meant = case.source_map.meant if case.is_malformed and case.source_map else None
     return {
         "verdict": case.verdict,
         "harm": case.harm,
+        "recovery": case.recovery,
+        "recoveries": case.recoveries,
         "harm_note": case.harm_note,
         "caveats": case.caveats,
         "assumptions": case.assumptions,
@@ -37,8 +42,12 @@ def case_to_json(case: Case) -> Json:
         "mode": case.mode,
         "smallest_delta": case.smallest_delta,
         "model_fault": _finding_to_json(case.model_fault) if case.model_fault else None,
+        "request_faults": [{"code": it.code, "where": it.where, "message": it.message} for it in request_faults(case)],
         "findings": list(map(_finding_to_json, case.findings)),
         "expected": parse_to_json(expected) if expected else None,
+        "meant": parse_to_json(meant) if meant else None,
+        "finish": "length" if case.fixture and case.fixture.truncated else "stop",
+        "other_ending": msgspec.to_builtins(case.setup.other_ending),
         "observed": {strategy: parse_to_json(parse) for strategy, parse in case.parses.items()},
         "finish_reasons": {strategy: case.finish_reason_of(strategy) for strategy in case.parses},
         "fixture_id": case.fixture_id,
@@ -66,16 +75,18 @@ def _verdict(case: Case) -> Iterator[Text]:
     headline = Text.assemble(
         (case.verdict.replace("_", " "), f"bold {colour}"), f"  {case.fixture_id} on {case.engine}"
     )
-    if case.harm:
+    if case.recovery and case.recovery != case.verdict:
+        headline.append(f" (recovery: {case.recovery})", "dim")
+    elif case.harm and not case.recovery:
         headline.append(f" ({case.status.replace('_', ' ')} by the spec)", "dim")
     if case.is_unconfirmed:
         headline.append(", unconfirmed", "bold")
     yield headline
-    if case.harm:
-        yield Text(HARM_MEANINGS[case.harm])
+    if case.meaning:
+        yield Text(case.meaning)
     if case.cause:
         yield Text(case.cause.sentence)
-    for note in notes_on(case):
+    for note in notes_on(case, with_request=True):
         yield Text(visible(note))
     if case.reason and not case.refused:  # a refusal's words are its finding
         yield Text(visible(case.reason))
@@ -83,12 +94,17 @@ def _verdict(case: Case) -> Iterator[Text]:
 
 def _findings(case: Case) -> Iterator[Text]:
     for number, finding in enumerate(case.findings[:_SHOWN], 1):
-        title = Text(f"\n{number}. {finding.kind}", "bold yellow" if finding.soft else "bold red")
+        title = Text(f"\n{number}. {finding.kind}", "bold yellow" if finding.soft else f"bold {_colour(finding)}")
         yield Text.assemble(title, (f"  {_where(finding)}".rstrip(), "dim"), f"\n   {visible(finding.message)}")
         if case.source_map and finding.kind not in _WITHOUT_A_PLACE:
             yield _excerpt(case.source_map, finding)
     if more := case.findings[_SHOWN:]:
         yield Text(f"\nand {len(more)} more; --json lists all", "dim")
+
+
+def _colour(finding: Finding) -> str:
+    """The model's mistake must not look like the engine's damage."""
+    return "blue" if finding.field == "raw_output" else "red"
 
 
 def _where(finding: Finding) -> str:
@@ -105,8 +121,8 @@ def _where(finding: Finding) -> str:
 def _parses(case: Case) -> Iterator[Text]:
     if case.fixture is None or not case.parses:
         return
-    if not case.checks:
-        yield from _unjudged_parses(case)
+    if case.is_malformed or not case.checks:
+        yield from _parses_by_mode(case)
         return
     telling = [*case.harmed_strategies, *(finding.strategy for finding in case.findings)]
     strategy = next((name for name in telling if name and name in case.parses), None)
@@ -119,11 +135,14 @@ def _parses(case: Case) -> Iterator[Text]:
         yield Text.assemble(("finish reason: ", "bold"), visible(reason))
 
 
-def _unjudged_parses(case: Case) -> Iterator[Text]:
-    """Each different thing that the engine makes of output that has no right parse."""
+def _parses_by_mode(case: Case) -> Iterator[Text]:
+    """Each different thing that the engine makes of malformed output."""
+    if case.is_malformed and case.source_map and case.source_map.meant:
+        yield Text.assemble(("\nThe model meant:", "bold"), f"\n   {_shown(case.source_map.meant)}")
     alike: dict[tuple[str, str], list[str]] = {}
     for strategy, parse in case.parses.items():
-        alike.setdefault((outcome(parse), _shown(parse)), []).append(strategy)
+        recovery = f" ({case.recoveries[strategy]})" if case.recoveries.get(strategy) else ""
+        alike.setdefault((outcome(parse) + recovery, _shown(parse)), []).append(strategy)
     for (what, shown), strategies in alike.items():
         if strategies == [NONSTREAM]:
             when = "Without streaming"
@@ -149,17 +168,17 @@ def _excerpt(source_map: SourceMap, finding: Finding) -> Text:
     start, end = source_map.character(finding.start), min(source_map.character(finding.end), edges[last])
     last = min(last, bisect_left(edges, end) + _AROUND // 2)
 
-    text = Text("   …" if first else "   ")
+    text, style = Text("   …" if first else "   "), f"bold {_colour(finding)}"
     for left, right in pairwise(sorted({*edges[first : last + 1], start, end})):
         if left in edges and left != edges[first]:
             text.append("│", "dim")
         if left == start:
-            text.append("⟦⟧" if start == end else "⟦", "bold red")
-        text.append(visible(source_map.raw[left:right]), "bold red reverse" if start <= left < end else "")
+            text.append("⟦⟧" if start == end else "⟦", style)
+        text.append(visible(source_map.raw[left:right]), f"{style} reverse" if start <= left < end else "")
         if right == end and start < end:
-            text.append("⟧", "bold red")
+            text.append("⟧", style)
     if start == edges[last]:
-        text.append("⟦⟧", "bold red")
+        text.append("⟦⟧", style)
     if last < len(source_map.tokens):
         text.append("…")
     return text

@@ -17,6 +17,7 @@ from workbench.wire.protocols import protocol_at
 _ENTRY_READERS = {"gemini": history.read_gemini_entry, "bedrock": history.read_bedrock_entry}
 _LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens", "num_predict", "n_predict", "maxTokens")
 _MEDIA = ("image", "image_url", "input_image", "input_audio", "audio_url", "video_url", "input_file", "document")
+_SERVER_TOOL = re.compile(r"\w+_\d{8}")  # the type of one in Messages, such as web_search_20250305
 _SAMPLING_HOLDERS = ("options", "inferenceConfig", "generationConfig")
 _THINKING_FIELDS = ("enable_thinking", "think", "thinking", "reasoning", "reasoning_effort")
 _SETTINGS = (
@@ -352,6 +353,8 @@ def _guessed_protocol(body: Json) -> str:
     if any(block.keys() & {"toolUse", "toolResult"} for block in blocks):
         return "bedrock"
     if history.blocks_with(tools, "input_schema") or "anthropic_version" in body:
+        return "messages"
+    if any(_SERVER_TOOL.fullmatch(str(tool["type"])) for tool in history.blocks_with(tools, "type")):
         return "messages"
     if any(block.get("type") in ("tool_use", "tool_result") for block in blocks):
         return "messages"

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from workbench.corpus.fixture import Fixture
+from workbench.corpus.fixture import ENDING_UNKNOWN, Fixture
 from workbench.corpus.fixture_files import load_fixtures
-from workbench.corpus.pasted import pasted_fixture
+from workbench.corpus.pasted import pasted_fixture, with_ending
 from workbench.corpus.script import Script, script_for
 from workbench.corpus.tokens import tokenize
 from workbench.errors import InputError
@@ -56,6 +56,8 @@ def script_of(turn: ScriptedTurn, model: Model, request: Request, hub: Path | No
     bare = plain_request([], request.thinking)
     if isinstance(turn, Said):
         fixture = pasted_fixture(turn.text, model, bare)
+        if ENDING_UNKNOWN in fixture.tags:  # a script has one ending, and a stop token in the text gives the other
+            fixture = with_ending(fixture, truncated=True)
     else:
         raw = _fitted(turn, model.generation_prompt(request.thinking))
         if raw == turn.raw and turn.model.repo == model.repo:

@@ -16,7 +16,7 @@ export function findingLine(track, finding, seek) {
     { title: finding.message, onclick: () => seek(track, finding.step) },
     numberBadge(finding),
     " ",
-    el("b", {}, finding.kind),
+    el("b", {}, finding.kind === "off-format" ? "the model's mistake" : finding.kind),
     " ",
     el("span.says", {}, drawn(finding.message)),
     " ",

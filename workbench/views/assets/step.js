@@ -92,7 +92,7 @@ function messageTable(cursors) {
   const titles = isPaired
     ? cursors.map(({ track }) => track.name)
     : [capture ? "What a client holds" : "Message so far"];
-  if (hasExpected) titles.push("Expected");
+  if (hasExpected) titles.push(main.track.view.is_malformed ? "The model meant" : "Expected");
 
   // Where the table is narrow its cells stack, and each then needs its column's title.
   const row = (name, cells) =>
@@ -119,7 +119,11 @@ function messageTable(cursors) {
       titles.map((title) => el("th", {}, title)),
     ),
     rows,
-    accepted && row("calls", [...cursors.map(() => null), el("i", {}, "None. ", drawn(accepted))]),
+    accepted &&
+      row("calls", [
+        ...cursors.map(() => null),
+        el("i", {}, main.track.view.is_malformed ? "Not known. " : "None. ", drawn(accepted)),
+      ]),
     isPaired && [row("came out now", cursors.map(cameOut)), row("held back", cursors.map(heldBack))],
   );
 }

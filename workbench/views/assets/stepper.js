@@ -148,7 +148,9 @@ export class Stepper {
         " ",
         el("span.title", {}, drawn(title)),
         views.length === 1 && el("span.where", {}, " on ", drawn(view.engine)),
-        verdict !== view.status && el("span.where", {}, ` · spec: ${view.status.replace("_", " ")}`),
+        verdict !== view.status &&
+          !view.is_malformed &&
+          el("span.where", {}, ` · spec: ${view.status.replace("_", " ")}`),
       ),
       el(
         "div.choices",

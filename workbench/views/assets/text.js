@@ -26,13 +26,20 @@ export function isLoss(finding) {
   return /^dropped|^missing/.test(finding.kind);
 }
 
+/** Whether it is in the output itself, and so none of the engine's doing. */
+export function isMistake(finding) {
+  return ["off-format", "ambiguous"].includes(finding.kind);
+}
+
 export function markClass(finding) {
+  if (isMistake(finding)) return "mistake";
   if (isLoss(finding)) return "lost";
   return finding.kind === "leaked-marker" ? "leaked" : "wrong";
 }
 
 export function numberBadge(finding) {
-  return el(`sup.badge.${finding.soft ? "soft" : ""}`, { title: finding.message }, finding.number);
+  const look = isMistake(finding) ? "mistake" : finding.soft ? "soft" : "";
+  return el(`sup.badge.${look}`, { title: finding.message }, finding.number);
 }
 
 /** `characters` with `marks`, each {start, end, finding}. The narrowest wins, and an empty one shows its `ghost`. */

@@ -97,7 +97,14 @@ def _input(shrunk: Shrunk) -> list[str]:
 
 def _outcome(case: Case, fault: Fault) -> list[str]:
     """The response with the fault comes first. One with some other fault would only confuse."""
-    expected = sample_of(case).fixture.expected
+    expected = case.source_map.meant if case.source_map else None
+    wanted = [block(_drawn_parse(expected) if expected else "No call, as the output holds no whole one.")]
+    if case.is_malformed:
+        mistake = code(case.model_fault.message) if case.model_fault else "The output is malformed."
+        wanted = [
+            f"{mistake} The client should get the call that the model meant, or else its text.",
+            *wanted * bool(expected),
+        ]
     findings = [f"- {finding.kind}: {code(finding.message)}" for finding in fault.findings[:MOST_FINDINGS]]
     observed: dict[str, list[str]] = {}
     for strategy in sorted(case.parses, key=lambda name: name != fault.strategy):
@@ -105,7 +112,7 @@ def _outcome(case: Case, fault: Fault) -> list[str]:
             observed.setdefault(_drawn_parse(case.parses[strategy]), []).append(strategy)
     return [
         "## Expected",
-        block(_drawn_parse(expected) if expected else "No call, as the output holds no whole one."),
+        *wanted,
         "## Observed",
         "\n".join(findings),
         *(f"{_modes(strategies)}:\n\n{block(parse)}" for parse, strategies in observed.items()),

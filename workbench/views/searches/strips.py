@@ -76,6 +76,8 @@ class Strips(Rows):
         for number, point in enumerate(self.points):
             strips = found.setdefault(point.case.engine, {})
             title = f"{point.harm or point.outcome}. {point.message}".strip()
+            if point.axis == "mistake":
+                title = f"{_mistake_name(point)}: {title}"
             strips.setdefault(point.axis, {})[point.at] = Cell(_look(point), number, title)
             if point.axis == "truncate" and point.case.parses:
                 said = f'It says "{point.false_finish}".' if point.false_finish else "No false finish reason."
@@ -94,6 +96,7 @@ class Strips(Rows):
             "cuts fail": ("cut", "fail"),
             "truncations hand out an unfinished call": ("truncate", "handed"),
             "have a false finish reason": ("finish", "lie"),
+            "mistakes of a model end in a harm": ("mistake", "fail"),
         }
         notes = []
         for what, (strip, look) in counts.items():
@@ -106,9 +109,10 @@ class Strips(Rows):
 
     @property
     def worst(self) -> Point:
-        """The first of the most harmful points."""
-        harm = worst_harm(point.harm for point in self.points)
-        return next(point for point in self.points if point.harm == harm)
+        """The first of the most harmful points, where the model makes no mistake of ours."""
+        points = [point for point in self.points if point.axis != "mistake"]
+        harm = worst_harm(point.harm for point in points)
+        return next(point for point in points if point.harm == harm)
 
     def __repr__(self) -> str:
         lines = [self.title]
@@ -121,10 +125,13 @@ class Strips(Rows):
         for part in _lines_of(self.tokens):
             lines += ["", "│".join(visible(text) for _, text in part) + "│"]
             for engine, strips in self.strips.items():
-                for name in (name for name in strips if name not in ("every", NONSTREAM)):
+                for name in (name for name in strips if name not in ("every", "mistake", NONSTREAM)):
                     marks = (_under(text, strips[name].get(at)) for at, text in part)
                     lines += [f"{''.join(marks)}  {engine} {name}"]
         lines += ["", "   ".join(f"{mark} {meaning}" for mark, meaning in LEGEND.values())]
+        for point in self.points:
+            if point.axis == "mistake" and point.harm:
+                lines.append(f"{point.harm} on {point.case.engine}, with a mistake: {point.case.fixture_id}")
         if self.worst.harm:
             words = shlex.join([self.worst.case.fixture_id, "--strategy", self.worst.strategy])
             lines.append(f"The worst is {self.worst.harm}, on {self.worst.case.engine}. Give `shrink` this: {words}")
@@ -132,6 +139,10 @@ class Strips(Rows):
 
     def _repr_html_(self) -> str:
         return render("sweep", view=self, legend=LEGEND)._repr_html_()
+
+
+def _mistake_name(point: Point) -> str:
+    return point.case.fixture_id.rpartition(".mistake-")[2]
 
 
 def _look(point: Point) -> str:

@@ -1,0 +1,187 @@
+"""Fixtures from a log of raw outputs, as an evaluation or a training run writes one."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from workbench.corpus.fixture import LOGGED, Fixture
+from workbench.corpus.identify import identify
+from workbench.corpus.own_tools import read_tools
+from workbench.corpus.pasted import implied_tools, pasted_fixture
+from workbench.errors import InputError
+from workbench.files import notify, read_bytes
+from workbench.formats.models import Model
+from workbench.formats.read import read
+from workbench.text import counted
+from workbench.trace import Json
+from workbench.wire.request import Request, plain_request, read_request
+
+_OUTPUT_FIELDS = ("output", "completion", "generated_text", "raw_output", "response", "text")
+_WAS_CUT = {"length": True, "max_tokens": True, "stop": False, "tool_calls": False, "eos": False, "end_turn": False}
+_TIME = re.compile(rb"^\[[\d :.-]{19,}\] ")  # which SGLang puts before each line
+_SHORTENED = re.compile(r".{1024}\.\.\..{1024}", re.DOTALL)
+_PARSED = "this is a message that a parser has already read, and not the raw output"
+_MOST_NAMED, _MOST_SAMPLED = 20, 200  # lines
+
+
+@dataclass(frozen=True)
+class Log:
+    fixtures: list[Fixture]
+    skipped: dict[int, str]  # why, by the number of the line
+
+    @property
+    def gaps(self) -> str | None:
+        lines = ", ".join(map(str, list(self.skipped)[:_MOST_NAMED])) + (", …" * (len(self.skipped) > _MOST_NAMED))
+        return f"It lacks {counted(len(self.skipped), 'bad line')} of the log: {lines}." if self.skipped else None
+
+
+@dataclass(frozen=True)
+class _Entry:
+    line: int
+    name: str
+    output: str
+    model: Model
+    request: Request  # it has no `tools` where the log does not say
+    prompt: str | None
+    truncated: bool | None
+
+
+def read_log(path: Path, model: Model | None, tools: list[Json] | None, hub: Path | None) -> Log:
+    """`model` stands in place of those that the log names, and `tools` are for lines that have none."""
+    named = cache(lambda name: model or identify(name, hub))
+    entries: list[_Entry] = []
+    skipped: dict[int, str] = {}
+    for line, text in _lines(path):
+        try:
+            for place, fields in enumerate(_outputs_in(json.loads(text)), 1):
+                name = f"line-{line}" if place == 1 else f"line-{line}-{place}"
+                entries.append(_entry(line, name, fields, named, model is not None))
+        except InputError as error:
+            skipped[line] = str(error)
+        except (ValueError, RecursionError) as error:
+            skipped[line] = f"not valid JSON ({getattr(error, 'msg', 'it is not UTF-8, or is nested too deeply')})"
+    fixtures = []
+    for entry in _completed(entries, tools):
+        try:
+            fixture = pasted_fixture(entry.output, entry.model, entry.request, None, entry.truncated)
+        except InputError as error:
+            skipped[entry.line] = str(error)
+        else:
+            id, tags = f"{fixture.family}/log--{entry.name}", (*fixture.tags, LOGGED)
+            fixtures.append(replace(fixture, id=id, tags=tags, path=Path(path.name), line=entry.line))
+    skipped = dict(sorted(skipped.items()))
+    if not fixtures:
+        why = next((f":{line}: {why.rstrip('.')}" for line, why in skipped.items()), ": it holds no output")
+        raise InputError(f"{path}{why}. No line of the log can be replayed.")
+    for line, why in list(skipped.items())[:_MOST_NAMED]:
+        notify(f"{path}:{line}: skipped: {why}")
+    return Log(fixtures, skipped)
+
+
+def _lines(path: Path) -> list[tuple[int, bytes]]:
+    """A file that is one JSON value counts as one line, however it is laid out."""
+    data = read_bytes(path).removeprefix(b"\xef\xbb\xbf")
+    with suppress(ValueError, RecursionError):
+        json.loads(data)
+        return [(1, data)]
+    return [(line, _TIME.sub(b"", text)) for line, text in enumerate(data.split(b"\n"), 1) if text.strip()]
+
+
+def _outputs_in(value: Any) -> Iterator[Json]:
+    """The fields of each output of a line, in our names."""
+    match value:
+        case str():
+            yield {"output": value}
+        case list():
+            for item in value:
+                yield from _outputs_in(item)
+        case {"response": {"body": dict(body)}}:  # vllm run-batch
+            yield from _outputs_in(body)
+        case {"out": dict(out), "obj": dict(asked)}:  # SGLang's --log-requests
+            if _SHORTENED.fullmatch(str(out.get("text"))):
+                raise InputError("SGLang has shortened this output. Log with --log-requests-level 3")
+            yield from _outputs_in({"prompt": asked.get("text")} | out)
+        case {"event": str(event)} if event.startswith("request.received"):
+            return
+        case {"outputs": list(parts)} | {"choices": list(parts)} | {"generated_texts": list(parts)}:
+            for fields in _outputs_in(parts):
+                yield {"model": value.get("model_id")} | value | fields
+        case {"completion": [{"content": output} as message, *_]}:  # trl's, for a conversation
+            if message.get("tool_calls"):
+                raise InputError(_PARSED)
+            yield from _outputs_in(value | {"completion": output})
+        case {"meta_info": {"finish_reason": {"type": reason}}}:  # SGLang's /generate
+            yield from _outputs_in(value | {"meta_info": None, "finish_reason": reason})
+        case dict() if name := next((name for name in _OUTPUT_FIELDS if isinstance(value.get(name), str)), None):
+            yield value | {"output": value[name]}
+        case {"message": dict()}:
+            raise InputError(_PARSED)
+        case _:
+            raise InputError("it is neither a string nor an object with the text as `output`")
+
+
+def _entry(line: int, name: str, fields: Json, named: Callable[[str | None], Model], has_model: bool) -> _Entry:
+    body, reason, prompt = fields.get("request") or {}, fields.get("finish_reason"), fields.get("prompt")
+    if not isinstance(body, dict):
+        raise InputError("its `request` is not an object")
+    if reason in ("abort", "error"):
+        raise InputError(f"the server broke this output off, with the finish reason {reason}")
+    request = read_request(body, "its request", line)
+    if fields.get("tools") and not request.functions:
+        tools = fields["tools"]
+        request = request.with_tools(read_tools(json.loads(tools) if isinstance(tools, str) else tools))
+    model = request.model or fields.get("model")
+    if not has_model and not isinstance(model, str):
+        raise InputError("it does not name its model. Give --model")
+    model = named(None if has_model else model)
+    prompt = prompt if isinstance(prompt, str) else None
+    return _Entry(line, name, fields["output"], model, request, prompt, _WAS_CUT.get(str(reason)))
+
+
+def _completed(entries: Sequence[_Entry], tools: list[Json] | None) -> Iterator[_Entry]:
+    """With the thinking switch and the tools that a line without a whole request leaves out."""
+    usual = cache(lambda model: _usual_thinking([entry for entry in entries if entry.model is model]))
+    entries = [entry if "messages" in entry.request.body else _with_thinking(entry, usual) for entry in entries]
+    lacking = {entry.name for entry in entries if not entry.request.body.keys() & {"tools", "messages", "input"}}
+    if lacking and tools is None:
+        notify(f"The log has no tools for {counted(len(lacking), 'output')}, so its calls imply them. See --tools.")
+        own = {entry.name: _implied_tools(entry) for entry in entries if entry.name in lacking}
+        shared = {tool["function"]["name"]: tool for found in own.values() for tool in found}
+    for entry in entries:
+        if entry.name in lacking:
+            offered = tools or own[entry.name] or list(shared.values())
+            entry = replace(entry, request=entry.request.with_tools(offered))
+        yield entry
+
+
+def _implied_tools(entry: _Entry) -> list[Json]:
+    return implied_tools(entry.output, entry.model, entry.request.thinking)
+
+
+def _with_thinking(entry: _Entry, usual: Callable[[Model], bool | None]) -> _Entry:
+    if entry.request.thinking is not None:
+        return entry
+    prompts = {flag: entry.model.generation_prompt(flag) for flag in (None, True, False)}
+    shown = [flag for flag, prompt in prompts.items() if prompt and (entry.prompt or "").endswith(prompt)]
+    thinking = max(shown, key=lambda flag: len(prompts[flag])) if shown else usual(entry.model)
+    switch = {name: value for name, value in plain_request([], thinking).body.items() if name != "tools"}
+    return replace(entry, request=replace(entry.request, body=entry.request.body | switch))
+
+
+def _usual_thinking(entries: Sequence[_Entry]) -> bool | None:
+    """The model's default, unless far more of the log keeps to its format with thinking set the other way."""
+    model, sample = entries[0].model, entries[:: len(entries) // _MOST_SAMPLED + 1]
+
+    def off_format(thinking: bool | None) -> int:
+        return sum(bool(read(entry.output, model, [], model.generation_prompt(thinking)).problem) for entry in sample)
+
+    other = not model.thinks
+    if off_format(None) - off_format(other) <= len(sample) // 4:
+        return None
+    notify(f"The outputs of {model.repo} read as if thinking was {'on' if other else 'off'}, and are replayed so.")
+    return other

@@ -1,0 +1,121 @@
+"""What a model meant by output that is off format: guess a few small edits, and check them with the reader."""
+
+import re
+from collections.abc import Callable, Iterator
+from difflib import get_close_matches
+from functools import cache
+from typing import Literal, NamedTuple
+
+from workbench.formats.models import Model
+from workbench.formats.patterns import MARKER, SLOTS, past_blank, steps
+from workbench.formats.reading import Reading
+from workbench.trace import Parse
+
+Slip = Literal["left-out", "doubled", "trailing-comma", "unclosed-reasoning"]
+_MOST_EDITS = 4
+_LONGEST = 50_000  # characters; each guess reads them all
+_KEY = re.compile(r"[\w .:$@/-]+")
+_ALIKE = 0.88  # of a marker with one letter wrong
+
+
+class Mend(NamedTuple):
+    parse: Parse
+    slip: Slip  # the first that was mended
+
+
+@cache
+def signs_of(model: Model) -> list[str]:
+    """The texts by which the format marks the parts of a turn, the longest first."""
+    found = {step for pattern in model.format.patterns() for step in steps(pattern)} - set(SLOTS)
+    return sorted(found | set(model.markers), key=lambda sign: (-len(sign), sign))
+
+
+def markup_in(text: str, model: Model) -> str | None:
+    """One of the model's markers, or a misspelling of one."""
+    for marker in model.markers:
+        if marker in text:
+            return marker
+    tags = dict.fromkeys(tag[0] for tag in MARKER.finditer(text))
+    return next((tag for tag in tags if get_close_matches(tag, signs_of(model), 1, _ALIKE)), None)
+
+
+def is_broken_off(reading: Reading) -> bool:
+    """Whether the output ends in an argument, so that nothing shows how that was to go on."""
+    roles = [span.role for span in reading.spans if span.role != "markup"]
+    return reading.unfinished and (reading.spans[-1].role == "value" or roles[-1:] == ["key"])
+
+
+def mended(raw: str, model: Model, names: list[str], read: Callable[[str], Reading]) -> Mend | None:
+    """None unless the fewest edits give calls to these `names`, and all such edits give the same calls."""
+    guesses: dict[str, tuple[Slip | None, Reading]] = {raw: (None, read(raw))}
+    for _ in range(_MOST_EDITS if len(raw) <= _LONGEST else 0):
+        better: dict[str, tuple[Slip, Reading]] = {}
+        for text, (first, before) in guesses.items():
+            for slip, edited in _edits(text, before, model, names):
+                after = read(edited)
+                is_only_markup = all(edited[it.start : it.end].strip() in raw for it in after.spans if it.path)
+                if is_only_markup and _gets_further(after, before) and _is_credible(after, before, model, names):
+                    better[edited] = first or slip, after
+        sound = [Mend(it.parse, slip) for slip, it in better.values() if it.is_sound and it.parse.tool_calls]
+        if sound:
+            return sound[0] if len({mend.parse.tool_calls for mend in sound}) == 1 else None
+        guesses = dict(sorted(better.items(), key=lambda guess: _unread(guess[1][1]))[:2])
+    return None
+
+
+def _edits(raw: str, reading: Reading, model: Model, names: list[str]) -> Iterator[tuple[Slip, str]]:
+    signs, closes = signs_of(model), [close.strip() for close in model.format.reasoning_close]
+    at = reading.problem[0] if reading.problem else len(raw)
+    doubled = re.compile(f"({'|'.join(re.escape(sign) for sign in signs if len(sign) > 2) or '(?!)'})\\s*\\1")
+    if again := doubled.search(raw, max(at - 2 * len(signs[0]), 0)):
+        yield "doubled", raw[: again.end(1)] + raw[again.end() :]
+    if raw[:at].rstrip().endswith(","):
+        yield "trailing-comma", raw[:at].rstrip()[:-1] + raw[at:]
+    if not reading.problem and is_broken_off(reading):
+        return
+    written = " ".join(model.format.patterns())
+    missing = [sign for sign in signs if sign in written and sign != model.format.reasoning_open]
+    for place in _gaps(raw, reading, at, model, names):
+        for sign in dict.fromkeys([*missing, *closes, "}", "]"]):
+            yield "unclosed-reasoning" if sign in closes else "left-out", raw[:place] + sign + raw[place:]
+
+
+def _gaps(raw: str, reading: Reading, at: int, model: Model, names: list[str]) -> list[int]:
+    """The reader notices a gap at `at`, which may be a marker, a name or a line away from it."""
+    if not reading.problem:
+        return [at]
+    marker, name = (max((raw.rfind(text, 0, at) for text in texts), default=-1) for texts in (model.markers, names))
+    after = past_blank(raw, at + len(next((sign for sign in signs_of(model) if raw.startswith(sign, at)), "")))
+    places = [at, marker, name, after, *(raw.rfind("\n", 0, place) + 1 for place in (at, name) if place > 0)]
+    if raw.endswith("\n", 0, at) and any(it.role == "value" and it.start < at <= it.end for it in reading.spans):
+        places.append(at - 1)  # that newline may be the value's or the format's, and then the mends differ
+    return [place for place in dict.fromkeys(places) if place >= 0]
+
+
+def _unread(reading: Reading) -> int:
+    return reading.spans[-1].end - reading.problem[0] if reading.problem else 0
+
+
+def _gets_further(after: Reading, before: Reading) -> bool:
+    """An edit that mends no problem must close what was open."""
+    return _unread(after) < _unread(before) or not after.problem
+
+
+def _is_credible(after: Reading, before: Reading, model: Model, names: list[str]) -> bool:
+    """Nothing that the model wrote as a call may turn into prose, and no markup into data."""
+    if any(call.name not in names for call in after.parse.tool_calls) and names:
+        return False
+    if any(span.role == "key" and span.path and not _KEY.fullmatch(str(span.path[-1])) for span in after.spans):
+        return False
+    if _count_of_keys(after) < _count_of_keys(before) or _prose(after) > _prose(before):
+        return False
+    data = (span.text for span in after.spans if span.role != "markup")
+    return bool(after.problem) or not any(markup_in(text, model) for text in data)
+
+
+def _prose(reading: Reading) -> int:
+    return len(f"{reading.parse.content or ''}{reading.parse.reasoning_content or ''}".strip())
+
+
+def _count_of_keys(reading: Reading) -> int:
+    return len({(span.call, span.path) for span in reading.spans if span.role == "key"})
