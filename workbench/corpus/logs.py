@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -131,16 +131,27 @@ def _entry(line: int, name: str, fields: Json, named: Callable[[str | None], Mod
         raise InputError("its `request` is not an object")
     if reason in ("abort", "error"):
         raise InputError(f"the server broke this output off, with the finish reason {reason}")
+    if "tools" in body:
+        body = body | {"tools": _shared(json.dumps(body["tools"]))}
     request = read_request(body, "its request", line)
     if fields.get("tools") and not request.functions:
         tools = fields["tools"]
-        request = request.with_tools(read_tools(json.loads(tools) if isinstance(tools, str) else tools))
+        request = request.with_tools(_tools_in(tools if isinstance(tools, str) else json.dumps(tools)))
     model = request.model or fields.get("model")
     if not has_model and not isinstance(model, str):
         raise InputError("it does not name its model. Give --model")
     model = named(None if has_model else model)
     prompt = prompt if isinstance(prompt, str) else None
     return _Entry(line, name, fields["output"], model, request, prompt, _WAS_CUT.get(str(reason)))
+
+
+# Most lines have the same tools, and one copy of them will do.
+_shared = lru_cache(maxsize=256)(json.loads)
+
+
+@lru_cache(maxsize=256)
+def _tools_in(text: str) -> list[Json]:
+    return read_tools({"tools": json.loads(text)})
 
 
 def _completed(entries: Sequence[_Entry], tools: list[Json] | None) -> Iterator[_Entry]:

@@ -75,7 +75,7 @@ def mistakes_in(message: Json, write: Write) -> Iterator[Mistake]:
 
 def _labelled(fixture: Fixture, kind: str) -> Fixture:
     words, report = KINDS[kind]
-    if kind in ("empty-envelope", "unknown-tool"):
+    if kind in ("empty-envelope", "endless-name", "unknown-tool"):
         fixture = replace(fixture, right=GracefulFailure.of_any_kind("It holds no call to an offered tool."))
     notes = f"{words[0].upper()}{words[1:]}, as in https://github.com/{report}. {fixture.notes or ''}".strip()
     return replace(fixture, tags=(*fixture.tags, "malformed", MISTAKE + kind), notes=notes, token_ids=None)

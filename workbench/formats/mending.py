@@ -105,8 +105,10 @@ def _is_credible(after: Reading, before: Reading, model: Model, names: list[str]
     """Nothing that the model wrote as a call may turn into prose, and no markup into data."""
     if any(call.name not in names for call in after.parse.tool_calls) and names:
         return False
-    if any(span.role == "key" and span.path and not _KEY.fullmatch(str(span.path[-1])) for span in after.spans):
+    if any(span.path and not _KEY.fullmatch(str(span.path[-1])) for span in after.spans):
         return False
+    if _quoted_values(after) > _quoted_values(before):
+        return False  # the model may have meant those quotes as the missing marker
     if _count_of_keys(after) < _count_of_keys(before) or _prose(after) > _prose(before):
         return False
     data = (span.text for span in after.spans if span.role != "markup")
@@ -115,6 +117,11 @@ def _is_credible(after: Reading, before: Reading, model: Model, names: list[str]
 
 def _prose(reading: Reading) -> int:
     return len(f"{reading.parse.content or ''}{reading.parse.reasoning_content or ''}".strip())
+
+
+def _quoted_values(reading: Reading) -> int:
+    values = (span for span in reading.spans if span.role == "value" and span.end - span.start == len(span.text))
+    return sum(span.text.startswith(("'", '"')) for span in values)
 
 
 def _count_of_keys(reading: Reading) -> int:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from copy import copy
 
 from workbench.judge.case import Case
 from workbench.judge.harm import count_in_order
@@ -24,7 +25,7 @@ def fates_among(cases: Iterable[Case]) -> dict[str, int]:
     """Each case counts by its worst response."""
     found: Counter[str] = Counter()
     for case in cases:
-        found += _fates(case)
+        found += _fates(copy(case))  # which takes what it loads with it
     return {fate: found[fate] for fate in FATES if found[fate]}
 
 
@@ -44,6 +45,6 @@ def _fates(case: Case) -> Counter[str]:
         parse = as_clients_read(case.parses[strategy])
         right = 0 if parse.exception else count_in_order(calls, list(parse.tool_calls))
         return Counter({good: right, fate: max(count - right, fate == "damaged")})
-    if not case.checks:
+    if case.status in ("unsupported", "error"):
         return Counter({"blocked" if case.blocked else "unknown": count})
     return Counter({"cut" if is_cut else good: count})

@@ -126,17 +126,16 @@ def _by_any_reader(source_map: SourceMap, parse: Parse, usable: list[Call]) -> O
     if start is None:
         return Outcome("error" if len(usable) < len(parse.tool_calls) else None)
     written = _written_words(source_map, start)
-    missing = written - _words_of(usable)
     if len(usable) < max(len({span.call for span in spans if span.role == "name"}), 1):
         if len(usable) < len(parse.tool_calls) and not written:
             return Outcome("error")
         prose = " ".join(span.text for span in spans if span.end <= start)
-        return _of_a_lost_call(missing, prose, parse)
+        return _of_a_lost_call(written - _words_of(usable), prose, parse)
     for place, call in enumerate(parse.tool_calls):
         if key := call in usable and _argument_gone(call, usable, source_map, start):
             return Outcome("wrong-call", f"without the argument {brief(key)} that the model wrote", place)
     held = json.dumps([arguments_or_text(call) for call in usable], ensure_ascii=False).lower()
-    is_whole = not missing.keys() - _words(f"{parse.content} {parse.reasoning_content}").keys()
+    is_whole = written.keys() <= (_words_of(usable) + _words(f"{parse.content} {parse.reasoning_content}")).keys()
     is_whole &= all(json.dumps(text, ensure_ascii=False)[1:-1].lower() in held for text in _sure_values(source_map))
     return Outcome("recovered" if is_whole and not is_broken_off(source_map.reading) else None)
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import groupby
 
-from workbench.corpus.fixture import Fixture
+from workbench.corpus.fixture import LOGGED, Fixture
 from workbench.corpus.record import digest
 from workbench.corpus.strategies import DEFAULT_STRATEGIES, is_realistic
 from workbench.engines.base import Engine, Replay
@@ -22,6 +22,7 @@ from workbench.runs.progress import progress_bar
 from workbench.runs.replay import Outcome, attempt, batch_of, describe, judged, prepare
 from workbench.runs.run import OUR_TOOL, Run, RunInfo
 from workbench.runs.sharing import Task, share
+from workbench.runs.summary import packed
 
 
 def run_fixtures(
@@ -83,7 +84,8 @@ class _Making:
                 return False
         whole = Task.of(task.fixture, task.tokenization, self._strategies)
         case = judged(engine, whole, _joined(self._parts.pop(id)), with_smallest_delta=True)
-        self._cases[id] = replace(without_quoted_conversation(case), engine=self.build.run_name, build=self.build)
+        case = replace(without_quoted_conversation(case), engine=self.build.run_name, build=self.build)
+        self._cases[id] = packed(case) if LOGGED in case.tags else case
         return True
 
     def check_prompt_if_due(self, engine: Engine, model: Model) -> None:
@@ -92,7 +94,7 @@ class _Making:
             self._left[model.repo] -= 1
             if self._left[model.repo]:
                 return
-            was_served = any(self._cases[task.fixture.id].parses for task in self.batches[model.repo])
+            was_served = any(self._cases[task.fixture.id].was_replayed for task in self.batches[model.repo])
             if not was_served or not makes_prompts(engine):
                 return
         self._prompts[model.repo] = survey(engine, model)

@@ -1,6 +1,9 @@
 """A run as the spec's results file, which other tools read and write too."""
 
+import io
+import json
 from collections.abc import Callable
+from copy import copy
 from pathlib import Path
 
 import msgspec
@@ -10,6 +13,7 @@ from workbench.judge.case import Case
 from workbench.judge.checks import Check
 from workbench.judge.compare import Status
 from workbench.runs.run import Run, RunInfo, totals
+from workbench.text import utf8
 from workbench.trace import NONSTREAM, Call, Json, Parse
 
 SCHEMA_VERSION = "0.1"
@@ -100,7 +104,8 @@ class _Results(msgspec.Struct, kw_only=True):
     cases: list[_Case]
 
 
-def run_to_json(run: Run) -> Json:
+def results_bytes(run: Run) -> bytes:
+    """Each case is a line, and is turned into text on its own, as a log has thousands."""
     families = sorted({case.family for case in run.cases})
     by_family = {family: totals(case for case in run.cases if case.family == family) for family in families}
     results = _Results(
@@ -109,10 +114,18 @@ def run_to_json(run: Run) -> Json:
         engine=run.engine,
         run=run.info,
         summary={"totals": totals(run.cases), "by_family": by_family},
-        cases=[_Case.of(case) for case in run.cases],
+        cases=[],
     )
-    document: Json = msgspec.to_builtins(results)
-    return document
+    text = io.BytesIO()
+    text.write(_encoded(results, indent=1).removesuffix(b"]\n}"))
+    for place, case in enumerate(run.cases):
+        text.write((b",\n  " if place else b"\n  ") + _encoded(_Case.of(copy(case))))
+    text.write(b"\n ]\n}\n")
+    return text.getvalue()
+
+
+def _encoded(value: object, indent: int | None = None) -> bytes:
+    return utf8(json.dumps(msgspec.to_builtins(value), ensure_ascii=False, indent=indent))
 
 
 class _Cases(msgspec.Struct):

@@ -1,13 +1,17 @@
 """Saving and loading runs, so that no crash and no later run can damage one."""
 
 import gc
+import gzip
 import hashlib
+import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +25,7 @@ from workbench.errors import InputError, WorkbenchError
 from workbench.files import is_gzip, notify, read_bytes, read_stored, unpacked, write_atomically, write_stored, writing
 from workbench.judge.case import Case
 from workbench.runs.masking import masked_run
-from workbench.runs.results_file import case_reader, run_from_json, run_to_json
+from workbench.runs.results_file import case_reader, results_bytes, run_from_json
 from workbench.runs.run import Run, numbered, renamed
 from workbench.runs.summary import summarized_run, summary_key, summary_path, write_summary
 from workbench.runs.traces_file import (
@@ -34,7 +38,8 @@ from workbench.runs.traces_file import (
     encode,
     read_line,
 )
-from workbench.text import utf8
+
+_LARGEST_TO_REPLACE = 20 << 20  # bytes; to compare a larger run would take more memory than to make one
 
 
 class _Traces(NamedTuple):
@@ -67,8 +72,11 @@ def save_run(run: Run, folder: Path, keep: Iterable[Path] = ()) -> Run:
 def _is_free(path: Path, run: Run) -> bool:
     if not path.exists():
         return not path.with_name(path.name + ".gz").exists()  # which would share its traces file
+    if path.stat().st_size > _LARGEST_TO_REPLACE:
+        return False
     try:
-        return load_run(path).identity == run.identity
+        earlier = load_run(path)
+        return len(earlier.cases) == len(run.cases) and earlier.identity == run.identity
     except InputError:
         return False
 
@@ -82,10 +90,12 @@ def _named_by_file(run: Run) -> Run:
 
 def write_run(run: Run, path: Path) -> Run:
     """Two files cannot change as one, so the new traces wait under another name until the results are in place."""
-    results = utf8(json.dumps(run_to_json(run), ensure_ascii=False, indent=1) + "\n")
+    results = results_bytes(run)
     header = Header(FORMAT, hashlib.sha256(results).hexdigest(), run.info, SavedPrompts(checks=run.prompts))
-    lines = [encode(header), *map(case_to_line, run.cases)]
-    write_atomically(_pending_path(path), b"\n".join(lines) + b"\n")
+    traces = io.BytesIO()
+    with gzip.GzipFile(fileobj=traces, mode="wb", compresslevel=6, mtime=0) as file:
+        file.writelines(line + b"\n" for line in chain([encode(header)], map(case_to_line, map(copy, run.cases))))
+    write_stored(_pending_path(path), traces.getvalue())
     write_atomically(path, results)
     with writing(path):
         _pending_path(path).replace(traces_path(path))

@@ -5,11 +5,14 @@ read, so it cannot go stale. It can always be deleted.
 """
 
 import hashlib
+import pickle
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -94,9 +97,26 @@ def summary_key(*files: bytes) -> str:
 
 
 def write_summary(run: Run, results: Path, key: str) -> None:
-    verdicts = [_CaseSummary(*(getattr(case, name) for name in _CaseSummary.__struct_fields__)) for case in run.cases]
+    verdicts = [_CaseSummary(**_verdict_of(case)) for case in run.cases]
     summary = _Summary(key, run.engine, run.info, run.tool, run.identity, run.prompts, verdicts)
     write_atomically(summary_path(results), encode(summary))
+
+
+def _verdict_of(case: Case) -> dict[str, Any]:
+    return {name: getattr(case, name) for name in _CaseSummary.__struct_fields__}
+
+
+def packed(case: Case) -> Case:
+    """The same case in a twentieth of the memory. What is unpacked stays so: to go through many, read a `copy`."""
+    kept = {name: getattr(case, name) for name in ("engine", "build", "synthetic", "fixture", "tokenization")}
+    evidence = {name: getattr(case, name) for name in ("checks", "parses", "config", "skipped", "traces")}
+    small = object.__new__(_SummarizedCase)
+    vars(small).update(_verdict_of(case), load=partial(_unpacked, zlib.compress(pickle.dumps(evidence), 1)), **kept)
+    return small
+
+
+def _unpacked(data: bytes) -> SimpleNamespace:
+    return SimpleNamespace(**pickle.loads(zlib.decompress(data)))  # which never comes from a file
 
 
 def summarized_run(results: Path, key: str, load_case: Callable[[int], Case]) -> Run | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from workbench.corpus.fixture import PASTED
 from workbench.diagnosis.request_faults import explains_the_mistake, request_faults
 from workbench.judge.case import Case
 
@@ -13,10 +14,12 @@ def notes_on(case: Case, with_request: bool = False) -> Iterator[str]:
     faults = request_faults(case)[:_MOST_OF_THE_REQUEST] if with_request else []
     if faults and explains_the_mistake(faults[0], case):
         yield "The output is malformed, and the request may have taught the model that."
-    elif case.model_fault and case.fixture and case.fixture.model.basis == "guess":
+    elif case.model_fault and case.fixture and case.fixture.model.basis == "guess" and not _is_plain(case):
         yield "The output leaves the guessed format. If the guess is right, that is the model's fault."
     elif case.model_fault and case.blocked:
         yield "The output is malformed, and the engine's grammar keeps a model from writing it."
+        if case.fixture and PASTED in case.fixture.tags:
+            yield "If a server did write it, that one had another build or ran without this grammar."
     elif case.model_fault:
         yield "The output is malformed. That is the model's fault, and the engine answers for what it makes of it."
     yield from (f"{symptom.code} at {symptom.where}: {symptom.message}" for symptom in faults)
@@ -30,6 +33,11 @@ def notes_on(case: Case, with_request: bool = False) -> Iterator[str]:
     elif case.harm_note:
         yield case.harm_note
     yield from footnotes
+
+
+def _is_plain(case: Case) -> bool:
+    """Whether it is a mistake in any format, such as a call to an unknown tool."""
+    return bool(case.source_map and case.source_map.reading.is_sound)
 
 
 def parser_line(case: Case) -> str | None:

@@ -62,14 +62,19 @@ def follow(tokens: Sequence[Token], pieces: Sequence[bytes], gaps: bool = False)
         said = pieces[at : at + len(group)]
         if said[:1] == [b"".join(group)]:
             fed.append(end)
-        elif len(said) == len(group) > 1 and all(a == b or _LOST in a for a, b in zip(said, group, strict=True)):
-            fed += [end] * len(group)  # JSON cannot carry part of a character, so Ollama loses those bytes
+        elif len(said) == len(group) and all(map(_may_be, said, group)):
+            fed += [end] * len(group)
         else:
             missing = True
             if not gaps:
                 break
         start = end
     return Followed(fed, len(fed) == len(pieces), len(fed) == len(pieces) and not missing)
+
+
+def _may_be(said: bytes, token: bytes) -> bool:
+    """JSON cannot carry part of a character, so Ollama loses those bytes."""
+    return said == token or (_LOST in said and token.decode(errors="ignore").encode() != token)
 
 
 @dataclass(frozen=True)
