@@ -63,7 +63,6 @@ def main() -> None:
             start = time.perf_counter()
             repr(wb.run(engine, outputs=log, model=MODEL, out=folder))
             per_line.append((time.perf_counter() - start) / lines)
-            print(psutil.Process().memory_info().rss >> 20)
             print(f"{lines:>7,} lines: {per_line[-1] * 1e3:5.1f} ms a line, {peak[0] / 1e6:,.0f} MB at the peak")
     growth = per_line[2] / per_line[1]
     print(f"A line of the long log takes {growth:.2f} times as long. The target is {MOST_GROWTH}.")

@@ -20,7 +20,7 @@ from playwright.sync_api import expect
 import workbench as wb
 from workbench.corpus.record import to_record
 from workbench.engines.base import Build
-from workbench.runs.results_file import run_to_json
+from workbench.runs.results_file import results_bytes
 from workbench.views import case_details, html, sections
 from workbench.views.runs import Runs
 
@@ -46,7 +46,7 @@ def reports(recorded, tmp_path_factory):
     passing = replace(ollama.case("glm/glm47--one-call"), fixture_id=NEWLINE, engine="ollama-0.1.0")
     earlier = replace(ollama.only, engine=Build("0.1.0", name="ollama"), alias=None, cases=(passing,))
     runs = ollama + wb.run(saying(NASTY), nasty, out=None, label="nasty")
-    theirs = run_to_json(replace(ollama.only, engine=Build("1", {"date": "2020-01-01"}, name="theirs")))
+    theirs = json.loads(results_bytes(replace(ollama.only, engine=Build("1", {"date": "2020-01-01"}, name="theirs"))))
     for case in theirs["cases"]:
         case["fixture_id"] += "-of-theirs"
     runs += wb.load_runs(write_lines(folder / "theirs.json", theirs))

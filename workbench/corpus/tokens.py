@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +78,13 @@ def encoder_for(model: Model, hub: Path | None = None) -> tuple[Encode, bool]:
 
 def _read(vocabulary: Vocabulary, fixture: Fixture) -> list[Token]:
     ids = vocabulary.encode(fixture.raw) if fixture.token_ids is None else fixture.token_ids
-    return [token for token in map(vocabulary.token, ids) if token]
+    return [_one_copy(token) for token in map(vocabulary.token, ids) if token]
+
+
+@lru_cache(maxsize=1 << 16)
+def _one_copy(token: Token) -> Token:
+    """A log has millions of tokens, and few different ones."""
+    return token
 
 
 def approximate_tokens(fixture: Fixture) -> list[Token]:
@@ -95,7 +102,7 @@ def split_by_rule(text: str, model: Model, ids: frozenset[int] = frozenset()) ->
         if part in markers:
             yield markers[part]
         else:
-            yield from (Token(piece.encode()) for piece in _PIECE.findall(part))
+            yield from (_one_copy(Token(piece.encode())) for piece in _PIECE.findall(part))
 
 
 def stored_tokens(fixture: Fixture) -> list[Token] | None:

@@ -24,7 +24,9 @@ def swap_vocabulary(tokenizer: Any, vocabulary: dict[str, Any]) -> None:
     if hasattr(tokenizer, "backend_tokenizer"):
         from tokenizers.models import BPE
 
-        tokenizer.backend_tokenizer.model = BPE(vocabulary, [], ignore_merges=True, byte_fallback=True)
+        # The library never frees a model's cache, and each replay has a model of its own.
+        model = BPE(vocabulary, [], cache_capacity=0, ignore_merges=True, byte_fallback=True)
+        tokenizer.backend_tokenizer.model = model
     else:
         tekken = tokenizer.tokenizer.instruct_tokenizer.tokenizer
         path = Path("tekken.json")
