@@ -19,7 +19,7 @@ from workbench.views import notebooks
 from workbench.views.html import page as html_page
 
 LESSONS = dict(enumerate(sorted((bundled("notebooks") / "pitfalls").glob("*.ipynb")), 1))
-each_lesson = pytest.mark.parametrize("number", range(1, 10))
+each_lesson = pytest.mark.parametrize("number", range(1, 11))
 
 
 @pytest.fixture(autouse=True)

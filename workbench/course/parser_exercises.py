@@ -25,6 +25,7 @@ class Exercise(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     edits: dict[str, tuple[str, str, str]] = {}
     strategies: tuple[str, ...] = ()  # besides the usual ones
     as_bytes: bool = False
+    recovers: tuple[str, ...] = ()
     opens: str | None = None
     closes: str | None = None
 
@@ -54,6 +55,8 @@ def _judged(name: str, case: Case, exercise: Exercise) -> Attempt:
         if case.cause:
             return Attempt(name, case.message, case, case.faults[0].finding.strategy)
         return Attempt(name, case.reason or case.failed_rows[0].detail, case)
+    if name in exercise.recovers and case.recovery != "recovered":
+        return Attempt(name, "Passing the text on is safe. But this call has only one meaning, so hand it out.", case)
     # The spec lets an engine raise on a cut call, and does not count a strategy that no server uses. A lesson does.
     for strategy, trace in case.traces.items():
         if trace.parse.exception:

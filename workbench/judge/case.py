@@ -149,7 +149,7 @@ class Case:
     @cached_property
     def recovery(self) -> Recovery | None:
         """None for sound output, and where it cannot be told."""
-        return worst_recovery(self.recoveries.values())
+        return None if self.status == "unsupported" else worst_recovery(self.recoveries.values())
 
     @cached_property
     def recoveries(self) -> dict[str, Recovery | None]:
