@@ -117,7 +117,7 @@ def test_templates_are_found_by_hash_and_others_are_stand_ins(tmp_path):
 
 def test_pasted_output_is_read_not_guessed():
     assert fixture_of(glm_call(" a\r\n") + "<|observation|>\n").raw == glm_call(" a\r\n")
-    assert fixture_of(glm_call("a")[:-15]).truncated
+    assert "x-ending-unknown" in fixture_of(glm_call("a")[:-15]).tags
     broken = "text\n<tool_call>write<arg_value>a</arg_value></tool_call>"
     assert fixture_of(broken).expected_error.reason.startswith("Off format: expected <arg_key>")
     assert fixture_of(broken, expected={"tool_calls": [call("a")]}).expected.tool_calls[0].name == "write"
@@ -133,6 +133,6 @@ def test_saved_fixtures_keep_their_tokens_and_cuts(tmp_path):
     assert [tokenize(fixture) for fixture in loaded] == [tokenize(fixture) for fixture in originals]
     assert (loaded[0].strategies, wb.validate(tmp_path).problems) == (("cuts:2",), [])
     with pytest.raises(InputError, match="not among its tools"):
-        save_fixture(fixture_of("<tool_call>other</tool_call>"), None, "other", tmp_path)
+        save_fixture(fixture_of("Hi", expected={"tool_calls": [call() | {"name": "other"}]}), None, "other", tmp_path)
     with pytest.raises(InputError, match="already has"):
         save_fixture(originals[0], None, "n0", tmp_path)

@@ -24,9 +24,10 @@ PLAN = {entry["repo"]: entry for entry in tomllib.loads((FOLDER / "models.toml")
 
 @pytest.fixture(scope="module")
 def ours():
-    """The generated fixtures, each with its scenario."""
+    """The sound generated fixtures, each with its scenario."""
     files = [FOLDER / model_named(repo).family / f"{entry['label']}.jsonl" for repo, entry in PLAN.items()]
-    return [(fixture, SCENARIOS[fixture.id.partition("--")[2]]) for fixture in load_fixtures(files)]
+    sound = [fixture for fixture in load_fixtures(files) if not fixture.is_malformed]
+    return [(fixture, SCENARIOS[fixture.id.partition("--")[2]]) for fixture in sound]
 
 
 def fits(wanted, got, markers):
@@ -45,7 +46,7 @@ def test_every_scenario_is_rendered_or_skipped_with_a_reason(ours, public):
         f"{model_named(repo).family}/{entry['label']}--{name}"
         for repo, entry in PLAN.items()
         for name, scenario in SCENARIOS.items()
-        if scenario.core or entry.get("main")
+        if (scenario.core or entry.get("main")) and not scenario.mistakes
     ]
     assert sorted([*skipped, *(fixture.id for fixture, _ in ours)]) == sorted(planned)
     assert all(skipped.values())

@@ -1,6 +1,7 @@
 """Each caveat, a case that has it, and one beside it that does not."""
 
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -84,7 +85,9 @@ def test_only_a_harm_is_doubted_for_a_quoted_marker():
 
 def test_every_count_is_of_confirmed_harms_and_gives_the_others_apart(recorded):
     runs = recorded["sglang"]
-    harmful = runs.cases[runs.cases["harm"].notna() & (runs.cases["harm"] != "harmless")]
+    harmful = runs.cases[
+        runs.cases["harm"].notna() & (runs.cases["harm"] != "harmless") & runs.cases["recovery"].isna()
+    ]
     confirmed = sum(not caveats for caveats in harmful["caveats"])
     others, total = len(harmful) - confirmed, score(runs.only.cases)
     assert (total.harmed, total.unconfirmed) == (confirmed, others) and confirmed and others
@@ -102,7 +105,7 @@ def test_compare_gives_unconfirmed_changes_apart():
     comparison = wb.compare("llamacpp@9222", "llamacpp")
     fixed = [change for change in comparison.found if change.change == "fixed"]
     doubted = [change for change in fixed if change.is_unconfirmed]
-    assert f"{len(fixed)} fixed ({len(doubted)} unconfirmed)" in repr(comparison)
+    assert re.search(rf"{len(fixed)} fixed \(\d+ malformed, {len(doubted)} unconfirmed\)", repr(comparison))
     assert fixed[-len(doubted) :] == doubted and "(unconfirmed: " in doubted[0].what
 
 

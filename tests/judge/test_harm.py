@@ -50,7 +50,7 @@ def kinds(case):
     ],
 )
 def test_each_harm(raw, outputs, harm):
-    case = case_of(raw, *outputs)
+    case = case_of(raw, *outputs, truncated=raw.endswith(CUT))
     assert case.harm == harm
     assert (case.cause.harm if harm else case.cause) == harm
 
@@ -65,7 +65,7 @@ def relabelled(case, reason):
 
 
 def test_the_finish_reason_decides_what_a_cut_call_does():
-    whole, broken = case_of(CUT, call("rm -rf ./bu")), case_of(CUT, FRAGMENT)
+    whole, broken = (case_of(CUT, output, truncated=True) for output in (call("rm -rf ./bu"), FRAGMENT))
     cases = [whole, broken, relabelled(whole, "tool_calls"), relabelled(broken, "tool_calls")]
     assert [case.harm for case in cases] == ["cut-call", "harmless", "wrong-call", "client-error"]
     assert [cause.example.finish_reason for cause in by_cause(cases)] == [
@@ -98,7 +98,7 @@ def test_a_type_that_only_the_schema_could_settle_is_noted(types, is_noted):
 
 def test_a_call_that_was_cut_after_its_last_argument_is_noted():
     cuts = [glm_call("a").removesuffix(end) for end in ("</tool_call>", "</arg_value></tool_call>")]
-    notes = [relabelled(case_of(raw, call("a")), "tool_calls").harm_note for raw in cuts]
+    notes = [relabelled(case_of(raw, call("a"), truncated=True), "tool_calls").harm_note for raw in cuts]
     assert ("every argument" in notes[0], notes[1]) == (True, None)
 
 
@@ -111,7 +111,7 @@ class FailsAfterItsText:
 
 
 def test_an_error_after_part_of_a_stream_is_no_disagreement():
-    case = wb.engine(FailsAfterItsText).replay(fixture_of(CUT))
+    case = wb.engine(FailsAfterItsText).replay(fixture_of(CUT, truncated=True))
     assert (case.status, case.harm, kinds(case)) == ("fail", "harmless", ["parser-error"])
 
 
@@ -187,16 +187,16 @@ NO_OPENER = "Hi.\nwrite<arg_key>text</arg_key><arg_value>a</arg_value></tool_cal
 def test_off_format_output_runs_and_is_the_models_fault_whatever_the_engine_does(output, words, capsys):
     case = case_of(NO_OPENER, output)
     document = case_to_json(case)
-    assert (document["verdict"], document["status"], document["harm"]) == ("off-format", "unsupported", None)
+    assert (document["status"], document["harm"]) == ("pass", None)
     assert "at line 2" in document["model_fault"]["message"]
-    assert (kinds(case), "token" in document["observed"]) == (["off-format"], True)
+    assert (kinds(case)[0], "token" in document["observed"]) == ("off-format", True)
     print_case(case)
     assert words in capsys.readouterr().out
 
 
 def test_off_format_output_is_judged_by_a_given_parse_and_still_named():
     case = case_of(NO_OPENER, "Hi.", expected={"content": "Hi.", "tool_calls": [call("a")]})
-    assert (case.harm, case.model_fault.kind, "off format" in case.harm_note) == ("lost-call", "off-format", True)
+    assert (case.harm, case.recovery, case.model_fault.kind) == ("lost-call", "swallowed", "off-format")
 
 
 def test_what_the_format_leaves_open_is_not_the_models_fault():
@@ -302,7 +302,7 @@ def harm_by_the_sdk(case, client):
 
 
 def test_the_official_sdk_agrees_on_every_recorded_failure(recorded):
-    failures = [case for case in recorded.all_cases if case.status == "fail"]
+    failures = [case for case in recorded.all_cases if case.status == "fail" and not case.is_malformed]
     assert len({case.harm for case in failures}) >= 4
     rounded = {case for case in failures if any("is rounded to" in found.message for found in case.findings)}
     failures = [case for case in failures if case not in rounded]  # which Python's own client rounds too
@@ -312,6 +312,17 @@ def test_the_official_sdk_agrees_on_every_recorded_failure(recorded):
         (random.Random(1).sample(short, 15), held_by_the_stream_helper),
     ):
         assert [(case, harm) for case in cases if (harm := harm_by_the_sdk(case, client)) != case.harm] == []
+
+
+def test_the_official_sdk_holds_the_meant_call_just_where_a_malformed_one_is_recovered(recorded):
+    cases = [case for case in recorded.all_cases if case.recovery and case.fixture.expected]
+    assert len(cases) > 1000
+    for case in cases:
+        for strategy, recovery in case.recoveries.items():
+            harm = harm_of_one_trace(case.fixture, case.traces[strategy], held_by_the_accumulator)
+            if case.fixture.tagged("x-mistake-") != "repeated-key":  # which `runnable` refuses
+                assert (harm in (None, "damaged-text")) == (recovery == "recovered"), (case, strategy)
+                assert (harm == "wrong-call") == (recovery == "wrong-call"), (case, strategy)
 
 
 def test_in_the_recorded_runs_mode_and_cause_agree(recorded):

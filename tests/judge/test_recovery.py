@@ -11,6 +11,7 @@ from workbench.corpus.mistakes import KINDS
 from workbench.corpus.pasted import pasted_fixture
 from workbench.errors import InputError
 from workbench.formats.models import model_named
+from workbench.judge.case import Case
 from workbench.judge.recovery import HARM_OF
 from workbench.runs.changes import change_between
 from workbench.runs.store import save_run
@@ -135,7 +136,8 @@ def test_a_history_that_teaches_the_mistake_is_named_but_not_on_a_page(capsys):
     past = {"id": "call_1", "type": "function", "function": {"name": "write", "arguments": "{}"}}
     turns = [{"role": "assistant", "tool_calls": [past]}, {"role": "tool", "tool_call_id": "call_1", "content": "ok"}]
     request = read_request({"messages": turns, "tools": [WRITE]})
-    raw = "Hm.</think><|tool_calls_section_begin|><|tool_call_begin|>call_2<|tool_call_argument_begin|>{}<|tool_call_end|>"
+    raw = "Hm.</think><|tool_calls_section_begin|><|tool_call_begin|>call_2"
+    raw += "<|tool_call_argument_begin|>{}<|tool_call_end|>"
     case = wb.engine(saying()).replay(raw, model="moonshotai/Kimi-K2.6", request=request)
     print_case(case)
     shown = capsys.readouterr().out
@@ -188,7 +190,7 @@ def test_a_paste_of_one_of_our_mistakes_is_never_judged_the_opposite_way(recorde
         if case.recovery:
             fixture = case.fixture
             paste = pasted_fixture(b"".join(fixture.encoded(fixture.raw)), fixture.model, fixture.request, None, False)
-            told = wb.Case(case.engine, case.build, "", "pass", parses=case.parses, fixture=paste, traces=case.traces)
+            told = Case(case.engine, case.build, "", "pass", parses=case.parses, fixture=paste, traces=case.traces)
             assert not told.recovery or (told.recovery in HARM_OF) == (case.recovery in HARM_OF), case
             agreed += told.recovery == case.recovery
     assert agreed > 500

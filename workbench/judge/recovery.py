@@ -27,7 +27,7 @@ RECOVERY_MEANINGS: dict[Recovery, str] = {
     "returned": "The client gets the call's text in the content, so it can see it and retry.",
     "error": "The client gets an error, or is told to run a call that has no usable name or arguments.",
     "swallowed": "The client gets no usable call, and no sign of one in the content.",
-    "wrong-call": "The client gets a call that can run, with another name or other values, or with an argument gone.",
+    "wrong-call": "The client gets a call that looks whole, with another name or other values, or with an argument gone.",
 }
 _ENVELOPE_WORDS = "name arguments parameters json function functions type id"
 _WORD = re.compile(r"\\[nrt]|(\w+)")
