@@ -81,7 +81,7 @@ def test_an_edited_request_is_not_the_engines_fix():
     ],
 )
 def test_a_call_in_another_format_is_no_pass(raw):
-    assert case_of(raw, raw).verdict == "off-format"
+    assert (case_of(raw, raw).verdict, case_of(raw).verdict) == ("returned", "lost-call")
     about_no_tool = raw.replace("write", "other")
     assert case_of(about_no_tool, about_no_tool).verdict == "pass"
 

@@ -21,13 +21,18 @@ class Right:
         yield self.content(content.rstrip() if found else content)
         while found:
             try:
-                call, rest = self.decode(rest.lstrip())
+                call, after = self.decode(rest.lstrip())
             except ValueError:
-                return
-            if not rest.lstrip().startswith(CLOSE):
+                after = ""
+            if not after.lstrip().startswith(CLOSE):
+                yield self.unreadable(OPEN + rest)
                 return
             yield self.call(call["name"], self.value(call["arguments"]))
-            _, found, rest = rest.partition(OPEN)
+            between, found, rest = after.lstrip().removeprefix(CLOSE).partition(OPEN)
+            yield between.strip()
+
+    def unreadable(self, text):
+        return text
 
     def decode(self, text):
         call, end = json.JSONDecoder().raw_decode(text)

@@ -9,7 +9,7 @@ import workbench as wb
 from workbench.corpus.logs import read_log
 from workbench.errors import InputError
 from workbench.formats.models import model_named
-from workbench.judge.fates import fates_among
+from workbench.judge.call_counts import count_calls
 from workbench.views import sections
 
 RAW = "Hm.</think>" + glm_call("milk")
@@ -58,6 +58,15 @@ def test_a_bad_line_is_named_skipped_and_counted(tmp_path, capsys):
         wb.run(saying(), outputs=tmp_path / "log.jsonl", out=None)
 
 
+def test_a_line_is_taken_whole_by_its_own_fields_or_not_at_all(tmp_path):
+    question = {"messages": [{"role": "user", "content": "Hi"}]}
+    good = [{"output": RAW, "choices": ["A"], "request": question}, {"completion": RAW, "choices": ["A"]}]
+    log = log_of(tmp_path, *good, {"output": None, "text": "the prompt"}, {"outputs": []}, [RAW, 7])
+    assert [(fixture.raw, fixture.tools) for fixture in log.fixtures] == [(RAW, [WRITE])] * 2
+    assert list(log.skipped) == [3, 4, 5]
+    assert log_of(tmp_path, glm_call("a", "9" * 5000), tools=None).fixtures
+
+
 def test_what_a_log_leaves_out_comes_from_its_outputs(tmp_path):
     first, _, broken = log_of(tmp_path, glm_call("a"), glm_call("b"), glm_call("c")[11:], tools=None).fixtures
     assert (first.thinking, first.is_malformed, list(broken.request.functions)) == (False, False, ["write"])
@@ -65,11 +74,11 @@ def test_what_a_log_leaves_out_comes_from_its_outputs(tmp_path):
     assert unclosed.is_malformed  # one such line is the model's mistake, and no other setting
 
 
-def test_each_call_has_one_fate_before_and_after_saving(tmp_path):
+def test_each_call_has_one_result_before_and_after_saving(tmp_path):
     lines = [RAW, RAW + glm_call("eggs"), RAW.replace("milk", "milk\n"), {"output": CUT, "finish_reason": "stop"}]
     runs = wb.run(saying(call("milk")), outputs=write_lines(tmp_path / "log", *lines), model=GLM, out=tmp_path / "runs")
     for shown in (runs, wb.load_runs(runs.path)):
-        assert fates_among(shown.all_cases) == {"intact": 2, "recovered": 1, "damaged": 1, "lost": 1}
+        assert count_calls(shown.all_cases) == {"intact": 2, "recovered": 1, "damaged": 1, "lost": 1}
         assert "40.0%" in sections.headline(shown).body
         assert shown.case("glm/log--line-3").trace.steps
 

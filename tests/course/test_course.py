@@ -253,7 +253,7 @@ def test_stopping_at_the_last_marker_mends_the_example_and_breaks_two_calls():
 def test_mistaken_calls_get_a_message():
     parser = taken(1)[0]["Parser"]
     for mistake, message in [
-        (lambda: course.grade(10, parser), "no lesson 10"),
+        (lambda: course.grade(11, parser), "no lesson 11"),
         (lambda: course.grade(1, parser()), "Give the class itself"),
         (lambda: course.recorded("vllm", "glm/glm47--answer"), "Use one of .*vllm-0.36.0"),
         (lambda: course.stream("vllm-0.36.0", "glm/glm47--answer", "each"), "no trace 'each'"),
@@ -345,6 +345,13 @@ def test_what_lesson_8_says():
     assert [found.code for found in old.errors] == ["index-reused"] and "lies with the provider" in old.verdict
     assert len(old.captures[0].trace.parse.tool_calls) == 1
     assert wb.doctor(*course.stream("ollama-0.24.0", "deepseek/v31--two-calls")).errors == []
+
+
+def test_what_lesson_10_says():
+    ours, ollama, vllm = steppers(10, "An empty answer with the finish reason `stop`", "has lost its `path`")
+    assert (ours.parse.content or "", ours.parse.tool_calls, ours.finish) == ("", (), "stop")
+    assert [shown.case.recovery for shown in (ours, ollama, vllm)] == ["swallowed", "swallowed", "wrong-call"]
+    assert "path" not in arguments(vllm.parse)[0]
 
 
 def test_what_lesson_9_says():

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 
 import psutil
@@ -51,7 +52,11 @@ def either(request):
 
 def servers(parent=None):
     children = psutil.Process(parent).children(recursive=True)
-    return [child for child in children if child.name() in ("ollama", "llama-server")]
+    found = []
+    for child in children:
+        with suppress(psutil.NoSuchProcess):
+            found += [child] * (child.name() in ("ollama", "llama-server"))
+    return found
 
 
 def test_ollama_on_the_public_glm_fixtures(ollama, public):
@@ -130,7 +135,7 @@ def test_a_stop_token_inside_the_output_is_not_a_failure(either):
 
 def test_llamacpps_grammar_blocks_without_blame(llamacpp):
     case = llamacpp.replay(fixture_of(glm_call("a").replace("write", "other")))
-    [found] = case.findings
+    _, found = case.findings  # after the model's mistake
     assert (case.shown_status, found.kind, found.text) == ("blocked", "blocked-by-grammar", "other")
 
 

@@ -61,7 +61,7 @@ def test_a_learned_format_reads_as_the_described_one(repo):
     )
     assert (learned.stops[0], learned.call_stop) == (known.stops[0], known.call_stop)
     for fixture in load_fixtures(families=[known.family]):
-        if fixture.model is known:
+        if fixture.model is known and not fixture.is_malformed:
             ours, theirs = (read(fixture.raw, it, fixture.tools, fixture.generation_prompt) for it in (known, learned))
             assert (theirs.parse, theirs.unfinished, theirs.problem) == (ours.parse, ours.unfinished, None), fixture.id
 

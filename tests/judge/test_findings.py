@@ -134,7 +134,9 @@ def test_in_the_recorded_runs_every_failure_has_a_finding_and_no_pass_has_one(re
         if case.status == "fail":
             assert case.cause, case
         if case.status == "pass":
-            damage = [found for found in case.findings if found is not case.model_fault and not (found.soft and case.recovery)]
+            damage = [
+                found for found in case.findings if found is not case.model_fault and not (found.soft and case.recovery)
+            ]
             assert {found.kind for found in damage} <= {"wrong-finish-reason"}, case
     assert {"wrong-finish-reason", "blocked-by-grammar"} <= kinds
 

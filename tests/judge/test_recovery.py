@@ -22,6 +22,7 @@ from workbench.wire.request import read_request
 NO_OPENER = "Hi.\nwrite<arg_key>text</arg_key><arg_value>milk</arg_value></tool_call>"
 NO_CLOSER = glm_call("milk").removesuffix("</tool_call>")
 NO_VALUE_OPENER = "<tool_call>write\n<arg_key>text</arg_key>\nmilk</arg_value></tool_call>"
+LONG = glm_call("the quick brown fox jumps").removesuffix("</tool_call>")
 # No small edit mends these two.
 MISSPELT = glm_call("milk", 3).replace("<arg_value>3", "<arg_valu>3")
 ENDLESS = "<tool_call>write <no, let me think again"
@@ -47,6 +48,12 @@ TWICE = glm_call("milk").replace("</tool_call>", "<arg_key>text</arg_key><arg_va
         (MISSPELT, [call("milk")], "wrong-call", "phantom-call"),
         (MISSPELT, [call("milk", count="<arg_valu>3")], "wrong-call", "phantom-call"),
         (MISSPELT, [call("mil", count=3)], None, None),
+        (MISSPELT, [call("milk", count=-3)], None, None),
+        (MISSPELT, [call("3", count="milk")], None, None),
+        (MISSPELT, [call("milk", count=3)] * 2, None, None),
+        (MISSPELT, [call("milk; rm", count=3)], "wrong-call", "phantom-call"),
+        ("<tool_call></tool_call>", [{"name": "write", "arguments": {}}], "wrong-call", "phantom-call"),
+        (glm_call("a") + LONG, [LONG], "swallowed", "missing-call"),
         (ENDLESS, [{"name": ENDLESS[11:], "arguments": {}}], "wrong-call", "phantom-call"),
         ("<tool_call>\n</tool_call>", [{"name": "write", "arguments": "<"}], "error", "phantom-call"),
         (glm_call("milk").replace("write", "read"), [], "swallowed", "missing-call"),
@@ -91,7 +98,7 @@ def test_an_unknown_ending_is_replayed_both_ways_and_the_worse_leads():
     silent, eager = case_of(NO_CLOSER), case_of(NO_CLOSER[:-14], call("mi"))
     assert (silent.verdict, case_to_json(silent)["other_ending"]) == (
         "lost-call",
-        {"finish": "length", "verdict": "pass"},
+        {"finish": "length", "verdict": "pass", "recovery": None},
     )
     assert (eager.verdict, eager.fixture.truncated) == ("cut-call", True)
     assert "both endings" in silent.assumptions[0]
@@ -110,6 +117,36 @@ def test_an_unknown_ending_is_replayed_both_ways_and_the_worse_leads():
 )
 def test_a_comparison_sees_the_recovery(before, after, change):
     assert change_between(case_of(NO_VALUE_OPENER, *before), case_of(NO_VALUE_OPENER, *after)).change == change
+
+
+def test_runs_that_lead_with_different_endings_are_compared_on_the_same_one():
+    returns, recovers = case_of(NO_CLOSER, NO_CLOSER), case_of(NO_CLOSER, call("milk"))
+    assert (returns.verdict, recovers.verdict) == ("returned", "cut-call")
+    pairs = (returns, recovers), (recovers, returns), (case_of(NO_CLOSER), recovers)
+    assert [change_between(*pair).change for pair in pairs] == ["fixed", "regressed", "fixed"]
+
+
+def test_a_value_that_keeps_the_quotes_of_another_notation_is_wrong():
+    raw, model = '<|tool_call>call:write{text:"a, b"}<tool_call|>', "google/gemma-4-31B-it"
+    verdicts = [case_of(raw, call(text), model=model).verdict for text in ("a, b", '"a, b"', '"a')]
+    assert verdicts == ["recovered", "wrong-call", "wrong-call"]
+
+
+def test_a_fixture_that_says_what_it_accepts_is_held_to_that():
+    theirs = replace(fixture_of(NO_CLOSER, truncated=False), tags=("malformed",))
+    case = wb.engine(saying()).replay(theirs)
+    assert (case.verdict, case.harm, case.recovery, case.findings) == ("pass", None, "swallowed", [])
+
+
+@pytest.mark.parametrize("between", ["</arg_key>", "<arg_value>", "</arg_key><arg_valu>"])
+def test_a_secret_in_a_malformed_call_is_masked(between):
+    case = case_of(f"<tool_call>write<arg_key>password{between}hunter2hunter2</arg_value></tool_call>")
+    assert "hunter2hunter2" not in case.fixture.raw
+
+
+def test_a_format_that_cannot_write_a_newline_gets_mistakes_too():
+    fixtures = wb.load_fixtures(model="LiquidAI/LFM2.5-8B-A1B")
+    assert sum(fixture.is_malformed for fixture in fixtures) > 5
 
 
 def test_a_grammar_that_prevents_a_mistake_is_no_regression():
@@ -143,7 +180,7 @@ def test_a_history_that_teaches_the_mistake_is_named_but_not_on_a_page(capsys):
     shown = capsys.readouterr().out
     assert ("may have taught" in shown, "call_1" in shown, "the model's fault" in shown) == (True, True, False)
     assert case_to_json(case)["request_faults"][0]["code"] == "call-id-form"
-    assert "call_1" not in json.dumps(case_view(case))
+    assert "call_1" not in json.dumps([case_view(case), wb.stepper(case).data])
 
 
 def test_a_messages_request_with_only_server_tools_is_read_as_one():

@@ -72,7 +72,7 @@ def test_the_documented_flags_lead_and_nothing_that_drops_a_safeguard_is_offered
     assert (row["basis"], row["tool_parser"], row["reasoning_parser"]) == ("documented", "hermes", "qwen3")
     assert row["command"].startswith("vllm serve Qwen/Qwen3-0.6B ") and row["safeguards"]["enforce a named tool_choice"]
     run = vllm.run(wb.load_fixtures(model="Qwen/Qwen3-0.6B"), jobs=1)
-    harmed = {case.fixture_id for case in run.cases if case.harm not in (None, "harmless")}
+    harmed = {case.fixture_id for case in run.cases if case.harm not in (None, "harmless") and not case.is_malformed}
     assert harmed <= row["breaks"].keys() and all(id.partition("--")[2] in repr(found) for id in harmed)
 
 

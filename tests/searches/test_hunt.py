@@ -40,7 +40,19 @@ def test_two_bugs_with_one_cause_are_both_found():
 def test_nothing_is_found_in_a_right_parser():
     [done] = hunt(Right, 400).hunts
     assert not done.finds and not done.outcomes["fail"]
-    assert done.outcomes["pass"] > 250
+    assert done.outcomes["pass"] > 250 and done.outcomes["malformed"] == 40
+
+
+class Swallows(Right):
+    def unreadable(self, text):
+        return None
+
+
+def test_a_parser_that_swallows_malformed_calls_is_found_by_the_mistake(tmp_path):
+    found = hunt(Swallows, 100, out=tmp_path)
+    assert found.finds and f"({len(found.finds)} on malformed output)" in repr(found)
+    assert all(row["cause"].startswith("When ") for row in found.rows())
+    assert set(wb.run(Swallows, tmp_path, out=None).cases["recovery"]) == {"swallowed"}
 
 
 def test_finds_are_saved_once_and_fail_again(tmp_path):

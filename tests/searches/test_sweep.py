@@ -21,6 +21,7 @@ def test_a_right_parser_passes_at_every_point():
     assert frame.groupby("axis")["at"].apply(list).to_dict() == {
         "cut": list(range(1, count)),
         "every": list(range(1, 9)),
+        "mistake": list(range(1, 18)),
         "nonstream": [count],
         "truncate": list(range(1, count + 1)),
     }
@@ -64,7 +65,7 @@ def test_a_long_output_is_refused():
 def test_ollama_has_no_cuts_and_hides_a_cut_after_a_call():
     with wb.engine("ollama@0.24.0") as ollama:
         swept, refused = wb.sweep("glm/glm47--one-call", ollama), wb.sweep("glm/glm45--one-call", ollama)
-    assert list(swept.frame.query("axis != 'truncate'")["axis"]) == ["every", "nonstream"]
+    assert list(swept.frame.query("axis not in ('truncate', 'mistake')")["axis"]) == ["every", "nonstream"]
     assert swept.frame.dropna(subset="false_finish")[["at", "false_finish"]].to_numpy().tolist() == [[12, "tool_calls"]]
     assert "no built-in parser" in repr(refused) and "no built-in parser" in refused._repr_html_()
 
@@ -78,12 +79,27 @@ def test_a_red_cell_can_be_shrunk_by_what_it_shows(parser, axis):
     assert f"{swept.worst.case.fixture_id} --strategy {swept.worst.strategy}" in repr(swept)
 
 
+def test_a_mistake_of_a_sweep_can_be_shrunk_and_reported_by_its_id():
+    class Swallows(Right):
+        def unreadable(self, text):
+            return None
+
+    id = "qwen3-hermes/instruct--text-with-call.mistake-trailing-comma"
+    assert id in repr(wb.sweep(id.partition(".")[0], Swallows))
+    shrunk = wb.shrink(id, Swallows)
+    assert (shrunk.case.recovery, ",}" in shrunk.fixture.raw, shrunk.fixture.raw[0]) == ("swallowed", True, "<")
+    assert "the call that the model meant, or else its text" in wb.bug_report(id, Swallows).markdown
+    with pytest.raises(InputError, match="cannot be made"):
+        wb.shrink("qwen3-hermes/qwen3--answer.mistake-trailing-comma", Swallows)
+
+
 def test_a_marker_that_the_reasoning_quotes_is_no_leak_in_a_cut_output():
     thought = "I should write <arg_key> now."
     raw = f"{thought}</think><tool_call>write<arg_key>text"
     parser = saying({"reasoning": thought})
     with wb.engine(parser) as engine:
-        assert engine.replay(fixture_of(raw, thinking=True)).harm is None
+        assert engine.replay(fixture_of(raw, thinking=True, truncated=True)).harm is None
     whole = fixture_of(f"{raw}</arg_key><arg_value>a</arg_value></tool_call>", thinking=True)
-    last_cut = wb.sweep(whole, parser).points[-2]
+    last_cut = wb.sweep(whole, parser)
+    last_cut = [point for point in last_cut.points if point.axis == "truncate"][-2]
     assert (last_cut.axis, last_cut.outcome) == ("truncate", "pass")

@@ -67,11 +67,12 @@ def test_a_blocked_case_is_badged_as_blocked(recorded):
     assert (view["verdict"], view["status"]) == ("blocked", "blocked")
 
 
-def test_off_format_output_accuses_the_model_and_not_the_engine():
+def test_the_models_mistake_is_shown_apart_from_the_engines_damage():
     raw = "write<arg_key>text</arg_key><arg_value>a</arg_value></tool_call>"
     [view] = wb.stepper(wb.engine(saying(call("b"))).replay(fixture_of(raw))).data["views"]
-    assert {finding["kind"] for trace in view["traces"] for finding in trace["findings"]} == {"off-format"}
-    assert (view["verdict"], "model's fault" in view["notes"][0]) == ("off-format", True)
+    kinds = {finding["kind"] for trace in view["traces"] for finding in trace["findings"]}
+    assert kinds == {"off-format", "dropped-text", "added-text"}
+    assert (view["verdict"], "model's fault" in view["notes"][0]) == ("wrong-call", True)
 
 
 def test_the_explorer_leads_with_harm_and_filters(recorded):

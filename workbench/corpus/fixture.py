@@ -1,5 +1,6 @@
 """A fixture: a model, a request, the raw output that answered it, and the right parse."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -133,8 +134,8 @@ class Fixture:
 
     def encoded(self, parts: Iterable[str]) -> list[bytes]:
         """The bytes of each of the parts that make up the output."""
-        lone = iter((self.tagged(LONE_BYTES) or "").split("-"))
-        return [bytes.fromhex(next(lone, "") or "efbfbd") if part == "\ufffd" else part.encode() for part in parts]
+        lone = iter(re.findall("(?:[0-9a-f]{2})+", self.tagged(LONE_BYTES) or ""))
+        return [bytes.fromhex(next(lone, "efbfbd")) if part == "\ufffd" else part.encode() for part in parts]
 
     @property
     def stop_token(self) -> Token | None:

@@ -1,5 +1,6 @@
 """Rendering scenarios as fixtures: in memory for any model, into a user's folder, or as our own corpus."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from workbench.corpus.authoring import Author, make_fixture, make_mistakes, malf
 from workbench.corpus.fixture import Fixture, Provenance
 from workbench.corpus.fixture_files import fixture_records, load_fixtures, with_neighbours
 from workbench.corpus.identify import ModelSource, load_model
+from workbench.corpus.mistakes import Mistake
 from workbench.corpus.own_tools import scenarios_for
 from workbench.corpus.record import record_problems, to_record
 from workbench.corpus.render import Inexpressible
@@ -106,13 +108,21 @@ def build_fixtures(
     return write_all(path, author, [mask(scenario) for scenario in load_scenarios(source)])
 
 
+def _mistakes(scenario: Scenario, author: Author) -> list[Mistake]:
+    try:
+        return make_mistakes(scenario, author)
+    except Inexpressible:  # some templates cannot write a newline in a value
+        on_one_line = json.loads(json.dumps(scenario.message).replace("\\n", " "))
+        return make_mistakes(replace(scenario, message=on_one_line), author)
+
+
 def make_all(author: Author, scenarios: Iterable[Scenario]) -> tuple[Made, dict[str, str]]:
     made: Made = []
     skipped = {}
     for scenario in scenarios:
         try:
             if scenario.mistakes:
-                made += (malformed_fixture(mistake, author) for mistake in make_mistakes(scenario, author))
+                made += (malformed_fixture(mistake, author) for mistake in _mistakes(scenario, author))
             else:
                 made.append(make_fixture(scenario, author))
         except Inexpressible as error:

@@ -21,8 +21,9 @@ from workbench.text import counted
 from workbench.trace import Json
 from workbench.wire.request import Request, plain_request, read_request
 
-_OUTPUT_FIELDS = ("output", "completion", "generated_text", "raw_output", "response", "text")
-_WAS_CUT = {"length": True, "max_tokens": True, "stop": False, "tool_calls": False, "eos": False, "end_turn": False}
+_OTHER_NAMES = ("completion", "generated_text", "raw_output", "response", "text")
+# `tool_calls` is not among them, as it may hide a cut.
+_WAS_CUT = {"length": True, "max_tokens": True, "stop": False, "eos": False, "end_turn": False}
 _TIME = re.compile(rb"^\[[\d :.-]{19,}\] ")  # which SGLang puts before each line
 _SHORTENED = re.compile(r".{1024}\.\.\..{1024}", re.DOTALL)
 _PARSED = "this is a message that a parser has already read, and not the raw output"
@@ -58,9 +59,8 @@ def read_log(path: Path, model: Model | None, tools: list[Json] | None, hub: Pat
     skipped: dict[int, str] = {}
     for line, text in _lines(path):
         try:
-            for place, fields in enumerate(_outputs_in(json.loads(text)), 1):
-                name = f"line-{line}" if place == 1 else f"line-{line}-{place}"
-                entries.append(_entry(line, name, fields, named, model is not None))
+            outputs = enumerate(_outputs_in(json.loads(text)), 1)
+            entries += [_entry(line, place, fields, named, model is not None) for place, fields in outputs]
         except InputError as error:
             skipped[line] = str(error)
         except (ValueError, RecursionError) as error:
@@ -97,7 +97,11 @@ def _outputs_in(value: Any) -> Iterator[Json]:
     match value:
         case str():
             yield {"output": value}
-        case list():
+        case {"output": str()}:
+            yield value
+        case {"output": _}:
+            raise InputError("its `output` is not a string")
+        case [_, *_]:
             for item in value:
                 yield from _outputs_in(item)
         case {"response": {"body": dict(body)}}:  # vllm run-batch
@@ -108,16 +112,16 @@ def _outputs_in(value: Any) -> Iterator[Json]:
             yield from _outputs_in({"prompt": asked.get("text")} | out)
         case {"event": str(event)} if event.startswith("request.received"):
             return
-        case {"outputs": list(parts)} | {"choices": list(parts)} | {"generated_texts": list(parts)}:
+        case {"outputs": list(parts)} | {"choices": [dict(), *_] as parts} | {"generated_texts": list(parts)}:
             for fields in _outputs_in(parts):
                 yield {"model": value.get("model_id")} | value | fields
-        case {"completion": [{"content": output} as message, *_]}:  # trl's, for a conversation
-            if message.get("tool_calls"):
+        case {"completion": [{"content": output} as message, *later]}:  # trl's, for a conversation
+            if message.get("tool_calls") or later:
                 raise InputError(_PARSED)
             yield from _outputs_in(value | {"completion": output})
         case {"meta_info": {"finish_reason": {"type": reason}}}:  # SGLang's /generate
             yield from _outputs_in(value | {"meta_info": None, "finish_reason": reason})
-        case dict() if name := next((name for name in _OUTPUT_FIELDS if isinstance(value.get(name), str)), None):
+        case dict() if name := next((name for name in _OTHER_NAMES if isinstance(value.get(name), str)), None):
             yield value | {"output": value[name]}
         case {"message": dict()}:
             raise InputError(_PARSED)
@@ -125,7 +129,7 @@ def _outputs_in(value: Any) -> Iterator[Json]:
             raise InputError("it is neither a string nor an object with the text as `output`")
 
 
-def _entry(line: int, name: str, fields: Json, named: Callable[[str | None], Model], has_model: bool) -> _Entry:
+def _entry(line: int, place: int, fields: Json, named: Callable[[str | None], Model], has_model: bool) -> _Entry:
     body, reason, prompt = fields.get("request") or {}, fields.get("finish_reason"), fields.get("prompt")
     if not isinstance(body, dict):
         raise InputError("its `request` is not an object")
@@ -142,6 +146,7 @@ def _entry(line: int, name: str, fields: Json, named: Callable[[str | None], Mod
         raise InputError("it does not name its model. Give --model")
     model = named(None if has_model else model)
     prompt = prompt if isinstance(prompt, str) else None
+    name = f"line-{line}" if place == 1 else f"line-{line}-{place}"
     return _Entry(line, name, fields["output"], model, request, prompt, _WAS_CUT.get(str(reason)))
 
 
@@ -158,7 +163,9 @@ def _completed(entries: Sequence[_Entry], tools: list[Json] | None) -> Iterator[
     """With the thinking switch and the tools that a line without a whole request leaves out."""
     usual = cache(lambda model: _usual_thinking([entry for entry in entries if entry.model is model]))
     entries = [entry if "messages" in entry.request.body else _with_thinking(entry, usual) for entry in entries]
-    lacking = {entry.name for entry in entries if not entry.request.body.keys() & {"tools", "messages", "input"}}
+    # A whole request without tools offered none, unless the user says otherwise.
+    says_none = {"tools", "messages", "input"} if tools is None else set()
+    lacking = {it.name for it in entries if not (it.request.functions or it.request.body.keys() & says_none)}
     if lacking and tools is None:
         notify(f"The log has no tools for {counted(len(lacking), 'output')}, so its calls imply them. See --tools.")
         own = {entry.name: _implied_tools(entry) for entry in entries if entry.name in lacking}

@@ -1,5 +1,6 @@
 """A fixture and its tokens with their keys masked, in such a way that the output still reads as its expected parse."""
 
+import re
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
@@ -7,6 +8,7 @@ from itertools import pairwise
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.tokens import APPROXIMATE, Tokenization
 from workbench.formats.models import Model
+from workbench.formats.patterns import MARKER
 from workbench.formats.read import read
 from workbench.redact import Redactor, mask
 from workbench.trace import Token, offsets
@@ -21,6 +23,8 @@ def keys_of(fixture: Fixture) -> list[str]:
     output: list[object] = [] if is_made_up(fixture) else [fixture.raw, fixture.right]
     if output and (fixture.truncated or fixture.expected is None):  # so the parse may lack a call
         output.append(arguments_in(fixture.raw, fixture.model, fixture.generation_prompt))
+    if output and fixture.is_malformed:  # so the reader may not find the value
+        output.append(_neighbours_in(fixture.raw))
     return list(Redactor(fixture.request.body, fixture.notes, fixture.provenance, fixture.unread, output).found)
 
 
@@ -33,11 +37,19 @@ def arguments_in(raw: str, model: Model, prompt: str) -> list[dict[object, str]]
     return [{path[-1]: "".join(texts)} for path, texts in values.items()]
 
 
+def _neighbours_in(raw: str) -> list[dict[str, str]]:
+    """Each text between markers, under the one before it. A marker such as `<parameter=password>` is its name."""
+    marked = MARKER.sub(lambda tag: "\0".join(["", *re.findall(r'="?([\w.-]+)', tag[0])[:1], ""]), raw)
+    return [{name: text} for name, text in pairwise(filter(None, map(str.strip, marked.split("\0"))))]
+
+
 def syntax_of(fixture: Fixture) -> set[str]:
     """The markers and names that must stay, or the output would read as another."""
     words = {*fixture.markers, *fixture.request.functions, "tool_calls"}  # the last is a finish reason
     if fixture.model.has_format:
-        spans = read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt).spans
+        reading = read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt)
+        # From a mistake on, the reader may take a value for anything.
+        spans = [span for span in reading.spans if not reading.problem or span.end < reading.problem[0]]
         words |= {fixture.raw[it.start : it.end].strip() for it in spans if it.role in ("markup", "name", "key")}
     return {word for word in words if len(word) >= 4}
 

@@ -45,7 +45,7 @@ KINDS = {
     "lone-byte": MistakeKind("the output holds a byte that is not UTF-8", "ggml-org/llama.cpp/pull/28724"),
 }
 _PROSE = "That should do it."
-_OTHER_TOOL = {"type": "function", "function": {"name": "other", "description": "", "parameters": schema_of({})}}
+OTHER_TOOL = {"type": "function", "function": {"name": "other", "description": "", "parameters": schema_of({})}}
 Write = Callable[[Json], Fixture]  # a message as the template writes it; raises `Inexpressible`
 
 
@@ -118,7 +118,6 @@ def _in_the_call(sound: Fixture) -> Iterator[tuple[str, str, str]]:
         yield "empty-envelope", "", edited(markers[0].end(), len(raw), f"\n{closer}" if closer else "")
     name = [span for span in spans if span.role == "name"][-1]
     yield "endless-name", "", edited(name.end, len(raw), f" {_PROSE}")
-    yield "text-after-call", "", f"{raw}\n{_PROSE}"
 
     values = [span for span in spans if span.role == "value"]
     closers = [span for span in markup if values and span.start >= values[-1].end and raw[span.start] == "}"]
@@ -153,7 +152,11 @@ def _slug(marker: str) -> str:
 def _around_the_call(message: Json, sound: Fixture, write: Write) -> Iterator[tuple[str, str, Fixture]]:
     call = message["tool_calls"][-1]
     others = [tool for tool in sound.tools if tool["function"]["name"] != call["name"]]
-    yield "unknown-tool", "", replace(sound, request=sound.request.with_tools(others or [_OTHER_TOOL]))
+    yield "unknown-tool", "", replace(sound, request=sound.request.with_tools(others or [OTHER_TOOL]))
+    if not _writes_text_last(message, write):
+        followed = replace(sound, raw=f"{sound.raw}\n{_PROSE}")
+        reading = _reading(followed)
+        yield "text-after-call", "", replace(followed, right=reading.parse) if reading.is_sound else followed
     with suppress(Inexpressible):
         reasoned = write(message | {"reasoning_content": message["reasoning_content"] or _PROSE, "content": None})
         end = [span.end for span in _reading(reasoned).spans if span.role == "reasoning"][-1]
@@ -169,6 +172,12 @@ def _around_the_call(message: Json, sound: Fixture, write: Write) -> Iterator[tu
         for kind, detail, text in _foreign_calls(call) if len(message["tool_calls"]) == 1 else ():
             raw = text.join(answer.raw.rsplit(_PROSE, 1))
             yield kind, detail, replace(answer, raw=raw, right=sound.right, tags=sound.tags)
+
+
+def _writes_text_last(message: Json, write: Write) -> bool:
+    with suppress(Inexpressible):
+        return write(message | {"content": _PROSE}).raw.rstrip().endswith(_PROSE)
+    return False
 
 
 def _foreign_calls(call: Json) -> Iterator[tuple[str, str, str]]:

@@ -89,7 +89,8 @@ def with_ending(fixture: Fixture, truncated: bool, reading: Reading | None = Non
 def implied_tools(raw: str, model: Model, thinking: bool | None) -> list[Json]:
     """For an output that comes without its tools. An engine that is offered none returns no calls."""
     calls = read(raw, model, [], model.generation_prompt(thinking)).parse.tool_calls
-    functions = implied_functions((call.name, json.loads(call.arguments or "{}")) for call in calls)
+    # Only the types matter, and Python refuses an integer of thousands of digits.
+    functions = implied_functions((call.name, json.loads(call.arguments or "{}", parse_int=len)) for call in calls)
     return [{"type": "function", "function": function} for function in functions]
 
 

@@ -9,7 +9,6 @@ from workbench.diagnosis.raw_output import RawOutput
 from workbench.diagnosis.symptoms import Symptom
 from workbench.errors import InputError
 from workbench.formats.models import Model, model_named
-from workbench.formats.reading import Reading
 from workbench.judge.case import Case
 from workbench.judge.source_map import SourceMap
 from workbench.runs.live import LiveEngine
@@ -36,7 +35,7 @@ def replay_recovered(diagnosis: Diagnosis, engines: Iterable[LiveEngine], model:
     fixture = pasted_fixture(raw.text, model, plain_request(tools, raw.thinking), None, truncated)
     cases = [engine.replay(fixture) for engine in engines]
     symptoms = [symptom for symptom in diagnosis.errors if symptom.capture is raw.capture]
-    verdict = _verdict(raw, SourceMap(fixture).reading, cases, symptoms)
+    verdict = _verdict(raw, SourceMap(fixture), cases, symptoms)
     if is_guess:
         verdict += f" The model is not known, so it was replayed as {model.repo}, whose markers it has."
     if not raw.exact:
@@ -49,9 +48,10 @@ def replay_recovered(diagnosis: Diagnosis, engines: Iterable[LiveEngine], model:
     return Recovered(verdict, cases)
 
 
-def _verdict(raw: RawOutput, reading: Reading, cases: list[Case], symptoms: list[Symptom]) -> str:
+def _verdict(raw: RawOutput, source_map: SourceMap, cases: list[Case], symptoms: list[Symptom]) -> str:
     """`symptoms` are the errors of the capture that gave the output away."""
-    is_sound_call = bool(reading.parse.tool_calls) and not reading.problem and not reading.unfinished
+    reading, problem = source_map.reading, source_map.problem
+    is_sound_call = bool(reading.parse.tool_calls) and not problem and not reading.unfinished
     layers = {symptom.layer for symptom in symptoms}
     # Other markers, such as those of the reasoning, leak from output that holds no call.
     is_about_a_call = any(symptom.evidence and not symptom.settled for symptom in symptoms) or not symptoms
@@ -63,12 +63,12 @@ def _verdict(raw: RawOutput, reading: Reading, cases: list[Case], symptoms: list
             "The server parsed a call and left this markup beside it. Without the call's own text, a marker that the "
             "model added cannot be told from one that the parser left. A capture with logprobs would settle it."
         )
-    elif reading.problem and reading.ambiguous:
-        return f"The format allows more than one reading of this output: {reading.problem[1]}."
-    elif reading.problem:
-        return f"{subject} is off format: {reading.problem[1]}. A parser can at best fail gracefully."
-    elif reading.unfinished:
-        return f"{subject} ends inside a call. A parser can at best fail gracefully."
+    elif problem and source_map.is_ambiguous:
+        return f"The format allows more than one reading of this output: {problem.words}."
+    elif reading.unfinished and not reading.problem:
+        verdict = f"{subject} ends inside a call."
+    elif problem:
+        verdict = f"{subject} is off format: {problem.words}."
     elif not is_sound_call and (is_about_a_call or raw.origin == "error"):
         return f"{subject} holds no call in its format, so no parser could have found one."
     elif "model" in layers:
@@ -78,7 +78,7 @@ def _verdict(raw: RawOutput, reading: Reading, cases: list[Case], symptoms: list
     else:
         verdict = "The model's output is well formed, which points at the provider's parser."
     if right := [case.engine for case in cases if case.status in ("pass", "soft_pass") and not _is_harmed(case)]:
-        verdict += f" Parsed rightly by {', '.join(right)}."
+        verdict += f" {'Parsed' if reading.is_sound else 'Handled'} rightly by {', '.join(right)}."
     if wrong := [case.engine for case in cases if _is_harmed(case)]:
         verdict += f" Damaged by {', '.join(wrong)}."
     return verdict

@@ -15,6 +15,7 @@ from workbench.formats.values import MAX_DEPTH, Members, as_json, value
 from workbench.schema import Schema
 
 _KINDS = {"{": "object", "[": "array", '"': "string", "t": "boolean", "f": "boolean", "n": "null"}
+_RUNS_ON = "this key runs on, as if its end were missing"
 
 
 def follow(cursor: Cursor, wanted: Steps, *then: Steps) -> None:
@@ -129,9 +130,14 @@ class ArgumentReader:
                 return string(cursor, rest[0], role, (), self.format.key_escapes)
             return cursor.word("a key", role, word_before(rest))
 
-        key = members.key(read_key) if members else read_key()
+        try:
+            key = members.key(read_key) if members else read_key()
+        except Cut:
+            if cursor.holds_marker(cursor.raw[start : cursor.at]):
+                cursor.note(_RUNS_ON, start)
+            raise
         if "\n" in key or cursor.holds_marker(key):
-            cursor.note("this key runs on, as if its end were missing", start)
+            cursor.note(_RUNS_ON, start)
         follow(cursor, rest[1:] if is_enclosed else rest)
         return key
 

@@ -11,7 +11,7 @@ from workbench.formats.patterns import MARKER, SLOTS, past_blank, steps
 from workbench.formats.reading import Reading
 from workbench.trace import Parse
 
-Slip = Literal["left-out", "doubled", "trailing-comma", "unclosed-reasoning"]
+Mendable = Literal["left-out", "doubled", "trailing-comma", "unclosed-reasoning"]
 _MOST_EDITS = 4
 _LONGEST = 50_000  # characters; each guess reads them all
 _KEY = re.compile(r"[\w .:$@/-]+")
@@ -20,7 +20,7 @@ _ALIKE = 0.88  # of a marker with one letter wrong
 
 class Mend(NamedTuple):
     parse: Parse
-    slip: Slip  # the first that was mended
+    mistake: Mendable  # the first that was mended
 
 
 @cache
@@ -47,23 +47,23 @@ def is_broken_off(reading: Reading) -> bool:
 
 def mended(raw: str, model: Model, names: list[str], read: Callable[[str], Reading]) -> Mend | None:
     """None unless the fewest edits give calls to these `names`, and all such edits give the same calls."""
-    guesses: dict[str, tuple[Slip | None, Reading]] = {raw: (None, read(raw))}
+    guesses: dict[str, tuple[Mendable | None, Reading]] = {raw: (None, read(raw))}
     for _ in range(_MOST_EDITS if len(raw) <= _LONGEST else 0):
-        better: dict[str, tuple[Slip, Reading]] = {}
+        better: dict[str, tuple[Mendable, Reading]] = {}
         for text, (first, before) in guesses.items():
-            for slip, edited in _edits(text, before, model, names):
+            for mistake, edited in _edits(text, before, model, names):
                 after = read(edited)
                 is_only_markup = all(edited[it.start : it.end].strip() in raw for it in after.spans if it.path)
                 if is_only_markup and _gets_further(after, before) and _is_credible(after, before, model, names):
-                    better[edited] = first or slip, after
-        sound = [Mend(it.parse, slip) for slip, it in better.values() if it.is_sound and it.parse.tool_calls]
+                    better[edited] = first or mistake, after
+        sound = [Mend(it.parse, mistake) for mistake, it in better.values() if it.is_sound and it.parse.tool_calls]
         if sound:
             return sound[0] if len({mend.parse.tool_calls for mend in sound}) == 1 else None
         guesses = dict(sorted(better.items(), key=lambda guess: _unread(guess[1][1]))[:2])
     return None
 
 
-def _edits(raw: str, reading: Reading, model: Model, names: list[str]) -> Iterator[tuple[Slip, str]]:
+def _edits(raw: str, reading: Reading, model: Model, names: list[str]) -> Iterator[tuple[Mendable, str]]:
     signs, closes = signs_of(model), [close.strip() for close in model.format.reasoning_close]
     at = reading.problem[0] if reading.problem else len(raw)
     doubled = re.compile(f"({'|'.join(re.escape(sign) for sign in signs if len(sign) > 2) or '(?!)'})\\s*\\1")

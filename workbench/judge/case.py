@@ -22,7 +22,7 @@ from workbench.judge.fault import Cause, Fault, Mode, faults_of, mode_of, place_
 from workbench.judge.findings import Finding
 from workbench.judge.harm import HARM_MEANINGS, HARMFUL, Harm, harm_of, harm_of_indices, worst_harm
 from workbench.judge.inspection import Inspection
-from workbench.judge.recovery import HARM_OF, RECOVERY_MEANINGS, Outcome, Recovery, outcome_of, worst_recovery
+from workbench.judge.recovery import HARM_OF, RECOVERY_MEANINGS, Recovery, RecoveryVerdict, outcome_of, worst_recovery
 from workbench.judge.response import Response, envelope_faults
 from workbench.judge.setup import Setup
 from workbench.judge.source_map import SourceMap
@@ -77,7 +77,7 @@ class Case:
 
     @property
     def verdict(self) -> str:
-        return self.harm or self.recovery or self.shown_status
+        return self.harm or (self._goes_by_recovery and self.recovery) or self.shown_status
 
     @property
     def fails(self) -> bool:
@@ -146,6 +146,10 @@ class Case:
         """Headlines count such output apart."""
         return self.fixture is not None and self.fixture.is_malformed
 
+    @property
+    def _goes_by_recovery(self) -> bool:
+        return self.fixture is not None and unjudged.goes_by_recovery(self.fixture)
+
     @cached_property
     def recovery(self) -> Recovery | None:
         """None for sound output, and where it cannot be told."""
@@ -156,7 +160,7 @@ class Case:
         return {strategy: it.recovery for strategy, it in self.outcomes.items() if self.counts(strategy)}
 
     @cached_property
-    def outcomes(self) -> dict[str, Outcome]:
+    def outcomes(self) -> dict[str, RecoveryVerdict]:
         """What each response makes of a malformed call."""
         if not self.is_malformed or self.source_map is None:
             return {}
@@ -164,7 +168,7 @@ class Case:
         for strategy, parse in self.parses.items():
             outcome = judge(without_ids(parse), self.finish_reason_of(strategy))
             if outcome.recovery == "recovered" and (harm := self._harm_of_indices(strategy)):
-                outcome = Outcome("error" if harm == "client-error" else "swallowed")
+                outcome = RecoveryVerdict("error" if harm == "client-error" else "swallowed")
             outcomes[strategy] = outcome
         return outcomes
 
@@ -186,7 +190,7 @@ class Case:
         own_rows = [row for row in self.failed_rows if row.check not in AGREEMENT_CHECKS]
         failed = {row.strategy for row in own_rows if row.status == "fail"}
         harms: dict[str, Harm | None] = dict.fromkeys(filter(self.counts, self.parses))
-        if any(self.recoveries.values()):
+        if self._goes_by_recovery and any(self.recoveries.values()):
             return {strategy: HARM_OF.get(recovery) for strategy, recovery in self.recoveries.items()}
         for strategy in failed & harms.keys():
             harm = harm_of(self.fixture, self.parses[strategy], self.finish_reason_of(strategy))
@@ -226,7 +230,7 @@ class Case:
     @property
     def meaning(self) -> str:
         """Of the verdict, for a harm or a recovery."""
-        if self.recovery and self.harm != "harmless":
+        if self.recovery and self._goes_by_recovery and self.harm != "harmless":
             return RECOVERY_MEANINGS[self.recovery]
         return HARM_MEANINGS[self.harm] if self.harm else ""
 
@@ -298,7 +302,7 @@ class Case:
 
     @cached_property
     def _format_problem(self) -> Finding | None:
-        if self.fixture and unjudged.is_ours_to_judge(self.fixture) and self.source_map:
+        if self._goes_by_recovery and self.source_map:
             return unjudged.format_problem(self.source_map)
         return None
 
@@ -315,7 +319,7 @@ class Case:
         responses = {}
         for strategy in sorted(self.parses, key=_telling_order):
             parse, trace = self.parses[strategy], self.traces.get(strategy)
-            result = without_ids(parse), self.outcomes.get(strategy)
+            result = without_ids(parse), self.outcomes.get(strategy) if self._goes_by_recovery else None
             if result not in inspections:
                 inspections[result] = Inspection(self.source_map, *result)
             responses[strategy] = Response(strategy, inspections[result], parse, trace, self.api)

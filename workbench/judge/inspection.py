@@ -13,10 +13,9 @@ from workbench.judge.checks import graceful_failure, not_an_object
 from workbench.judge.compare import decode_arguments, same_call, same_json
 from workbench.judge.decimals import is_rounded
 from workbench.judge.findings import Finding, Mark
-from workbench.judge.recovery import HARM_OF, Outcome, as_clients_read, attempt_start
+from workbench.judge.recovery import HARM_OF, RecoveryVerdict, as_clients_read, attempt_start
 from workbench.judge.source_map import CONTENT, REASONING, Leaf, Range, SourceMap
 from workbench.judge.text_inspection import Text, TextInspection
-from workbench.judge.unjudged import is_ours_to_judge
 from workbench.schema import type_of
 from workbench.text import brief, shortened
 from workbench.trace import Call, Parse
@@ -28,12 +27,11 @@ _WORD_GAP = 200  # characters of broken arguments that may lie between two words
 class Inspection(TextInspection):
     """`findings` lists the faults of a parse. They have no steps yet, as those belong to a trace."""
 
-    def __init__(self, source_map: SourceMap, got: Parse, outcome: Outcome | None = None) -> None:
+    def __init__(self, source_map: SourceMap, got: Parse, outcome: RecoveryVerdict | None = None) -> None:
         """Of malformed output, it takes the `outcome` that the findings must explain."""
         super().__init__(source_map)
         self._got = got = as_clients_read(got) if outcome else got
-        is_ours = outcome and is_ours_to_judge(source_map.fixture)
-        expected = source_map.meant if is_ours else source_map.fixture.expected
+        expected = source_map.meant if outcome else source_map.fixture.expected
         wanted = expected or source_map.reading.parse
         self._compare_field(REASONING, "reasoning_content", wanted.reasoning_content, got.reasoning_content)
         self._compare_field(CONTENT, "content", wanted.content, got.content)
@@ -41,14 +39,14 @@ class Inspection(TextInspection):
             self._judge_broken_output()
         self._compare_calls(expected.tool_calls if expected else ())
         self._drop_consequences()
-        if outcome and is_ours:
+        if outcome:
             # Without a parse to go by, the comparison has served only to find the routes.
             self.findings = _bearing_on(outcome, self.findings) if expected else []
-        if outcome and outcome.recovery in HARM_OF and all(it.soft for it in _bearing_on(outcome, self.findings)):
-            self._explain(outcome)
+            if outcome.recovery in HARM_OF and not self.findings:
+                self._explain(outcome)
         self.findings.sort(key=lambda finding: (finding.soft, finding.start))
 
-    def _explain(self, outcome: Outcome) -> None:
+    def _explain(self, outcome: RecoveryVerdict) -> None:
         source_map, calls = self.source_map, self._got.tool_calls
         unusable = [place for place, call in enumerate(calls) if not call.name or not_an_object(call)]
         if self._got.exception:
@@ -269,7 +267,7 @@ class _Arguments:
         return Mark(self.channel, self.json.keys.get(path, value)[0], value[1])
 
 
-def _bearing_on(outcome: Outcome, findings: list[Finding]) -> list[Finding]:
+def _bearing_on(outcome: RecoveryVerdict, findings: list[Finding]) -> list[Finding]:
     """Markup in the text is how a call is returned, so it is no fault here. Lost prose is worth a mild word."""
     kept = []
     for finding in findings:

@@ -27,26 +27,27 @@ RECOVERY_MEANINGS: dict[Recovery, str] = {
     "returned": "The client gets the call's text in the content, so it can see it and retry.",
     "error": "The client gets an error, or is told to run a call that has no usable name or arguments.",
     "swallowed": "The client gets no usable call, and no sign of one in the content.",
-    "wrong-call": "The client gets a call that looks whole, with another name or other values, or with an argument gone.",
+    "wrong-call": "The client gets a call that looks whole, with another name, other values or an argument gone.",
 }
 _ENVELOPE_WORDS = "name arguments parameters json function functions type id"
 _WORD = re.compile(r"\\[nrt]|(\w+)")
+_PIECE = re.compile(r"""\\[nrt]|(\w+|[^\s{}\[\]()<>:,="'`\\])""")
 
 
-class Outcome(NamedTuple):
+class RecoveryVerdict(NamedTuple):
     recovery: Recovery | None  # None where it cannot be told
     why: str = ""  # for a wrong call, where no expected parse shows it
     call: int = 0  # the one that `why` is about
 
 
-def outcome_of(source_map: SourceMap, parse: Parse, finish_reason: str | None) -> Outcome:
+def outcome_of(source_map: SourceMap, parse: Parse, finish_reason: str | None) -> RecoveryVerdict:
     outcome = _outcome(source_map, as_clients_read(parse))
     if source_map.fixture.truncated:
         # A parser may give up on cut output, and the finish reason warns the client.
         is_sure = outcome.recovery == "wrong-call" and finish_reason not in ("length", None)
     else:
         is_sure = outcome.recovery in HARM_OF or not source_map.is_ambiguous
-    return outcome if is_sure else Outcome(None)
+    return outcome if is_sure else RecoveryVerdict(None)
 
 
 def worst_recovery(recoveries: Iterable[Recovery | None]) -> Recovery | None:
@@ -95,61 +96,83 @@ def attempt_start(source_map: SourceMap) -> int | None:
     return opener.start if opener else None
 
 
-def _outcome(source_map: SourceMap, parse: Parse) -> Outcome:
+def calls_begun(source_map: SourceMap) -> int:
+    named = {span.call for span in source_map.reading.spans if span.role == "name"}
+    return len(named) or int(attempt_start(source_map) is not None)
+
+
+def _outcome(source_map: SourceMap, parse: Parse) -> RecoveryVerdict:
     if parse.exception is not None:
-        return Outcome("error")
+        return RecoveryVerdict("error")
     usable = [call for call in parse.tool_calls if call.name and not not_an_object(call)]
     if source_map.meant is None:
         return _by_any_reader(source_map, parse, usable)
     meant = source_map.meant
     if count_in_order(meant.tool_calls, usable) < len(usable):
-        return Outcome("wrong-call")
+        return RecoveryVerdict("wrong-call")
     if len(usable) < len(meant.tool_calls):
-        lost = [call for call in meant.tool_calls if not any(same_call(call, other) for other in usable)]
-        return _of_a_lost_call(_words_of(lost or meant.tool_calls), f"{meant.content} {meant.reasoning_content}", parse)
-    return Outcome("error" if len(usable) < len(parse.tool_calls) else "recovered")
+        lost = _words_of_each_lost(meant.tool_calls, usable) or [_words_of(meant.tool_calls[:1])]
+        return _of_lost_calls(lost, f"{meant.content} {meant.reasoning_content}", parse)
+    return RecoveryVerdict("error" if len(usable) < len(parse.tool_calls) else "recovered")
 
 
-def _of_a_lost_call(written: Counter[str], prose: str, parse: Parse) -> Outcome:
-    """Half of its words are a sign of it, as a parser may have eaten the rest. The model's prose may have them too."""
+def _words_of_each_lost(written: Iterable[Call], usable: list[Call]) -> list[Counter[str]]:
+    return [_words_of([call]) for call in written if not any(same_call(call, other) for other in usable)]
+
+
+def _of_lost_calls(lost: list[Counter[str]], prose: str, parse: Parse) -> RecoveryVerdict:
+    """Half of a call's words are a sign of it, as a parser may have eaten the rest. A word stands for one call."""
     shown = _words(parse.content or "") - (_words(prose) - _words(parse.reasoning_content or ""))
-    is_shown = 2 * (written & shown).total() >= written.total() if written else bool(shown)
-    return Outcome("returned" if is_shown else "swallowed")
+    for written in sorted(lost, key=Counter.total, reverse=True):
+        if not shown or 2 * (written & shown).total() < written.total():
+            return RecoveryVerdict("swallowed")
+        shown -= written
+    return RecoveryVerdict("returned")
 
 
-def _by_any_reader(source_map: SourceMap, parse: Parse, usable: list[Call]) -> Outcome:
+def _by_any_reader(source_map: SourceMap, parse: Parse, usable: list[Call]) -> RecoveryVerdict:
     """With no parse to go by: the name is offered, no markup is in the call, and nothing written has vanished."""
-    spans, start = source_map.reading.spans, attempt_start(source_map)
+    reading, start = source_map.reading, attempt_start(source_map)
     for place, call in enumerate(parse.tool_calls):
         if why := call in usable and _why_no_reader_takes(call, source_map):
-            return Outcome("wrong-call", why, place)
+            return RecoveryVerdict("wrong-call", why, place)
     if start is None:
-        return Outcome("error" if len(usable) < len(parse.tool_calls) else None)
-    written = _written_words(source_map, start)
-    if len(usable) < max(len({span.call for span in spans if span.role == "name"}), 1):
-        if len(usable) < len(parse.tool_calls) and not written:
-            return Outcome("error")
-        prose = " ".join(span.text for span in spans if span.end <= start)
-        return _of_a_lost_call(written - _words_of(usable), prose, parse)
+        return RecoveryVerdict("error" if len(usable) < len(parse.tool_calls) else None)
+    written = _without_markup(source_map, start)
+    if len(usable) < calls_begun(source_map):
+        if len(usable) < len(parse.tool_calls) and not _words(" ".join(written)):
+            return RecoveryVerdict("error")
+        lost = _words_of_each_lost(reading.parse.tool_calls, usable)
+        if len(usable) + len(lost) < calls_begun(source_map):
+            lost.append(_words(" ".join(written)) - _words_of(usable) - sum(lost, Counter()))
+        return _of_lost_calls(lost, " ".join(span.text for span in reading.spans if span.end <= start), parse)
     for place, call in enumerate(parse.tool_calls):
         if key := call in usable and _argument_gone(call, usable, source_map, start):
-            return Outcome("wrong-call", f"without the argument {brief(key)} that the model wrote", place)
-    held = json.dumps([arguments_or_text(call) for call in usable], ensure_ascii=False).lower()
-    is_whole = written.keys() <= (_words_of(usable) + _words(f"{parse.content} {parse.reasoning_content}")).keys()
-    is_whole &= all(json.dumps(text, ensure_ascii=False)[1:-1].lower() in held for text in _sure_values(source_map))
-    return Outcome("recovered" if is_whole and not is_broken_off(source_map.reading) else None)
+            return RecoveryVerdict("wrong-call", f"without the argument {brief(key)} that the model wrote", place)
+    held = " ".join(map(_as_text, usable))
+    is_as_written = _pieces(held, source_map) == written and not is_broken_off(reading)
+    keeps_values = all(json.dumps(text, ensure_ascii=False)[1:-1] in held for text in _sure_values(source_map))
+    return RecoveryVerdict("recovered" if is_as_written and keeps_values else None)
 
 
 def _why_no_reader_takes(call: Call, source_map: SourceMap) -> str | None:
-    fixture, reading = source_map.fixture, source_map.reading
+    fixture, reading, raw = source_map.fixture, source_map.reading, source_map.raw
     is_as_written = any(call.name == read.name for read in reading.parse.tool_calls)
     is_offered = call.name in fixture.request.functions or (not fixture.tools and re.fullmatch(r"[\w.-]+", call.name))
     if not is_offered and not is_as_written:
         return "that is no offered tool"
-    quoted = " ".join(_sure_values(source_map))
-    for text in () if source_map.is_ambiguous else strings_in(arguments_or_text(call)):
+    arguments, quoted = arguments_or_text(call), " ".join(_sure_values(source_map))
+    if not arguments and call.name.lower() not in raw.lower():
+        return "that the model did not make"
+    for text in () if source_map.is_ambiguous else strings_in(arguments):
         if (markup := markup_in(text, fixture.model)) and markup not in quoted:
             return f"with the markup {markup} in its arguments"
+        if word := next((word for word in re.findall("[A-Za-z]{2,}", text) if word not in raw), None):
+            return f"with the word {brief(word)}, which the model did not write"
+    for key, value in arguments.items():
+        # A quote right after `key:` opens a string in any notation.
+        if isinstance(value, str) and value.startswith(("'", '"')) and f"{key}:{value}" in raw.replace(": ", ":"):
+            return f"whose {brief(key)} holds the quote that opened it"
     return None
 
 
@@ -171,16 +194,18 @@ def _argument_gone(call: Call, usable: list[Call], source_map: SourceMap, start:
     return None
 
 
-def _written_words(source_map: SourceMap, start: int) -> Counter[str]:
-    """Those of the calls, without their markup. Past the mistake, the reader's roles say nothing."""
-    reading, model = source_map.reading, source_map.fixture.model
-    at = max(reading.problem[0], start) if reading.problem else len(source_map.raw)
-    before = [source_map.raw[max(it.start, start) : min(it.end, at)] if it.text else " " for it in reading.spans]
-    rest = MARKER.sub(lambda tag: tag[0].partition("=")[2] + " ", source_map.raw[at:])
-    written = _words("".join(before) + rest.replace("<", " "))
-    for word in _words(" ".join([*signs_of(model), _ENVELOPE_WORDS])):
-        del written[word]
-    return written
+def _without_markup(source_map: SourceMap, start: int) -> list[str]:
+    """The pieces of the calls. Past the mistake, the reader's roles say nothing."""
+    reading, raw = source_map.reading, source_map.raw
+    at = max(reading.problem[0], start) if reading.problem else len(raw)
+    before = [raw[max(it.start, start) : min(it.end, at)] if it.text else " " for it in reading.spans]
+    return _pieces("".join(before) + MARKER.sub(lambda tag: f" {tag[0].partition('=')[2]} ", raw[at:]), source_map)
+
+
+def _pieces(text: str, source_map: SourceMap) -> list[str]:
+    """Its words and signs in order, but for those that notations are made of."""
+    of_notations = _words(" ".join([*signs_of(source_map.fixture.model), _ENVELOPE_WORDS]))
+    return [piece for piece in _PIECE.findall(text) if piece and piece.lower() not in of_notations]
 
 
 def _words(text: str) -> Counter[str]:
@@ -188,5 +213,8 @@ def _words(text: str) -> Counter[str]:
 
 
 def _words_of(calls: Iterable[Call]) -> Counter[str]:
-    texts = (f"{call.name} {json.dumps(arguments_or_text(call), ensure_ascii=False)}" for call in calls)
-    return _words(" ".join(texts))
+    return _words(" ".join(map(_as_text, calls)))
+
+
+def _as_text(call: Call) -> str:
+    return f"{call.name} {json.dumps(arguments_or_text(call), ensure_ascii=False)}"

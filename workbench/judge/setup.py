@@ -21,6 +21,7 @@ class Masked(msgspec.Struct, frozen=True):
 class Ending(msgspec.Struct, frozen=True):
     finish: str
     verdict: str
+    recovery: str | None = None
 
 
 class Setup(msgspec.Struct, frozen=True):

@@ -146,7 +146,7 @@ class SourceMap:
     def mistake(self) -> str | None:
         """Its kind, where that is known."""
         known = self.fixture.tagged(MISTAKE) or (self.problem and self.problem.kind)
-        return known or (self.mend.slip if self.mend else None)
+        return known or (self.mend.mistake if self.mend else None)
 
     @property
     def end(self) -> Range:

@@ -26,8 +26,8 @@ def block(source_map: SourceMap, token: int) -> Finding:
     return Finding("blocked-by-grammar", "raw_output", text, starts[token], end, token, message)
 
 
-def is_ours_to_judge(fixture: Fixture) -> bool:
-    """Whether it is a paste or one of our mistakes. Another's fixture states what it accepts, and gets that status."""
+def goes_by_recovery(fixture: Fixture) -> bool:
+    """Whether it is a paste or one of our mistakes. Any other fixture states what it accepts, and is held to that."""
     return "malformed" in fixture.tags and (PASTED in fixture.tags or fixture.tagged(MISTAKE) is not None)
 
 

@@ -91,8 +91,8 @@ def has_regressed(before: Case, after: Case) -> bool:
         return before.status in ("pass", "soft_pass")
     if before.status not in _STATUS_RANKS or after.status not in _STATUS_RANKS:
         return False
-    if before.recovery and after.recovery:
-        return False  # mending one mode may make the modes differ, which is no loss
+    if (before.recovery and after.recovery) or _recovers_worse(before, after):
+        return False  # a better recovery may make the modes differ, or let the other ending lead, which is no loss
     return _status_rank(after, before) > _status_rank(before, after) or _harms_more(after, before)
 
 
@@ -115,13 +115,16 @@ def _kind(before: Case, after: Case) -> ChangeKind | None:
 
 def _recovers_worse(case: Case, other: Case) -> bool:
     """In any response that both have. A mistake that a grammar prevents is as good as one that is recovered."""
-    if not (case.is_malformed and other.is_malformed):
-        return False
-    for strategy, recovery in case.recoveries.items():
-        its = "recovered" if other.blocked else other.recoveries.get(strategy)
-        if recovery and its and RECOVERIES.index(recovery) > RECOVERIES.index(its):
-            return True
-    return False
+    pairs = [(_recovery_of_either_ending(case), _recovery_of_either_ending(other))]
+    if case.is_malformed and other.is_malformed:
+        its = dict.fromkeys(case.recoveries, RECOVERIES[0]) if other.blocked else other.recoveries
+        pairs = [(recovery, its.get(strategy)) for strategy, recovery in case.recoveries.items()]
+    return any(this and that and RECOVERIES.index(this) > RECOVERIES.index(that) for this, that in pairs)
+
+
+def _recovery_of_either_ending(case: Case) -> str | None:
+    """Where the ending is unknown, each run leads with its own worse one, and the cut one has no recovery."""
+    return (case.recovery or ending.recovery) if (ending := case.setup.other_ending) else None
 
 
 def _status_rank(case: Case, other: Case) -> int:

@@ -29,7 +29,8 @@ def junit_suite(run: Run, baseline: Run | None = None) -> Element:
     suite = Element("testsuite", name=run.name, tests=str(len(run.cases)), timestamp=run.info.started_at.rstrip("Z"))
     group = f"{run.engine.name}.{run.engine.api or 'chat'}"  # no version, so that a test keeps its history
     for case in run.cases:
-        test = SubElement(suite, "testcase", classname=f"{group}.{case.family}", name=case.fixture_id)
+        classname = f"{group}.{case.family}{'.malformed' * (case.model_fault is not None)}"
+        test = SubElement(suite, "testcase", classname=classname, name=case.fixture_id)
         old = earlier.get(case.fixture_id)
         if old and has_regressed(old, case):
             _add(test, "failure", case)

@@ -20,7 +20,7 @@ from workbench.judge.checks import run_checks, status_of
 from workbench.judge.fault import Mode
 from workbench.judge.harm import HARMFUL, harm_of
 from workbench.judge.recovery import HARM_OF, outcome_of, recovery_checks
-from workbench.judge.unjudged import is_ours_to_judge
+from workbench.judge.unjudged import goes_by_recovery
 from workbench.redact import mask
 from workbench.runs.masking import masked_case
 from workbench.runs.sharing import Task
@@ -82,7 +82,7 @@ def _judged(engine: Engine, task: Task, outcome: Outcome) -> Case:
         skipped={name: "the engine never streams like this" for name in task.strategies if name not in traces},
         traces=traces,
     )
-    if not (fixture.is_malformed and is_ours_to_judge(fixture)):
+    if not (fixture.is_malformed and goes_by_recovery(fixture)):
         checks = tuple(run_checks(fixture, case.parses, case.synthetic))
     elif case.recovery:
         checks = tuple(recovery_checks({strategy: it.recovery for strategy, it in case.outcomes.items()}))
@@ -101,7 +101,8 @@ def with_worse_ending(engine: Engine, task: Task, case: Case) -> Case:
         return case
     task = replace(task, fixture=with_ending(task.fixture, not task.fixture.truncated))
     worse, other = sorted([case, _judged(engine, task, attempt(engine, task))], key=_gravity)
-    ending = {"finish": "length" if other.fixture and other.fixture.truncated else "stop", "verdict": other.verdict}
+    finish = "length" if other.fixture and other.fixture.truncated else "stop"
+    ending = {"finish": finish, "verdict": other.verdict, "recovery": other.recovery}
     return replace(worse, config=worse.config | {"other_ending": ending})
 
 
@@ -139,7 +140,7 @@ def with_smallest_delta_found(engine: Engine, case: Case) -> Case:
         for strategy in strategies:
             parse, finish_reason = traces[strategy].parse, traces[strategy].finish_reason
             harm = harm_of(case.fixture, parse, finish_reason)
-            if case.recovery and case.source_map:
+            if goes_by_recovery(case.fixture) and case.recovery and case.source_map:
                 harm = HARM_OF.get(outcome_of(case.source_map, parse, finish_reason).recovery)
             if harm == case.harm:
                 return replace(case, finest_strategy=strategy)

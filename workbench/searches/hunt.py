@@ -176,7 +176,7 @@ class _ModelHunt:
         return case.is_malformed, case.cause in (self._known or ()), size(sample_of(case))
 
     def _argument(self, case: Case, fault: Fault) -> str | None:
-        if not self._plan.calls:
+        if not self._plan.calls or case.is_malformed:
             return None
         [tool] = sample_of(case).fixture.request.functions
         argument = _ARGUMENT.search(fault.finding.field)
@@ -205,9 +205,8 @@ class _ModelHunt:
     def _add(self, cause: Cause, shrunk: Shrunk) -> None:
         argument = self._argument(shrunk.case, shrunk.fault)
         key = self._look(shrunk.case, shrunk.fault)
-        if (
-            shrunk.finished and not argument and not shrunk.case.is_malformed
-        ):  # then the smallest case itself shows what the fault needs
+        if shrunk.finished and not argument and not shrunk.case.is_malformed:
+            # The smallest case itself shows what the fault needs.
             key = cause, shrunk.fixture.raw, json.dumps(shrunk.fixture.tools)
         if key not in self._found:
             self._found.add(key)

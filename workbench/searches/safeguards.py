@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from workbench.corpus.fixture import MISTAKE, Fixture
 from workbench.corpus.generate import fixtures_for
+from workbench.corpus.mistakes import OTHER_TOOL
 from workbench.engines.base import Engine
 from workbench.prompts.side_by_side import with_question
 from workbench.runs.ranking import by_default, scenario_name
 from workbench.runs.replay import replay_case
 from workbench.wire.request import read_request
 
-_OTHER_TOOL = {"type": "function", "function": {"name": "other", "parameters": {"type": "object", "properties": {}}}}
 _OTHER_SCHEMA = {"properties": {"other": {"type": "integer"}}, "required": ["other"], "additionalProperties": False}
 
 
@@ -41,7 +41,7 @@ def _disobedient_outputs(by_name: dict[str, Fixture]) -> Iterator[tuple[str, Fix
     if answer := by_name.get("answer"):
         yield "tool_choice: required", _asked_with(answer, tools=call.tools, tool_choice="required"), None
     named = {"type": "function", "function": {"name": "other"}}
-    yield "a named tool_choice", _asked_with(call, tools=[*call.tools, _OTHER_TOOL], tool_choice=named), 0
+    yield "a named tool_choice", _asked_with(call, tools=[*call.tools, OTHER_TOOL], tool_choice=named), 0
     strict = {
         "name": call.tools[0]["function"]["name"],
         "strict": True,

@@ -48,6 +48,8 @@ class Comparison:
         text = f"{self.before.name} -> {self.after.name}: {summary} in {counted(len(self._shared), 'fixture')}"
         if self._added:
             text += f"; {len(self._added)} more ran only after, of which {len(self.new_failures)} fail"
+            if malformed := sum(case.is_malformed for case in self.new_failures):
+                text += f" ({malformed} malformed)"
         if self._dropped:
             text += f"; {self._dropped} ran only before"
         return text

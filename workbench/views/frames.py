@@ -112,6 +112,7 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
             "string",
             "The cut or the model's mistake, if any. `shrink` finds what else a fault needs.",
         ),
+        "malformed": ("boolean", "Whether it shows on malformed output."),
     },
     "changes": {
         "fixture_id": _OF_CASE["fixture_id"],
@@ -254,6 +255,7 @@ def cause_rows(cases: Sequence[Case]) -> Iterator[Json]:
             "cases": len(group.cases),
             "families": sorted({case.family for case in group.cases}),
             "example": group.example.fixture_id,
+            "malformed": group.example.is_malformed,
         }
 
 

@@ -9,9 +9,9 @@ from workbench.judge.case import Case
 _MOST_OF_THE_REQUEST = 3
 
 
-def notes_on(case: Case, with_request: bool = False) -> Iterator[str]:
-    """`with_request` adds what is wrong with the request. That may quote it, so no page gets it."""
-    faults = request_faults(case)[:_MOST_OF_THE_REQUEST] if with_request else []
+def notes_on(case: Case, may_quote: bool = False) -> Iterator[str]:
+    """Only a terminal `may_quote` the conversation, since notebooks and pages are passed on."""
+    faults = request_faults(case)[:_MOST_OF_THE_REQUEST]
     if faults and explains_the_mistake(faults[0], case):
         yield "The output is malformed, and the request may have taught the model that."
     elif case.model_fault and case.fixture and case.fixture.model.basis == "guess" and not _is_plain(case):
@@ -22,7 +22,11 @@ def notes_on(case: Case, with_request: bool = False) -> Iterator[str]:
             yield "If a server did write it, that one had another build or ran without this grammar."
     elif case.model_fault:
         yield "The output is malformed. That is the model's fault, and the engine answers for what it makes of it."
-    yield from (f"{symptom.code} at {symptom.where}: {symptom.message}" for symptom in faults)
+    if may_quote:
+        yield from (f"{symptom.code} at {symptom.where}: {symptom.message}" for symptom in faults)
+    elif faults:
+        codes = ", ".join(dict.fromkeys(symptom.code for symptom in faults))
+        yield f"The doctor finds {codes} in the request, and can say where."
     if case.refused:
         yield "The engine turned the request down, so its parser never saw the output."
     if case.smallest_delta:

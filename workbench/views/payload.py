@@ -61,15 +61,15 @@ class CaseView(TypedDict):
     disagreement: str | None
 
 
-def stepper_payload(cases: Sequence[Case], is_private: bool = False) -> Json:
-    """One fixture, on one engine or several. Only a private one may quote the request."""
-    return {"title": cases[0].fixture_id, "views": [case_view(case, is_private) for case in cases]}
+def stepper_payload(cases: Sequence[Case]) -> Json:
+    """One fixture, on one engine or several."""
+    return {"title": cases[0].fixture_id, "views": [case_view(case) for case in cases]}
 
 
-def case_view(case: Case, is_private: bool = False) -> CaseView:
+def case_view(case: Case) -> CaseView:
     fixture, meant = case.fixture, case.source_map.meant if case.source_map else None
     disagreements = [found.message for found in case.findings if found.kind == "modes-disagree" and not found.soft]
-    notes = list(notes_on(case, with_request=is_private))
+    notes = list(notes_on(case))
     if case.reason and case.blocked:
         notes.insert(0, case.reason)
     if fixture is None:

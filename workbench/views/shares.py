@@ -1,10 +1,10 @@
-"""The run of a log, as the share of its calls that meet each fate."""
+"""The run of a log, as the share of its calls that come to each result."""
 
 from typing import NamedTuple
 
 from workbench.corpus.fixture import LOGGED
+from workbench.judge.call_counts import CALL_RESULTS, count_calls
 from workbench.judge.causes import CauseGroup, by_cause
-from workbench.judge.fates import FATES, fates_among
 from workbench.judge.harm import HARMFUL
 from workbench.runs.run import Run
 from workbench.text import counted
@@ -13,7 +13,7 @@ _MOST_CAUSES = 5
 
 
 class Share(NamedTuple):
-    fate: str
+    result: str
     calls: int
     percent: str
     meaning: str
@@ -21,8 +21,9 @@ class Share(NamedTuple):
 
 def shares_of(run: Run) -> list[Share]:
     """Empty for any other run, where a share would say more of the fixtures than of the engine."""
-    fates = fates_among(case for case in run.cases if LOGGED in case.tags)
-    return [Share(fate, calls, f"{calls / sum(fates.values()):.1%}", FATES[fate]) for fate, calls in fates.items()]
+    counts = count_calls(case for case in run.cases if LOGGED in case.tags)
+    total = sum(counts.values())
+    return [Share(result, calls, f"{calls / total:.1%}", CALL_RESULTS[result]) for result, calls in counts.items()]
 
 
 def commonest_causes(run: Run) -> list[CauseGroup]:
@@ -34,7 +35,7 @@ def log_lines(run: Run) -> list[str]:
     if not (shares := shares_of(run)):
         return []
     lines = [f"  Of {counted(sum(share.calls for share in shares), 'call')} in {counted(len(run.cases), 'output')}:"]
-    lines += [f"  {it.percent:>8} {it.fate:9} {it.calls:>6,}  {it.meaning}" for it in shares]
+    lines += [f"  {it.percent:>8} {it.result:9} {it.calls:>6,}  {it.meaning}" for it in shares]
     for place, group in enumerate(commonest_causes(run)):
         doubt = f", unconfirmed: {', '.join(group.caveats)}" if group.caveats else ""
         lines += ["  The commonest causes, with an example of each:"] * (place == 0)

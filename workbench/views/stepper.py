@@ -38,7 +38,7 @@ class Stepper(StepperState):
         with self.hold_sync():
             self.buttons.forget()
             self.cases = among or [case]
-            self.load(stepper_payload(self.cases, is_private=True) | {"cuttable": cuttable}, case.engine, strategy)
+            self.load(stepper_payload(self.cases) | {"cuttable": cuttable}, case.engine, strategy)
 
     def load(self, payload: Json, engine: str = "", strategy: str | None = None, beside: str = "") -> None:
         with self.hold_sync():
@@ -94,7 +94,7 @@ def stepper(
         widget.cases = cases = source if isinstance(source, list) else [source]
         if not cases:
             raise InputError("There is no case to step through. Give at least one.")
-        widget.load(stepper_payload(cases, is_private=True) | {"problem": problem}, engine or "", strategy, beside)
+        widget.load(stepper_payload(cases) | {"problem": problem}, engine or "", strategy, beside)
     else:
         from workbench.views.capture_payload import captures_payload
 

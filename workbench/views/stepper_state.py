@@ -52,7 +52,7 @@ class StepperState(Widget):
     def turn_to(self, case: Case, strategy: str | None) -> None:
         """As `show`, but a sweep and the way back are kept."""
         self.cases = [case]
-        self.load(stepper_payload([case], is_private=True), case.engine, strategy)
+        self.load(stepper_payload([case]), case.engine, strategy)
 
     def load(self, payload: Json, engine: str = "", strategy: str | None = None, beside: str = "") -> None:
         with self.hold_sync(), self._placing():

@@ -86,7 +86,7 @@ def _verdict(case: Case) -> Iterator[Text]:
         yield Text(case.meaning)
     if case.cause:
         yield Text(case.cause.sentence)
-    for note in notes_on(case, with_request=True):
+    for note in notes_on(case, may_quote=True):
         yield Text(visible(note))
     if case.reason and not case.refused:  # a refusal's words are its finding
         yield Text(visible(case.reason))

@@ -11,7 +11,7 @@ from workbench.engines.base import spoken
 from workbench.engines.server.proof import Stopped, character_ends
 from workbench.engines.server.reply import encoded
 from workbench.engines.server.scripted_model import ScriptedModel
-from workbench.errors import Blocked, ReplayError, WorkbenchError
+from workbench.errors import Blocked, ReplayError, Unsupported, WorkbenchError
 from workbench.trace import Json
 
 # As variables, which an older build ignores where it would refuse a flag.
@@ -87,6 +87,8 @@ class Slot:
         """What keeps the prompt, with no grammar and no parser, from giving the script's first `count` tokens."""
         request = {"prompt": prompt, "temperature": 0, "n_predict": count, "return_tokens": True}
         answer: Json = self.http.post(self.url.join("/completion"), content=encoded(request)).json()
+        if "error" in answer:  # as an older build answers to a byte that is not UTF-8
+            return Unsupported("llama-server fails on this output even with no grammar, so its tokens cannot be proven")
         said = answer.get("tokens", [])
         wanted = [self.scripted.id(token) for token in spoken(script)[:count]]
         if said == wanted:

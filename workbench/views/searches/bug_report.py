@@ -62,7 +62,7 @@ def _heading(shrunk: Shrunk) -> list[str]:
     title = fault.cause.sentence.rstrip(".") if fault.cause else fault.finding.kind
     parts = [f"# Tool call parsing: {title}"]
     if fault.harm:
-        parts.append(f"Harm: `{fault.harm}`. {HARM_MEANINGS[fault.harm]}")
+        parts.append(f"Harm: `{fault.harm}`. {case.meaning if fault.harm == case.harm else HARM_MEANINGS[fault.harm]}")
     if case.is_unconfirmed:
         parts.append(f"Unconfirmed. {' '.join(CAVEAT_MEANINGS[caveat] for caveat in case.caveats)}")
     if case.harm_note:
@@ -101,10 +101,10 @@ def _outcome(case: Case, fault: Fault) -> list[str]:
     wanted = [block(_drawn_parse(expected) if expected else "No call, as the output holds no whole one.")]
     if case.is_malformed:
         mistake = code(case.model_fault.message) if case.model_fault else "The output is malformed."
-        wanted = [
-            f"{mistake} The client should get the call that the model meant, or else its text.",
-            *wanted * bool(expected),
-        ]
+        if expected:
+            wanted = [f"{mistake} The client should get the call that the model meant, or else its text.", *wanted]
+        else:
+            wanted = [f"{mistake} Unless the call can be recovered, the client should get its text."]
     findings = [f"- {finding.kind}: {code(finding.message)}" for finding in fault.findings[:MOST_FINDINGS]]
     observed: dict[str, list[str]] = {}
     for strategy in sorted(case.parses, key=lambda name: name != fault.strategy):

@@ -69,6 +69,8 @@ class HuntView(Rows):
             )
         examples = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in hunt.outcomes.most_common())
         found = f"{counted(len(hunt.finds), 'find')} with {counted(len(causes), 'cause')}"
+        if malformed := sum(find.shrunk.case.is_malformed for find in hunt.finds):
+            found += f" ({malformed} on malformed output)"
         lines = [f"{hunt.engine}: {found}, {compared}.", f"Examples: {examples or 'none'}."]
         arguments = sorted({find.argument for find in hunt.finds if find.argument})
         if arguments:

@@ -129,12 +129,12 @@ class Strips(Rows):
                     marks = (_under(text, strips[name].get(at)) for at, text in part)
                     lines += [f"{''.join(marks)}  {engine} {name}"]
         lines += ["", "   ".join(f"{mark} {meaning}" for mark, meaning in LEGEND.values())]
-        for point in self.points:
-            if point.axis == "mistake" and point.harm:
-                lines.append(f"{point.harm} on {point.case.engine}, with a mistake: {point.case.fixture_id}")
         if self.worst.harm:
             words = shlex.join([self.worst.case.fixture_id, "--strategy", self.worst.strategy])
             lines.append(f"The worst is {self.worst.harm}, on {self.worst.case.engine}. Give `shrink` this: {words}")
+        if harmed := [point for point in self.points if point.axis == "mistake" and point.harm]:
+            lines.append("Where the model makes a mistake:")
+            lines += [f"  {point.harm} on {point.case.engine}: {point.case.fixture_id}" for point in harmed]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
