@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from itertools import pairwise
 
-from workbench.corpus.fixture import Fixture
+from workbench.corpus.fixture import MISTAKE, PASTED, Fixture
 from workbench.corpus.strategies import DEFAULT_STRATEGIES, chunk_ends, units
 from workbench.corpus.tokens import APPROXIMATE, Tokenization
 from workbench.engines.build import Build
@@ -77,7 +77,7 @@ class Case:
 
     @property
     def verdict(self) -> str:
-        return self.harm or (self._goes_by_recovery and self.recovery) or self.shown_status
+        return self.harm or (self.goes_by_recovery and self.recovery) or self.shown_status
 
     @property
     def fails(self) -> bool:
@@ -147,8 +147,9 @@ class Case:
         return self.fixture is not None and self.fixture.is_malformed
 
     @property
-    def _goes_by_recovery(self) -> bool:
-        return self.fixture is not None and unjudged.goes_by_recovery(self.fixture)
+    def goes_by_recovery(self) -> bool:
+        """A malformed paste does, and a mistake of ours. Any other fixture says what it accepts, and is held to it."""
+        return "malformed" in self.tags and any(tag.startswith((PASTED, MISTAKE)) for tag in self.tags)
 
     @cached_property
     def recovery(self) -> Recovery | None:
@@ -190,7 +191,7 @@ class Case:
         own_rows = [row for row in self.failed_rows if row.check not in AGREEMENT_CHECKS]
         failed = {row.strategy for row in own_rows if row.status == "fail"}
         harms: dict[str, Harm | None] = dict.fromkeys(filter(self.counts, self.parses))
-        if self._goes_by_recovery and any(self.recoveries.values()):
+        if self.goes_by_recovery and any(self.recoveries.values()):
             return {strategy: HARM_OF.get(recovery) for strategy, recovery in self.recoveries.items()}
         for strategy in failed & harms.keys():
             harm = harm_of(self.fixture, self.parses[strategy], self.finish_reason_of(strategy))
@@ -230,7 +231,7 @@ class Case:
     @property
     def meaning(self) -> str:
         """Of the verdict, for a harm or a recovery."""
-        if self.recovery and self._goes_by_recovery and self.harm != "harmless":
+        if self.recovery and self.goes_by_recovery and self.harm != "harmless":
             return RECOVERY_MEANINGS[self.recovery]
         return HARM_MEANINGS[self.harm] if self.harm else ""
 
@@ -302,7 +303,7 @@ class Case:
 
     @cached_property
     def _format_problem(self) -> Finding | None:
-        if self._goes_by_recovery and self.source_map:
+        if self.goes_by_recovery and self.source_map:
             return unjudged.format_problem(self.source_map)
         return None
 
@@ -319,7 +320,7 @@ class Case:
         responses = {}
         for strategy in sorted(self.parses, key=_telling_order):
             parse, trace = self.parses[strategy], self.traces.get(strategy)
-            result = without_ids(parse), self.outcomes.get(strategy) if self._goes_by_recovery else None
+            result = without_ids(parse), self.outcomes.get(strategy) if self.goes_by_recovery else None
             if result not in inspections:
                 inspections[result] = Inspection(self.source_map, *result)
             responses[strategy] = Response(strategy, inspections[result], parse, trace, self.api)

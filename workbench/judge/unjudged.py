@@ -1,6 +1,5 @@
 """Findings that say why an engine's parser cannot be judged: the request, the grammar or the model came first."""
 
-from workbench.corpus.fixture import MISTAKE, PASTED, Fixture
 from workbench.judge.checks import not_an_object
 from workbench.judge.findings import Finding, Kind, finding_at
 from workbench.judge.source_map import SourceMap
@@ -24,11 +23,6 @@ def block(source_map: SourceMap, token: int) -> Finding:
         text, end = "", starts[-1]
         message = "The engine's grammar does not let the model stop here."
     return Finding("blocked-by-grammar", "raw_output", text, starts[token], end, token, message)
-
-
-def goes_by_recovery(fixture: Fixture) -> bool:
-    """Whether it is a paste or one of our mistakes. Any other fixture states what it accepts, and is held to that."""
-    return "malformed" in fixture.tags and (PASTED in fixture.tags or fixture.tagged(MISTAKE) is not None)
 
 
 def format_problem(source_map: SourceMap) -> Finding | None:

@@ -20,7 +20,6 @@ from workbench.judge.checks import run_checks, status_of
 from workbench.judge.fault import Mode
 from workbench.judge.harm import HARMFUL, harm_of
 from workbench.judge.recovery import HARM_OF, outcome_of, recovery_checks
-from workbench.judge.unjudged import goes_by_recovery
 from workbench.redact import mask
 from workbench.runs.masking import masked_case
 from workbench.runs.sharing import Task
@@ -82,7 +81,7 @@ def _judged(engine: Engine, task: Task, outcome: Outcome) -> Case:
         skipped={name: "the engine never streams like this" for name in task.strategies if name not in traces},
         traces=traces,
     )
-    if not (fixture.is_malformed and goes_by_recovery(fixture)):
+    if not (case.is_malformed and case.goes_by_recovery):
         checks = tuple(run_checks(fixture, case.parses, case.synthetic))
     elif case.recovery:
         checks = tuple(recovery_checks({strategy: it.recovery for strategy, it in case.outcomes.items()}))
@@ -140,7 +139,7 @@ def with_smallest_delta_found(engine: Engine, case: Case) -> Case:
         for strategy in strategies:
             parse, finish_reason = traces[strategy].parse, traces[strategy].finish_reason
             harm = harm_of(case.fixture, parse, finish_reason)
-            if goes_by_recovery(case.fixture) and case.recovery and case.source_map:
+            if case.goes_by_recovery and case.recovery and case.source_map:
                 harm = HARM_OF.get(outcome_of(case.source_map, parse, finish_reason).recovery)
             if harm == case.harm:
                 return replace(case, finest_strategy=strategy)
