@@ -88,7 +88,9 @@ export class Track {
   /** The latest finding that is final by this step, or else the first to come. A harmful one goes before a soft one. */
   findingAt(step) {
     const past = this.findings.filter((finding) => finding.step <= step);
-    if (past.length) return past.toSorted((a, b) => b.step - a.step || a.soft - b.soft)[0];
+    const isMistake = ({ kind }) => kind === "off-format"; // which matters less here than what came of it
+    if (past.length)
+      return past.toSorted((a, b) => b.step - a.step || a.soft - b.soft || isMistake(a) - isMistake(b))[0];
     return this.findings.toSorted((a, b) => a.soft - b.soft || a.step - b.step)[0];
   }
 }
