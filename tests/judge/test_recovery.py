@@ -47,7 +47,7 @@ TWICE = glm_call("milk").replace("</tool_call>", "<arg_key>text</arg_key><arg_va
         (MISSPELT, [], "swallowed", "missing-call"),
         (MISSPELT, [call("milk")], "wrong-call", "phantom-call"),
         (MISSPELT, [call("milk", count="<arg_valu>3")], "wrong-call", "phantom-call"),
-        (MISSPELT, [call("mil", count=3)], None, None),
+        (MISSPELT, [call("mil", count=3)], "wrong-call", "phantom-call"),
         (MISSPELT, [call("milk", count=-3)], None, None),
         (MISSPELT, [call("3", count="milk")], None, None),
         (MISSPELT, [call("milk", count=3)] * 2, None, None),
@@ -130,6 +130,32 @@ def test_a_value_that_keeps_the_quotes_of_another_notation_is_wrong():
     raw, model = '<|tool_call>call:write{text:"a, b"}<tool_call|>', "google/gemma-4-31B-it"
     verdicts = [case_of(raw, call(text), model=model).verdict for text in ("a, b", '"a, b"', '"a')]
     assert verdicts == ["recovered", "wrong-call", "wrong-call"]
+
+
+XML = "<tool_call>\n<function=write>\n{}\n</function>\n</tool_call>"
+CODER, GEMMA = "Qwen/Qwen3-Coder-30B-A3B-Instruct", "google/gemma-4-31B-it"
+LFM = "LiquidAI/LFM2.5-8B-A1B"
+EXTRA_BRACE = '<tool_call>\n{"name": "write", "arguments": {"text": "a", "count": 3}}}\n</tool_call>'
+
+
+@pytest.mark.parametrize(
+    ("model", "raw", "arguments", "verdict"),
+    [
+        (GEMMA, '<|tool_call>call:write{"text":<|"|>ls<|"|>}<tool_call|>', {"text": "ls"}, "recovered"),
+        (GEMMA, '<|tool_call>call:write{"text":<|"|>ls<|"|>}<tool_call|>', {'"text"': "ls"}, "wrong-call"),
+        (CODER, XML.format("<parameter=text\nls > out\n</parameter>"), {"text\nls ": " out"}, "wrong-call"),
+        (CODER, XML.format("<parameter=text>\nls\n</text>"), {"text": "ls\n</text>"}, "wrong-call"),
+        (CODER, XML.format("<parameter=text>\nls\n</param>"), {"text": "ls\n</param>"}, "wrong-call"),
+        (CODER, XML.format("<parameter=text>\n<b>x</b>"), {"text": "<b>x</b>"}, "recovered"),
+        (CODER, XML.format("<text>\nmilk\n</text>"), {}, "wrong-call"),
+        (CODER, XML.format("<parameter=text>\nls\n</parameter>").replace("\n", "\r\n"), {"text": "ls"}, "ambiguous"),
+        ("Qwen/Qwen3-0.6B", EXTRA_BRACE, {"count": 3, "text": "a"}, "recovered"),
+        ("Qwen/Qwen3-0.6B", EXTRA_BRACE.replace("}}}", "}} Done."), {"text": "a", "count": 3}, "off-format"),
+        (LFM, '<|tool_call_start|>[write("milk", count=3)]<|tool_call_end|>', {"count": 3}, "wrong-call"),
+    ],
+)
+def test_slips_that_no_edit_of_ours_makes(model, raw, arguments, verdict):
+    assert case_of(raw, {"name": "write", "arguments": arguments}, model=model, truncated=False).verdict == verdict
 
 
 def test_a_fixture_that_says_what_it_accepts_is_held_to_that():

@@ -64,7 +64,8 @@ def read_log(path: Path, model: Model | None, tools: list[Json] | None, hub: Pat
         except InputError as error:
             skipped[line] = str(error)
         except (ValueError, RecursionError) as error:
-            skipped[line] = f"not valid JSON ({getattr(error, 'msg', 'it is not UTF-8, or is nested too deeply')})"
+            why = getattr(error, "msg", "it is not UTF-8, or is nested too deeply")
+            skipped[line] = f"not valid JSON ({why.removesuffix(' at').removesuffix(' starting')})"
     fixtures = []
     for entry in _completed(entries, tools):
         try:

@@ -32,6 +32,10 @@ def problem_in(fixture: Fixture, reading: Reading) -> Problem | None:
         if offered and call.name not in offered:
             at = next(span.start for span in names if span.call == number)
             return Problem(at, "the request offers no tool of this name", "unknown-tool")
+        declared = ((offered.get(call.name) or {}).get("parameters") or {}).get("properties") or ()
+        for key in (span for span in reading.spans if span.role == "key" and span.call == number):
+            if len(key.path) == 1 and key.path[0] not in declared and str(key.path[0]).strip("\"'") in declared:
+                return Problem(key.start, "the format writes no quotes around a key", "quoted-key")
     if fixture.tagged(MISTAKE) == "text-after-call":  # which is sound in a paste, as some models are trained to do it
         return Problem(reading.spans[-1].start, "the template writes no text after a call")
     return None

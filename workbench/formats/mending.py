@@ -30,11 +30,14 @@ def signs_of(model: Model) -> list[str]:
     return sorted(found | set(model.markers), key=lambda sign: (-len(sign), sign))
 
 
-def markup_in(text: str, model: Model) -> str | None:
-    """One of the model's markers, or a misspelling of one."""
+def markup_in(text: str, model: Model, key: object = "") -> str | None:
+    """One of the model's markers, a misspelling of one, or a made-up tag that closes the value of this `key`."""
     for marker in model.markers:
         if marker in text:
             return marker
+    closer = re.search(r"</(\w{3,})>\s*\Z", text)
+    if closer and f"<{closer[1]}" not in text and (closer[1] == key or closer[1] in " ".join(signs_of(model))):
+        return closer[0].strip()
     tags = dict.fromkeys(tag[0] for tag in MARKER.finditer(text))
     return next((tag for tag in tags if get_close_matches(tag, signs_of(model), 1, _ALIKE)), None)
 
@@ -111,8 +114,8 @@ def _is_credible(after: Reading, before: Reading, model: Model, names: list[str]
         return False  # the model may have meant those quotes as the missing marker
     if _count_of_keys(after) < _count_of_keys(before) or _prose(after) > _prose(before):
         return False
-    data = (span.text for span in after.spans if span.role != "markup")
-    return bool(after.problem) or not any(markup_in(text, model) for text in data)
+    data = (span for span in after.spans if span.role != "markup")
+    return bool(after.problem) or not any(markup_in(span.text, model, *span.path[-1:]) for span in data)
 
 
 def _prose(reading: Reading) -> int:

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from difflib import get_close_matches
+from itertools import dropwhile
 from typing import Literal, NamedTuple, get_args
 
 from workbench.corpus.off_format import call_opener
@@ -29,7 +31,7 @@ RECOVERY_MEANINGS: dict[Recovery, str] = {
     "swallowed": "The client gets no usable call, and no sign of one in the content.",
     "wrong-call": "The client gets a call that looks whole, with another name, other values or an argument gone.",
 }
-_ENVELOPE_WORDS = "name arguments parameters json function functions type id"
+_ENVELOPE_WORDS = "name arguments parameters json function functions type id commentary assistant none"
 _WORD = re.compile(r"\\[nrt]|(\w+)")
 _PIECE = re.compile(r"""\\[nrt]|(\w+|[^\s{}\[\]()<>:,="'`\\])""")
 
@@ -149,7 +151,9 @@ def _by_any_reader(source_map: SourceMap, parse: Parse, usable: list[Call]) -> R
     for place, call in enumerate(parse.tool_calls):
         if key := call in usable and _argument_gone(call, usable, source_map, start):
             return RecoveryVerdict("wrong-call", f"without the argument {brief(key)} that the model wrote", place)
-    held = " ".join(map(_as_text, usable))
+    if word := _word_gone(parse, written, source_map, start):
+        return RecoveryVerdict("wrong-call", f"without the text {brief(word)} that the model wrote in it")
+    held = " ".join(_as_text(call, source_map.raw[start:]) for call in usable)
     is_as_written = _pieces(held, source_map) == written and not is_broken_off(reading)
     keeps_values = all(json.dumps(text, ensure_ascii=False)[1:-1] in held for text in _sure_values(source_map))
     return RecoveryVerdict("recovered" if is_as_written and keeps_values else None)
@@ -170,6 +174,10 @@ def _why_no_reader_takes(call: Call, source_map: SourceMap) -> str | None:
         if word := next((word for word in re.findall("[A-Za-z]{2,}", text) if word not in raw), None):
             return f"with the word {brief(word)}, which the model did not write"
     for key, value in arguments.items():
+        if re.search(r"[\n\"']", key) and json.dumps(key) not in json.dumps(fixture.tools):
+            return f"with the key {brief(key)}, which takes in the text around it"
+        if isinstance(value, str) and (markup := markup_in(value, fixture.model, key)) and markup not in quoted:
+            return None if source_map.is_ambiguous else f"with the markup {markup} in its arguments"
         # A quote right after `key:` opens a string in any notation.
         if isinstance(value, str) and value.startswith(("'", '"')) and f"{key}:{value}" in raw.replace(": ", ":"):
             return f"whose {brief(key)} holds the quote that opened it"
@@ -194,9 +202,24 @@ def _argument_gone(call: Call, usable: list[Call], source_map: SourceMap, start:
     return None
 
 
-def _without_markup(source_map: SourceMap, start: int) -> list[str]:
+def _word_gone(parse: Parse, written: list[str], source_map: SourceMap, start: int) -> str | None:
+    """One from inside the calls that is nowhere in the response. Of a key that is written twice, one value must go."""
+    raw, names = source_map.raw, [call.name for call in parse.tool_calls]
+    keys = [key for call in parse.tool_calls if not not_an_object(call) for key in arguments_or_text(call)]
+    if source_map.is_ambiguous or any(written.count(key) > keys.count(key) for key in keys):
+        return None
+    ends = [max(raw.rfind(sign, start) for sign in signs) for signs in ("})", source_map.fixture.markers or "}")]
+    inside = _without_markup(source_map, start, next((end for end in ends if end > 0), start))
+    inside = list(dropwhile(lambda piece: piece not in names, inside))
+    said = " ".join([parse.content or "", parse.reasoning_content or "", *map(_as_text, parse.tool_calls)])
+    notation = list(_words(" ".join([*signs_of(source_map.fixture.model), _ENVELOPE_WORDS])))
+    gone = (word for word in inside if word[1:].isalpha() and word not in said)
+    return next((word for word in gone if not get_close_matches(word.lower(), notation, 1)), None)
+
+
+def _without_markup(source_map: SourceMap, start: int, end: int | None = None) -> list[str]:
     """The pieces of the calls. Past the mistake, the reader's roles say nothing."""
-    reading, raw = source_map.reading, source_map.raw
+    reading, raw = source_map.reading, source_map.raw[:end]
     at = max(reading.problem[0], start) if reading.problem else len(raw)
     before = [raw[max(it.start, start) : min(it.end, at)] if it.text else " " for it in reading.spans]
     return _pieces("".join(before) + MARKER.sub(lambda tag: f" {tag[0].partition('=')[2]} ", raw[at:]), source_map)
@@ -216,5 +239,17 @@ def _words_of(calls: Iterable[Call]) -> Counter[str]:
     return _words(" ".join(map(_as_text, calls)))
 
 
-def _as_text(call: Call) -> str:
-    return f"{call.name} {json.dumps(arguments_or_text(call), ensure_ascii=False)}"
+def _as_text(call: Call, written: str = "") -> str:
+    """With its keys in the order of the `written` text, since Ollama shuffles them."""
+
+    def in_order(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: in_order(value[key]) for key in sorted(value, key=lambda key: _place_of(key, written))}
+        return list(map(in_order, value)) if isinstance(value, list) else value
+
+    return f"{call.name} {json.dumps(in_order(arguments_or_text(call)), ensure_ascii=False)}"
+
+
+def _place_of(key: str, text: str) -> int:
+    found = re.search(rf"""\b{re.escape(key)}["'<>=:]""", text)
+    return found.start() if found else -1

@@ -122,6 +122,8 @@ class SourceMap:
             return None
         if reading.ambiguous and self.spans(self.problem.at, self.problem.at)[0].call is None:
             return None  # prose may only show a call
+        if reading.ambiguous and self.raw.startswith("\r\n", self.problem.at):
+            return None  # no marker is missing there
         reader = partial(read, model=fixture.model, tools=fixture.tools, generation_prompt=fixture.generation_prompt)
         return mended(self.raw, fixture.model, list(fixture.request.functions), reader)
 
@@ -130,7 +132,7 @@ class SourceMap:
         """The right parse, or of malformed output what the model meant, where that can be told."""
         if self.fixture.expected or not self.problem:
             return self.fixture.expected
-        if self.reading.is_sound and self.reading.parse.tool_calls:
+        if self.reading.is_sound and self.reading.parse.tool_calls and self.problem.kind != "quoted-key":
             return self.reading.parse
         return self.mend.parse if self.mend else None
 
