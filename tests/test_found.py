@@ -75,5 +75,7 @@ def test_the_bug_is_still_there(bug, warm):
         assert set(wb.prompt(DOCS / bug.subject, engine).findings["kind"]) == {bug.harm}
     else:
         case = wb.explain(bug.subject, engine, strategy=bug.options.get("--strategy", ()))
+        if "--hub" in (case.reason or ""):
+            pytest.skip(case.reason)
         assert case.verdict == bug.harm
         assert case.harm_note is None  # which would say that the format leaves the meaning open

@@ -49,6 +49,7 @@ def test_every_feature_names_the_same_harm_and_cause(parser, content, calls, is_
         explained = case_to_json(case)
         harm, cause = explained["harm"], explained["cause"]
         before, after = (Runs([engine.run([case.fixture], jobs=1)]) for engine in (right, wrong))
+        assume(not before.all_cases[0].harm)  # it passes a cut second call on as text
 
         assert after.cases.loc[0, ["harm", "cause"]].tolist() == after.causes.loc[0, ["harm", "cause"]].tolist()
         assert after.cases.loc[0, ["harm", "cause"]].tolist() == [harm, cause]

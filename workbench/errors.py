@@ -35,9 +35,17 @@ class Refused(Unsupported):
     """The engine turned the request down. The message quotes its own words."""
 
 
+class TemplateUnloadable(Unsupported):
+    """The engine's own Jinja cannot run the model's chat template at all."""
+
+
 class Blocked(Unsupported):
     """The engine's grammar refused a token of the script, so its parser never saw the output."""
 
     def __init__(self, reason: str, token: int) -> None:
         super().__init__(reason)
         self.token = token
+
+
+class ScriptUnfinished(WorkbenchError, AssertionError):
+    """A served model had turns left when the test ended."""

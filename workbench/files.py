@@ -85,9 +85,9 @@ def refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
 
-def read_records(path: Path) -> Iterator[tuple[int, Any]]:
+def read_records(path: Path, text: str | None = None) -> Iterator[tuple[int, Any]]:
     """Each JSON value in a file with the line on which it starts, whether on one line or pretty-printed."""
-    text, decoder = read_text(path), json.JSONDecoder(parse_constant=refuse_constant)
+    text, decoder = read_text(path) if text is None else text, json.JSONDecoder(parse_constant=refuse_constant)
     end, counted, line = 0, 0, 1
     while (blank := _BLANK.match(text, end)) and (start := blank.end()) < len(text):
         line, counted = line + text.count("\n", counted, start), start
@@ -101,8 +101,9 @@ def read_records(path: Path) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
-def read_json(path: Path) -> Any:
-    records = list(read_records(path))
+def read_json(path: Path, text: str | None = None) -> Any:
+    """`text` is the file's, where that has been read already."""
+    records = list(read_records(path, text))
     if len(records) != 1:
         raise InputError(f"{path}: holds {len(records)} JSON values. It must hold exactly one.")
     return records[0][1]

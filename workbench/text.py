@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from os.path import commonprefix
+from bisect import bisect_left
+from collections.abc import Sequence
 
 # A single space between two words needs no drawing. Every other kind does, as does one alone in quotes.
 _UNSEEN = re.compile(r'(?<!\S) | (?!\S)|(?<=") (?=")|[^ -~]')
@@ -19,9 +20,14 @@ def brief(value: object, limit: int = 160) -> str:
     return shortened(repr(value), limit)
 
 
+def alike_at_first(one: Sequence[str], other: Sequence[str]) -> int:
+    """The length of the start that they share."""
+    return bisect_left(range(min(len(one), len(other))), True, key=lambda at: one[: at + 1] != other[: at + 1])
+
+
 def where_they_differ(one: str, other: str, limit: int) -> tuple[str, str]:
     """Both texts from a little before their first difference."""
-    start = max(len(commonprefix([one, other])) - limit // 3, 0)  # noqa: RUF071
+    start = max(alike_at_first(one, other) - limit // 3, 0)
     opening = "…" if start else ""
     return opening + shortened(one[start:], limit), opening + shortened(other[start:], limit)
 

@@ -52,7 +52,7 @@ def test_a_bad_line_is_named_skipped_and_counted(tmp_path, capsys):
     )
     run = wb.run(saying(), outputs=tmp_path / "log.jsonl", model=GLM, out=tmp_path / "runs").only
     assert [case.fixture_id for case in run.cases] == ["glm/log--line-1", "glm/log--line-9"]
-    assert "6 bad lines of the log: 2, 3, 4, 5, 6, 7." in run.partial
+    assert "6 bad lines of the file: 2, 3, 4, 5, 6, 7." in run.partial
     assert "log.jsonl:2: skipped: not valid JSON" in capsys.readouterr().err
     with pytest.raises(InputError, match=r"log\.jsonl:1: it does not name its model"):
         wb.run(saying(), outputs=tmp_path / "log.jsonl", out=None)

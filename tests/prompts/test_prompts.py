@@ -15,9 +15,9 @@ import workbench as wb
 from workbench.engines.base import Build, Engine, Settings
 from workbench.errors import InputError, Refused
 from workbench.formats.models import model_named
+from workbench.models.official import official_prompt
 from workbench.models.templates import find_template
 from workbench.prompts import experiments
-from workbench.prompts.official import official_prompt
 from workbench.prompts.sample import sample_request
 from workbench.prompts.side_by_side import compare_prompt
 from workbench.runs.store import traces_path

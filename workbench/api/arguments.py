@@ -10,6 +10,6 @@ Sources = str | Path | Iterable[str | Path]
 
 def several(given: object) -> list[Any]:
     """Wherever a call takes several of a thing, one will do."""
-    if isinstance(given, Iterable) and not isinstance(given, str | type):
+    if isinstance(given, Iterable) and not isinstance(given, str | type | dict):
         return list(given)
     return [given]

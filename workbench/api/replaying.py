@@ -10,9 +10,10 @@ from workbench.api.loading import load_runs
 from workbench.api.own_models import ModelSources
 from workbench.api.own_models import load_fixtures as load_fixtures
 from workbench.corpus import saving
+from workbench.corpus.conversations import read_conversations
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.identify import ModelSource, load_model
-from workbench.corpus.logs import read_log
+from workbench.corpus.logs import Log, read_log
 from workbench.corpus.own_tools import ToolsSource, read_tools
 from workbench.corpus.strategies import DEFAULT_STRATEGIES, strategies_named
 from workbench.corpus.validate import Validation, validate_fixtures
@@ -21,6 +22,7 @@ from workbench.errors import InputError, WorkbenchError
 from workbench.files import check_writable, notify
 from workbench.judge.case import Case
 from workbench.models.downloads import hub_folder
+from workbench.models.templates import find_template
 from workbench.runs.live import LiveEngine
 from workbench.runs.run import Run
 from workbench.runs.store import save_run
@@ -48,6 +50,7 @@ def run(
     model: ModelSources = (),
     tools: ToolsSource | None = None,
     outputs: str | Path | None = None,
+    conversations: str | Path | None = None,
     strategy: Names = (),
     out: str | Path | None = "runs",
     label: str | None = None,
@@ -67,6 +70,7 @@ def run(
         model: Replay our scenarios as these models write them, given as `wb.model` takes them.
         tools: Replay calls to these tools instead: a request, a list of tools or MCP's `tools/list`, or its file.
         outputs: Replay this JSONL log of raw outputs instead. `model` and `tools` then say what its lines leave out.
+        conversations: Replay each assistant turn of this JSONL training set instead, as `model` writes it.
         strategy: How to cut the stream into deltas. The default is the usual set.
         out: The folder for the results, or None to save nothing.
         label: Names a variant, such as a patched build.
@@ -78,14 +82,12 @@ def run(
     family, id, keep = several(family), several(id), list(keep)
     strategies = strategies_named(several(strategy))
     narrowing = _narrowing(family, id, strategies)
-    if outputs is None:
+    if outputs is None and conversations is None:
         selected: list[Fixture] = load_fixtures(fixtures, family, id, model=model, tools=tools, hub=options.get("hub"))
-    elif several(fixtures) or family or id or several(model)[1:]:
-        raise InputError("--outputs takes one --model, and no --fixtures, --family or --id. Leave the rest out.")
+    elif several(fixtures) or family or id or several(model)[1:] or (outputs and conversations):
+        raise InputError("--outputs and --conversations each go with one --model and --tools. Leave the rest out.")
     else:
-        hub = hub_folder(options.get("hub"))
-        writer = next((load_model(source, hub) for source in several(model)), None)
-        log = read_log(Path(outputs), writer, None if tools is None else read_tools(tools), hub)
+        log = _own_data(outputs, conversations, several(model), tools, hub_folder(options.get("hub")))
         selected, narrowing = log.fixtures, " ".join(filter(None, [narrowing, log.gaps]))
 
     def finish(made: Run) -> Run:
@@ -106,6 +108,21 @@ def run(
             if choice is not live:
                 live.close()
     return Runs(done)
+
+
+def _own_data(
+    outputs: str | Path | None,
+    conversations: str | Path | None,
+    models: list[ModelSource],
+    tools: ToolsSource | None,
+    hub: Path | None,
+) -> Log:
+    model, offered = next((load_model(it, hub) for it in models), None), None if tools is None else read_tools(tools)
+    if conversations is None:
+        return read_log(Path(outputs or ""), model, offered, hub)
+    if model is None or (template := find_template(model, hub)) is None:
+        raise InputError("--conversations needs the chat template that writes them. Give it with --model or --hub.")
+    return read_conversations(Path(conversations), model, template, offered)
 
 
 def _narrowing(families: list[str], ids: list[str], strategies: Sequence[str]) -> str | None:
@@ -168,6 +185,7 @@ def report(
     model: ModelSources = (),
     tools: ToolsSource | None = None,
     outputs: str | Path | None = None,
+    conversations: str | Path | None = None,
     strategy: Names = (),
     label: str | None = None,
     jobs: int | None = None,
@@ -188,6 +206,7 @@ def report(
         model: Replay our scenarios as these models write them, given as `wb.model` takes them.
         tools: Replay calls to these tools instead: a request, a list of tools or MCP's `tools/list`, or its file.
         outputs: Replay this JSONL log of raw outputs instead. `model` and `tools` then say what its lines leave out.
+        conversations: Replay each assistant turn of this JSONL training set instead, as `model` writes it.
         strategy: How to cut the stream into deltas.
         label: Names a variant, such as a patched build.
         jobs: Engine processes. The default is one for each core.
@@ -203,10 +222,10 @@ def report(
     elif several(results):
         given = load_runs(results, fixtures=fixtures, hub=hub)
     engines: list[EngineChoice] = several(engine)
-    is_narrowed = bool(several(family) or several(id) or several(model) or tools or outputs)
+    is_narrowed = bool(several(family) or several(id) or several(model) or tools or outputs or conversations)
     if given and is_narrowed and not engines:
         raise InputError(
-            "--family, --id, --model, --tools and --outputs choose what to replay, and no --engine is given. Add one."
+            "Options such as --family and --model choose what to replay, and no --engine is given. Add one."
         )
 
     recorded = [] if given or is_narrowed or several(fixtures) else load_runs().members
@@ -221,6 +240,7 @@ def report(
                 model=model,
                 tools=tools,
                 outputs=outputs,
+                conversations=conversations,
                 strategy=strategy,
                 label=label,
                 jobs=jobs,

@@ -38,7 +38,8 @@ def serve(
     Args:
         engine: The engine that answers, as a name or a warm engine.
         model: The model that answers. The default is the first fixture's model, or else each request's.
-        say: What the model says in each turn: files of raw output, fixtures or their ids, or `wb.Said(text)`.
+        say: What the model says in each turn: a message, a file of raw output, a fixture or its id,
+            `wb.Said(text)`, or a function from the request's body to a message or raw text.
         strategy: How the engine's stream is cut into deltas.
         upstream: In place of an engine, the base URL of a provider that gets each request unchanged.
         timeout: The seconds for which the upstream may be silent.
@@ -56,7 +57,7 @@ def serve(
         if engine and not upstream:
             live = resources.enter_context(started(engine, options))
             live.engine.check_settings()
-            backend = ScriptedBackend(live, stated, says, strategy)
+            backend = ScriptedBackend(live, stated, says, strategy, show)
             stated = backend.model
         elif upstream and not engine:
             if says or strategy != "token" or any(value for name, value in options.items() if name != "hub"):

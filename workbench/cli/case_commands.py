@@ -65,12 +65,13 @@ def replay(
     """Replay raw output of your own, and point at the bytes that the engine damaged."""
     from workbench.api.choices import all_started
     from workbench.wire.request import read_request
+    from workbench.wire.request_file import body_in
 
-    body = read_json(request)
+    body, path = body_in(request)
     if not isinstance(body, dict) or not (model or isinstance(body.get("model"), str)):
         step = "Give the JSON body that the application sent, or --model."
         raise InputError(f"{request}: not a request with a `model`. {step}")
-    asked = read_request(body, str(request))
+    asked = read_request(body, str(request), path=path)
     output = read_bytes(Path("/dev/stdin") if str(raw) == "-" else raw)
     wanted = read_json(expected) if expected else None
     truncated = finish == "length" if finish else None

@@ -23,6 +23,7 @@ Tools = Annotated[
     Path | None, Option("--tools", help="Render calls to your own tools: a request, a list, or MCP's tools/list.")
 ]
 Outputs = Annotated[Path | None, Option("--outputs", help="Replay a JSONL log of raw outputs.")]
+Conversations = Annotated[Path | None, Option("--conversations", help="Replay each turn of a JSONL training set.")]
 Strategies = Annotated[
     list[str], Option("--strategy", help="one, special, token, rand:SEED:MAX, char:SEED, every:N or cuts:3,7.")
 ]

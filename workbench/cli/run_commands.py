@@ -34,6 +34,7 @@ def report(
     model: options.Models = [],
     tools: options.Tools = None,
     outputs: options.Outputs = None,
+    conversations: options.Conversations = None,
     strategy: options.Strategies = [],
     jobs: options.Jobs = None,
 ) -> None:
@@ -48,6 +49,7 @@ def report(
         model=tuple(model),
         tools=tools,
         outputs=outputs,
+        conversations=conversations,
         strategy=strategy,
         jobs=jobs,
         **settings,
@@ -66,6 +68,7 @@ def run(
     model: options.Models = [],
     tools: options.Tools = None,
     outputs: options.Outputs = None,
+    conversations: options.Conversations = None,
     strategy: options.Strategies = [],
     out: Annotated[Path, Option(help="The folder for results.")] = Path("runs"),
     label: Annotated[str | None, Option(help="Names a variant, such as a patched build.")] = None,
@@ -88,6 +91,7 @@ def run(
         model=tuple(model),
         tools=tools,
         outputs=outputs,
+        conversations=conversations,
         strategy=strategy,
         out=out,
         label=label,
@@ -110,10 +114,11 @@ def run(
 def _say_run(run: "Run") -> None:
     from workbench.judge.causes import footnotes_among
     from workbench.runs.run import summary
-    from workbench.views.shares import log_lines
+    from workbench.views.next_turn import prefix_lines
+    from workbench.views.shares import dataset_lines, log_lines
 
     say(f"{run.name}: {summary(run.cases)} -> {run.path}")
-    for line in log_lines(run):
+    for line in (*log_lines(run), *dataset_lines(run), *prefix_lines(run)):
         say(line)
     for note, count in footnotes_among(run.cases).most_common(8):
         say(f"  In {counted(count, 'fixture')}: {note}")

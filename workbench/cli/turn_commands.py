@@ -3,7 +3,7 @@
 import gc
 import signal
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -29,8 +29,9 @@ _MODEL = f"In place of the request's model: {options.MODEL_SOURCES}."
 def prompt(
     settings: "EngineOptions",
     engine: options.Engines,
-    request: Annotated[Path | None, Option(help="The request's JSON body. Default: the reports' sample.")] = None,
+    request: Annotated[Path | None, Option(help="A JSON body or a capture. Default: our own samples.")] = None,
     model: Annotated[str | None, Option(help=_MODEL)] = None,
+    whole: Annotated[bool, Option("--whole", help="Print the prompts even if they are long.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Show what the model would see on each engine, and what is dropped or changed on the way."""
@@ -40,7 +41,7 @@ def prompt(
     if as_json:
         options.say_json(prompts.to_json())
     else:
-        for line in terminal_lines(prompts):
+        for line in terminal_lines(prompts, whole):
             options.say(line)
     if all(each.text is None and not each.check.findings for each in prompts.by_engine.values()):
         raise WorkbenchError("No engine made a prompt for this model. Choose another engine.")
@@ -68,17 +69,19 @@ def serve(
         print(printable(line), flush=True)
 
     with (
-        wb.serve(
-            engine,
-            model=model,
-            say=say,
-            strategy=strategy,
-            upstream=upstream,
-            timeout=timeout,
-            port=port,
-            out=out,
-            show=show,
-            **settings,
+        closing(
+            wb.serve(
+                engine,
+                model=model,
+                say=say,
+                strategy=strategy,
+                upstream=upstream,
+                timeout=timeout,
+                port=port,
+                out=out,
+                show=show,
+                **settings,
+            )
         ) as server,
         suppress(KeyboardInterrupt),
     ):
@@ -89,5 +92,7 @@ def serve(
             has_url.set()
         notify(f"Give your client that base URL. Captures go to {out}. Ctrl+C stops the server.")
         threading.Event().wait()
+    if server.unsaid:
+        notify(server.unsaid)
     if server.captures:
         notify(f"Saved {len(server.captures)} in {out}. `workbench doctor {out}` reads them together.")

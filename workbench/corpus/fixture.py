@@ -16,6 +16,8 @@ SPEC_VERSION = "0.1"
 # Tags say what the spec's records have no field for.
 PASTED = "x-pasted"
 LOGGED = "x-logged"  # it is a line of a log
+DATASET_TURN = "x-dataset"  # it is a turn of a training set
+DATASET_FAULT = "x-dataset-"  # and what is wrong with that
 ENDING_UNKNOWN = "x-ending-unknown"  # it ends inside a call, and nothing says whether `max_tokens` ended it
 MISTAKE = "x-mistake-"  # and the kind that we put into it
 LONE_BYTES = "x-bytes-"  # and in hexadecimal, what each U+FFFD of an output that is not UTF-8 stands for

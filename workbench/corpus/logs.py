@@ -17,6 +17,7 @@ from workbench.errors import InputError
 from workbench.files import notify, read_bytes
 from workbench.formats.models import Model
 from workbench.formats.read import read
+from workbench.redact import mask
 from workbench.text import counted
 from workbench.trace import Json
 from workbench.wire.request import Request, plain_request, read_request
@@ -35,10 +36,21 @@ class Log:
     fixtures: list[Fixture]
     skipped: dict[int, str]  # why, by the number of the line
 
+    @classmethod
+    def checked(cls, path: Path, fixtures: list[Fixture], skipped: dict[int, str]) -> "Log":
+        """Name the lines that were skipped, and raise if all were."""
+        skipped = dict(sorted(skipped.items()))
+        if not fixtures:
+            why = next((f":{line}: {why.rstrip('.')}" for line, why in skipped.items()), ": it holds no output")
+            raise InputError(mask(f"{path}{why}. No line of the file can be replayed."))
+        for line, why in list(skipped.items())[:_MOST_NAMED]:
+            notify(mask(f"{path}:{line}: skipped: {why}"))
+        return cls(fixtures, skipped)
+
     @property
     def gaps(self) -> str | None:
         lines = ", ".join(map(str, list(self.skipped)[:_MOST_NAMED])) + (", …" * (len(self.skipped) > _MOST_NAMED))
-        return f"It lacks {counted(len(self.skipped), 'bad line')} of the log: {lines}." if self.skipped else None
+        return f"It lacks {counted(len(self.skipped), 'bad line')} of the file: {lines}." if self.skipped else None
 
 
 @dataclass(frozen=True)
@@ -57,15 +69,12 @@ def read_log(path: Path, model: Model | None, tools: list[Json] | None, hub: Pat
     named = cache(lambda name: model or identify(name, hub))
     entries: list[_Entry] = []
     skipped: dict[int, str] = {}
-    for line, text in _lines(path):
+    for line, value in json_lines(path, skipped):
         try:
-            outputs = enumerate(_outputs_in(json.loads(text)), 1)
+            outputs = enumerate(_outputs_in(value), 1)
             entries += [_entry(line, place, fields, named, model is not None) for place, fields in outputs]
         except InputError as error:
             skipped[line] = str(error)
-        except (ValueError, RecursionError) as error:
-            why = getattr(error, "msg", "it is not UTF-8, or is nested too deeply")
-            skipped[line] = f"not valid JSON ({why.removesuffix(' at').removesuffix(' starting')})"
     fixtures = []
     for entry in _completed(entries, tools):
         try:
@@ -75,22 +84,22 @@ def read_log(path: Path, model: Model | None, tools: list[Json] | None, hub: Pat
         else:
             id, tags = f"{fixture.family}/log--{entry.name}", (*fixture.tags, LOGGED)
             fixtures.append(replace(fixture, id=id, tags=tags, path=Path(path.name), line=entry.line))
-    skipped = dict(sorted(skipped.items()))
-    if not fixtures:
-        why = next((f":{line}: {why.rstrip('.')}" for line, why in skipped.items()), ": it holds no output")
-        raise InputError(f"{path}{why}. No line of the log can be replayed.")
-    for line, why in list(skipped.items())[:_MOST_NAMED]:
-        notify(f"{path}:{line}: skipped: {why}")
-    return Log(fixtures, skipped)
+    return Log.checked(path, fixtures, skipped)
 
 
-def _lines(path: Path) -> list[tuple[int, bytes]]:
-    """A file that is one JSON value counts as one line, however it is laid out."""
+def json_lines(path: Path, skipped: dict[int, str], is_list_of_rows: bool = False) -> Iterator[tuple[int, Any]]:
+    """Each line's number and value. A file that is one JSON value is one line, or else a list of rows."""
     data = read_bytes(path).removeprefix(b"\xef\xbb\xbf")
     with suppress(ValueError, RecursionError):
-        json.loads(data)
-        return [(1, data)]
-    return [(line, _TIME.sub(b"", text)) for line, text in enumerate(data.split(b"\n"), 1) if text.strip()]
+        value = json.loads(data)
+        yield from enumerate(value if is_list_of_rows and isinstance(value, list) else [value], 1)
+        return
+    for line, text in enumerate(data.split(b"\n"), 1):
+        try:
+            yield from [(line, json.loads(_TIME.sub(b"", text)))] if text.strip() else ()
+        except (ValueError, RecursionError) as error:
+            why = getattr(error, "msg", "it is not UTF-8, or is nested too deeply")
+            skipped[line] = f"not valid JSON ({why.removesuffix(' at').removesuffix(' starting')})"
 
 
 def _outputs_in(value: Any) -> Iterator[Json]:
@@ -140,8 +149,7 @@ def _entry(line: int, place: int, fields: Json, named: Callable[[str | None], Mo
         body = body | {"tools": _shared(json.dumps(body["tools"]))}
     request = read_request(body, "its request", line)
     if fields.get("tools") and not request.functions:
-        tools = fields["tools"]
-        request = request.with_tools(_tools_in(tools if isinstance(tools, str) else json.dumps(tools)))
+        request = request.with_tools(tools_in(fields["tools"]))
     model = request.model or fields.get("model")
     if not has_model and not isinstance(model, str):
         raise InputError("it does not name its model. Give --model")
@@ -155,9 +163,17 @@ def _entry(line: int, place: int, fields: Json, named: Callable[[str | None], Mo
 _shared = lru_cache(maxsize=256)(json.loads)
 
 
+def tools_in(value: object) -> list[Json]:
+    """A list of tools, or its JSON text."""
+    return _tools_of(value if isinstance(value, str) else json.dumps(value))
+
+
 @lru_cache(maxsize=256)
-def _tools_in(text: str) -> list[Json]:
-    return read_tools({"tools": json.loads(text)})
+def _tools_of(text: str) -> list[Json]:
+    try:
+        return read_tools({"tools": json.loads(text)})
+    except ValueError:
+        raise InputError("its `tools` are not JSON") from None
 
 
 def _completed(entries: Sequence[_Entry], tools: list[Json] | None) -> Iterator[_Entry]:

@@ -8,10 +8,11 @@ from typing import Any
 
 from workbench.corpus.scenarios import Scenario
 from workbench.errors import InputError
-from workbench.files import notify, read_json
+from workbench.files import notify
 from workbench.schema import BrokenSchema, Schema, argument_problems, as_written, check_tool_schema
 from workbench.trace import Json
 from workbench.wire.request import is_request, plain_request, read_request
+from workbench.wire.request_file import body_in
 
 ToolsSource = str | Path | Json | list[Json]
 _MAX_DEPTH = 4  # a schema may refer to itself
@@ -60,7 +61,7 @@ _FORMATS = {
 def read_tools(source: ToolsSource) -> list[Json]:
     """The tools of a request, of a list, or of MCP's `tools/list`, as Chat Completions takes them."""
     if isinstance(source, str | Path):
-        where, value = str(source), read_json(Path(source))
+        where, value = str(source), body_in(Path(source))[0]
     else:
         where, value = "`tools`", source
     tools = []

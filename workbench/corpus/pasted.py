@@ -10,10 +10,11 @@ from workbench.corpus.fixture import ENDING_UNKNOWN, LONE_BYTES, PASTED, Fixture
 from workbench.corpus.json_schema import part_problems
 from workbench.corpus.off_format import problem_in
 from workbench.corpus.record import GUESSED, parse_from_json
+from workbench.corpus.render import render
 from workbench.errors import InputError
 from workbench.files import notify
 from workbench.formats.escapes import SURROGATE
-from workbench.formats.models import Model
+from workbench.formats.models import Model, Template
 from workbench.formats.read import read, without_stop
 from workbench.formats.reading import Reading
 from workbench.schema import implied_functions
@@ -69,6 +70,12 @@ def pasted_fixture(
     )
     fixture = with_ending(fixture, bool(truncated), reading)
     return fixture if expected is None else replace(fixture, right=_given_parse(expected))
+
+
+def written_fixture(message: Json, tools: list[Json], model: Model, template: Template | None) -> Fixture:
+    """The user's message as the template writes it. What that then reads as is what an engine must return."""
+    rendered = render(message, tools, model, template)
+    return pasted_fixture(rendered.raw, model, plain_request(tools, rendered.thinking), truncated=False)
 
 
 def with_ending(fixture: Fixture, truncated: bool, reading: Reading | None = None) -> Fixture:

@@ -17,6 +17,7 @@ from workbench.formats.sandbox import TemplateRefused
 from workbench.formats.turn import opens_reasoning
 from workbench.models.templates import find_template
 from workbench.trace import Json
+from workbench.wire.request import Message
 
 _PUT_BACK = (
     "The template drops the reasoning of a past turn, so it was put between the markers that the template names."
@@ -40,6 +41,15 @@ def writer_for(model: Model, template: Template | None = None) -> Writer:
     # A fallback only writes our fixtures, and may be one of llama.cpp's.
     history = model.history if template.official else replace(model.history, dialect="llama.cpp")
     return Writer(template.text, history, model.bos or "", model.stops[0])
+
+
+def message_to_write(message: Message) -> Json:
+    """In the form that `render` takes."""
+    try:
+        calls = [{"name": call.name, "arguments": dict(json.loads(call.arguments or "{}"))} for call in message.calls]
+    except (ValueError, TypeError, RecursionError):
+        raise Inexpressible(f"the arguments at {message.path} are no JSON object") from None
+    return {"content": message.text or None, "reasoning_content": message.reasoning or None, "tool_calls": calls}
 
 
 def render(message: Json, tools: list[Json], model: Model, template: Template | None = None) -> Rendered:

@@ -45,7 +45,7 @@ def parsed(parser: type, fixture: Fixture, as_bytes: bool, tokenization: Tokeniz
     if not isinstance(parser, type):
         raise InputError("A parser is a class with `feed` and `finish`. Give the class itself, with no () after it.")
     engine = (_BytesEngine if as_bytes else CustomEngine)(parser, Settings(inside=True))
-    return replay_case(engine, fixture, tokens=tokenization, with_smallest_delta=True)
+    return replay_case(engine, fixture, tokens=tokenization, thorough=True)
 
 
 class _BytesEngine(CustomEngine):

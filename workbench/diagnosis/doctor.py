@@ -12,6 +12,7 @@ from workbench.diagnosis.masking import CaptureRedactor
 from workbench.diagnosis.raw_output import RawOutput, recover
 from workbench.diagnosis.reading.sources import Sources
 from workbench.diagnosis.rules.arrival import check_response
+from workbench.diagnosis.rules.changed_history import check_history_kept
 from workbench.diagnosis.rules.client_copy import check_client
 from workbench.diagnosis.rules.errors import check_errors
 from workbench.diagnosis.rules.raw_evidence import with_raw_evidence
@@ -193,6 +194,7 @@ def examine(capture: Capture, is_next_accepted: bool = False) -> tuple[Parse, li
     if not (capture.has_gaps or capture.shows("paste-wrapped") or capture.other_choices):
         copied = check_client(capture, sent)
         symptoms += map(_outranked, copied) if is_next_accepted else copied
+        symptoms += check_history_kept(capture)
     if any(symptom.is_error and symptom.code != "error-unexplained" for symptom in symptoms):
         symptoms = [symptom for symptom in symptoms if symptom.code != "error-unexplained"]  # which is now explained
     parse = replace(capture.trace.parse, tool_calls=tuple(call.call for call in sent))

@@ -174,6 +174,10 @@ class Engine(ABC):
         """The prompt that the engine's own code makes of the request. Raises `Refused` or another `Unsupported`."""
         raise Unsupported(f"{self.name} makes no prompt")
 
+    def prompt_before(self, script: Script) -> str:
+        """The prompt that a replay of the script answers, with that replay's flags and thinking switch."""
+        return self.prompt(script.model, script.request)
+
     def exchange(self, script: Script, path: str, body: bytes, strategy: str) -> RawResponse:
         """Send a client's own request to the engine's own endpoint, and have the model say the script.
 

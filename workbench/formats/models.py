@@ -117,6 +117,12 @@ class Model:
         """The others, which are no part of an output."""
         return [stop for stop in self.stops if stop not in self.closing_stops]
 
+    @cached_property
+    def marker_pattern(self) -> re.Pattern[str]:
+        """Finds those of a prompt too, such as the ones that open a turn."""
+        markers = sorted({*self.markers, *(token.text for token in self.tokens)}, key=lambda text: (-len(text), text))
+        return re.compile("|".join(map(re.escape, markers)) or "(?!)")
+
     def early_stop(self, raw: str) -> str | None:
         """A stop at which a server would end this output before all of it is said."""
         said = {stop: raw.removesuffix(stop) for stop in self.closing_stops}

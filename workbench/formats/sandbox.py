@@ -25,6 +25,10 @@ _lock = threading.Lock()
 class TemplateRefused(InputError):
     """The template raised an error for these messages."""
 
+    def __init__(self, words: str, line: int | None = None) -> None:
+        super().__init__(words)
+        self.words, self.line = words, line
+
 
 class BrokenTemplate(InputError):
     """The template is no Jinja, or does not finish."""
@@ -51,11 +55,11 @@ def render_template(text: str, variables: Json, dialect: Dialect = "transformers
     if not line:
         cause = f"did not finish within {CPU_SECONDS} seconds and its memory limit"
         raise BrokenTemplate(f"The chat template {cause}. Look for a loop in it that runs too long.")
-    outcome, answer = json.loads(line)
+    outcome, answer, *where = json.loads(line)
     if outcome == "broken":
         raise BrokenTemplate(f"The chat template cannot run: {answer}. Mend it, or give the model's own file.")
     if outcome == "refused":
-        raise TemplateRefused(answer)
+        raise TemplateRefused(answer, *where)
     return str(answer)
 
 

@@ -5,6 +5,7 @@ import resource
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -59,7 +60,7 @@ def _lenient_tojson(value: Any, ensure_ascii: bool = False, **options: Any) -> s
     return json.dumps(value, ensure_ascii=ensure_ascii, default=list, **options)
 
 
-def _answer(text: str, variables: dict[str, Any], dialect: str) -> tuple[str, str]:
+def _answer(text: str, variables: dict[str, Any], dialect: str) -> tuple[str | int | None, ...]:
     try:
         written = _compile(text, dialect).render(variables)
     except jinja2.TemplateSyntaxError as error:
@@ -69,7 +70,8 @@ def _answer(text: str, variables: dict[str, Any], dialect: str) -> tuple[str, st
     except RecursionError:
         return "refused", "it calls itself without end"
     except Exception as error:  # a template is a program, and can raise anything
-        return "refused", str(error)[:400]
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "<template>"]
+        return "refused", str(error)[:400], *lines[-1:]
     return ("written", written) if len(written) <= MAX_OUTPUT_CHARACTERS else ("broken", "it writes too much")
 
 

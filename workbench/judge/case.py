@@ -22,6 +22,7 @@ from workbench.judge.fault import Cause, Fault, Mode, faults_of, mode_of, place_
 from workbench.judge.findings import Finding
 from workbench.judge.harm import HARM_MEANINGS, HARMFUL, Harm, harm_of, harm_of_indices, worst_harm
 from workbench.judge.inspection import Inspection
+from workbench.judge.prefix import NextTurn, PrefixLayer
 from workbench.judge.recovery import HARM_OF, RECOVERY_MEANINGS, Recovery, RecoveryVerdict, outcome_of, worst_recovery
 from workbench.judge.response import Response, envelope_faults
 from workbench.judge.setup import Setup
@@ -41,6 +42,8 @@ class Case:
         status: The spec's verdict.
         harm: The worst that a client gets in any mode, or None.
         recovery: For malformed output, the worst that a client gets of the call. Otherwise None.
+        prefix: `kept` if the next prompt starts with this prompt and output, `broken` if not, or None.
+        prefix_layer: What breaks it: `template`, `parser` or `renderer`.
         mode: The ways of asking in which the harm shows.
         cause: What it shares with failures of its sort. Its `sentence` says that in words.
         findings: Each piece of damage, with its bytes, token and step.
@@ -69,6 +72,7 @@ class Case:
     refused_token: int | None = None  # where the engine's grammar blocked the script
     refused: bool = False  # the engine turned the request down, in the words of `reason`
     finest_strategy: str | None = None  # of those that show a multi-token fault, the one with the smallest deltas
+    next_turn: NextTurn | None = None  # both prompts, which a run does not keep
 
     def __repr__(self) -> str:
         return f"Case({self.fixture_id!r} on {self.engine}: {self.verdict})"
@@ -250,6 +254,16 @@ class Case:
         fits_schema = Check("arguments_schema", strategy, "pass") in self.checks
         return notes.doubt_of(self.harm, self.responses[strategy], fits_schema)
 
+    # The next turn
+
+    @property
+    def prefix(self) -> str | None:
+        return self.setup.prefix.state if self.setup.prefix else None
+
+    @property
+    def prefix_layer(self) -> PrefixLayer | None:
+        return self.setup.prefix.layer if self.setup.prefix else None
+
     # The findings
 
     @cached_property
@@ -347,6 +361,11 @@ class Case:
         if "token" in self.traces:
             return self.traces["token"]
         return self.traces[list(self.traces)[-1]] if self.traces else None
+
+    @property
+    def telling_strategies(self) -> list[str]:
+        """Those that count, the most telling first."""
+        return sorted(filter(self.counts, self.parses), key=_telling_order)
 
     @cached_property
     def finish_reason(self) -> str | None:

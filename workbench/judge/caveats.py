@@ -64,6 +64,8 @@ def assumptions_of(setup: Setup, model: Model | None, build: Build) -> Iterator[
         yield f"Thinking was {setup.thinking}."
     if setup.inferred_steps:
         yield "This endpoint does not say which token a delta follows, so the steps are inferred."
+    if setup.abridged:
+        yield "The server took the whole request, and the output was then replayed after a shortened one."
     if setup.masked:
         yield "A key was replayed as it was written, and is shown masked."
     if setup.ignored:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from workbench.judge.harm import Harm
+from workbench.judge.prefix import Prefix
 from workbench.trace import Json
 
 
@@ -25,6 +26,7 @@ class Ending(msgspec.Struct, frozen=True):
 
 
 class Setup(msgspec.Struct, frozen=True):
+    model: str | None = None
     api: str = "chat"  # the endpoint that it went through
     tokens: str | None = None  # where they came from
     token_facts: str | None = None  # where the stops and the markers' kinds came from; empty where guessed
@@ -42,7 +44,9 @@ class Setup(msgspec.Struct, frozen=True):
     thinking: bool | str | None = None  # text where it was not as the request asked
     inferred_steps: str | None = msgspec.field(default=None, name="steps")
     ignored: list[str] = []  # the request's fields that had no effect
+    abridged: bool = False  # the scripted model read a shorter request
     masked: Masked | None = None
+    prefix: Prefix | None = None
     other_ending: Ending | None = None  # where the ending is unknown, the one that does less harm
 
     @classmethod

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cache
-from os.path import commonprefix
 
 from workbench.errors import InputError, Unsupported
 from workbench.prompts.check import Span
 from workbench.prompts.parts import REMOVED, Part, Parts, Place
+from workbench.text import alike_at_first
 from workbench.wire.request import Request
 
 Render = Callable[[Request], str]
@@ -76,10 +76,6 @@ class Renderer:
 def is_reordering(one: str, other: str) -> bool:
     """Whether they are equal but for order. Ollama writes some keys in another order each time that it is asked."""
     return one == other or (len(one) == len(other) and Counter(one) == Counter(other))
-
-
-def alike_at_first(one: str, other: str) -> int:
-    return len(commonprefix([one, other]))  # noqa: RUF071
 
 
 def other_value(part: Part, number: int = 0) -> object:

@@ -25,11 +25,13 @@ _ENOUGH_ALIKE = 3  # after so many sound parts of one shape and value, the other
 
 
 class Inquiry:
-    """The experiments on one engine. `whose` is what the messages call the template."""
+    """The experiments on one engine. `source` names the official prompt, as in "the template writes"."""
 
-    def __init__(self, request: Request, engine: Render, official: Render, whose: str) -> None:
-        self._parts, self._whose = Parts(request), whose
-        self._all = list(self._parts)
+    def __init__(
+        self, request: Request, engine: Render, official: Render, source: str, only: list[Part] | None = None
+    ) -> None:
+        self._parts, self._source = Parts(request), source
+        self._all = list(self._parts) if only is None else only
         self._engine, self._official = Renderer(engine, self._parts), Renderer(official, self._parts)
         self._found: dict[Place, PromptFinding] = {}
         self.is_complete = True
@@ -106,7 +108,7 @@ class Inquiry:
         if says_the_same(written, wanted, part):
             return False
         shown, official = map(json_text, where_they_differ(written, wanted, 100))
-        message = f"The prompt has {shown} where {self._whose} writes {official}."
+        message = f"The prompt has {shown} where {self._source} {official}."
         finding = PromptFinding("prompt-changed", path_of(part.place), message, tuple(official_spans), tuple(spans))
         self._found[part.place] = finding
         return True
@@ -125,7 +127,7 @@ class Inquiry:
             what = shortened(json_text(self._parts.at(place)), 100)
             if isinstance(place[-1], str):
                 what = f"{place[-1]}: {what}"
-            message = f"The model never sees {what}, which {self._whose} writes."
+            message = f"The model never sees {what}, which {self._source}."
             self._found[place] = PromptFinding("prompt-dropped", path_of(place), message, self._marks(part, place))
 
     def _written_by_template(self, parts: list[Part]) -> Iterator[Part]:

@@ -15,10 +15,9 @@ Kind = Literal["schema", "argument", "result", "text"]
 REMOVED = object()
 
 # Outside schemas and arguments, these keys hold something to read. The others only say what a thing is.
-_READ = {
-    *("content", "text", "thinking", "reasoning", "reasoning_content", "output", "system", "instructions", "input"),
-    *("name", "description", "arguments", "id", "tool_call_id", "call_id", "tool_use_id"),
-}
+_REASONING = ("thinking", "reasoning", "reasoning_content")
+_TEXTS = ("content", "text", "output", "system", "instructions", "input", *_REASONING)
+_READ = {*_TEXTS, "name", "description", "arguments", "id", "tool_call_id", "call_id", "tool_use_id"}
 _NAMED_BY_THE_USER = ("properties", "patternProperties", "$defs", "definitions")
 
 
@@ -78,6 +77,16 @@ class Parts:
             yield from _parts(self._tree.get("tools"), ("tools",), "text")
         for name in ("system", "instructions", "messages", "input"):
             yield from _parts(self._tree.get(name), (name,), "text")
+
+    def is_text(self, part: Part) -> bool:
+        """Whether someone says it in the conversation."""
+        return part.kind in ("text", "result") and part.key in _TEXTS and part.place[0] != "tools"
+
+    def is_reasoning(self, part: Part) -> bool:
+        entry = self.at(part.place[:2])
+        return bool({*part.place} & {*_REASONING, "reasoning_details"}) or (
+            isinstance(entry, dict) and entry.get("type") == "reasoning"
+        )
 
     def at(self, place: Place) -> Any:
         value: Any = self._tree

@@ -1,23 +1,28 @@
 """One request's prompt on one engine, with its findings."""
 
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
+from typing import Literal
 
 import msgspec
 
 from workbench.engines.base import Engine
-from workbench.errors import Refused, Unsupported
+from workbench.errors import Refused, TemplateUnloadable, Unsupported
 from workbench.formats.models import Model
-from workbench.models.templates import find_template
-from workbench.prompts.check import PromptCheck
+from workbench.formats.sandbox import TemplateRefused
+from workbench.models.official import as_engines_render, official_prompt, own_template, template_of
+from workbench.prompts.check import PromptCheck, PromptFinding
 from workbench.prompts.experiments import MOST_EXPERIMENTS, Render, is_reordering
 from workbench.prompts.losses import Inquiry, refusal
-from workbench.prompts.official import official_prompt
+from workbench.prompts.markers import marker_findings
+from workbench.prompts.required import lost_from
+from workbench.prompts.template_faults import edits, template_faults
 from workbench.redact import Redactor
-from workbench.wire.request import Request, read_request
-from workbench.wire.translate import body_for
+from workbench.wire.request import Request
 
-_template_of = cache(find_template)
+_OF_LLAMACPPS_JINJA = re.compile(r"While executing \w+ at line (\d+)")
 
 
 @dataclass(frozen=True)
@@ -26,26 +31,74 @@ class Prompt:
     official: str | None
     check: PromptCheck
 
-
-def with_question(request: Request) -> Request:
-    """A request with no messages gets the same plain question that every engine would add."""
-    if request.messages:
-        return request
-    return read_request(body_for(request, request.protocol), protocol=request.protocol)
+    def with_check(self, **changes: object) -> "Prompt":
+        return replace(self, check=msgspec.structs.replace(self.check, **changes))
 
 
 def compare_prompt(engine: Engine, model: Model, request: Request) -> Prompt:
     """Raises `ReplayError` if the engine crashes."""
-    template = _template_of(model, engine.settings.hub)
-    whose = "the official template" if has_own_template(engine, model) else "the fallback template"
+    template, render = template_of(model, engine.settings.hub), partial(engine.prompt, model)
+    whose = "the official template" if template and template.official else "the fallback template"
     official = partial(official_prompt, model, template) if template else None
-    prompt = _masked(compare_renderers(model, request, partial(engine.prompt, model), official, whose), request)
+    prompt = compare_renderers(model, request, render, official, whose)
+    if prompt.text is not None:
+        official = official if prompt.official is not None else None
+        render = official if official and prompt.check.identical else render  # which is quicker
+        lost = _lost_besides(prompt.check.findings, request, render, "template" if official else "engine")
+        markers = marker_findings(model, request, render, official, bool(template and template.official))
+        losses = [*prompt.check.findings, *lost]
+        # A call that has lost a part reads back as another, which is no news.
+        markers = [it for it in markers if not any(_is_within(loss.path, f"{it.path}.tool_calls") for loss in losses)]
+        prompt = prompt.with_check(findings=(*losses, *markers))
+    if template and any(found.layer == "engine" for found in prompt.check.findings):
+        outcomes = list(as_engines_render(model, template, request))
+        prompt = prompt.with_check(
+            findings=tuple(_with_layer(it, prompt.text, outcomes) for it in prompt.check.findings)
+        )
+    prompt = _masked(prompt, request)
     if template is None or template.official:
         return prompt
     lender = f"that of {model.base.repo}" if model.base else f"a fallback ({template.source})"
     doubt = f"The template of {model.repo} was not found. This is {lender}, so nothing is known of the model's own."
-    unchecked = " ".join(filter(None, [doubt, prompt.check.unchecked]))
-    return replace(prompt, check=msgspec.structs.replace(prompt.check, unchecked=unchecked))
+    return prompt.with_check(unchecked=" ".join(filter(None, [doubt, prompt.check.unchecked])))
+
+
+def with_template_faults(prompt: Prompt, engine: Engine, model: Model) -> Prompt:
+    """What other small conversations show, where the engine makes prompts for the model at all."""
+    template = own_template(model, engine.settings.hub)
+    if template is None or (prompt.text is None and all(it.kind != "prompt-refused" for it in prompt.check.findings)):
+        return prompt
+
+    def check(request: Request) -> Sequence[PromptFinding]:
+        return compare_prompt(engine, model, request).check.findings
+
+    more = template_faults(model, template, partial(engine.prompt, model), check, prompt.check.findings)
+    return prompt.with_check(findings=(*prompt.check.findings, *more, *edits(model, template, engine.settings.hub)))
+
+
+def _lost_besides(
+    known: Sequence[PromptFinding], request: Request, render: Render, layer: Literal["engine", "template"]
+) -> Iterator[PromptFinding]:
+    """What the engine alone loses is `known`, so the template loses the rest too."""
+    for found in lost_from(request, render):
+        if not any(_is_within(found.path, it.path) or _is_within(it.path, found.path) for it in known):
+            yield msgspec.structs.replace(found, layer=layer)
+
+
+def _is_within(path: str, outer: str) -> bool:
+    return f"{path}.".startswith((f"{outer}.", f"{outer}["))
+
+
+def _with_layer(found: PromptFinding, text: str | None, outcomes: list[str | TemplateRefused]) -> PromptFinding:
+    """It is the template's if the engine only passes on what that writes or raises, which shows that it was reached."""
+    if text in outcomes:
+        return msgspec.structs.replace(found, layer="template")
+    for error in outcomes if text is None else ():
+        if isinstance(error, TemplateRefused) and " ".join(error.words.split())[:30].rstrip(".") in found.message:
+            return msgspec.structs.replace(found, layer="template", line=error.line)
+    if named := _OF_LLAMACPPS_JINJA.search(found.message):
+        return msgspec.structs.replace(found, kind="template-fault", layer="template", line=int(named[1]))
+    return found
 
 
 def _masked(prompt: Prompt, request: Request) -> Prompt:
@@ -54,14 +107,10 @@ def _masked(prompt: Prompt, request: Request) -> Prompt:
     return Prompt(text, official, redactor.message(prompt.check))
 
 
-def has_own_template(engine: Engine, model: Model) -> bool:
-    template = _template_of(model, engine.settings.hub)
-    return template is not None and template.official
-
-
 def compare_renderers(
     model: Model, request: Request, render: Render, official: Render | None, whose: str = "the template"
 ) -> Prompt:
+    """What the engine drops or changes of all that the template writes."""
     wanted: str | None = None
     unchecked: str | None = f"No chat template was found for {model.repo}. Give one with --hub or --model."
     if official:
@@ -73,12 +122,15 @@ def compare_renderers(
         text = render(request)
     except Refused as error:
         return Prompt(None, wanted, PromptCheck(model.repo, (refusal(request, render, str(error)),)))
+    except TemplateUnloadable as error:
+        found = PromptFinding("template-fault", "$", str(error), layer="template")
+        return Prompt(None, wanted, PromptCheck(model.repo, (found,)))
     except Unsupported as reason:
         return Prompt(None, wanted, PromptCheck(model.repo, unchecked=f"The engine made no prompt: {reason}"))
     if official is None or wanted is None or text == wanted:
         return Prompt(text, wanted, PromptCheck(model.repo, identical=text == wanted, unchecked=unchecked))
 
-    inquiry = Inquiry(request, render, official, whose)
+    inquiry = Inquiry(request, render, official, f"{whose} writes")
     findings = inquiry.findings()
     if is_reordering(inquiry.texts[0], text) and inquiry.texts[1] == wanted:
         text = inquiry.texts[0]

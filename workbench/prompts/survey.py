@@ -5,9 +5,10 @@ import msgspec
 from workbench.engines.base import Engine
 from workbench.errors import InputError, ReplayError
 from workbench.formats.models import Model
+from workbench.models.official import own_template
 from workbench.prompts.check import PromptCheck
 from workbench.prompts.sample import sample_request
-from workbench.prompts.side_by_side import compare_prompt, has_own_template
+from workbench.prompts.side_by_side import compare_prompt
 
 
 def makes_prompts(engine: Engine) -> bool:
@@ -21,7 +22,7 @@ def survey(engine: Engine, model: Model) -> PromptCheck:
         check = compare_prompt(engine, model, sample_request(model)).check
     except (ReplayError, InputError) as error:
         return PromptCheck(model.repo, unchecked=f"The comparison failed: {error}")
-    if check.findings and not has_own_template(engine, model):
+    if check.findings and not own_template(model, engine.settings.hub):
         why = "The model's chat template was not found, so its prompt was not checked. Pass it with --model."
         return PromptCheck(model.repo, unchecked=why)
     # The spans point into prompts that are not kept.

@@ -158,6 +158,8 @@ def _difference(before: Case, after: Case) -> str | None:
             words = f"finish_reason: was {old!r}, now {new!r}"
         if words:
             return f"{words} ({strategy})"
+    if before.prefix and after.prefix and before.prefix != after.prefix:
+        return f"prefix: was {before.prefix}, now {after.prefix}"
     return None
 
 

@@ -118,7 +118,7 @@ class LiveEngine:
         else:
             asked = _request(request, tools, thinking)
             fixture = pasted_fixture(output, self.model(model, asked), asked, expected, truncated)
-        return replay_case(self.engine, fixture, strategies_named(strategies), with_smallest_delta=True)
+        return replay_case(self.engine, fixture, strategies_named(strategies), thorough=True)
 
     def model(self, source: ModelSource | None, request: Request) -> Model:
         """The model that the user gives, or else the one that the request names."""

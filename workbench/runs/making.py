@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import groupby
 
-from workbench.corpus.fixture import LOGGED, Fixture
+from workbench.corpus.fixture import DATASET_TURN, LOGGED, Fixture
 from workbench.corpus.record import digest
 from workbench.corpus.strategies import DEFAULT_STRATEGIES, is_realistic
 from workbench.engines.base import Engine, Replay
@@ -83,9 +83,11 @@ class _Making:
             if len(self._parts[id]) < task.parts:
                 return False
         whole = Task.of(task.fixture, task.tokenization, self._strategies)
-        case = judged(engine, whole, _joined(self._parts.pop(id)), with_smallest_delta=True)
-        case = replace(without_quoted_conversation(case), engine=self.build.run_name, build=self.build)
-        self._cases[id] = packed(case) if LOGGED in case.tags else case
+        case = judged(engine, whole, _joined(self._parts.pop(id)), thorough=True)
+        case = replace(without_quoted_conversation(case), engine=self.build.run_name, build=self.build, next_turn=None)
+        if case.fixture and DATASET_TURN in case.tags:  # or a run would hold each row once for each of its turns
+            case = replace(case, fixture=replace(case.fixture, request=case.fixture.request.without_conversation()))
+        self._cases[id] = packed(case) if {LOGGED, DATASET_TURN} & set(case.tags) else case
         return True
 
     def check_prompt_if_due(self, engine: Engine, model: Model) -> None:

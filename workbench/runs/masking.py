@@ -5,6 +5,7 @@ from dataclasses import replace
 from workbench.corpus.masking import is_made_up, keys_of, masked_fixture, masked_tokens, syntax_of
 from workbench.engines.base import fit_to_share
 from workbench.judge.case import Case
+from workbench.judge.prefix import NextTurn
 from workbench.redact import HASHES, STARS, Filler, Redactor, mask, without_quotes_of
 from workbench.runs.run import OUR_TOOL, Run
 from workbench.trace import Trace
@@ -38,6 +39,8 @@ def masked_case(case: Case) -> Case:
     fixture = masked_fixture(case.fixture, keys)
     reason, config = Redactor(keys=keys).message(case.reason), mask(case.config)
     masked = _with_responses(case, keys, STARS)
+    if case.next_turn and keys:
+        masked = replace(masked, next_turn=NextTurn(*Redactor(keys=keys).value(tuple(case.next_turn))))
     if not is_made_up(fixture):
         # Such as a key that the engine garbled. With the same mask, the damage would no longer show.
         others = [key for key in Redactor(set(masked.parses.values())).found if "*" not in key]

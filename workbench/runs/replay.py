@@ -22,6 +22,7 @@ from workbench.judge.harm import HARMFUL, harm_of
 from workbench.judge.recovery import HARM_OF, outcome_of, recovery_checks
 from workbench.redact import mask
 from workbench.runs.masking import masked_case
+from workbench.runs.next_turn import with_prefix
 from workbench.runs.sharing import Task
 from workbench.trace import NONSTREAM, Json, Trace
 
@@ -37,11 +38,14 @@ def replay_case(
     fixture: Fixture,
     strategies: Sequence[str] = DEFAULT_STRATEGIES,
     tokens: Tokenization | None = None,
-    with_smallest_delta: bool = False,
+    thorough: bool = False,
 ) -> Case:
-    """One fixture on a warm engine. A crash or a hang becomes the case's status."""
+    """One fixture on a warm engine. A crash or a hang becomes the case's status.
+
+    A `thorough` replay also finds the smallest delta that shows a fault, and tries the next turn.
+    """
     task = Task.of(fixture, tokens or tokenize(fixture, engine.settings.hub), strategies)
-    return judged(engine, task, attempt(engine, task), with_smallest_delta)
+    return judged(engine, task, attempt(engine, task), thorough)
 
 
 def attempt(engine: Engine, task: Task) -> Outcome:
@@ -52,10 +56,10 @@ def attempt(engine: Engine, task: Task) -> Outcome:
         return error
 
 
-def judged(engine: Engine, task: Task, outcome: Outcome, with_smallest_delta: bool) -> Case:
+def judged(engine: Engine, task: Task, outcome: Outcome, thorough: bool) -> Case:
     """Every case is made here, so none holds a key."""
     case = with_worse_ending(engine, task, _judged(engine, task, outcome))
-    return masked_case(with_smallest_delta_found(engine, case) if with_smallest_delta else case)
+    return masked_case(with_prefix(engine, with_smallest_delta_found(engine, case)) if thorough else case)
 
 
 def _judged(engine: Engine, task: Task, outcome: Outcome) -> Case:

@@ -108,7 +108,9 @@ def _verdict_of(case: Case) -> dict[str, Any]:
 
 def packed(case: Case) -> Case:
     """The same case in a twentieth of the memory. What is unpacked stays so: to go through many, read a `copy`."""
-    kept = {name: getattr(case, name) for name in ("engine", "build", "synthetic", "fixture", "tokenization")}
+    kept = {
+        name: getattr(case, name) for name in ("engine", "build", "synthetic", "fixture", "tokenization", "next_turn")
+    }
     evidence = {name: getattr(case, name) for name in ("checks", "parses", "config", "skipped", "traces")}
     small = object.__new__(_SummarizedCase)
     vars(small).update(_verdict_of(case), load=partial(_unpacked, zlib.compress(pickle.dumps(evidence), 1)), **kept)

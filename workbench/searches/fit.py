@@ -21,12 +21,12 @@ from workbench.formats.read import read, without_stop
 from workbench.formats.reading import Reading
 from workbench.judge.case import Case
 from workbench.models.templates import template_flags
-from workbench.prompts.side_by_side import with_question
 from workbench.redact import masked_flags
 from workbench.runs.ranking import ParserTrial, Ranking, WithParsers, likeness, rank_parsers, scenarios_of
 from workbench.runs.replay import describe, prepare, replay_case
 from workbench.searches.safeguards import safeguards_of
 from workbench.trace import Json
+from workbench.wire.translate import with_question
 
 Basis = Literal["documented", "the engine's own", "given", "remedy", "experiment"]
 _TELLING_LIKENESS = 3  # letters in a row
@@ -215,7 +215,7 @@ def _own_choice(engine: Engine, fixtures: Sequence[Fixture], stopping: Event) ->
 
 def _replayed(engine: Engine, fixtures: Sequence[Fixture], stopping: Event) -> tuple[Case, ...]:
     """Just as a run would, so that a report lists nothing more."""
-    return tuple(replay_case(engine, each, with_smallest_delta=True) for each in fixtures if not stopping.is_set())
+    return tuple(replay_case(engine, each, thorough=True) for each in fixtures if not stopping.is_set())
 
 
 def _shows_tools(engine: Engine, fixture: Fixture) -> bool | None:

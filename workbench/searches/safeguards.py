@@ -7,10 +7,10 @@ from workbench.corpus.fixture import MISTAKE, Fixture
 from workbench.corpus.generate import fixtures_for
 from workbench.corpus.mistakes import OTHER_TOOL
 from workbench.engines.base import Engine
-from workbench.prompts.side_by_side import with_question
 from workbench.runs.ranking import by_default, scenario_name
 from workbench.runs.replay import replay_case
 from workbench.wire.request import read_request
+from workbench.wire.translate import with_question
 
 _OTHER_SCHEMA = {"properties": {"other": {"type": "integer"}}, "required": ["other"], "additionalProperties": False}
 

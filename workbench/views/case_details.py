@@ -31,7 +31,7 @@ def fitted(details: dict[str, Markup], budget: int = PAGE_BUDGET) -> dict[str, M
 
 def report_details(case: Case) -> Markup:
     fixture = case.fixture
-    is_brief = case.verdict == "soft_pass"
+    is_brief = case.verdict in ("pass", "soft_pass")
     with_files = repro(case, standalone=True) if fixture and fixture.is_published and not is_brief else None
     has_stepper = fixture is not None and bool(case.parses or case.findings)
     return fragment(

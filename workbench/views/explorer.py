@@ -28,6 +28,7 @@ _FACETS: dict[str, Callable[[Case], Iterable[str | None]]] = {
     "tag": lambda case: case.tags,
     "harm": lambda case: [case.harm],
     "output": lambda case: ["malformed" if case.is_malformed else "sound"],
+    "prefix": lambda case: [case.prefix],
     "kind": lambda case: [finding.kind for finding in case.findings],
 }
 
@@ -117,6 +118,7 @@ def _row(number: int, case: Case) -> Json:
         "fixture": case.fixture_id,
         "engine": case.engine,
         "status": case.shown_status,
+        "prefix": case.prefix_layer or case.prefix or "",
         "finding": shortened(case.message, _LONGEST_FINDING),
     }
 
@@ -131,6 +133,7 @@ def explorer(
     kind: str = ANY,
     tag: str = ANY,
     output: str = ANY,
+    prefix: str = ANY,
 ) -> Explorer:
     """A sortable table of cases, the most harmful first. A click on one opens it in a stepper.
 
@@ -139,13 +142,15 @@ def explorer(
         harm: Such as `wrong-call`.
         engine: A run's name, or an engine's for its newest run.
         family: A model family, such as `glm`.
-        status: The spec's verdict, `blocked` or `any`. The default is `fail`, unless a harm is given or nothing fails.
+        status: The spec's verdict, `blocked` or `any`. The default is `fail`, unless nothing fails, or a harm or
+            a prefix is given.
         kind: A kind of finding, such as `dropped-whitespace`.
         tag: A tag of the fixture, such as `truncated`.
         output: `sound` or `malformed`.
+        prefix: `kept` or `broken`.
     """
     if status is None:
         has_failures = any(case.shown_status == "fail" for case in runs.all_cases)
-        status = "fail" if has_failures and harm == ANY else ANY
+        status = "fail" if has_failures and harm == prefix == ANY else ANY
     filters = {"harm": harm, "engine": engine, "family": family, "status": status, "kind": kind, "tag": tag}
-    return Explorer(runs, filters | {"output": output})
+    return Explorer(runs, filters | {"output": output, "prefix": prefix})

@@ -15,6 +15,7 @@ from workbench.runs.endpoints import endpoint_pairs
 from workbench.runs.run import Run
 from workbench.views.endpoint_section import endpoints
 from workbench.views.html import Html, render
+from workbench.views.next_turn import prefix_tally
 from workbench.views.runs import Runs
 from workbench.views.score import VERDICTS, Score, score, severity
 from workbench.views.sections import age
@@ -67,6 +68,7 @@ def matrix(runs: Runs, links: bool = False, notes: Sequence[str] = ()) -> Html:
     counts = Counter(flag for row in rows for flag in row.flags)
     return render(
         "matrix",
+        prefixes={run.name: prefix_tally(run.cases) for run in columns},
         leading=leading,
         others=others,
         columns=in_grid,

@@ -12,6 +12,7 @@ from workbench.judge.findings import Finding
 from workbench.judge.response import Response, emissions
 from workbench.judge.source_map import SourceMap
 from workbench.trace import Json, Parse, Token, Trace, offsets
+from workbench.views.next_turn import lined_up
 from workbench.views.notes import notes_on, parser_line
 
 _FINDING_FIELDS = ("kind", "message", "start", "end", "token", "soft", "got", "wanted")
@@ -59,6 +60,7 @@ class CaseView(TypedDict):
     accepted: str | None  # why no parse is right, where none is
     is_malformed: bool
     disagreement: str | None
+    next_turn: dict[str, str | None] | None
 
 
 def stepper_payload(cases: Sequence[Case]) -> Json:
@@ -90,6 +92,7 @@ def case_view(case: Case) -> CaseView:
         accepted=fixture.expected_error.reason if fixture and fixture.expected_error and not meant else None,
         is_malformed=case.is_malformed,
         disagreement=disagreements[0] if disagreements else None,
+        next_turn=lined_up(case),
     )
 
 

@@ -114,7 +114,7 @@ class Playground(Widget):
             fixture, tokens = self._entered()
             engine = self._engine()
             self.say(f"Replaying on {self.engine}. If it is not yet installed, that comes first.", "busy")
-            case = replay_case(engine, fixture, tokens=tokens, with_smallest_delta=True)
+            case = replay_case(engine, fixture, tokens=tokens, thorough=True)
         except BaseException:
             self._drop_result()  # or it would stand under the error as if it were this text's
             raise

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Literal
 
 from markupsafe import Markup
 
+from workbench.diagnosis.symptoms import Symptom
 from workbench.formats.models import Model
 from workbench.prompts.check import PromptCheck, PromptFinding, Span
 from workbench.prompts.side_by_side import Prompt
-from workbench.text import visible
+from workbench.text import shortened, visible
 from workbench.trace import Json
 from workbench.views.html import Html, render
 from workbench.views.repro import prompt_command
@@ -26,7 +27,15 @@ if TYPE_CHECKING:
 _JSON_START = re.compile(r'[{\[]\s*"')
 _WORD = re.compile(r"\w+|.", re.DOTALL)
 _LONGEST_WORD_DIFF = 2000  # characters in a line; the comparison takes quadratic time
-_COLUMNS = ("engine", "kind", "path", "message")
+_COLUMNS = ("engine", "kind", "path", "message", "layer", "line", "conversation")
+_COUNTED = {
+    "prompt-dropped": "dropped",
+    "prompt-changed": "changed",
+    "prompt-markers": "with wrong markers",
+    "prompt-refused": "refused",
+    "template-fault": "at fault in the template",
+}
+_LONGEST_PRINTED = 4000  # characters of a prompt
 
 
 @dataclass(frozen=True)
@@ -45,11 +54,13 @@ class Prompts:
         model: Whose prompts they are.
         by_engine: Each engine's prompt, with what was found in it.
         builds: Each engine's name and version.
+        request_faults: What the doctor finds in the request itself.
     """
 
     model: Model
     by_engine: Mapping[str, Prompt]
     builds: Mapping[str, str]
+    request_faults: Sequence[Symptom] = ()
 
     def __repr__(self) -> str:
         return "\n".join(f"{self.builds[name]}: {headline(prompt.check)}" for name, prompt in self.by_engine.items())
@@ -72,7 +83,7 @@ class Prompts:
 
     @property
     def findings(self) -> "Frame":
-        """A row for each finding: `engine`, `kind`, `path` and `message`."""
+        """A row for each finding: `engine`, `kind`, `path`, `message`, `layer`, `line` and `conversation`."""
         from workbench.views.frames import Frame
 
         return Frame(self._rows(), columns=list(_COLUMNS))
@@ -81,7 +92,15 @@ class Prompts:
         rows = []
         for name, prompt in self.by_engine.items():
             for found in prompt.check.findings:
-                rows.append({"engine": name, "kind": found.kind, "path": found.path, "message": found.message})
+                rows.append({"engine": name} | {column: getattr(found, column) for column in _COLUMNS[1:]})
+            for fault in self.request_faults:
+                row = {
+                    "engine": name,
+                    "kind": fault.code,
+                    "path": fault.where.rpartition(" ")[2],
+                    "message": fault.message,
+                }
+                rows.append(dict.fromkeys(_COLUMNS) | row | {"layer": "request"})
         return rows
 
     def to_json(self) -> Json:
@@ -98,19 +117,20 @@ class Prompts:
         panels = []
         for name, prompt in self.by_engine.items():
             panels.append({"name": self.builds[name], "prompt": prompt, "blocks": blocks_of(prompt, self.model)})
-        return render("prompts", owner=self.owner, panels=panels, headline=headline)._repr_html_()
+        return render(
+            "prompts", owner=self.owner, panels=panels, headline=headline, faults=self.request_faults
+        )._repr_html_()
 
 
 def headline(check: PromptCheck) -> str:
     kinds: list[str] = [found.kind for found in check.findings]
-    if "prompt-refused" in kinds:
+    if any(found.kind == "prompt-refused" and not found.conversation for found in check.findings):
         return "refuses the request"
     if kinds:
-        counts = {word: kinds.count(f"prompt-{word}") for word in ("dropped", "changed")}
-        return ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+        return ", ".join(f"{kinds.count(kind)} {words}" for kind, words in _COUNTED.items() if kind in kinds)
     if check.identical and not check.unchecked:
         return "the same as the template's, byte for byte"
-    return "not checked" if check.unchecked else "laid out differently, with nothing found dropped or changed"
+    return "not checked" if check.unchecked else "laid out differently, with no finding"
 
 
 def blocks_of(prompt: Prompt, model: Model) -> list[Block]:
@@ -137,8 +157,7 @@ class _Lines:
 
     def __init__(self, text: str | None, model: Model, faults: Sequence[Span], style: str) -> None:
         self._text, self._faults, self._style = text or "", faults, style
-        markers = sorted({*model.markers, *(token.text for token in model.tokens)}, key=len, reverse=True)
-        self._markers = re.compile("|".join(map(re.escape, markers)) or r"(?!)")
+        self._markers = model.marker_pattern
         special = {token.text for token in model.tokens if token.kind == "special"} - set(model.stops[:1])
         cuts = {0, len(self._text), *(found.end() for found in re.finditer("\n", self._text))}
         line_start = 0
@@ -200,25 +219,31 @@ def _differing_words(one: str, other: str) -> tuple[list[Span], list[Span]]:
     return own, others
 
 
-def terminal_lines(prompts: Prompts) -> Iterator[str]:
-    """Each different prompt once, and then the findings, which a long prompt would push off the screen."""
+def terminal_lines(prompts: Prompts, whole: bool = False) -> Iterator[str]:
+    """The verdicts and the findings, and then each different prompt once, unless it would push those off the screen."""
+    for name, prompt in prompts.by_engine.items():
+        yield f"{prompts.builds[name]}: {headline(prompt.check)}"
+        if prompt.check.unchecked:
+            yield f"  {prompt.check.unchecked}"
+        for found in prompt.check.findings:
+            yield f"  {found.kind} {found.path} [{found.layer}{f', line {found.line}' if found.line else ''}]"
+            yield f"    {found.message}"
+            if found.conversation:
+                yield f"    messages: {shortened(json.dumps(found.conversation), 700)}"
+    for fault in prompts.request_faults:
+        yield from (f"{fault.code} {fault.where} [request]", f"  {fault.message}")
     owners: dict[str, list[str]] = {}
     if prompts.official is not None:
         owners[prompts.official] = ["the template"]
     for name, text in prompts.prompts.items():
         if text is not None:
             owners.setdefault(text, []).append(prompts.builds[name])
+    if not whole and max(map(len, owners), default=0) > _LONGEST_PRINTED:
+        yield f"The longest prompt has {max(map(len, owners)):,} characters. --whole prints each."
+        return
     for text, names in owners.items():
-        yield f"--- {prompts.owner}, as written by {' and '.join(names)}"
+        yield from ("", f"--- {prompts.owner}, as written by {' and '.join(names)}")
         yield from visible(text, breaks=True).split("\n")
-        yield ""
-    for name, prompt in prompts.by_engine.items():
-        yield f"{prompts.builds[name]}: {headline(prompt.check)}"
-        if prompt.check.unchecked:
-            yield f"  {prompt.check.unchecked}"
-        for found in prompt.check.findings:
-            yield f"  {found.kind} {found.path}"
-            yield f"    {found.message}"
 
 
 def prompt_section(runs: Runs, model: str | None = None) -> Html:

@@ -4,6 +4,7 @@ from collections import Counter
 from copy import copy
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 
 from workbench.engines.build import Build
 from workbench.judge.case import Case
@@ -12,9 +13,10 @@ from workbench.runs.run import Run
 from workbench.text import counted
 from workbench.views.case_details import LEFT_OUT, fitted, report_details
 from workbench.views.html import Html, render
+from workbench.views.next_turn import breaks_among, prefix_tally
 from workbench.views.runs import Runs
 from workbench.views.score import Score, check_table, score, severity
-from workbench.views.shares import commonest_causes, shares_of
+from workbench.views.shares import commonest_causes, dataset_faults, lines_of, shares_of
 
 _UNHARMED = ("pass", "recovered", "returned")
 _MOST_DETAILS = 800  # cases; more would not fit a page
@@ -27,17 +29,18 @@ class Family:
     name: str
     cases: list[Case]  # the worst first
     score: Score
+    examples: set[Case]  # that a summary links to
 
-    @property
+    @cached_property
     def remarkable(self) -> list[Case]:
-        return list(filter(_is_remarkable, self.cases))
+        return [case for case in self.cases if _is_remarkable(case) or case in self.examples]
 
     @property
     def unharmed(self) -> dict[str, list[str]]:
         """Fixtures by their verdict."""
         groups: dict[str, list[str]] = {}
         for case in self.cases:
-            if not _is_remarkable(case) and case.verdict != "unsupported":
+            if not (_is_remarkable(case) or case in self.examples) and case.verdict != "unsupported":
                 groups.setdefault(case.verdict, []).append(case.fixture_id)
         return groups
 
@@ -46,7 +49,7 @@ class Family:
         """Fixtures by the reason."""
         groups: dict[str, list[str]] = {}
         for case in self.cases:
-            if case.verdict == "unsupported":
+            if case.verdict == "unsupported" and case not in self.examples:
                 groups.setdefault(case.reason or "No reason was given.", []).append(case.fixture_id)
         return groups
 
@@ -73,6 +76,9 @@ def headline(runs: Runs) -> Html:
         age=age(run.engine),
         shares=shares_of(run),
         commonest=commonest_causes,
+        dataset_faults=dataset_faults(run),
+        lines_of=lines_of,
+        prefix_tally=prefix_tally(run.cases),
     )
 
 
@@ -96,11 +102,12 @@ def run_details(runs: Runs) -> Html:
 def family_sections(runs: Runs) -> Html:
     """For each family: its score, causes and checks, every case that needs attention, and the ids of the rest."""
     run = runs.only
-    examples = {group.example for group in by_cause(run.cases)}
-    remarkable = sorted(filter(_is_remarkable, run.cases), key=lambda case: (case not in examples, severity(case)))
+    families, examples = _families(run), _examples(run) | {group.example for group in by_cause(run.cases)}
+    remarkable = [case for family in families for case in family.remarkable]
+    remarkable.sort(key=lambda case: (case not in examples, severity(case)))
     # Each on a copy, which takes its traces and findings with it when it goes.
     details = fitted({case.fixture_id: report_details(copy(case)) for case in remarkable[:_MOST_DETAILS]})
-    return render("families", families=_families(run), details=details, left_out=LEFT_OUT, check_table=check_table)
+    return render("families", families=families, details=details, left_out=LEFT_OUT, check_table=check_table)
 
 
 def age(build: Build, today: date | None = None) -> str | None:
@@ -112,12 +119,17 @@ def age(build: Build, today: date | None = None) -> str | None:
     return f"of {build.date}, {counted(count, unit)} old"
 
 
+def _examples(run: Run) -> set[Case]:
+    groups = [*(group.cases for group in breaks_among(run.cases)), *dataset_faults(run).values()]
+    return {cases[0] for cases in groups if cases}
+
+
 def _families(run: Run) -> list[Family]:
     groups: dict[str, list[Case]] = {}
     for case in sorted(run.cases, key=lambda case: (case.family, case.is_malformed, severity(case))):
         groups.setdefault(case.family, []).append(case)
-    families = []
+    families, examples = [], _examples(run)
     for slug, cases in groups.items():
         name = next((case.fixture.family_name for case in cases if case.fixture), slug)
-        families.append(Family(slug, name, cases, score(cases)))
+        families.append(Family(slug, name, cases, score(cases), examples))
     return families

@@ -1,15 +1,18 @@
-"""The run of a log, as the share of its calls that come to each result."""
+"""The run of the user's own data: what comes of a log's calls, and what is wrong with a training set's turns."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from workbench.corpus.fixture import LOGGED
+from workbench.corpus.conversations import DATASET_FAULTS
+from workbench.corpus.fixture import DATASET_FAULT, DATASET_TURN, LOGGED
 from workbench.judge.call_counts import CALL_RESULTS, count_calls
+from workbench.judge.case import Case
 from workbench.judge.causes import CauseGroup, by_cause
 from workbench.judge.harm import HARMFUL
 from workbench.runs.run import Run
 from workbench.text import counted
 
-_MOST_CAUSES = 5
+_MOST_CAUSES, _MOST_LINES = 5, 12
 
 
 class Share(NamedTuple):
@@ -42,3 +45,24 @@ def log_lines(run: Run) -> list[str]:
         lines += [f"  {len(group.cases):>8,} {group.cause.sentence}"]
         lines += [f"  {'':8} {group.example.fixture_id} ({group.cause.harm}{doubt})"]
     return [*lines, f"  For a stepper of each: workbench report {run.path}"]
+
+
+def dataset_faults(run: Run) -> dict[str, list[Case]]:
+    """A training set's turns by what is wrong with them, which completes a sentence. Empty for any other run."""
+    turns = [case for case in run.cases if DATASET_TURN in case.tags]
+    found = {words: [it for it in turns if DATASET_FAULT + name in it.tags] for name, words in DATASET_FAULTS.items()}
+    found["are damaged by the engine's parser"] = [case for case in turns if case.harm in HARMFUL]
+    found["break the prefix"] = [case for case in turns if case.setup.prefix and case.setup.prefix.is_fault]
+    found["were not judged"] = [case for case in turns if case.status in ("unsupported", "error")]
+    return found if turns else {}
+
+
+def lines_of(cases: Sequence[Case]) -> str:
+    lines = list(dict.fromkeys(case.fixture_id.split("-")[-3] for case in cases))
+    return f"line{'s' * (len(lines) > 1)} {', '.join(lines[:_MOST_LINES])}{', …' * (len(lines) > _MOST_LINES)}"
+
+
+def dataset_lines(run: Run) -> list[str]:
+    faults = dataset_faults(run)
+    rows = [f"  {len(cases):>8,} {words}{f': {lines_of(cases)}' * bool(cases)}" for words, cases in faults.items()]
+    return [f"  Of {counted(len(run.cases), 'turn')}:", *rows] if faults else []

@@ -1,6 +1,7 @@
 """OpenAI Chat Completions: streamed chunks and whole responses."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 from workbench.trace import CallDelta, Delta, Json
@@ -107,6 +108,13 @@ def text_of(content: Any, key: str = "text") -> str:
 
 def json_text(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def keys_of_arguments(arguments: str | None) -> set[str]:
+    """None for what is no JSON object."""
+    with suppress(ValueError, AttributeError, RecursionError):
+        return set(json.loads(arguments or "{}").keys())
+    return set()
 
 
 def error_text(error: Json | str) -> str:

@@ -142,7 +142,7 @@ class Request:
     def functions(self) -> dict[str, Json]:
         """Each tool that has a name, as `{name, description, parameters}`."""
         found: dict[str, Json] = {}
-        for function in map(function_of, self._declarations()):
+        for function in map(function_of, self.declarations()):
             name = function.get("name")
             if not isinstance(name, str):
                 continue
@@ -151,7 +151,8 @@ class Request:
             found[name] = function
         return found
 
-    def _declarations(self) -> Iterator[Json]:
+    def declarations(self) -> Iterator[Json]:
+        """Each tool as it was sent, from wherever its API keeps it."""
         if self.protocol == "gemini":
             yield from gemini.declarations(self.body.get("tools"))
         elif self.protocol == "bedrock":

@@ -5,11 +5,12 @@ Text, tools, calls, results and the fields that steer a call carry over. Picture
 """
 
 import json
+from collections.abc import Sequence
 
 from workbench.errors import Unsupported
 from workbench.trace import Call, Json
 from workbench.wire.chat import text_of
-from workbench.wire.request import Message, Request, function_of
+from workbench.wire.request import Message, Request, function_of, read_request
 
 QUESTION = "Please help me with this."
 # Messages demands a limit, and one above the least budget for thinking.
@@ -21,16 +22,43 @@ def body_for(request: Request, api: str) -> Json:
 
     A request with no messages gets one plain question. Raises `Unsupported` if the API has no way to say it.
     """
-    key = "input" if request.protocol == "responses" else "messages"
+    key = _key_of(request.protocol)
     if not request.body.get(key):
         question = Message(f"$.{key}[0]", "user", QUESTION)
         body = request.body | {key: [{"role": "user", "content": QUESTION}]}
         request = Request(body, request.protocol, (*request.messages, question))
     if api == request.protocol:
         return request.body
-    writers = {"chat": _chat, "messages": _messages, "responses": _responses, "ollama": _ollama}
-    body = {"model": request.model, "stream": request.body.get("stream")} | writers[api](request)
-    return _without_empty(body)
+    return _without_empty({"model": request.model, "stream": request.body.get("stream")} | _written(request, api))
+
+
+def entries_for(messages: Sequence[Message], api: str) -> list[Json]:
+    """The messages as that API takes them."""
+    entries: list[Json] = _written(Request({}, messages=tuple(messages)), api)[
+        "input" if api == "responses" else "messages"
+    ]
+    return entries
+
+
+def with_question(request: Request) -> Request:
+    """A request with no messages gets the same plain question that every engine would add."""
+    return request if request.messages else continued(request, [])
+
+
+def continued(request: Request, messages: Sequence[Message]) -> Request:
+    """The request with these messages after its own, which stay as they were sent."""
+    api, key = request.protocol, _key_of(request.protocol)
+    body = body_for(request, api)
+    earlier = entries_for(request.messages, api) if isinstance(body[key], str) else body[key]
+    return read_request(body | {key: [*earlier, *entries_for(messages, api)]}, protocol=api)
+
+
+def _key_of(api: str) -> str:
+    return "input" if api == "responses" else "messages"
+
+
+def _written(request: Request, api: str) -> Json:
+    return {"chat": _chat, "messages": _messages, "responses": _responses, "ollama": _ollama}[api](request)
 
 
 def _without_empty(fields: Json) -> Json:
@@ -50,7 +78,7 @@ def _history(request: Request) -> list[Message]:
 
 def _functions(request: Request) -> list[Json]:
     functions = []
-    for tool in request.body.get("tools") or ():
+    for tool in request.declarations():
         function = function_of(tool)
         if "name" in function:
             strict = tool.get("function", tool).get("strict")

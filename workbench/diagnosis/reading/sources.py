@@ -71,6 +71,9 @@ class Sources:
                 raise _refusal(paste)
         if not items:
             raise _refusal(self.pastes[0])
+        if all(map(_is_training_row, items)):
+            step = f"Test it with `workbench run --conversations {items[0].source} --model MODEL`."
+            raise InputError(f"{items[0].source}: this is a training set, and no client's request. {step}")
         return pair(items)
 
     def _add(self, source: Any, name: str) -> None:
@@ -104,6 +107,15 @@ class Sources:
         _check_size(str(path), path.stat().st_size if path.is_file() else 0)
         self.pastes.append(Paste(str(path), read_text(path)))
         self.files.add(str(path))
+
+
+def _is_training_row(item: Request | Capture) -> bool:
+    """No client sends a conversation that names no model and that the assistant has ended."""
+    return (
+        isinstance(item, Request)
+        and not (item.model or item.path)
+        and [it.role for it in item.messages[1:][-1:]] == ["assistant"]
+    )
 
 
 def _natural_order(path: Path) -> list[str]:

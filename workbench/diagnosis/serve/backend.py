@@ -50,4 +50,7 @@ class Backend(Protocol):
     def answer(self, asked: ClientRequest) -> AbstractAsyncContextManager[BackendResponse]:
         """Raises `Stop`, or an `httpx.HTTPError` for a fault of the upstream. So may the answer's chunks."""
 
+    def unsaid(self) -> str | None:
+        """What is left of a script, in words."""
+
     async def close(self) -> None: ...

@@ -17,7 +17,7 @@ from workbench.diagnosis.doctor import Diagnosis, doctor
 from workbench.diagnosis.serve.backend import Backend
 from workbench.diagnosis.serve.capture_writer import CaptureFolder
 from workbench.diagnosis.serve.relay import Relay
-from workbench.errors import InputError
+from workbench.errors import InputError, ScriptUnfinished
 from workbench.files import check_writable
 from workbench.formats.models import Model
 
@@ -25,7 +25,7 @@ MAX_REQUEST_BYTES = 64 << 20
 
 
 class CaptureProxy:
-    """A running server. Close it, or use it in a `with` block.
+    """A running server. Close it, or use it in a `with` block, which fails unless the whole script was said.
 
     Attributes:
         url: The base URL for a client, which ends in `/v1`.
@@ -50,7 +50,7 @@ class CaptureProxy:
         resources.callback(sockets[0].close)
         check_writable(out)
         self.url = f"http://127.0.0.1:{sockets[0].getsockname()[1]}/v1"
-        self.out, self._model = out, model
+        self.out, self._model, self._backend = out, model, backend
         self._folder = CaptureFolder(out, model, show)
         resources.callback(self._folder.close)
         started: Future[Callable[[], object]] = Future()
@@ -68,8 +68,15 @@ class CaptureProxy:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, *_: object) -> None:
         self.close()
+        if kind is None and (unsaid := self.unsaid):
+            raise ScriptUnfinished(f"{unsaid} So this block has not tested what it was meant to.")
+
+    @property
+    def unsaid(self) -> str | None:
+        """Why a turn of the script has not been said, or None if all have."""
+        return self._backend.unsaid()
 
     def close(self) -> None:
         """Stop listening, end the exchanges under way, and save them."""

@@ -1,39 +1,52 @@
 """A backend that is a real engine with a scripted model, which answers each request with the script's next turn."""
 
 import asyncio
+import copy
 import json
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.identify import identify
 from workbench.corpus.script import Script
 from workbench.corpus.strategies import strategies_named
 from workbench.diagnosis.serve.backend import BackendResponse, ClientRequest, Stop
-from workbench.diagnosis.serve.scripted_turns import Say, ScriptedTurn, script_of, turn_of, usual_request
-from workbench.engines.base import RawResponse
+from workbench.diagnosis.serve.prefix_watch import PrefixWatch
+from workbench.diagnosis.serve.scripted_turns import Answer, Said, Say, ScriptedTurn, script_of, turn_of, usual_request
+from workbench.engines.base import RawResponse, spoken
 from workbench.errors import Blocked, InputError, Refused, ReplayError, Unsupported, WorkbenchError
 from workbench.files import notify
 from workbench.formats.models import Model
 from workbench.formats.read import read
 from workbench.runs.live import LiveEngine
+from workbench.text import brief, counted, printable
+from workbench.trace import Json
 from workbench.wire.protocols import PATHS
-from workbench.wire.request import Request, plain_request, read_request
+from workbench.wire.request import Message, Request, plain_request, read_request
+
+_ASIDE = Message("", "assistant", "Done.")
 
 
 class ScriptedBackend:
-    def __init__(self, live: LiveEngine, model: Model | None, says: Sequence[Say], strategy: str) -> None:
+    def __init__(
+        self, live: LiveEngine, model: Model | None, says: Sequence[Say], strategy: str, show: Callable[[str], None]
+    ) -> None:
         if not says:
             raise InputError("The model has no script. Give --say with a file of raw output or a fixture's id.")
         self._live, self._hub = live, live.engine.settings.hub
-        self._turns = [turn_of(say) for say in says]
+        self._turns = [say if callable(say) else turn_of(say) for say in says]
         [self._strategy] = strategies_named([strategy])
         if not live.engine.can_stream(self._strategy):
             raise InputError(f"{live.engine.name} never streams like --strategy {strategy}. Choose `token`.")
         self.model = model or next((turn.model for turn in self._turns if isinstance(turn, Fixture)), None)
-        self._played = 0
+        self._played, self._has_had_tools = 0, False
+        self._last_refusal = ""  # of the turn that is still to come
+        self._watch, self._show = PrefixWatch(live.engine, self._strategy), show
         self._thread = ThreadPoolExecutor(1, "engine")  # an engine serves one thread
+        self._watched: deque[Future[None]] = deque(maxlen=1)  # the last check of the prefix
         self._name = live.name
         if self.model:
             self._warm_up()
@@ -41,7 +54,8 @@ class ScriptedBackend:
     def _warm_up(self) -> None:
         """An engine takes seconds to start, which a client's timeout may not allow."""
         try:
-            scripts = [self._script(turn, usual_request(turn)) for turn in self._turns]
+            known = [turn for turn in self._turns if not callable(turn)] or [_ASIDE]
+            scripts = [self._script(turn, usual_request(turn)) for turn in known]
             self._live.engine.prepare(scripts)
             self._live.engine.replay(scripts[0], ())
         except (Blocked, Refused):
@@ -93,16 +107,24 @@ class ScriptedBackend:
         return BackendResponse(200, [("Content-Type", "application/json")], chunks())
 
     def _play(self, asked: ClientRequest, emit: Callable[[RawResponse | bytes], object]) -> None:
-        if self._played == len(self._turns):
-            message = f"The script ran out: the model has said all of its {self._played} turns. Give another --say."
-            raise Stop(410, "script_ran_out", message)
-        path = PATHS[str(asked.api)]
         try:
-            script = self._script(self._turns[self._played], _request(asked.body, path))
-            self._warn_of_thinking(script)
-            response = self._live.engine.exchange(script, path, asked.body, self._strategy)
-            if response.status < 400:  # or the model never spoke, and its turn is still to come
-                self._played += 1
+            self._exchange(PATHS[str(asked.api)], asked.body, emit)
+        except Stop as stop:
+            self._last_refusal = str(stop)
+            raise
+
+    def _exchange(self, path: str, body: bytes, emit: Callable[[RawResponse | bytes], object]) -> None:
+        try:
+            request = _request(body, path)
+            turn = self._next_turn(request)
+            script = turn or self._script(_ASIDE, request)
+            response = self._live.engine.exchange(script, path, body, self._strategy)
+            if response.status >= 400:  # so the model never spoke, and its turn is still to come
+                self._last_refusal = f"{self._name} answered with {response.status}"
+            elif turn:
+                self._played, self._last_refusal = self._played + 1, ""
+                self._has_had_tools |= bool(request.functions)
+                self._watched.append(self._thread.submit(self._say_break, self._played, script))
             emit(response)
             for chunk in response.chunks:
                 emit(chunk)
@@ -115,15 +137,39 @@ class ScriptedBackend:
         except WorkbenchError as error:
             raise Stop(424, "replay_failed", f"The workbench failed to drive {self._name}: {error}") from None
 
-    def _warn_of_thinking(self, script: Script) -> None:
-        """The engine would rightly take an answer for a thought, which looks like its fault."""
-        raw = b"".join(token.data for token in script.tokens).decode(errors="replace")
+    def _next_turn(self, request: Request) -> Script | None:
+        """None for a request on the side, such as an agent makes for a title. It offers no tools, and is no turn."""
+        if not (request.functions or request.calls) and self._has_had_tools:
+            return None
+        if self._played == len(self._turns):
+            message = f"The script ran out: the model has said all of its {self._played} turns. Give another --say."
+            raise Stop(410, "script_ran_out", message)
+        turn = self._turns[self._played]
+        script = self._script(_answer_of(turn, request) if callable(turn) else turn, request)
+        raw = b"".join(token.data for token in spoken(script)).decode(errors="replace")
         parse = read(raw, script.model, [], script.generation_prompt).parse
         if script.stop and parse.reasoning_content and not (parse.content or parse.tool_calls):
+            # The engine would rightly take an answer for a thought, which looks like its fault.
             notify(
                 f"Turn {self._played + 1} is all reasoning, as it never closes what the prompt opened. "
                 "Close it in the text, or turn thinking off in the request."
             )
+        return None if parse.tool_calls and not request.functions and request.messages else script
+
+    def _say_break(self, number: int, script: Script) -> None:
+        with suppress(WorkbenchError, OSError):  # the client has had its answer
+            if words := self._watch.break_before(number, script):
+                self._show(printable(f"  {words}"))
+
+    def unsaid(self) -> str | None:
+        if self._played == len(self._turns):
+            return None
+        why = (
+            f"Turn {self._played + 1} was refused: {self._last_refusal.rstrip('.')}."
+            if self._last_refusal
+            else "The client did not ask for more."
+        )
+        return f"The model said {self._played} of its {counted(len(self._turns), 'turn')}. {why}"
 
     def _script(self, turn: ScriptedTurn, request: Request) -> Script:
         if not self.model and not request.model:
@@ -133,7 +179,18 @@ class ScriptedBackend:
 
     async def close(self) -> None:
         """Waits for the turn under way, as a warm engine goes back to its owner."""
+        await asyncio.to_thread(wait, self._watched)
         await asyncio.to_thread(self._thread.shutdown, cancel_futures=True)
+
+
+def _answer_of(function: Callable[[Json], Answer], request: Request) -> ScriptedTurn:
+    try:
+        answer = function(copy.deepcopy(request.body))
+    except Exception as error:  # the user's own code, such as a test's assertion
+        raise InputError(f"its function raised {error!r}") from None
+    if not isinstance(answer, str | Path | Said | Fixture | dict):
+        raise InputError(f"its function returned {brief(answer, 80)}, and no message or text")
+    return turn_of(Said(answer) if isinstance(answer, str) else answer)
 
 
 def _request(body: bytes, path: str) -> Request:

@@ -2,20 +2,24 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from workbench.corpus.fixture import ENDING_UNKNOWN, Fixture
 from workbench.corpus.fixture_files import load_fixtures
-from workbench.corpus.pasted import pasted_fixture, with_ending
+from workbench.corpus.pasted import pasted_fixture, with_ending, written_fixture
+from workbench.corpus.render import message_to_write
 from workbench.corpus.script import Script, script_for
 from workbench.corpus.tokens import tokenize
 from workbench.errors import InputError
 from workbench.files import read_text
 from workbench.formats.models import Model
 from workbench.formats.turn import opens_reasoning
+from workbench.models.templates import find_template
 from workbench.text import brief
-from workbench.wire.request import Request, plain_request
+from workbench.trace import Json
+from workbench.wire.request import Message, Request, plain_request, read_request
 
 _FIXTURE_ID = re.compile(r"[\w-]+/[\w.-]+--[\w.-]+")
 
@@ -31,13 +35,22 @@ class Said:
     text: str
 
 
-Say = str | Path | Said | Fixture  # as the user gives it
-ScriptedTurn = Said | Fixture  # once it is read
+Answer = str | Path | Said | Fixture | Json  # the last is an assistant's message
+Say = Answer | Callable[[Json], Answer]  # as the user gives it
+ScriptedTurn = Said | Fixture | Message  # once it is read
 
 
-def turn_of(say: Say) -> ScriptedTurn:
+def turn_of(say: Answer) -> ScriptedTurn:
     if isinstance(say, Fixture | Said):
         return say
+    if isinstance(say, dict):
+        calls = [
+            {"function": call.get("function", call)} for call in say.get("tool_calls") or () if isinstance(call, dict)
+        ]
+        [message] = read_request({"messages": [say | {"role": "assistant", "tool_calls": calls}]}, "say").messages
+        if not (message.text or message.calls):
+            raise InputError(f"The message {brief(say, 80)} says nothing. Give it `content` or `tool_calls`.")
+        return message
     # Unlike Path.exists, this is simply false for text that could be no file's name.
     if not os.path.exists(say):  # noqa: PTH110
         if _FIXTURE_ID.fullmatch(str(say)):
@@ -54,6 +67,8 @@ def turn_of(say: Say) -> ScriptedTurn:
 def script_of(turn: ScriptedTurn, model: Model, request: Request, hub: Path | None) -> Script:
     # The tools are the engine's to accept or refuse, and the script needs none.
     bare = plain_request([], request.thinking)
+    if isinstance(turn, Message):
+        turn = written_fixture(message_to_write(turn), request.tools, model, find_template(model, hub))
     if isinstance(turn, Said):
         fixture = pasted_fixture(turn.text, model, bare)
         if ENDING_UNKNOWN in fixture.tags:  # a script has one ending, and a stop token in the text gives the other

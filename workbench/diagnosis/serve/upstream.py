@@ -70,6 +70,9 @@ class Upstream:
             received = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in response.headers.raw]
             yield BackendResponse(response.status_code, _passed_on(received, "content-encoding"), _chunks(response))
 
+    def unsaid(self) -> None:
+        return None
+
     async def close(self) -> None:
         await self._client.aclose()
 

@@ -16,7 +16,7 @@ from workbench.engines.server.engine import ServerEngine, Turn, logprobs
 from workbench.engines.server.proof import Arrival, follow, token_trace
 from workbench.engines.server.reply import Event, Reply, encoded
 from workbench.engines.server.slot import VARIABLES, Slot, grammar_abort
-from workbench.errors import InputError, ReplayError, Unsupported, WorkbenchError
+from workbench.errors import InputError, ReplayError, TemplateUnloadable, Unsupported, WorkbenchError
 from workbench.formats.models import Model, Template
 from workbench.text import shortened
 from workbench.trace import Json, Trace
@@ -76,7 +76,7 @@ class LlamaCpp(ServerEngine):
                 "pass it with --model or --hub"
             )
         if template.text in self._unloadable:
-            raise Unsupported(self._unloadable[template.text])
+            raise TemplateUnloadable(self._unloadable[template.text])
         self._template, self._setup = template.text, model
         return {
             "parser": "derived from the template",
@@ -102,7 +102,7 @@ class LlamaCpp(ServerEngine):
         log = self.settings.masked(process.log())
         if words := template_error(log):
             self._unloadable[self._template] = words
-            raise Unsupported(words)
+            raise TemplateUnloadable(words)
         if found := re.search(r"^error(?::| while handling) .*argument.*", log, re.MULTILINE):
             raise InputError(f"llama-server says: {shortened(found[0], 300)}. Check --engine-arg against its --help.")
         last_line = shortened(self.settings.masked(process.last_line), 300)

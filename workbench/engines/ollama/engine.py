@@ -28,7 +28,7 @@ from workbench.engines.server.engine import ServerEngine, Turn
 from workbench.engines.server.proof import Arrival, Stopped, character_ends, follow, token_trace
 from workbench.engines.server.reply import Event, Reply, encoded
 from workbench.engines.server.slot import VARIABLES, Slot, Task, grammar_abort
-from workbench.errors import Blocked, InputError, ReplayError, Unsupported, WorkbenchError
+from workbench.errors import Blocked, InputError, ReplayError, TemplateUnloadable, Unsupported, WorkbenchError
 from workbench.formats.models import Model
 from workbench.text import shortened
 from workbench.trace import Delta, Json, Trace
@@ -50,7 +50,7 @@ class Ollama(ServerEngine):
         self._own_setup = setup_in(settings.template) if settings.template else None
         self._setups: dict[Model, Setup] = {}
         self._blob = ""
-        self._created: Setup | None = None  # what the running server holds
+        self._created: dict[str, Setup] = {}  # what the running server holds, by name
         self._slot: Slot | None = None  # of the llama-server that it runs
         self._native: dict[Setup, bool] = {}  # whether Ollama chose to leave parsing to llama-server
 
@@ -117,18 +117,22 @@ class Ollama(ServerEngine):
             last_words = shortened(self.settings.masked(process.last_line), 300)
             raise WorkbenchError(f"Ollama does not start: {last_words}. Try another version or --bin.")
         blob = gguf.read_bytes()
-        self._blob, self._created, self._slot = f"sha256:{hashlib.sha256(blob).hexdigest()}", None, None
+        self._blob, self._created, self._slot = f"sha256:{hashlib.sha256(blob).hexdigest()}", {}, None
         self._host.http.post(f"/api/blobs/{self._blob}", content=blob).raise_for_status()
 
     def _revive(self) -> None:
         super()._revive()
-        if self._created != self._setup:
-            self._created = None
+        if self._created.pop(self._model_name, None) != self._setup:
             self._create(self._setup)
-            self._created = self._setup
+        self._created[self._model_name] = self._setup
+
+    @property
+    def _model_name(self) -> str:
+        """With a tag for the setup that has no renderer, as a run takes turns with both."""
+        return self._host.model_name + ":bare" * (self._setup != self._setups[self._host.scripted.model])
 
     def _post(self, path: str, **fields: object) -> Json:
-        request = {"model": self._host.model_name, "stream": False} | fields
+        request = {"model": self._model_name, "stream": False} | fields
         answer: Json = self._host.http.post(path, content=encoded(request)).json()
         return answer
 
@@ -149,7 +153,7 @@ class Ollama(ServerEngine):
         error = self._post("/api/generate").get("error")
         log = self._host.process.log_since(start)
         if error and (words := template_error(log)):
-            raise Unsupported(words)
+            raise TemplateUnloadable(words)
         if error:
             raise ReplayError(f"Ollama cannot load the scripted model: {error}")
         if started := re.findall(r'msg="starting llama-server" cmd=".* --port (\d+) (.*)', log):
@@ -167,6 +171,9 @@ class Ollama(ServerEngine):
 
     def _shows_prompt(self, api: str) -> bool:
         return api in ("chat", "ollama")
+
+    def _tells_prompt_as_text(self, api: str) -> bool:
+        return self._shows_prompt(api) or not self._runs_llama_server  # whose log has it
 
     def _render(self, api: str, body: Json) -> str:
         assert self._host.process
@@ -252,7 +259,7 @@ class Ollama(ServerEngine):
         if ended and said.whole and count_in(body) == len(spoken(script)):
             return
         if reply.error:
-            self.close()  # the request's goroutine may hold the runner for ever
+            self._host.close()  # the request's goroutine may hold the runner for ever
         self._check_unsteered(turn)
         self._prove_without_parser(turn)
         if applies_format(turn.request):
@@ -303,7 +310,7 @@ class Ollama(ServerEngine):
                 raise ReplayError("Ollama's stream broke off, though the same request without streaming did not")
             events = [*reply.events, Event({}, Delta(error=error), reply.last.seconds if reply.events else 0.0)]
         if not (reply.finish_reason or self._slot):
-            self.close()
+            self._host.close()
         return events
 
     def _stream_by_token(self, turn: Turn, whole_error: str | None) -> Trace:

@@ -66,23 +66,8 @@ class PythonEngine(Engine):
     def replay_with(self, script: Script, strategies: Sequence[str], parsers: Parsers) -> Replay:
         """Replay with these parsers, whatever the settings say. The worker and the model stay loaded."""
         _check_sayable(script)
-        strategies, body = [NONSTREAM, *strategies], self._body(script)
-        try:
-            responses, config = self._ask("replay", script, parsers, body, strategies)
-        except Refused:
-            if not self._switch_is_needless(script):
-                raise
-            body = {name: value for name, value in body.items() if name not in ("thinking", "reasoning")}
-            responses, config = self._ask("replay", script, parsers, body, strategies)
-        if _thinks_otherwise(responses[0]["prompt"], script) and self._takes_template_arguments(script):
-            # The output answers a prompt with thinking set as the request says, so the replay needs that prompt.
-            switches = script.model.history.switches(script.thinking)
-            body["chat_template_kwargs"] = (body.get("chat_template_kwargs") or {}) | switches
-            responses, config = self._ask("replay", script, parsers, body, strategies)
-            config["thinking"] = "set by template arguments, as the request's own switch has no effect"
-        if _thinks_otherwise(responses[0]["prompt"], script):
-            wanted = "on" if script.thinking else "off"
-            raise Unsupported(f"this endpoint of {self.name} does not turn thinking {wanted}, which the output assumes")
+        strategies = [NONSTREAM, *strategies]
+        responses, config = self._ask_as_scripted("replay", script, parsers, strategies)
         traces, api = {}, self.api_for(script.request)
         for strategy, recorded in zip(strategies, responses, strict=True):
             ends = [min(end, len(script.tokens)) for end in self._ends(strategy, script)]
@@ -92,6 +77,29 @@ class PythonEngine(Engine):
             template = templates_of("vllm").get(name)
             config |= {"template": template.describe() | {"file": name}} if template else {"documented": False}
         return Replay(traces, config)
+
+    def _ask_as_scripted(
+        self, kind: Literal["replay", "prompt"], script: Script, parsers: Parsers, strategies: list[str]
+    ) -> tuple[list[Recorded], Json]:
+        """With thinking set as the script's output assumes."""
+        body = self._body(script)
+        try:
+            responses, config = self._ask(kind, script, parsers, body, strategies)
+        except Refused:
+            if not self._switch_is_needless(script):
+                raise
+            body = {name: value for name, value in body.items() if name not in ("thinking", "reasoning")}
+            responses, config = self._ask(kind, script, parsers, body, strategies)
+        if _thinks_otherwise(responses[0]["prompt"], script) and self._takes_template_arguments(script):
+            # The output answers a prompt with thinking set as the request says, so the replay needs that prompt.
+            switches = script.model.history.switches(script.thinking)
+            body["chat_template_kwargs"] = (body.get("chat_template_kwargs") or {}) | switches
+            responses, config = self._ask(kind, script, parsers, body, strategies)
+            config["thinking"] = "set by template arguments, as the request's own switch has no effect"
+        if _thinks_otherwise(responses[0]["prompt"], script):
+            wanted = "on" if script.thinking else "off"
+            raise Unsupported(f"this endpoint of {self.name} does not turn thinking {wanted}, which the output assumes")
+        return responses, config
 
     def _switch_is_needless(self, script: Script) -> bool:
         """Whether the body's thinking switch comes from our translation, and only asks for the model's default."""
@@ -268,9 +276,16 @@ class PythonEngine(Engine):
         script = silent_script(model, request)
         chosen = replace(parsers, flags=self.flags_for(model, parsers)) if parsers else self._some_parsers(script)
         responses, _ = self._ask("prompt", script, chosen, self._body(script), [NONSTREAM])
-        if FALLBACK_MARK.strip() in responses[0]["prompt"]:
-            raise Unsupported(f"the chat template of {model.repo} was not found; pass it with --model or --hub")
-        return responses[0]["prompt"]
+        return _real_prompt(responses[0], model)
+
+    def prompt_before(self, script: Script) -> str:
+        parsers = self.parsers_for(script)
+        parsers = replace(parsers, flags=self.flags_for(script.model, parsers))
+        # With its markers it has the replay's model directory, which spares the worker a reload.
+        short = replace(
+            script, tokens=tuple(set(markers_of(script)).intersection(script.tokens) - set(script.model.tokens))
+        )
+        return _real_prompt(self._ask_as_scripted("prompt", short, parsers, [NONSTREAM])[0][0], script.model)
 
     def _some_parsers(self, script: Script) -> Parsers:
         try:
@@ -384,6 +399,12 @@ class PythonEngine(Engine):
 def silent_script(model: Model, request: Request) -> Script:
     """A script in which the model only ends its turn."""
     return Script(model, request, (), "", model.token(model.stops[0]), model.generation_prompt(request.thinking))
+
+
+def _real_prompt(recorded: Recorded, model: Model) -> str:
+    if FALLBACK_MARK.strip() in recorded["prompt"]:
+        raise Unsupported(f"the chat template of {model.repo} was not found; pass it with --model or --hub")
+    return recorded["prompt"]
 
 
 def _check_sayable(script: Script) -> None:

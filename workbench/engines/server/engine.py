@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import httpx
 
@@ -33,6 +33,7 @@ from workbench.wire.request import Request
 from workbench.wire.translate import body_for, unsayable
 
 _PLACES_TO_TRY = 8
+LONGEST_REQUEST = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class ServerEngine(Engine):
         self._template: str | None = None  # the chat template inside the scripted model
         self._setup: object = None  # all that decides a prompt, besides the request
         self._last_marked: tuple[Json, str] = ({}, "")  # a body and its prompt, since neighbours share a request
+        self._is_blind = False
 
     def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
         script, api = _as_a_gguf_ends(script), self.api_for(script.request)
@@ -70,6 +72,8 @@ class ServerEngine(Engine):
         config["endpoint"] = PATHS[api]
         with self._host.guarded():
             turn = self._turn(script, api, body)
+            if injection.is_long(body):
+                config["abridged"] = True
             if self._template:
                 _check_same_start(turn)
             with suppress(Unsupported):
@@ -90,9 +94,12 @@ class ServerEngine(Engine):
         count = len(spoken(script))
         if not count:
             raise Unsupported("a server cannot be asked for an output of no tokens")
+        if injection.is_long(body):
+            self._blind.check_takes(script, api, body)
+            body = injection.abridged(body)
         needs = replace(self._needs(script.model, api, body), tokens=spoken(script), delay=count)
         scripted = self._serve(needs)
-        body = self._as_scripted(script, api, body) | {"model": self._host.model_name}
+        body = self._as_scripted(script, api, body) | {"model": self._model_name}
         for place in islice(injection.places(body), _PLACES_TO_TRY):
             head, found, tail = self._marked_prompt(api, injection.injected(body, place, MARK)).rpartition(MARK)
             if found:
@@ -134,7 +141,10 @@ class ServerEngine(Engine):
         if api not in self.apis:
             raise Unsupported(f"{self.program} has no endpoint {PATHS[api]}")
         check_is_text(body)
-        return Needs(model, self._template, json.dumps(body, ensure_ascii=False), verbatim=not self._shows_prompt(api))
+        text = json.dumps(body, ensure_ascii=False)
+        if len(text) > LONGEST_REQUEST:
+            raise Unsupported(f"the request has over {LONGEST_REQUEST:,} characters, which is a limit of the workbench")
+        return Needs(model, self._template, text, verbatim=not self._shows_prompt(api), blind=self._is_blind)
 
     def _ask(self, api: str, body: Json, stream: bool) -> Reply:
         self._revive()
@@ -163,12 +173,40 @@ class ServerEngine(Engine):
 
     def prompt(self, model: Model, request: Request) -> str:
         api = self.api_for(request)
-        body = body_for(request, api)
-        self._configure(model, request.thinking)
+        return self._prompt(model, request.thinking, api, body_for(request, api))
+
+    def prompt_before(self, script: Script) -> str:
+        api = self.api_for(script.request)
+        body = self._as_scripted(script, api, body_for(script.request, api))
+        return self._prompt(script.model, script.thinking, api, body)
+
+    def _prompt(self, model: Model, thinking: bool | None, api: str, body: Json) -> str:
+        if injection.is_long(body) and self._tells_prompt_as_text(api) and not self._is_blind:
+            return self._blind._prompt(model, thinking, api, body)
+        self._configure(model, thinking)
         self._check_prompt_is_real()
         with self._host.guarded():
             self._serve(self._needs(model, api, body))
-            return self._render(api, body | {"model": self._host.model_name})
+            return self._render(api, body | {"model": self._model_name})
+
+    @cached_property
+    def _blind(self) -> Self:
+        """A second server, for requests that would take the scripted model too long to read."""
+        other = type(self)(self.settings)
+        other._is_blind = True
+        return other
+
+    def check_takes(self, script: Script, api: str, body: Json) -> None:
+        """Raise `Refused` if the server makes no prompt of the whole request."""
+        self._configure(script.model, script.thinking)
+        with self._host.guarded():
+            self._serve(self._needs(script.model, api, body))
+            free = {name: value for name, value in body.items() if name != "tool_choice"}  # it cannot obey a grammar
+            self._render(api, self._as_scripted(script, api, free) | {"model": self._model_name})
+
+    @property
+    def _model_name(self) -> str:
+        return self._host.model_name
 
     def exchange(self, script: Script, path: str, body: bytes, strategy: str) -> RawResponse:
         served = {PATHS[api]: api for api in self.apis}
@@ -201,7 +239,7 @@ class ServerEngine(Engine):
             with suppress(Stopped):  # which is how a real model's answer would end too
                 self._whole(turn)
         except Refused:
-            response = self._send(api, encoded(injection.limited(body, api, 1) | {"model": self._host.model_name}))
+            response = self._send(api, encoded(injection.limited(body, api, 1) | {"model": self._model_name}))
             if response.is_error:
                 return response, False
             response.close()
@@ -222,7 +260,7 @@ class ServerEngine(Engine):
             finally:
                 # An older Ollama never frees its runner after a parser's error, or if a client hangs up.
                 if spoils or not response.is_closed:
-                    self.close()
+                    self._host.close()
 
     @classmethod
     def versions(cls) -> list[str]:
@@ -250,6 +288,8 @@ class ServerEngine(Engine):
 
     def close(self) -> None:
         self._host.close()
+        if "_blind" in vars(self):
+            self._blind.close()
 
     # What each server does in its own way
 
@@ -286,6 +326,10 @@ class ServerEngine(Engine):
     @abstractmethod
     def _shows_prompt(self, api: str) -> bool:
         """Whether the endpoint can be asked for its prompt. Otherwise that is read back after one token."""
+
+    def _tells_prompt_as_text(self, api: str) -> bool:
+        """And not by its tokens, of which a blind model has too few."""
+        return self._shows_prompt(api)
 
     @abstractmethod
     def _render(self, api: str, body: Json) -> str:

@@ -4,7 +4,14 @@ import { Notice } from "./notice.js";
 import { drawn } from "./text.js";
 
 const ROWS_AT_ONCE = 200;
-const COLUMNS = { rank: "Harm", fixture: "Fixture", engine: "Engine", status: "Spec", finding: "Finding" };
+const COLUMNS = {
+  rank: "Harm",
+  fixture: "Fixture",
+  engine: "Engine",
+  status: "Spec",
+  prefix: "Prefix",
+  finding: "Finding",
+};
 
 export class Explorer {
   constructor(root, state) {
@@ -108,6 +115,7 @@ export class Explorer {
         el("td", { title: row.fixture }, el("code", {}, row.fixture)),
         el("td", { title: row.engine }, row.engine),
         el("td.where", {}, row.status.replace("_", " ")),
+        el("td.where", {}, row.prefix),
         el("td", { title: row.finding }, drawn(row.finding)),
       );
       this.nodes.set(row.number, this.body.appendChild(node));

@@ -3,6 +3,7 @@ import { Chunkings } from "./chunkings.js";
 import { copyText, el, fill } from "./dom.js";
 import { insidePanel } from "./inside.js";
 import { findingLine } from "./lane.js";
+import { nextTurnPanel } from "./next_turn.js";
 import { stepPanel } from "./step.js";
 
 const MOST_FINDINGS = 200;
@@ -71,6 +72,7 @@ export class Panels {
       steps.length > 0 && ["step", "This step"],
       findings > 0 && ["findings", "Findings", findings],
       view.traces.length > 1 && ["chunkings", "All chunkings", share],
+      view.next_turn && ["next", "Next turn", view.next_turn.state],
       steps.some(({ inside }) => inside) && ["inside", "Inside"],
       this.state.get("sweep") && ["sweep", "Sweep"],
       this.state.get("report") && ["report", "Report"],
@@ -102,6 +104,7 @@ export class Panels {
     const panels = {
       step: () => stepPanel(this.cursors),
       findings: () => findingsPanel(this.cursors, this.seek),
+      next: () => nextTurnPanel(main.track.view.next_turn),
       inside: () => insidePanel(main, this.state.get("coverage_diff"), this.choose),
       sweep: () => sweepPanel(this.state),
       report: () => reportPanel(this.state.get("report")),

@@ -105,6 +105,7 @@ def stub_if_absent(*names: str) -> None:
     if "torch" in absent:
         import torch.library
 
+        torch.distributed.is_initialized = lambda: False  # which a warning asks before it is logged
         torch.version.cuda = torch.version.hip = torch.version.xpu = None
         torch.iinfo = torch.finfo = lambda dtype: SimpleNamespace(min=-128, max=127, bits=8, eps=1.0, tiny=1.0)
         for kind in ("int", "uint", "float", "bfloat"):

@@ -1,21 +1,60 @@
 """A request as the model's own chat template writes it, given what that template expects."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
+from itertools import product
+from pathlib import Path
+from typing import Literal, get_args
+
+from msgspec.structs import replace
 
 from workbench.errors import Refused
 from workbench.formats.models import Model, Template
 from workbench.formats.past_turn import History
 from workbench.formats.sandbox import TemplateRefused, render_template
+from workbench.models.templates import find_template
 from workbench.trace import Json
 from workbench.wire.chat import text_of
 from workbench.wire.request import Request
 from workbench.wire.translate import body_for
 
+# How the template gets each `content`. Engines differ in that.
+Form = Literal["as it expects", "as sent", "in parts"]
+template_of = cache(find_template)
 
-def official_prompt(model: Model, template: Template, request: Request) -> str:
-    """Raises `Refused` if the template does."""
-    body, history = body_for(request, "chat"), model.history
+
+def own_template(model: Model, hub: Path | None) -> Template | None:
+    template = template_of(model, hub)
+    return template if template and template.official else None
+
+
+def official_prompt(
+    model: Model, template: Template, request: Request, form: Form = "as it expects", **own: object
+) -> str:
+    """Raises `Refused` if the template does. `own` are further variables for it."""
+    if own:
+        arguments = request.body.get("chat_template_kwargs") or {}
+        request = Request(request.body | {"chat_template_kwargs": arguments | own}, request.protocol, request.messages)
+    try:
+        return _rendered(model, model.history, template, request, form)
+    except TemplateRefused as error:
+        raise Refused(str(error)) from None
+
+
+def as_engines_render(model: Model, template: Template, request: Request) -> Iterator[str | TemplateRefused]:
+    """The prompt or the refusal, for each form in which an engine may hand the request to the template."""
+    for form, as_text in product(get_args(Form), (False, True)):
+        try:
+            yield _rendered(model, replace(model.history, arguments_as_text=as_text), template, request, form)
+        except TemplateRefused as error:
+            yield error
+
+
+def _rendered(model: Model, history: History, template: Template, request: Request, form: Form) -> str:
+    body = body_for(request, "chat")
+    history = history if form == "as it expects" else replace(history, needs_reasoning=False)
     variables: Json = {"bos_token": model.bos or "", "eos_token": model.stops[0], "add_generation_prompt": True}
     if request.thinking is not None:
         variables |= dict.fromkeys(("enable_thinking", "thinking"), request.thinking)
@@ -24,12 +63,13 @@ def official_prompt(model: Model, template: Template, request: Request) -> str:
         variables["reasoning_effort"] = body["reasoning_effort"]
     if isinstance(body.get("chat_template_kwargs"), dict):
         variables |= body["chat_template_kwargs"]
-    variables["messages"] = [_message(message, history) for message in body["messages"]]
+    variables["messages"] = [_message(sent, history) for sent in body["messages"]]
+    if form != "as it expects" and history.reasoning_keys:
+        for message, sent in zip(variables["messages"], body["messages"], strict=True):
+            in_parts = [{"type": "text", "text": text_of(sent.get("content"))}]
+            message["content"] = in_parts if form == "in parts" else sent.get("content")
     variables["tools"] = body.get("tools") or None
-    try:
-        return render_template(template.text, variables, history.dialect)
-    except TemplateRefused as error:
-        raise Refused(str(error)) from None
+    return render_template(template.text, variables, history.dialect)
 
 
 def _message(sent: Json, history: History) -> Json:

@@ -1,0 +1,101 @@
+"""Sending an engine's own parse back to it, as a faithful client would, to see whether the prefix holds."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+
+import msgspec
+
+from workbench.corpus.fixture import Fixture
+from workbench.corpus.script import Script, script_for
+from workbench.engines.base import Engine
+from workbench.errors import InputError, ReplayError, Unsupported
+from workbench.judge.case import Case
+from workbench.judge.checks import without_ids
+from workbench.judge.prefix import NextTurn, PrefixLayer
+from workbench.models.official import official_prompt, own_template
+from workbench.prompts.survey import makes_prompts
+from workbench.trace import Call, Parse
+from workbench.wire.request import Message, Request
+from workbench.wire.translate import continued, with_question
+
+_RESULT, _FOLLOW_UP = "Done.", "Thank you. Please go on."
+
+
+def with_prefix(engine: Engine, case: Case) -> Case:
+    """Unchanged where there is no next turn, or where the prompt is not one that a user would get."""
+    fixture = case.fixture
+    if not (fixture and fixture.expected and case.tokenization and makes_prompts(engine)):
+        return case
+    if fixture.truncated or case.is_malformed or case.setup.template.is_fallback or fixture.model.basis == "guess":
+        return case
+    if case.api == "responses" and fixture.expected.reasoning_content:
+        return case  # each engine wants its own reasoning item back, and a parse does not hold that
+    parses: dict[Parse, str] = {}
+    for strategy in case.telling_strategies:
+        if case.parses[strategy].exception is None:
+            parses.setdefault(without_ids(case.parses[strategy]), strategy)
+    with suppress(Unsupported, ReplayError, InputError):
+        experiment = PrefixExperiment(engine, fixture, script_for(fixture, case.tokenization))
+        for strategy in parses.values():
+            parse = case.parses[strategy]
+            turn = experiment.through_engine(parse)
+            layer = experiment.layer_of(turn, parse)
+            prefix = turn.prefix(layer, fixture.model, not fixture.expected.tool_calls, strategy)
+            if case.next_turn is None or prefix.is_fault:
+                case = replace(case, config=case.config | {"prefix": msgspec.to_builtins(prefix)}, next_turn=turn)
+            if prefix.is_fault:
+                break
+    return case
+
+
+class PrefixExperiment:
+    def __init__(self, engine: Engine, fixture: Fixture, script: Script, then: Sequence[Message] = ()) -> None:
+        """`then` are the messages after the model's, where a real client has sent some."""
+        self._engine, self._fixture, self._script, self._then = engine, fixture, script, then
+        self._request = with_question(script.request)
+
+    def engine_prompt(self, request: Request) -> str:
+        return self._engine.prompt_before(replace(self._script, request=request))
+
+    @cached_property
+    def prompt(self) -> str:
+        return self.engine_prompt(self._request)
+
+    def through_engine(self, parse: Parse) -> NextTurn:
+        return NextTurn(self.prompt, self._fixture.raw, self.engine_prompt(self._after(parse)))
+
+    def _through(self, render: Callable[[Request], str], parse: Parse) -> NextTurn:
+        return NextTurn(render(self._request), self._fixture.raw, render(self._after(parse)))
+
+    def layer_of(self, turn: NextTurn, parse: Parse) -> PrefixLayer | None:
+        """The first to break it as early on the right parse: the template, and then the engine. Else the parser."""
+        if turn.kept == len(turn.output):
+            return None
+        model, kept = self._fixture.model, max(turn.kept, -1)
+        right = self._right_parse(parse)
+        if template := own_template(model, self._engine.settings.hub):
+            with suppress(Unsupported):
+                if self._through(partial(official_prompt, model, template), right).kept <= kept:
+                    return "template"
+        return "renderer" if self.through_engine(right).kept <= kept else "parser"
+
+    def _right_parse(self, parse: Parse) -> Parse:
+        """With the ids that the model wrote, or that a client's results answer."""
+        right, raw = self._fixture.expected or Parse(), self._fixture.raw
+        ids = iter(call.id if self._then or (call.id and call.id in raw) else None for call in parse.tool_calls)
+        return replace(right, tool_calls=tuple(replace(call, id=next(ids, None)) for call in right.tool_calls))
+
+    def _after(self, parse: Parse) -> Request:
+        calls = tuple(
+            Call(
+                call.name,
+                call.arguments,
+                call.id or self._fixture.model.history.call_id.format(name=call.name, number=at),
+            )
+            for at, call in enumerate(parse.tool_calls)
+        )
+        said = Message("", "assistant", parse.content or "", parse.reasoning_content or "", calls)
+        replies = [Message("", "tool", _RESULT, reply_to=call.id) for call in calls]
+        return continued(self._request, [said, *(self._then or replies or [Message("", "user", _FOLLOW_UP)])])
