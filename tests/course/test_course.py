@@ -19,7 +19,7 @@ from workbench.views import notebooks
 from workbench.views.html import page as html_page
 
 LESSONS = dict(enumerate(sorted((bundled("notebooks") / "pitfalls").glob("*.ipynb")), 1))
-each_lesson = pytest.mark.parametrize("number", range(1, 11))
+each_lesson = pytest.mark.parametrize("number", range(1, 12))
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +54,7 @@ def taken(number):
     """A lesson run in this process: its names, and what each of its steppers opens on."""
     names, shown = {"__name__": "lesson"}, []
 
-    def note(case, strategy, beside):
+    def note(case, strategy="token", beside=""):
         response = case.responses[strategy]
         faults = [(found.kind, found.text) for found in response.findings if not found.soft]
         seen = {
@@ -65,6 +65,7 @@ def taken(number):
             "finish": response.trace.finish_reason,
         }
         shown.append(SimpleNamespace(**seen, beside=case.responses.get(beside)))
+        return shown[-1]
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(examples, "stepper", note)
@@ -205,6 +206,8 @@ WRONG_ANSWERS = [
     (9, ["MyRenderer())", "json.dumps)"], "the-example"),
     (9, ["MyRenderer())", "lambda body: course.template(request))"], "other-keywords"),
     (9, ["MyRenderer())", "lambda body: None)"], "the-example"),
+    (11, ['text.removeprefix("\\n").removesuffix("\\n")', "text.strip()"], "thought-ends-in-a-space"),
+    (11, ['text.removeprefix("\\n\\n")', "text.lstrip()"], "indented-answer"),
 ]  # fmt: skip
 
 
@@ -253,7 +256,7 @@ def test_stopping_at_the_last_marker_mends_the_example_and_breaks_two_calls():
 def test_mistaken_calls_get_a_message():
     parser = taken(1)[0]["Parser"]
     for mistake, message in [
-        (lambda: course.grade(11, parser), "no lesson 11"),
+        (lambda: course.grade(12, parser), "no lesson 12"),
         (lambda: course.grade(1, parser()), "Give the class itself"),
         (lambda: course.recorded("vllm", "glm/glm47--answer"), "Use one of .*vllm-0.36.0"),
         (lambda: course.stream("vllm-0.36.0", "glm/glm47--answer", "each"), "no trace 'each'"),
@@ -352,6 +355,17 @@ def test_what_lesson_10_says():
     assert (ours.parse.content or "", ours.parse.tool_calls, ours.finish) == ("", (), "stop")
     assert [shown.case.recovery for shown in (ours, ollama, vllm)] == ["swallowed", "swallowed", "wrong-call"]
     assert "path" not in arguments(vllm.parse)[0]
+
+
+def test_what_lesson_11_says():
+    ours, sglang = steppers(11, "the next prompt has it twice", "keeps a newline at the end of Qwen3's reasoning")
+    for shown in (ours, sglang):
+        assert (shown.case.status, shown.case.prefix_layer, shown.case.setup.prefix.now) == (
+            "soft_pass",
+            "parser",
+            "\n",
+        )
+    assert ours.case.setup.prefix.byte == len("<think>\n") and sglang.parse.reasoning_content.endswith("\n")
 
 
 def test_what_lesson_9_says():

@@ -10,6 +10,7 @@ from workbench.api.replaying import load_fixtures
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.script import Script
 from workbench.corpus.tokens import Tokenization, tokenize
+from workbench.course.turn_template import TemplateEngine, with_turn_template
 from workbench.engines.base import Replay, Settings
 from workbench.engines.custom import CustomEngine
 from workbench.errors import InputError
@@ -41,11 +42,18 @@ def replay(parser: type, fixture_id: str, strategy: str = "token", beside: str =
     return stepper(case, strategy=strategy, beside=beside)
 
 
+def next_turn(parser: type, fixture_id: str) -> Stepper:
+    """The stepper on what the reader's parse does to the next prompt."""
+    shown = stepper(parsed(parser, with_turn_template(example(fixture_id)), as_bytes=False))
+    shown.tab = "next"
+    return shown
+
+
 def parsed(parser: type, fixture: Fixture, as_bytes: bool, tokenization: Tokenization | None = None) -> Case:
     if not isinstance(parser, type):
         raise InputError("A parser is a class with `feed` and `finish`. Give the class itself, with no () after it.")
-    engine = (_BytesEngine if as_bytes else CustomEngine)(parser, Settings(inside=True))
-    return replay_case(engine, fixture, tokens=tokenization, thorough=True)
+    kind = _BytesEngine if as_bytes else TemplateEngine if fixture.model.template else CustomEngine
+    return replay_case(kind(parser, Settings(inside=True)), fixture, tokens=tokenization, thorough=True)
 
 
 class _BytesEngine(CustomEngine):

@@ -14,7 +14,7 @@ def grade(lesson: int, answer: Any) -> Verdict:
     if lesson in exercises():
         return Verdict(try_parser(answer, exercises()[lesson]))
     if lesson not in (8, 9):
-        raise InputError(f"There is no lesson {lesson!r}. Use a number from 1 to 10.")
+        raise InputError(f"There is no lesson {lesson!r}. Use a number from 1 to 11.")
     if not callable(answer):
         raise InputError(f"The answer to lesson {lesson} is a function. Give it with no () after it.")
     return Verdict(try_client(answer) if lesson == 8 else try_renderer(answer))

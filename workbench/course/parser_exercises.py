@@ -7,11 +7,13 @@ from pathlib import Path
 
 import msgspec
 
+from workbench.corpus.fixture import Fixture
 from workbench.corpus.pasted import pasted_fixture
 from workbench.corpus.strategies import units
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, approximate_tokens
 from workbench.course.examples import example, parsed
 from workbench.course.grade_sheet import Attempt
+from workbench.course.turn_template import with_turn_template
 from workbench.judge.case import Case
 from workbench.text import brief
 from workbench.trace import NONSTREAM, Trace
@@ -26,6 +28,7 @@ class Exercise(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     strategies: tuple[str, ...] = ()  # besides the usual ones
     as_bytes: bool = False
     recovers: tuple[str, ...] = ()
+    keeps_prefix: bool = False
     opens: str | None = None
     closes: str | None = None
 
@@ -39,22 +42,27 @@ def try_parser(parser: type, exercise: Exercise) -> list[Attempt]:
     attempts = []
     for name in exercise.cases:
         fixture = replace(example(f"{exercise.model}--{name}"), strategies=exercise.strategies)
-        attempts.append(_judged(name, parsed(parser, fixture, exercise.as_bytes), exercise))
+        attempts.append(_attempt(name, parser, fixture, exercise))
     for name, (base_name, old, new) in exercise.edits.items():
         base = example(f"{exercise.model}--{base_name}")
         fixture = pasted_fixture(base.raw.replace(old, new), base.model, base.request)
         fixture = replace(fixture, id=f"{exercise.model}--{name}", strategies=exercise.strategies)
         # Tokens by rule, as the real ones would take a tokenizer from the Hub.
         tokens = Tokenization(tuple(approximate_tokens(fixture)), APPROXIMATE)
-        attempts.append(_judged(name, parsed(parser, fixture, exercise.as_bytes, tokens), exercise))
+        attempts.append(_attempt(name, parser, fixture, exercise, tokens))
     return attempts
 
 
-def _judged(name: str, case: Case, exercise: Exercise) -> Attempt:
+def _attempt(
+    name: str, parser: type, fixture: Fixture, exercise: Exercise, tokens: Tokenization | None = None
+) -> Attempt:
+    case = parsed(parser, with_turn_template(fixture) if exercise.keeps_prefix else fixture, exercise.as_bytes, tokens)
     if case.status not in ("pass", "soft_pass"):
         if case.cause:
             return Attempt(name, case.message, case, case.faults[0].finding.strategy)
         return Attempt(name, case.reason or case.failed_rows[0].detail, case)
+    if (prefix := case.setup.prefix) and prefix.layer:
+        return Attempt(name, prefix.message(case.tokens), case)
     if name in exercise.recovers and case.recovery != "recovered":
         return Attempt(name, "Passing the text on is safe. But this call has only one meaning, so hand it out.", case)
     # The spec lets an engine raise on a cut call, and does not count a strategy that no server uses. A lesson does.

@@ -27,7 +27,7 @@ class Prefix(msgspec.Struct, frozen=True, omit_defaults=True):
 
     layer: PrefixLayer | None = None  # None where it is kept
     byte: int = 0  # the first that differs, counted from the output's start, and so negative in the prompt
-    was: str | None = None  # what changes, if that is only markers, signs and whitespace
+    was: str | None = None  # what changes, if that is only the format's own words, signs and whitespace
     now: str | None = None
     after_user: bool = False  # the next message is the user's, and not a tool's result
     strategy: str = ""  # of the parse that was sent back
@@ -89,5 +89,8 @@ class NextTurn(NamedTuple):
         blocks = SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
         end = next(it for it in blocks if it.size >= _ALIKE_AGAIN or it.a + it.size == len(old))
         changed = ("".join(old[: end.a]), "".join(new[: end.b]))
-        was, now = (None if re.search(r"\w", markers.sub("", text)) else text for text in changed)
+        public = {*re.findall(r"\w+", " ".join(model.format.patterns()).lower()), "true", "false", "null", "none"}
+        was, now = (
+            text if public >= {*re.findall(r"\w+", markers.sub(" ", text).lower())} else None for text in changed
+        )
         return Prefix(layer, byte, was, now, after_user, strategy)

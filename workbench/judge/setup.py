@@ -12,6 +12,7 @@ from workbench.trace import Json
 
 class TemplateFile(msgspec.Struct, frozen=True):
     source: str | None = None
+    file: str | None = None  # one that the engine's manual says to serve with
     is_fallback: bool = msgspec.field(default=False, name="stand_in")
 
 

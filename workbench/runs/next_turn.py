@@ -42,6 +42,8 @@ def with_prefix(engine: Engine, case: Case) -> Case:
             parse = case.parses[strategy]
             turn = experiment.through_engine(parse)
             layer = experiment.layer_of(turn, parse)
+            if layer == "renderer" and (case.setup.template.file or case.setup.template.source == "--chat-template"):
+                layer = "template"  # though not the model's own
             prefix = turn.prefix(layer, fixture.model, not fixture.expected.tool_calls, strategy)
             if case.next_turn is None or prefix.is_fault:
                 case = replace(case, config=case.config | {"prefix": msgspec.to_builtins(prefix)}, next_turn=turn)
@@ -64,10 +66,10 @@ class PrefixExperiment:
         return self.engine_prompt(self._request)
 
     def through_engine(self, parse: Parse) -> NextTurn:
-        return NextTurn(self.prompt, self._fixture.raw, self.engine_prompt(self._after(parse)))
+        return NextTurn(self.prompt, self._fixture.raw, self.engine_prompt(self.request_after(parse)))
 
     def _through(self, render: Callable[[Request], str], parse: Parse) -> NextTurn:
-        return NextTurn(render(self._request), self._fixture.raw, render(self._after(parse)))
+        return NextTurn(render(self._request), self._fixture.raw, render(self.request_after(parse)))
 
     def layer_of(self, turn: NextTurn, parse: Parse) -> PrefixLayer | None:
         """The first to break it as early on the right parse: the template, and then the engine. Else the parser."""
@@ -87,7 +89,7 @@ class PrefixExperiment:
         ids = iter(call.id if self._then or (call.id and call.id in raw) else None for call in parse.tool_calls)
         return replace(right, tool_calls=tuple(replace(call, id=next(ids, None)) for call in right.tool_calls))
 
-    def _after(self, parse: Parse) -> Request:
+    def request_after(self, parse: Parse) -> Request:
         calls = tuple(
             Call(
                 call.name,

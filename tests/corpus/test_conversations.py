@@ -1,0 +1,48 @@
+"""A training set, as a source of fixtures."""
+
+import gzip
+
+import pytest
+from helpers import WRITE, call, saying, write_lines
+
+import workbench as wb
+from workbench.errors import InputError
+from workbench.runs.store import traces_path
+from workbench.views import sections
+from workbench.views.shares import dataset_lines
+
+QWEN = "Qwen/Qwen3-0.6B"
+ASK = {"role": "user", "content": "Private question."}
+
+
+def row(text="milk", *later, **fields):
+    turn = {"role": "assistant", "tool_calls": [{"type": "function", "function": call(text)}]} | fields
+    return {"messages": [ASK, turn, {"role": "tool", "content": {"ok": True}}, *later], "tools": [WRITE]}
+
+
+def test_each_turn_is_a_fixture_and_each_fault_has_its_lines(tmp_path, capsys):
+    answer = {"role": "assistant", "content": "Done."}
+    rows = [
+        row(),
+        row("a </tool_call> b"),
+        row("milk", answer, ASK, answer, content="<think>\nHm.\n</think>\n\n"),
+        row(content="\nLook."),
+        {"text": "no messages"},
+        row(tool_calls=[{"function": {"name": "write", "arguments": "{"}}]),
+    ]
+    runs = wb.run(saying(call("milk")), conversations=write_lines(tmp_path / "data", *rows), model=QWEN, out=tmp_path)
+    run = wb.load_runs(runs.path).only
+    assert [case.fixture_id.partition("--")[2] for case in run.cases][2:5] == [f"line-3-turn-{n}" for n in (1, 2, 3)]
+    assert run.cases[2].fixture.raw.startswith("<think>\nHm.\n</think>\n\n<tool_call>")
+    assert [line.rpartition(": ")[2] for line in dataset_lines(run)[1:4]] == ["line 2", "line 4", "line 3"]
+    assert ("data:5: skipped" in capsys.readouterr().err, "2 bad lines" in run.partial) == (True, True)
+    assert "line-2-turn-1" in sections.headline(wb.load_runs(runs.path)).body
+    assert b"Private" not in runs.path.read_bytes() + gzip.decompress(traces_path(runs.path).read_bytes())
+
+
+def test_it_needs_a_model_and_the_doctor_sends_it_on(tmp_path):
+    data = write_lines(tmp_path / "data.jsonl", row("milk", {"role": "assistant", "content": "Done."}))
+    with pytest.raises(InputError, match="--model"):
+        wb.run(saying(), conversations=data, out=None)
+    with pytest.raises(InputError, match="run --conversations"):
+        wb.doctor(data)
