@@ -4,6 +4,7 @@
 
 It exits 1 unless a later turn of a 60 kB conversation on Ollama takes under a fifth of the CPU time that it took in an
 earlier release, the prefix adds under a quarter to a run on each engine, and a training set takes linear time.
+It needs an idle machine.
 """
 
 import argparse
@@ -20,39 +21,36 @@ import workbench as wb
 
 ROOT = Path(__file__).parents[1]
 MODEL, FAMILIES = "Qwen/Qwen3.8-27B", ["glm", "qwen3-xml", "qwen3-hermes", "gemma4"]
-# It runs on both trees. The CPU time is that of the process and all that it has started.
+# It runs on both trees. The CPU time is the whole machine's, as a server may end in the middle of a turn.
 LATER_TURN = """
-import inspect, time, httpx, psutil, workbench as wb
+import inspect, sys, time, httpx, psutil, workbench as wb
 
-def cpu():
-    this = psutil.Process()
-    return sum(sum(it.cpu_times()[:4]) for it in (this, *this.children(recursive=True)))
-
-text = inspect.getsource(inspect)
+text, model = inspect.getsource(inspect), "zai-org/GLM-4.7"
 tool = {"name": "read", "parameters": {"type": "object", "properties": {"path": {"type": "string"}}}}
 messages = [{"role": "user", "content": "Find the bug."}]
 for turn in range(20):
     call = {"id": f"c{turn}", "type": "function", "function": {"name": "read", "arguments": '{"path": "a.py"}'}}
     result = {"role": "tool", "tool_call_id": f"c{turn}", "content": text[turn * 2750 :][:2750]}
     messages += [{"role": "assistant", "content": "", "tool_calls": [call]}, result]
-body = {"model": "m", "reasoning_effort": "none", "tools": [{"type": "function", "function": tool}]}
-said = wb.Said("<tool_call>read<arg_key>path</arg_key><arg_value>b.py</arg_value></tool_call>")
-with wb.serve("ollama", model="zai-org/GLM-4.7", say=[said] * 5, show=lambda line: None) as server:
+body = {"model": model, "reasoning_effort": "none", "tools": [{"type": "function", "function": tool}]}
+names = ["alpha", "beta", "gamma", "delta", "epsilon"]
+say = [wb.Said(f"<tool_call>read<arg_key>path</arg_key><arg_value>{it}.py</arg_value></tool_call>") for it in names]
+with wb.serve("ollama", model=model if sys.argv[1] == "given" else None, say=say, show=lambda line: None) as server:
+    busy = []
     for turn in range(5):
-        if turn == 2:
-            start = cpu()
         answer = httpx.post(f"{server.url}/chat/completions", json=body | {"messages": messages}, timeout=300).json()
         [call] = (message := answer["choices"][0]["message"])["tool_calls"]
-        messages += [message, {"role": "tool", "tool_call_id": call["id"], "content": "It is empty."}]
-        time.sleep(1)  # for the work that follows an answer
-    print((cpu() - start) / 3)
+        messages += [message, {"role": "tool", "tool_call_id": call["id"], "content": text[-2750 * (turn + 1) :][:2750]}]
+        time.sleep(0.5)  # for the work that follows an answer
+        busy.append(psutil.cpu_times().user + psutil.cpu_times().system)
+    print((busy[-1] - busy[0]) / 4)
 """
 
 
-def later_turn(tree: Path) -> float:
+def later_turn(tree: Path, model: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         env = os.environ | {"PYTHONPATH": str(tree)}
-        return float(subprocess.check_output([sys.executable, "-c", LATER_TURN], cwd=folder, env=env))
+        return float(subprocess.check_output([sys.executable, "-c", LATER_TURN, model], cwd=folder, env=env))
 
 
 def seconds_of(engine, **options) -> float:
@@ -93,8 +91,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", options.against], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        then, now = later_turn(Path(folder)), later_turn(ROOT)
-        print(f"A later turn on Ollama: {then:.2f} CPU seconds then, {now:.2f} now, {now / then:.1%} (target 20%)")
+        ratios = []
+        for model in ("given", "named by the request"):
+            then, now = later_turn(Path(folder), model), later_turn(ROOT, model)
+            ratios.append(now / then)
+            print(f"A later turn, model {model}: {then:.2f} CPU s then, {now:.2f} now, {now / then:.0%} (target 20%)")
 
         shares = {name: share_of_the_prefix(name, options.hub) for name in ("vllm", "sglang", "ollama", "llamacpp")}
         print("The prefix adds", ", ".join(f"{share:.0%} on {name}" for name, share in shares.items()), "(target 25%)")
@@ -105,7 +106,7 @@ def main() -> None:
                 for rows in (100, options.rows // 10, options.rows)  # the first warms the engine
             )
         print(f"A row takes {short * 1e3:.1f} ms, and {long * 1e3:.1f} ms among ten times as many (target 1.3 times)")
-    sys.exit(now / then > 0.2 or max(shares.values()) > 0.25 or long / short > 1.3)
+    sys.exit(max(ratios) > 0.2 or max(shares.values()) > 0.25 or long / short > 1.3)
 
 
 if __name__ == "__main__":

@@ -218,14 +218,14 @@ def test_an_inquiry_that_runs_out_of_experiments_says_so(monkeypatch):
     assert "did not cover" in compare_prompt(without("const"), GLM, sample_request(GLM)).check.unchecked
 
 
-def test_without_a_template_nothing_is_claimed():
+def test_without_a_template_the_prompt_is_still_held_against_the_request():
     class Plain(Tampering):
         def prompt(self, model, request):
             return "Hello."
 
     model = model_named("deepseek-ai/DeepSeek-V3.2")
     prompt = compare_prompt(Plain(), model, sample_request(model))
-    assert (prompt.text, prompt.check.findings, prompt.check.identical) == ("Hello.", (), False)
+    assert [found.path for found in prompt.check.findings] == ["$.tools", "$.messages"]
     assert "No chat template" in prompt.check.unchecked
 
 

@@ -8,10 +8,10 @@ from test_prompts import Tampering
 
 import workbench as wb
 from workbench.formats.models import model_named
+from workbench.models.official import official_prompt
 from workbench.models.templates import find_template
 from workbench.prompts.sample import sample_request
 from workbench.prompts.side_by_side import compare_prompt, with_template_faults
-from workbench.models.official import official_prompt
 from workbench.views.prompts import terminal_lines
 from workbench.wire.request import read_request
 

@@ -10,7 +10,7 @@ from helpers import GLM, WRITE, call, fixture_of, glm_call, saying
 import workbench as wb
 from workbench.corpus.script import script_for
 from workbench.corpus.tokens import tokenize
-from workbench.engines.base import Settings, spoken
+from workbench.engines.base import Settings
 from workbench.engines.custom import CustomEngine
 from workbench.engines.server import injection
 from workbench.models.official import official_prompt, own_template
@@ -20,10 +20,10 @@ from workbench.runs.next_turn import PrefixExperiment
 from workbench.runs.replay import replay_case
 from workbench.runs.store import save_run, traces_path
 from workbench.trace import offsets
-from workbench.wire.translate import body_for
 from workbench.views.payload import case_view
 from workbench.views.terminal import case_to_json
 from workbench.wire.request import read_request
+from workbench.wire.translate import body_for
 
 QWEN = "Qwen/Qwen3-0.6B"
 QWEN_CALL = '<tool_call>\n{"name": "write", "arguments": {"text": "milk"}}\n</tool_call>'

@@ -30,7 +30,7 @@ from workbench.formats.models import Model
 from workbench.trace import NONSTREAM, Delta, Json, Step, Trace
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request
-from workbench.wire.translate import body_for, unsayable
+from workbench.wire.translate import QUESTION, body_for, unsayable
 
 _PLACES_TO_TRY = 8
 LONGEST_REQUEST = 4_000_000
@@ -127,7 +127,8 @@ class ServerEngine(Engine):
         return token_trace(placed_by_text(tokens, events), len(tokens)), "placed by their text"
 
     def _marked_prompt(self, api: str, body: Json) -> str:
-        asked = {"api": api, "body": encoded(body), "setup": self._setup}
+        shown = {name: value for name, value in body.items() if name != "parallel_tool_calls"}
+        asked = {"api": api, "body": encoded(shown), "setup": self._setup}
         if self._last_marked[0] != asked:
             self._last_marked = asked, self._render(api, body)
         return self._last_marked[1]
@@ -187,7 +188,11 @@ class ServerEngine(Engine):
         self._check_prompt_is_real()
         with self._host.guarded():
             self._serve(self._needs(model, api, body))
-            return self._render(api, body | {"model": self._model_name})
+            body = body | {"model": self._model_name}
+            if body.get("messages") == [{"role": "user", "content": QUESTION}]:  # which a replay has just had marked
+                marked = injection.injected(body, ("messages", 0, "content"), MARK)
+                return self._marked_prompt(api, marked).replace(f" {MARK}", "")
+            return self._render(api, body)
 
     @cached_property
     def _blind(self) -> Self:
