@@ -40,7 +40,7 @@ with wb.serve("ollama", model=model if sys.argv[1] == "given" else None, say=say
     for turn in range(5):
         answer = httpx.post(f"{server.url}/chat/completions", json=body | {"messages": messages}, timeout=300).json()
         [call] = (message := answer["choices"][0]["message"])["tool_calls"]
-        messages += [message, {"role": "tool", "tool_call_id": call["id"], "content": text[-2750 * (turn + 1) :][:2750]}]
+        messages += [message, {"role": "tool", "tool_call_id": call["id"], "content": text[-2750 * turn :][:2750]}]
         time.sleep(0.5)  # for the work that follows an answer
         busy.append(psutil.cpu_times().user + psutil.cpu_times().system)
     print((busy[-1] - busy[0]) / 4)
