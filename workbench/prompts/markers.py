@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from itertools import pairwise
 
 from workbench.formats.models import Model
@@ -34,10 +35,9 @@ def marker_findings(
         for remark in _against_the_format(model, request, own)
     }
     differences = list(_differences(model, request, own, wanted)) if is_own_template else []
-    if differences and (as_system := _developers_as_system(request)):  # which an engine may well do
-        differences = min(
-            differences, list(_differences(model, request, own, tagged.through(official, as_system))), key=len
-        )
+    for other in _fair_readings(request, tagged, official) if differences and official else ():
+        if other.prompt:
+            differences = min(differences, list(_differences(model, request, own, other)), key=len)
     found |= {remark: PromptFinding("prompt-markers", *remark) for remark in differences}
     firsts: dict[str, PromptFinding] = {}
     for finding in found.values():
@@ -45,10 +45,22 @@ def marker_findings(
     return list(firsts.values())
 
 
-def _developers_as_system(request: Request) -> dict[Place, object]:
+def _fair_readings(request: Request, tagged: TaggedRequest, official: Render) -> Iterator[TaggedPrompt]:
+    """An engine may take `developer` for `system`, and has its own default for thinking."""
     key = "input" if request.protocol == "responses" else "messages"
     entries = request.body[key] if blocks_with(request.body.get(key), "role") else []
-    return {(key, at, "role"): "system" for at, entry in enumerate(entries) if entry.get("role") == "developer"}
+    as_system: dict[Place, object] = {
+        (key, at, "role"): "system" for at, entry in enumerate(entries) if entry.get("role") == "developer"
+    }
+    for thinking in (request.thinking,) if request.thinking is not None else (None, True, False):
+        for changes in ({}, as_system) if as_system else ({},):
+            yield tagged.through(partial(_with_thinking, official, thinking), changes)
+
+
+def _with_thinking(official: Render, thinking: bool | None, request: Request) -> str:
+    return official(
+        request if thinking is None else replace(request, body={"enable_thinking": thinking} | request.body)
+    )
 
 
 @cache
