@@ -37,12 +37,16 @@ def marker_findings(
     differences = list(_differences(model, request, own, wanted)) if is_own_template else []
     for other in _fair_readings(request, tagged, official) if differences and official else ():
         if other.prompt:
-            differences = min(differences, list(_differences(model, request, own, other)), key=len)
+            differences = min(differences, list(_differences(model, request, own, other)), key=_gravity)
     found |= {remark: PromptFinding("prompt-markers", *remark) for remark in differences}
     firsts: dict[str, PromptFinding] = {}
     for finding in found.values():
         firsts.setdefault(finding.message, finding)
     return list(firsts.values())
+
+
+def _gravity(remarks: list[Remark]) -> tuple[int, int]:
+    return len(remarks), sum(path != "$" for path, _ in remarks)
 
 
 def _fair_readings(request: Request, tagged: TaggedRequest, official: Render) -> Iterator[TaggedPrompt]:

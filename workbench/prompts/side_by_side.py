@@ -22,7 +22,9 @@ from workbench.prompts.template_faults import edits, template_faults
 from workbench.redact import Redactor
 from workbench.wire.request import Request
 
-_OF_LLAMACPPS_JINJA = re.compile(r"While executing \w+ at line (\d+)")
+_OF_LLAMACPPS_JINJA = re.compile(
+    r"(?:.*While executing \w+ at line (\d+))|.*Unable to generate parser for this template"
+)
 
 
 @dataclass(frozen=True)
@@ -96,8 +98,10 @@ def _with_layer(found: PromptFinding, text: str | None, outcomes: list[str | Tem
     for error in outcomes if text is None else ():
         if isinstance(error, TemplateRefused) and " ".join(error.words.split())[:30].rstrip(".") in found.message:
             return msgspec.structs.replace(found, layer="template", line=error.line)
-    if named := _OF_LLAMACPPS_JINJA.search(found.message):
-        return msgspec.structs.replace(found, kind="template-fault", layer="template", line=int(named[1]))
+    if named := _OF_LLAMACPPS_JINJA.match(found.message):
+        return msgspec.structs.replace(
+            found, kind="template-fault", layer="template", line=int(named[1]) if named[1] else None
+        )
     return found
 
 

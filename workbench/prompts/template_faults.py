@@ -71,6 +71,9 @@ def _conversations(model: Model) -> Iterator[Conversation]:
         yield Conversation("text parts", parts, plainly)
     yield Conversation("parallel results", [_USER, *_round(model, _OBAN, _UIG)])
     yield Conversation("two rounds of calls", [*usual, *_round(model, _UIG, first=1)])
+    yield Conversation("a user's message after a result", [*usual, _THANKS])
+    if model.thinks:
+        yield Conversation("reasoning before a call", [_USER, *_round(model, _OBAN, thought="The tide first.")])
     yield Conversation("text beside a call", [_USER, call | {"content": "Let me look."}, result])
     yield Conversation("a call without arguments", [_USER, *_round(model, ("look_up", {}))])
     yield Conversation("nested and empty values", [_USER, *_round(model, ("look_up", _ODD_VALUES))])
