@@ -40,6 +40,17 @@ def test_each_turn_is_a_fixture_and_each_fault_has_its_lines(tmp_path, capsys):
     assert b"Private" not in runs.path.read_bytes() + gzip.decompress(traces_path(runs.path).read_bytes())
 
 
+def test_a_rows_own_faults_are_seen_and_are_not_the_parsers(tmp_path):
+    thought = {"role": "assistant", "content": "Done.", "reasoning_content": "Hm."}
+    quoting = row("milk", thought)
+    quoting["messages"][2]["content"] = "<|im_end|>"
+    rows = [row(tool_calls=[call("milk")]), quoting, {"messages": [ASK, thought, ASK, thought]}, row() | {"tools": []}]
+    run = wb.run(saying(call("milk")), conversations=write_lines(tmp_path / "data", *rows), model=QWEN, out=None).only
+    faults = [[tag[10:] for tag in case.tags if tag.startswith("x-dataset-")] for case in run.cases]
+    assert faults == [[], [], ["marker"], ["reasoning-lost"], []]
+    assert (run.cases[0].verdict, "line of the file: 4" in run.partial) == ("pass", True)
+
+
 def test_it_needs_a_model_and_the_doctor_sends_it_on(tmp_path):
     data = write_lines(tmp_path / "data.jsonl", row("milk", {"role": "assistant", "content": "Done."}))
     with pytest.raises(InputError, match="--model"):

@@ -1,6 +1,7 @@
 """`serve --engine`: the official clients hold a streamed tool conversation with each real engine."""
 
 import json
+from contextlib import closing
 
 import anthropic
 import httpx
@@ -204,6 +205,6 @@ def test_the_strategy_sets_the_chunks_that_the_client_gets(live, tmp_path):
 
 @on("llamacpp")
 def test_a_line_that_the_grammar_forbids_is_an_error_that_says_so(live, tmp_path):
-    with wb.serve(live, say=wb.Said(CALL.replace("weather", "no_such_tool")), out=tmp_path) as server:
+    with closing(wb.serve(live, say=wb.Said(CALL.replace("weather", "no_such_tool")), out=tmp_path)) as server:
         response = httpx.post(f"{server.url}/chat/completions", json=ASK, trust_env=False, timeout=120)
     assert (response.status_code, response.json()["error"]["code"]) == (422, "blocked_by_grammar")

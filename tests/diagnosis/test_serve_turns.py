@@ -59,9 +59,12 @@ def test_a_client_that_sorts_keys_breaks_the_prefix_and_gets_a_note(vllm, tmp_pa
 def test_a_block_fails_if_a_turn_was_never_said_or_refused(vllm, tmp_path):
     with pytest.raises(AssertionError, match="said 0 of its 1 turn"), wb.serve(vllm, model=GLM, say=CALL, out=tmp_path):
         pass
-    refused = pytest.raises(wb.WorkbenchError, match=r"Turn 1 was refused: .*ZeroDivisionError")
+    refused = pytest.raises(wb.WorkbenchError, match="turn 1 raised ZeroDivisionError")
     with refused, wb.serve(vllm, model=GLM, say=lambda body: 1 / 0, out=tmp_path) as server:
         ask(server, [ASK])
+    refused = pytest.raises(AssertionError, match=r"Turn 1 was refused: .+ answered 400")
+    with refused, wb.serve(vllm, model=GLM, say=CALL, out=tmp_path) as server:
+        ask(server, [ASK, {"role": "tool", "content": {}, "tool_call_id": []}])
     with pytest.raises(KeyError), wb.serve(vllm, model=GLM, say=CALL, out=tmp_path):
         raise KeyError  # the test's own failure is not hidden
 

@@ -98,7 +98,11 @@ def test_jinja_that_llamacpp_lacks_is_a_fault_there_alone(vllm, tmp_path):
     template = SMALL.replace("{{ m.role }}", "{{ m.role | center(1) }}")
     assert findings_of(template, vllm, tmp_path) == []
     [found] = findings_of(template, "llamacpp", tmp_path)
-    assert (found["kind"], "center" in found["message"]) == ("template-fault", True)
+    assert (found["kind"], "center" in found["message"], "m.role" in found["message"]) == (
+        "template-fault",
+        True,
+        False,
+    )
 
 
 @pytest.mark.parametrize(
@@ -118,6 +122,13 @@ def test_an_engines_wrong_markers_are_findings(old, new, words):
     engine = Tampering(after=lambda text: text.replace(old, new).replace(f"X{old[4:]}", f"X{new[4:]}"))
     findings = compare_prompt(engine, model, sample_request(model)).check.findings
     assert any((it.kind, it.layer) == ("prompt-markers", "engine") and words in it.message for it in findings), findings
+
+
+def test_a_marker_that_a_result_quotes_accuses_nobody():
+    model = model_named(GLM)
+    body = sample_request(model).body
+    body["messages"][-1]["content"] = "The file says <think> and so on."
+    assert compare_prompt(Tampering(), model, read_request(body)).check.findings == ()
 
 
 def test_tools_in_a_namespace_must_be_shown():

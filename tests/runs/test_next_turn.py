@@ -106,7 +106,9 @@ def test_llamacpps_own_count_of_cached_tokens_agrees(raw, state):
         case = live.replay(fixture)
         script = script_for(fixture, tokenize(fixture))
         turn = engine._turn(script, "chat", body_for(script.request, "chat"))  # the request with its injected prompt
-        experiment = PrefixExperiment(engine, fixture, replace(script, request=read_request(turn.body)))
+        experiment = PrefixExperiment.on(
+            engine, replace(case, fixture=replace(fixture, request=read_request(turn.body)))
+        )
         following = injection.limited(experiment.request_after(case.parses["token"]).body, "chat", 1)
         first, second = (
             engine._host.http.post("/v1/chat/completions", json=body).json() for body in (turn.body, following)

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from workbench.corpus.fixture import DATASET_FAULT, DATASET_TURN, Fixture
 from workbench.corpus.logs import Log, json_lines, tools_in
 from workbench.corpus.pasted import written_fixture
-from workbench.corpus.render import message_to_write, why_inexpressible
+from workbench.corpus.render import message_to_write, read_messages, why_inexpressible
 from workbench.errors import InputError, Refused
 from workbench.formats.models import Model, Template
 from workbench.models.official import official_prompt
@@ -18,7 +19,7 @@ from workbench.wire.request import Message, Request, read_request
 from workbench.wire.translate import entries_for
 
 DATASET_FAULTS = {
-    "marker": "hold one of the model's markers, which a server cannot tell from its markup",
+    "marker": "hold or answer a text with one of the model's markers, which cannot be told from markup",
     "changed": "do not read back as they were, once the template has written them",
     "reasoning-lost": "lose their reasoning when the template writes the whole row, so training never sees it",
 }
@@ -47,12 +48,14 @@ def _conversation(row: Any, line: int, model: Model, tools: list[Json] | None) -
             entries = entries if "messages" in row else [*entries, *row["completion"]]
         case _:
             raise InputError("it is no object with `messages`")
-    messages = read_request({"messages": entries}, "the row", line, protocol="chat").messages
+    messages = read_messages(entries, "the row", line)
     if not any(message.role == "assistant" for message in messages[1:]):
         raise InputError("the assistant answers nothing in it")
     body = {"messages": entries_for([_with_reasoning_apart(message, model) for message in messages], "chat")}
     if offered := tools_in(row["tools"]) if row.get("tools") not in (None, [], "", "[]") else tools:
         body["tools"] = offered
+    elif any(message.calls for message in messages):
+        raise InputError("it has calls and no tools. Give --tools")
     return read_request(body, protocol="chat")
 
 
@@ -67,22 +70,27 @@ def _with_reasoning_apart(message: Message, model: Model) -> Message:
 
 
 def _turns(row: Request, model: Model, template: Template) -> Iterator[Fixture]:
+    # Two turns may reason alike, so each gets its number.
+    numbered = [replace(it, reasoning=it.reasoning and f"(thought {at})") for at, it in enumerate(row.messages)]
     try:
-        whole = official_prompt(model, template, row, add_generation_prompt=False)
+        whole = read_request(row.body | {"messages": entries_for(numbered, "chat")}, protocol="chat")
+        training_text = official_prompt(model, template, whole, add_generation_prompt=False)
     except Refused as error:
         raise InputError(f"the template refuses it: {error}") from None
-    for place, message in enumerate(row.messages):
-        if place == 0 or message.role != "assistant":
-            continue
+    turns = [place for place, message in enumerate(row.messages) if place and message.role == "assistant"]
+    for last, place in pairwise([-1, *turns]):
+        message = row.messages[place]
         written = message_to_write(message if model.thinking_prompt is not None else replace(message, reasoning=""))
-        texts = json.dumps(written, ensure_ascii=False)
+        # Instructions rightly name markers.
+        answered = [it.text for it in row.messages[last + 1 : place] if it.role in ("user", "tool")]
+        texts = json.dumps([written, answered], ensure_ascii=False)
         change = why_inexpressible(written, row.tools, model, template)
+        fixture = written_fixture(written, row.tools, model, template)
         faults = {
             "marker": model.marker_pattern.search(texts),
-            "changed": change,
-            "reasoning-lost": message.reasoning.strip() not in whole,
+            "changed": change or fixture.is_malformed,
+            "reasoning-lost": numbered[place].reasoning not in training_text,
         }
-        fixture = written_fixture(written, row.tools, model, template)
         body = fixture.request.body | row.body | {"messages": row.body["messages"][:place]}
         body = body if row.tools else {name: value for name, value in body.items() if name != "tools"}
         tags = (*fixture.tags, DATASET_TURN, *(DATASET_FAULT + name for name, found in faults.items() if found))

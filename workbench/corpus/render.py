@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -17,7 +18,7 @@ from workbench.formats.sandbox import TemplateRefused
 from workbench.formats.turn import opens_reasoning
 from workbench.models.templates import find_template
 from workbench.trace import Json
-from workbench.wire.request import Message
+from workbench.wire.request import Message, read_request
 
 _PUT_BACK = (
     "The template drops the reasoning of a past turn, so it was put between the markers that the template names."
@@ -43,12 +44,36 @@ def writer_for(model: Model, template: Template | None = None) -> Writer:
     return Writer(template.text, history, model.bos or "", model.stops[0])
 
 
+def read_messages(entries: list[Any], source: str, line: int = 1) -> tuple[Message, ...]:
+    """Messages that people write, in which a call may be just its name and arguments."""
+
+    def with_functions(entry: Any) -> Any:
+        match entry:
+            case {"tool_calls": list(calls)} if all(isinstance(call, dict) for call in calls):
+                return entry | {
+                    "tool_calls": [
+                        call if "function" in call else {"id": call.get("id"), "function": call} for call in calls
+                    ]
+                }
+            case {"function_call": dict(call)}:
+                return entry | {"tool_calls": [{"function": call}]}
+            case {"tool_calls": calls} if calls:
+                raise InputError(f"{source}: `tool_calls` must be a list of calls.")
+        return entry
+
+    return read_request({"messages": list(map(with_functions, entries))}, source, line, protocol="chat").messages
+
+
 def message_to_write(message: Message) -> Json:
     """In the form that `render` takes."""
-    try:
-        calls = [{"name": call.name, "arguments": dict(json.loads(call.arguments or "{}"))} for call in message.calls]
-    except (ValueError, TypeError, RecursionError):
-        raise Inexpressible(f"the arguments at {message.path} are no JSON object") from None
+    calls = []
+    for call in message.calls:
+        try:
+            calls.append({"name": call.name, "arguments": {**json.loads(call.arguments or "{}")}})
+        except (ValueError, TypeError, RecursionError):
+            raise Inexpressible(f"the arguments at {message.path} are no JSON object") from None
+    if not (message.text or message.reasoning or calls):
+        raise Inexpressible(f"the message at {message.path} says nothing")
     return {"content": message.text or None, "reasoning_content": message.reasoning or None, "tool_calls": calls}
 
 

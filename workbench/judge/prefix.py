@@ -16,7 +16,7 @@ PrefixLayer = Literal["template", "parser", "renderer", "replay"]
 LAYER_MEANINGS: dict[PrefixLayer, str] = {
     "template": "The chat template does that to a right parse too.",
     "parser": "The engine's parse causes it, as the right parse comes back whole.",
-    "renderer": "The engine does that to a right parse too, where it does not follow the model's template.",
+    "renderer": "The engine does that to a right parse too.",
     "replay": "The client causes it, by changing what it sends back.",
 }
 _WINDOW, _ALIKE_AGAIN = 240, 3  # characters to compare, and the pieces that end a change
@@ -77,7 +77,7 @@ class NextTurn(NamedTuple):
         """How many characters of the output are kept. Negative if the break is in the prompt."""
         return alike_at_first(self.said, self.next_prompt) - len(self.prompt)
 
-    def prefix(self, layer: PrefixLayer | None, model: Model, after_user: bool, strategy: str = "") -> Prefix:
+    def prefix(self, layer: PrefixLayer | None, model: Model, after_user: bool) -> Prefix:
         if layer is None:
             return Prefix(after_user=after_user)
         at = len(self.prompt) + self.kept
@@ -93,4 +93,4 @@ class NextTurn(NamedTuple):
         was, now = (
             text if public >= {*re.findall(r"\w+", markers.sub(" ", text).lower())} else None for text in changed
         )
-        return Prefix(layer, byte, was, now, after_user, strategy)
+        return Prefix(layer, byte, was, now, after_user)

@@ -6,6 +6,7 @@ that moves with it says something else than the official one.
 """
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -21,6 +22,7 @@ from workbench.wire.request import Request
 
 T = TypeVar("T")
 _MOST_MARKED = 100
+_TEMPLATES_SOURCE = re.compile(r" in source: .*? Error: ")  # which llama.cpp quotes, and a page must not
 _ENOUGH_ALIKE = 3  # after so many sound parts of one shape and value, the others are taken to be sound
 
 
@@ -184,7 +186,7 @@ def refusal(request: Request, engine: Render, words: str) -> PromptFinding:
         while cause := next((each for each in inner if renderer.with_changes({each: REMOVED})), None):
             place, depth = cause, len(cause)
             inner = list(dict.fromkeys(each[: depth + 1] for each in places if each[:depth] == place != each))
-    message = " ".join(words.split()).rstrip(".") + "."
+    message = _TEMPLATES_SOURCE.sub(": ", " ".join(words.split())).rstrip(".") + "."
     if place:
         message += " It takes the request without this part."
     return PromptFinding("prompt-refused", path_of(place), message)

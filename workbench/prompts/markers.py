@@ -37,7 +37,8 @@ def marker_findings(
     differences = list(_differences(model, request, own, wanted)) if is_own_template else []
     for other in _fair_readings(request, tagged, official) if differences and official else ():
         if other.prompt:
-            differences = min(differences, list(_differences(model, request, own, other)), key=_gravity)
+            paths = dict(_differences(model, request, own, other))
+            differences = [remark for remark in differences if remark[0] in paths]
     found |= {remark: PromptFinding("prompt-markers", *remark) for remark in differences}
     firsts: dict[str, PromptFinding] = {}
     for finding in found.values():
@@ -45,12 +46,8 @@ def marker_findings(
     return list(firsts.values())
 
 
-def _gravity(remarks: list[Remark]) -> tuple[int, int]:
-    return len(remarks), sum(path != "$" for path, _ in remarks)
-
-
 def _fair_readings(request: Request, tagged: TaggedRequest, official: Render) -> Iterator[TaggedPrompt]:
-    """An engine may take `developer` for `system`, and has its own default for thinking."""
+    """An engine may take `developer` for `system`, and has its own thinking default."""
     key = "input" if request.protocol == "responses" else "messages"
     entries = request.body[key] if blocks_with(request.body.get(key), "role") else []
     as_system: dict[Place, object] = {
@@ -84,12 +81,17 @@ def _differences(model: Model, request: Request, own: TaggedPrompt, wanted: Tagg
         got, right = ([it for it in _markers_of(model).findall(text) if it != model.bos] for text in stretches)
         if before is None:  # here stand the tools, with markers for each string in some formats
             got, right = sorted(set(got) - set(right)), sorted(set(right) - set(got))
-        elif len({(tags_in(text), *map(text.count, request.functions)) for text in stretches}) > 1:
-            continue  # a text or a call was dropped or moved
+        elif tags_in(stretches[0]) != tags_in(stretches[1]) or _differ_in_calls(*stretches, request):
+            continue
         if Counter(got) != Counter(right) and not (has_late_system and before is None):
             where = "On the way to this text" if after else "At the end of the prompt"
             words = f"{where}, the template writes {_apart(right, got)} and the engine {_apart(got, right)}."
             yield after.path if after else "$", words
+
+
+def _differ_in_calls(own: str, wanted: str, request: Request) -> bool:
+    """A template may name a tool more often than the engine, as in a result's label."""
+    return any((name in own) != (name in wanted) or own.count(name) > wanted.count(name) for name in request.functions)
 
 
 def _apart(markers: list[str], others: list[str]) -> str:
@@ -107,6 +109,9 @@ def _against_the_format(model: Model, request: Request, prompt: TaggedPrompt) ->
     for before, after in prompt.pairs("system", "assistant") if model.has_format else ():
         match request.messages[before.message + 1 : after.message]:
             case [Message(role="assistant") as turn]:
+                texts = [turn.text, turn.reasoning, request.messages[after.message].text]
+                if model.marker_pattern.search(" ".join([*texts, *(call.arguments or "" for call in turn.calls)])):
+                    continue  # a quoted marker cannot be told from a written one
                 text = untagged(prompt.between(before, after))
                 yield from ((turn.path, words) for words in _faults_of_turn(model, request, turn, text))
 
@@ -114,8 +119,7 @@ def _against_the_format(model: Model, request: Request, prompt: TaggedPrompt) ->
 def _faults_of_turn(model: Model, request: Request, turn: Message, text: str) -> Iterator[str]:
     """`text` runs from the end of the message before the turn to the end of the one after it."""
     said, format = turn.calls[0].name if turn.calls else turn.text.strip(), model.format
-    quoted = " ".join([turn.text, turn.reasoning, *(call.arguments or "" for call in turn.calls)])
-    if not said or said not in text or model.marker_pattern.search(quoted):
+    if not said or said not in text:
         return
     opener = (format.reasoning_open or "").strip()
     is_closed = any(close.strip() in text.rpartition(opener or " ")[2] for close in format.reasoning_close)

@@ -98,10 +98,8 @@ def _with_layer(found: PromptFinding, text: str | None, outcomes: list[str | Tem
     for error in outcomes if text is None else ():
         if isinstance(error, TemplateRefused) and " ".join(error.words.split())[:30].rstrip(".") in found.message:
             return msgspec.structs.replace(found, layer="template", line=error.line)
-    if named := _OF_LLAMACPPS_JINJA.match(found.message):
-        return msgspec.structs.replace(
-            found, kind="template-fault", layer="template", line=int(named[1]) if named[1] else None
-        )
+    if named := _OF_LLAMACPPS_JINJA.match(found.message):  # which lacks something that the template rightly uses
+        return msgspec.structs.replace(found, kind="template-fault", line=int(named[1]) if named[1] else None)
     return found
 
 
@@ -127,7 +125,7 @@ def compare_renderers(
     except Refused as error:
         return Prompt(None, wanted, PromptCheck(model.repo, (refusal(request, render, str(error)),)))
     except TemplateUnloadable as error:
-        found = PromptFinding("template-fault", "$", str(error), layer="template")
+        found = PromptFinding("template-fault", "$", str(error), layer="template" if wanted is None else "engine")
         return Prompt(None, wanted, PromptCheck(model.repo, (found,)))
     except Unsupported as reason:
         return Prompt(None, wanted, PromptCheck(model.repo, unchecked=f"The engine made no prompt: {reason}"))

@@ -13,7 +13,7 @@ from workbench.engines.base import Engine
 from workbench.errors import InputError, ReplayError, Unsupported
 from workbench.judge.case import Case
 from workbench.judge.checks import without_ids
-from workbench.judge.prefix import NextTurn, PrefixLayer
+from workbench.judge.prefix import NextTurn, Prefix, PrefixLayer
 from workbench.models.official import official_prompt, own_template
 from workbench.prompts.survey import makes_prompts
 from workbench.trace import Call, Parse
@@ -25,38 +25,54 @@ _RESULT, _FOLLOW_UP = "Done.", "Thank you. Please go on."
 
 def with_prefix(engine: Engine, case: Case) -> Case:
     """Unchanged where there is no next turn, or where the prompt is not one that a user would get."""
-    fixture = case.fixture
-    if not (fixture and fixture.expected and case.tokenization and makes_prompts(engine)):
+    if not (experiment := PrefixExperiment.on(engine, case)):
         return case
-    if fixture.truncated or case.is_malformed or case.setup.template.is_fallback or fixture.model.basis == "guess":
-        return case
-    if case.api == "responses" and fixture.expected.reasoning_content:
-        return case  # each engine wants its own reasoning item back, and a parse does not hold that
     parses: dict[Parse, str] = {}
     for strategy in case.telling_strategies:
         if case.parses[strategy].exception is None:
             parses.setdefault(without_ids(case.parses[strategy]), strategy)
     with suppress(Unsupported, ReplayError, InputError):
-        experiment = PrefixExperiment(engine, fixture, script_for(fixture, case.tokenization))
         for strategy in parses.values():
-            parse = case.parses[strategy]
-            turn = experiment.through_engine(parse)
-            layer = experiment.layer_of(turn, parse)
-            if layer == "renderer" and (case.setup.template.file or case.setup.template.source == "--chat-template"):
-                layer = "template"  # though not the model's own
-            prefix = turn.prefix(layer, fixture.model, not fixture.expected.tool_calls, strategy)
+            turn = experiment.through_engine(case.parses[strategy])
+            prefix = experiment.prefix_of(turn, experiment.layer_of(turn, case.parses[strategy]))
             if case.next_turn is None or prefix.is_fault:
-                case = replace(case, config=case.config | {"prefix": msgspec.to_builtins(prefix)}, next_turn=turn)
+                saved = msgspec.to_builtins(msgspec.structs.replace(prefix, strategy=strategy))
+                case = replace(case, config=case.config | {"prefix": saved}, next_turn=turn)
             if prefix.is_fault:
                 break
     return case
 
 
 class PrefixExperiment:
-    def __init__(self, engine: Engine, fixture: Fixture, script: Script, then: Sequence[Message] = ()) -> None:
-        """`then` are the messages after the model's, where a real client has sent some."""
+    def __init__(
+        self, engine: Engine, fixture: Fixture, script: Script, has_other_template: bool, then: Sequence[Message]
+    ) -> None:
         self._engine, self._fixture, self._script, self._then = engine, fixture, script, then
-        self._request = with_question(script.request)
+        self._request, self._right = with_question(script.request), fixture.expected or Parse()
+        self._after_user = any(it.role == "user" for it in then) if then else not self._right.tool_calls
+        self._has_other_template = has_other_template
+
+    @classmethod
+    def on(cls, engine: Engine, case: Case, then: Sequence[Message] = ()) -> "PrefixExperiment | None":
+        """`then` are the messages after the model's, where a real client has sent some."""
+        fixture, template = case.fixture, case.setup.template
+        if not (fixture and fixture.expected and case.tokenization and case.parses and makes_prompts(engine)):
+            return None
+        if (
+            fixture.truncated
+            or case.is_malformed
+            or case.masked
+            or template.is_fallback
+            or fixture.model.basis == "guess"
+        ):
+            return None
+        if case.api == "responses" and fixture.expected.reasoning_content:
+            return None  # each engine wants its own reasoning item back, and a parse does not hold that
+        has_other_template = bool(template.file) or template.source == "--chat-template"
+        return cls(engine, fixture, script_for(fixture, case.tokenization), has_other_template, then)
+
+    def prefix_of(self, turn: NextTurn, layer: PrefixLayer | None) -> Prefix:
+        return turn.prefix(layer, self._fixture.model, self._after_user)
 
     def engine_prompt(self, request: Request) -> str:
         return self._engine.prompt_before(replace(self._script, request=request))
@@ -77,15 +93,21 @@ class PrefixExperiment:
             return None
         model, kept = self._fixture.model, max(turn.kept, -1)
         right = self._right_parse(parse)
-        if template := own_template(model, self._engine.settings.hub):
+        through_template = None
+        if not self._has_other_template and (template := own_template(model, self._engine.settings.hub)):
             with suppress(Unsupported):
-                if self._through(partial(official_prompt, model, template), right).kept <= kept:
-                    return "template"
-        return "renderer" if self.through_engine(right).kept <= kept else "parser"
+                through_template = self._through(partial(official_prompt, model, template), right)
+        if through_template and through_template.kept <= kept:
+            return "template"
+        if self.through_engine(right).kept > kept:
+            return "parser"
+        # Where the engine's own encoder is all that there is, its tidying of a finished turn is the template's.
+        is_the_templates = self._has_other_template or (through_template is None and self._after_user)
+        return "template" if is_the_templates else "renderer"
 
     def _right_parse(self, parse: Parse) -> Parse:
         """With the ids that the model wrote, or that a client's results answer."""
-        right, raw = self._fixture.expected or Parse(), self._fixture.raw
+        right, raw = self._right, self._fixture.raw
         ids = iter(call.id if self._then or (call.id and call.id in raw) else None for call in parse.tool_calls)
         return replace(right, tool_calls=tuple(replace(call, id=next(ids, None)) for call in right.tool_calls))
 

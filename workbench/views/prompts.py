@@ -15,7 +15,7 @@ from workbench.diagnosis.symptoms import Symptom
 from workbench.formats.models import Model
 from workbench.prompts.check import PromptCheck, PromptFinding, Span
 from workbench.prompts.side_by_side import Prompt
-from workbench.text import shortened, visible
+from workbench.text import counted, shortened, visible
 from workbench.trace import Json
 from workbench.views.html import Html, render
 from workbench.views.repro import prompt_command
@@ -33,7 +33,7 @@ _COUNTED = {
     "prompt-changed": "changed",
     "prompt-markers": "with wrong markers",
     "prompt-refused": "refused",
-    "template-fault": "at fault in the template",
+    "template-fault": "template fault",
 }
 _LONGEST_PRINTED = 4000  # characters of a prompt
 
@@ -127,7 +127,11 @@ def headline(check: PromptCheck) -> str:
     if any(found.kind == "prompt-refused" and not found.conversation for found in check.findings):
         return "refuses the request"
     if kinds:
-        return ", ".join(f"{kinds.count(kind)} {words}" for kind, words in _COUNTED.items() if kind in kinds)
+        return ", ".join(
+            counted(kinds.count(kind), words) if kind == "template-fault" else f"{kinds.count(kind)} {words}"
+            for kind, words in _COUNTED.items()
+            if kind in kinds
+        )
     if check.identical and not check.unchecked:
         return "the same as the template's, byte for byte"
     return "not checked" if check.unchecked else "laid out differently, with no finding"

@@ -51,14 +51,16 @@ def dataset_faults(run: Run) -> dict[str, list[Case]]:
     """A training set's turns by what is wrong with them, which completes a sentence. Empty for any other run."""
     turns = [case for case in run.cases if DATASET_TURN in case.tags]
     found = {words: [it for it in turns if DATASET_FAULT + name in it.tags] for name, words in DATASET_FAULTS.items()}
-    found["are damaged by the engine's parser"] = [case for case in turns if case.harm in HARMFUL]
+    found["are damaged by the engine's parser"] = [
+        case for case in turns if case.harm in HARMFUL and not case.is_malformed
+    ]
     found["break the prefix"] = [case for case in turns if case.setup.prefix and case.setup.prefix.is_fault]
     found["were not judged"] = [case for case in turns if case.status in ("unsupported", "error")]
     return found if turns else {}
 
 
 def lines_of(cases: Sequence[Case]) -> str:
-    lines = list(dict.fromkeys(case.fixture_id.split("-")[-3] for case in cases))
+    lines = list(dict.fromkeys(case.fixture_id.split("-")[-3] for case in cases))  # which spares loading each fixture
     return f"line{'s' * (len(lines) > 1)} {', '.join(lines[:_MOST_LINES])}{', …' * (len(lines) > _MOST_LINES)}"
 
 

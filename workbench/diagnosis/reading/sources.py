@@ -22,6 +22,8 @@ from workbench.wire.request import Request
 
 MAX_CAPTURE_BYTES = 128 << 20
 
+_OBJECT_ARGUMENTS = re.compile(r'"arguments":\s*\{')
+
 
 class Paste(NamedTuple):
     """Text with the name that symptoms give it."""
@@ -71,7 +73,7 @@ class Sources:
                 raise _refusal(paste)
         if not items:
             raise _refusal(self.pastes[0])
-        if all(map(_is_training_row, items)):
+        if all(map(_is_training_row, items)) and (items[1:] or _OBJECT_ARGUMENTS.search(self.pastes[0].text)):
             step = f"Test it with `workbench run --conversations {items[0].source} --model MODEL`."
             raise InputError(f"{items[0].source}: this is a training set, and no client's request. {step}")
         return pair(items)

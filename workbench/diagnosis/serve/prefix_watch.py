@@ -10,6 +10,7 @@ from workbench.engines.base import Engine
 from workbench.judge.prefix import NextTurn
 from workbench.redact import Redactor
 from workbench.runs.next_turn import PrefixExperiment
+from workbench.runs.replay import replay_case
 from workbench.trace import NONSTREAM
 
 _MOST_TURNS = 8  # several clients may be talking at once
@@ -39,18 +40,18 @@ class PrefixWatch:
         if turn is None or last is None or turn.kept == len(turn.output):
             return None
         fixture = pasted_fixture(last.output, script.model, last.script.request, truncated=last.script.stop is None)
-        if fixture.expected is None or fixture.truncated:
-            return None  # no client can send that back as it was
+        case = replay_case(self._engine, fixture, [self._strategy])
         copy, *then = script.request.messages[len(last.script.request.messages) :]
-        strategy = self._strategy if last.script.request.is_streamed else NONSTREAM
-        parse = self._engine.replay(last.script, [self._strategy]).traces[strategy].parse
+        if not (experiment := PrefixExperiment.on(self._engine, case, then)):
+            return None
+        parse = case.parses[self._strategy if last.script.request.is_streamed else NONSTREAM]
         ids = iter(call.id for call in copy.calls)
         parse = replace(parse, tool_calls=tuple(replace(call, id=next(ids, call.id)) for call in parse.tool_calls))
-        experiment = PrefixExperiment(self._engine, fixture, last.script, then)
         faithful = experiment.through_engine(parse)
-        layer = "replay" if faithful.kept > turn.kept else experiment.layer_of(faithful, parse)
-        prefix = turn.prefix(layer, script.model, after_user=any(message.role == "user" for message in then))
-        words = f"prefix broken [{layer}] after turn {last.number}: {prefix.message(last.script.tokens)}"
+        prefix = experiment.prefix_of(
+            turn, "replay" if faithful.kept > turn.kept else experiment.layer_of(faithful, parse)
+        )
+        words = f"prefix broken [{prefix.layer}] after turn {last.number}: {prefix.message(case.tokens)}"
         return Redactor(script.request.body).message(words if prefix.is_fault else f"note: {words}")
 
 

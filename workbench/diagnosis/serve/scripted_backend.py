@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.identify import identify
@@ -15,19 +14,18 @@ from workbench.corpus.script import Script
 from workbench.corpus.strategies import strategies_named
 from workbench.diagnosis.serve.backend import BackendResponse, ClientRequest, Stop
 from workbench.diagnosis.serve.prefix_watch import PrefixWatch
-from workbench.diagnosis.serve.scripted_turns import Answer, Said, Say, ScriptedTurn, script_of, turn_of, usual_request
+from workbench.diagnosis.serve.scripted_turns import Said, Say, ScriptedTurn, script_of, turn_of, usual_request
 from workbench.engines.base import RawResponse, spoken
 from workbench.errors import Blocked, InputError, Refused, ReplayError, Unsupported, WorkbenchError
 from workbench.files import notify
 from workbench.formats.models import Model
 from workbench.formats.read import read
 from workbench.runs.live import LiveEngine
-from workbench.text import brief, counted, printable
-from workbench.trace import Json
+from workbench.text import counted, printable
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Message, Request, plain_request, read_request
 
-_ASIDE = Message("", "assistant", "Done.")
+_SIDE_ANSWER = Message("", "assistant", "Done.")
 
 
 class ScriptedBackend:
@@ -43,7 +41,8 @@ class ScriptedBackend:
             raise InputError(f"{live.engine.name} never streams like --strategy {strategy}. Choose `token`.")
         self.model = model or next((turn.model for turn in self._turns if isinstance(turn, Fixture)), None)
         self._played, self._has_had_tools = 0, False
-        self._last_refusal = ""  # of the turn that is still to come
+        self._why_not_played = ""  # the turn that is still to come
+        self._failure: str | None = None  # of a turn's function, which no later success makes good
         self._watch, self._show = PrefixWatch(live.engine, self._strategy), show
         self._thread = ThreadPoolExecutor(1, "engine")  # an engine serves one thread
         self._watched: deque[Future[None]] = deque(maxlen=1)  # the last check of the prefix
@@ -54,7 +53,7 @@ class ScriptedBackend:
     def _warm_up(self) -> None:
         """An engine takes seconds to start, which a client's timeout may not allow."""
         try:
-            known = [turn for turn in self._turns if not callable(turn)] or [_ASIDE]
+            known = [turn for turn in self._turns if not callable(turn)] or [_SIDE_ANSWER]
             scripts = [self._script(turn, usual_request(turn)) for turn in known]
             self._live.engine.prepare(scripts)
             self._live.engine.replay(scripts[0], ())
@@ -110,19 +109,21 @@ class ScriptedBackend:
         try:
             self._exchange(PATHS[str(asked.api)], asked.body, emit)
         except Stop as stop:
-            self._last_refusal = str(stop)
+            self._why_not_played = f"Turn {self._played + 1} was refused: {stop}"
             raise
 
     def _exchange(self, path: str, body: bytes, emit: Callable[[RawResponse | bytes], object]) -> None:
         try:
             request = _request(body, path)
             turn = self._next_turn(request)
-            script = turn or self._script(_ASIDE, request)
+            script = turn or self._script(_SIDE_ANSWER, request)
             response = self._live.engine.exchange(script, path, body, self._strategy)
             if response.status >= 400:  # so the model never spoke, and its turn is still to come
-                self._last_refusal = f"{self._name} answered with {response.status}"
-            elif turn:
-                self._played, self._last_refusal = self._played + 1, ""
+                self._why_not_played = f"Turn {self._played + 1} was refused: {self._name} answered {response.status}"
+            elif turn is None:
+                self._why_not_played = self._why_not_played or "A request that offered no tools used no turn"
+            else:
+                self._played, self._why_not_played = self._played + 1, ""
                 self._has_had_tools |= bool(request.functions)
                 self._watched.append(self._thread.submit(self._say_break, self._played, script))
             emit(response)
@@ -145,7 +146,16 @@ class ScriptedBackend:
             message = f"The script ran out: the model has said all of its {self._played} turns. Give another --say."
             raise Stop(410, "script_ran_out", message)
         turn = self._turns[self._played]
-        script = self._script(_answer_of(turn, request) if callable(turn) else turn, request)
+        if callable(turn):
+            try:
+                answer = turn(copy.deepcopy(request.body))
+            except Exception as error:  # the user's own code, such as a test's assertion
+                if not request.functions and not request.calls and not isinstance(error, AssertionError):
+                    return None
+                self._failure = f"The function of turn {self._played + 1} raised {error!r}."
+                raise InputError(f"its function raised {error!r}") from None
+            turn = turn_of(Said(answer) if isinstance(answer, str) else answer)
+        script = self._script(turn, request)
         raw = b"".join(token.data for token in spoken(script)).decode(errors="replace")
         parse = read(raw, script.model, [], script.generation_prompt).parse
         if script.stop and parse.reasoning_content and not (parse.content or parse.tool_calls):
@@ -162,14 +172,10 @@ class ScriptedBackend:
                 self._show(printable(f"  {words}"))
 
     def unsaid(self) -> str | None:
-        if self._played == len(self._turns):
-            return None
-        why = (
-            f"Turn {self._played + 1} was refused: {self._last_refusal.rstrip('.')}."
-            if self._last_refusal
-            else "The client did not ask for more."
-        )
-        return f"The model said {self._played} of its {counted(len(self._turns), 'turn')}. {why}"
+        if self._failure or self._played == len(self._turns):
+            return self._failure
+        why = self._why_not_played or "The client did not ask for more"
+        return f"The model said {self._played} of its {counted(len(self._turns), 'turn')}. {why.rstrip('.')}."
 
     def _script(self, turn: ScriptedTurn, request: Request) -> Script:
         if not self.model and not request.model:
@@ -181,16 +187,6 @@ class ScriptedBackend:
         """Waits for the turn under way, as a warm engine goes back to its owner."""
         await asyncio.to_thread(wait, self._watched)
         await asyncio.to_thread(self._thread.shutdown, cancel_futures=True)
-
-
-def _answer_of(function: Callable[[Json], Answer], request: Request) -> ScriptedTurn:
-    try:
-        answer = function(copy.deepcopy(request.body))
-    except Exception as error:  # the user's own code, such as a test's assertion
-        raise InputError(f"its function raised {error!r}") from None
-    if not isinstance(answer, str | Path | Said | Fixture | dict):
-        raise InputError(f"its function returned {brief(answer, 80)}, and no message or text")
-    return turn_of(Said(answer) if isinstance(answer, str) else answer)
 
 
 def _request(body: bytes, path: str) -> Request:

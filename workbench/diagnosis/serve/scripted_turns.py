@@ -9,7 +9,7 @@ from pathlib import Path
 from workbench.corpus.fixture import ENDING_UNKNOWN, Fixture
 from workbench.corpus.fixture_files import load_fixtures
 from workbench.corpus.pasted import pasted_fixture, with_ending, written_fixture
-from workbench.corpus.render import message_to_write
+from workbench.corpus.render import message_to_write, read_messages
 from workbench.corpus.script import Script, script_for
 from workbench.corpus.tokens import tokenize
 from workbench.errors import InputError
@@ -19,7 +19,7 @@ from workbench.formats.turn import opens_reasoning
 from workbench.models.templates import find_template
 from workbench.text import brief
 from workbench.trace import Json
-from workbench.wire.request import Message, Request, plain_request, read_request
+from workbench.wire.request import Message, Request, plain_request
 
 _FIXTURE_ID = re.compile(r"[\w-]+/[\w.-]+--[\w.-]+")
 
@@ -44,13 +44,11 @@ def turn_of(say: Answer) -> ScriptedTurn:
     if isinstance(say, Fixture | Said):
         return say
     if isinstance(say, dict):
-        calls = [
-            {"function": call.get("function", call)} for call in say.get("tool_calls") or () if isinstance(call, dict)
-        ]
-        [message] = read_request({"messages": [say | {"role": "assistant", "tool_calls": calls}]}, "say").messages
-        if not (message.text or message.calls):
-            raise InputError(f"The message {brief(say, 80)} says nothing. Give it `content` or `tool_calls`.")
+        [message] = read_messages([say | {"role": "assistant"}], "say")
+        message_to_write(message)  # so that a fault shows before any client has come
         return message
+    if not isinstance(say, str | Path):
+        raise InputError(f"{brief(say, 80)} is no turn. Give a message, raw text, a file or a fixture.")
     # Unlike Path.exists, this is simply false for text that could be no file's name.
     if not os.path.exists(say):  # noqa: PTH110
         if _FIXTURE_ID.fullmatch(str(say)):

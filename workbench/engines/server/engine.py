@@ -63,7 +63,7 @@ class ServerEngine(Engine):
         self._template: str | None = None  # the chat template inside the scripted model
         self._setup: object = None  # all that decides a prompt, besides the request
         self._last_marked: tuple[Json, str] = ({}, "")  # a body and its prompt, since neighbours share a request
-        self._is_blind = False
+        self._is_prompt_only = False
 
     def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
         script, api = _as_a_gguf_ends(script), self.api_for(script.request)
@@ -95,7 +95,7 @@ class ServerEngine(Engine):
         if not count:
             raise Unsupported("a server cannot be asked for an output of no tokens")
         if injection.is_long(body):
-            self._blind.check_takes(script, api, body)
+            self._for_prompts.check_takes(script, api, body)
             body = injection.abridged(body)
         needs = replace(self._needs(script.model, api, body), tokens=spoken(script), delay=count)
         scripted = self._serve(needs)
@@ -145,7 +145,9 @@ class ServerEngine(Engine):
         text = json.dumps(body, ensure_ascii=False)
         if len(text) > LONGEST_REQUEST:
             raise Unsupported(f"the request has over {LONGEST_REQUEST:,} characters, which is a limit of the workbench")
-        return Needs(model, self._template, text, verbatim=not self._shows_prompt(api), blind=self._is_blind)
+        return Needs(
+            model, self._template, text, verbatim=not self._shows_prompt(api), prompt_only=self._is_prompt_only
+        )
 
     def _ask(self, api: str, body: Json, stream: bool) -> Reply:
         self._revive()
@@ -182,8 +184,8 @@ class ServerEngine(Engine):
         return self._prompt(script.model, script.thinking, api, body)
 
     def _prompt(self, model: Model, thinking: bool | None, api: str, body: Json) -> str:
-        if injection.is_long(body) and self._tells_prompt_as_text(api) and not self._is_blind:
-            return self._blind._prompt(model, thinking, api, body)
+        if injection.is_long(body) and self._tells_prompt_as_text(api) and not self._is_prompt_only:
+            return self._for_prompts._prompt(model, thinking, api, body)
         self._configure(model, thinking)
         self._check_prompt_is_real()
         with self._host.guarded():
@@ -195,10 +197,10 @@ class ServerEngine(Engine):
             return self._render(api, body)
 
     @cached_property
-    def _blind(self) -> Self:
+    def _for_prompts(self) -> Self:
         """A second server, for requests that would take the scripted model too long to read."""
         other = type(self)(self.settings)
-        other._is_blind = True
+        other._is_prompt_only = True
         return other
 
     def check_takes(self, script: Script, api: str, body: Json) -> None:
@@ -293,8 +295,8 @@ class ServerEngine(Engine):
 
     def close(self) -> None:
         self._host.close()
-        if "_blind" in vars(self):
-            self._blind.close()
+        if "_for_prompts" in vars(self):
+            self._for_prompts.close()
 
     # What each server does in its own way
 
@@ -333,7 +335,7 @@ class ServerEngine(Engine):
         """Whether the endpoint can be asked for its prompt. Otherwise that is read back after one token."""
 
     def _tells_prompt_as_text(self, api: str) -> bool:
-        """And not by its tokens, of which a blind model has too few."""
+        """And not by its tokens, of which a prompt-only model has too few."""
         return self._shows_prompt(api)
 
     @abstractmethod

@@ -73,7 +73,7 @@ class Needs:
     verbatim: bool = False  # the prompt is read back from the server, which must not tidy it
     tokens: Sequence[Token] = ()  # to say
     delay: int = 1  # at least
-    blind: bool = False  # it only makes prompts, so it needs no token for any text of theirs
+    prompt_only: bool = False  # it says nothing, so it needs no token for any text
 
     @property
     def fitting_delay(self) -> int:
@@ -86,20 +86,20 @@ class Needs:
 class ScriptedModel:
     def __init__(self, needs: Needs, more_words: Iterable[str] = ()) -> None:
         self.model, self.template, self.verbatim = needs.model, needs.template, needs.verbatim
-        self.delay, self.blind = needs.fitting_delay, needs.blind
+        self.delay, self.prompt_only = needs.fitting_delay, needs.prompt_only
         self.token_counts: dict[str, int] = {}  # of texts that a server has split with this vocabulary
-        # A tokenizer skips the bytes that it lacks, so to a blind model a prompt of any length is short.
-        alphabet = [Token(bytes([byte])) for byte in ((1, 2) if self.blind else range(256))]
+        # A tokenizer skips the bytes that it lacks, so without letters a prompt of any length is short.
+        alphabet = [Token(bytes([byte])) for byte in ((1, 2) if self.prompt_only else range(256))]
         # A BPE vocabulary must have a merge, though it need never apply.
         everything = [*alphabet, Token(b"\x01\x02"), *needs.tokens, *self.model.tokens, *self._endings()]
         by_spelling = {spelling(token): token for token in everything}
         self.tokens = list(by_spelling.values())
         self._ids = {text: id for id, text in enumerate(by_spelling)}
         self._known = dict.fromkeys(
-            () if self.blind else [*_WORD.findall(f"{needs.template} {needs.request}"), *more_words]
+            () if self.prompt_only else [*_WORD.findall(f"{needs.template} {needs.request}"), *more_words]
         )
         words = (byte_level(word.encode()) for word in (*_JSON_PUNCTUATION, *_INDENTS, *self._known))
-        self._words = [word for word in words if word not in self._ids and not self.blind]
+        self._words = [word for word in words if word not in self._ids and not self.prompt_only]
         self.context = 1 << self._bound(needs).bit_length()
         if self.context > LONGEST_CONTEXT:
             raise Unsupported("the request is too long for the scripted model (a limit of the workbench)")
@@ -127,7 +127,7 @@ class ScriptedModel:
 
     def _bound(self, needs: Needs) -> int:
         """More tokens than a prompt and its completion will have. Ollama would cut a longer prompt without a word."""
-        if self.blind:  # which sees only markers, and few parts of a request have more than two
+        if self.prompt_only:  # which sees only markers, and few parts of a request have more than two
             return _RENDERERS_TEXT + sum(map(needs.request.count, ('":', "<", "[", ","))) * 2
         pieces = _WORD.sub(lambda word: "w" if word[0] in self._known else word[0], needs.request)
         # Templates may indent the tools or write them twice, and a renderer has text of its own.
