@@ -50,10 +50,22 @@ def test_a_client_that_sorts_keys_breaks_the_prefix_and_gets_a_note(vllm, tmp_pa
         function["arguments"] = json.dumps(json.loads(function["arguments"]), sort_keys=True)
 
     server, shown = converse(vllm, tmp_path, sort_keys)
-    assert "prefix broken [replay] after turn 1" in shown
+    [words] = server.prefix_breaks
+    assert words.startswith("prefix broken [replay] after turn 1") and words in shown
     assert [(it.code, it.severity, it.layer) for it in server.diagnosis().findings] == [
         ("history-changed", "note", "replay")
     ]
+
+
+def test_a_break_is_held_against_the_last_turn(vllm, tmp_path):
+    messages = [ASK]
+    with wb.serve(vllm, model=GLM, say=[CALL] * 3, out=tmp_path, show=len) as server:
+        for turn in range(3):
+            if turn == 2:
+                messages[2]["content"] = "[elided]"
+            message = ask(server, messages)["choices"][0]["message"]
+            messages += [message, {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "ok"}]
+    assert [words.partition(":")[0] for words in server.prefix_breaks] == ["prefix broken [replay] after turn 2"]
 
 
 def test_a_block_fails_if_a_turn_was_never_said_or_refused(vllm, tmp_path):

@@ -20,7 +20,7 @@ from workbench.wire.translate import entries_for
 
 DATASET_FAULTS = {
     "marker": "hold or answer a text with one of the model's markers, which cannot be told from markup",
-    "changed": "do not read back as they were, once the template has written them",
+    "changed": "do not read back as they were once the template has written them, or call an unknown tool",
     "reasoning-lost": "lose their reasoning when the template writes the whole row, so training never sees it",
 }
 

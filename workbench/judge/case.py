@@ -261,6 +261,11 @@ class Case:
         return self.setup.prefix.state if self.setup.prefix else None
 
     @property
+    def breaks_prefix(self) -> bool:
+        """As headlines count it."""
+        return self.setup.prefix is not None and self.setup.prefix.is_fault
+
+    @property
     def prefix_layer(self) -> PrefixLayer | None:
         return self.setup.prefix.layer if self.setup.prefix else None
 

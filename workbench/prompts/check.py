@@ -15,7 +15,7 @@ class PromptFinding(msgspec.Struct, frozen=True, omit_defaults=True):
     message: str
     official_spans: tuple[Span, ...] = ()  # where the two prompts have it
     engine_spans: tuple[Span, ...] = ()
-    layer: Literal["engine", "template"] = "engine"
+    layer: Literal["engine", "template", "unknown"] = "engine"
     line: int | None = None  # of the template
     conversation: list[Json] | None = None  # one of ours that shows it, which the path points into
 

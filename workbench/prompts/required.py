@@ -1,21 +1,24 @@
 """The prompt against the request itself, which finds what a template loses too."""
 
+import re
 from collections.abc import Iterator
 
 from workbench.prompts.check import PromptFinding
 from workbench.prompts.experiments import Render
 from workbench.prompts.losses import Inquiry
-from workbench.prompts.parts import Part, Parts, path_of
+from workbench.prompts.parts import Part, Parts, path_of, shape_of
 from workbench.wire.request import Request
 
 # Templates leave out ids, past reasoning and a schema's constraints by design.
-_OF_A_PROPERTY = (("description",), ("enum",), ("type",))
+_OF_A_SCHEMA = re.compile(
+    r"(properties \* |items )*required \*|(properties \* |items )+(description|enum \*|type( \*)?)"
+)
 
 
 def _is_required(part: Part, parts: Parts) -> bool:
     if part.kind == "schema":
-        inside = part.place[next(at for at, step in enumerate(part.place) if step in ("parameters", "input_schema")) :]
-        return inside[1:2] == ("required",) or (inside[1:2] == ("properties",) and inside[3:4] in _OF_A_PROPERTY)
+        start = next(at for at, step in enumerate(part.place) if step in ("parameters", "input_schema"))
+        return bool(_OF_A_SCHEMA.fullmatch(" ".join(map(str, shape_of(part.place[start + 1 :])))))
     if part.kind == "argument":
         return True
     holder = parts.at(part.place[:-1])

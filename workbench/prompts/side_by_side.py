@@ -51,8 +51,11 @@ def compare_prompt(engine: Engine, model: Model, request: Request) -> Prompt:
         losses = [*prompt.check.findings, *lost]
         # A call that has lost a part reads back as another, which is no news.
         markers = [it for it in markers if not any(_is_within(loss.path, f"{it.path}.tool_calls") for loss in losses)]
-        prompt = prompt.with_check(findings=(*losses, *markers))
-    if template and any(found.layer == "engine" for found in prompt.check.findings):
+        findings = [*losses, *markers]
+        if template and official is None:  # it refuses the request as it was sent, so it cannot be asked
+            findings = [msgspec.structs.replace(found, layer="unknown") for found in findings]
+        prompt = prompt.with_check(findings=tuple(findings))
+    if template and any(found.layer != "template" for found in prompt.check.findings):
         outcomes = list(as_engines_render(model, template, request))
         prompt = prompt.with_check(
             findings=tuple(_with_layer(it, prompt.text, outcomes) for it in prompt.check.findings)

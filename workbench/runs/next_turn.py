@@ -11,6 +11,7 @@ from workbench.corpus.fixture import Fixture
 from workbench.corpus.script import Script, script_for
 from workbench.engines.base import Engine
 from workbench.errors import InputError, ReplayError, Unsupported
+from workbench.formats.turn import opens_reasoning
 from workbench.judge.case import Case
 from workbench.judge.checks import without_ids
 from workbench.judge.prefix import NextTurn, Prefix, PrefixLayer
@@ -79,7 +80,10 @@ class PrefixExperiment:
 
     @cached_property
     def prompt(self) -> str:
-        return self.engine_prompt(self._request)
+        prompt, format = self.engine_prompt(self._request), self._fixture.model.format
+        if opens_reasoning(prompt, format) != opens_reasoning(self._fixture.generation_prompt, format):
+            raise Unsupported("a model would start otherwise after this prompt")
+        return prompt
 
     def through_engine(self, parse: Parse) -> NextTurn:
         return NextTurn(self.prompt, self._fixture.raw, self.engine_prompt(self.request_after(parse)))
@@ -92,6 +96,8 @@ class PrefixExperiment:
         if turn.kept == len(turn.output):
             return None
         model, kept = self._fixture.model, max(turn.kept, -1)
+        if marker := model.marker_pattern.match(turn.output, kept) if kept >= 0 else None:
+            kept = marker.end() - 1  # another marker may start like it by chance
         right = self._right_parse(parse)
         through_template = None
         if not self._has_other_template and (template := own_template(model, self._engine.settings.hub)):

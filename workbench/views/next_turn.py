@@ -68,7 +68,11 @@ def lined_up(case: Case) -> dict[str, str | None] | None:
     return {
         "state": prefix.state if prefix.is_fault or not prefix.layer else "note",
         "message": prefix.message(case.tokens),
-        "shared": shared[-_AROUND:],
-        "was": was[:_AROUND],
-        "now": now and now[:_AROUND],
+        "shared": "…" * (len(shared) > _AROUND) + shared[-_AROUND:],
+        "was": _start_of(was),
+        "now": now and _start_of(now),
     }
+
+
+def _start_of(text: str) -> str:
+    return text[:_AROUND] + "…" * (len(text) > _AROUND)

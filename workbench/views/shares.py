@@ -54,7 +54,7 @@ def dataset_faults(run: Run) -> dict[str, list[Case]]:
     found["are damaged by the engine's parser"] = [
         case for case in turns if case.harm in HARMFUL and not case.is_malformed
     ]
-    found["break the prefix"] = [case for case in turns if case.setup.prefix and case.setup.prefix.is_fault]
+    found["break the prefix"] = [case for case in turns if case.breaks_prefix]
     found["were not judged"] = [case for case in turns if case.status in ("unsupported", "error")]
     return found if turns else {}
 

@@ -44,6 +44,8 @@ class Stop(Exception):
 
 
 class Backend(Protocol):
+    prefix_breaks: list[str]  # in words; only an engine's prompts are known
+
     def url_of(self, asked: ClientRequest) -> str:
         """Who answers, as the capture names it. It holds no query, which may hold a key."""
 

@@ -36,7 +36,7 @@ class PrefixWatch:
         prompt = self._engine.prompt_before(script)
         earlier = [(NextTurn(it.prompt, it.output, prompt), it) for it in self._played if _continues(script, it.script)]
         self._played.append(_Played(number, script, prompt))
-        turn, last = max(reversed(earlier), key=lambda pair: pair[0].kept - len(pair[0].output), default=(None, None))
+        turn, last = max(reversed(earlier), key=_nearness, default=(None, None))
         if turn is None or last is None or turn.kept == len(turn.output):
             return None
         fixture = pasted_fixture(last.output, script.model, last.script.request, truncated=last.script.stop is None)
@@ -53,6 +53,12 @@ class PrefixWatch:
         )
         words = f"prefix broken [{prefix.layer}] after turn {last.number}: {prefix.message(case.tokens)}"
         return Redactor(script.request.body).message(words if prefix.is_fault else f"note: {words}")
+
+
+def _nearness(pair: tuple[NextTurn, _Played]) -> tuple[int, int]:
+    """The latest turn of a conversation, and of two conversations alike the one that fits better."""
+    turn, played = pair
+    return len(played.script.request.messages), turn.kept - len(turn.output)
 
 
 def _continues(script: Script, earlier: Script) -> bool:

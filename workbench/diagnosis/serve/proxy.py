@@ -30,6 +30,7 @@ class CaptureProxy:
     Attributes:
         url: The base URL for a client, which ends in `/v1`.
         out: The folder of the captures.
+        prefix_breaks: With an engine, each break between two turns, in words. It is complete once the server is closed.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class CaptureProxy:
         check_writable(out)
         self.url = f"http://127.0.0.1:{sockets[0].getsockname()[1]}/v1"
         self.out, self._model, self._backend = out, model, backend
+        self.prefix_breaks = backend.prefix_breaks
         self._folder = CaptureFolder(out, model, show)
         resources.callback(self._folder.close)
         started: Future[Callable[[], object]] = Future()

@@ -43,6 +43,7 @@ class ScriptedBackend:
         self._played, self._has_had_tools = 0, False
         self._why_not_played = ""  # the turn that is still to come
         self._failure: str | None = None  # of a turn's function, which no later success makes good
+        self.prefix_breaks: list[str] = []
         self._watch, self._show = PrefixWatch(live.engine, self._strategy), show
         self._thread = ThreadPoolExecutor(1, "engine")  # an engine serves one thread
         self._watched: deque[Future[None]] = deque(maxlen=1)  # the last check of the prefix
@@ -169,6 +170,7 @@ class ScriptedBackend:
     def _say_break(self, number: int, script: Script) -> None:
         with suppress(WorkbenchError, OSError):  # the client has had its answer
             if words := self._watch.break_before(number, script):
+                self.prefix_breaks += [] if words.startswith("note") else [words]
                 self._show(printable(f"  {words}"))
 
     def unsaid(self) -> str | None:

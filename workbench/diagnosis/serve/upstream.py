@@ -22,6 +22,7 @@ class Upstream:
     """`base_url` is the one that the client had before. `timeout` is the longest silence, in seconds."""
 
     def __init__(self, base_url: str, timeout: float) -> None:
+        self.prefix_breaks: list[str] = []
         base_url = base_url.strip().rstrip("/")
         for path in PATHS.values():
             base_url = base_url.removesuffix(path.removeprefix("/v1"))
