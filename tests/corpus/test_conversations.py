@@ -57,3 +57,10 @@ def test_it_needs_a_model_and_the_doctor_sends_it_on(tmp_path):
         wb.run(saying(), conversations=data, out=None)
     with pytest.raises(InputError, match="run --conversations"):
         wb.doctor(data)
+
+
+def test_a_format_that_numbers_its_calls_counts_on_from_the_turns_before(tmp_path):
+    data = write_lines(tmp_path / "data", row("milk", *row("eggs")["messages"][1:]))
+    runs = wb.run(saying(call("milk")), conversations=data, model="CohereForAI/c4ai-command-r7b-12-2024", out=None)
+    assert [f'"tool_call_id": "{at}"' in case.fixture.raw for at, case in enumerate(runs.only.cases)] == [True, True]
+    assert "functions.read_file:1" in wb.load_fixtures(id="kimi/k26--second-turn-call")[0].raw

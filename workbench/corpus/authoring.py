@@ -40,7 +40,7 @@ def make_fixture(scenario: Scenario, author: Author) -> tuple[Fixture, list[Toke
     """The fixture and its tokens. Raises `Inexpressible` where the model has no way to write the scenario."""
     model, tools = author.model, scenario.tools
     message = scenario.message_for(model, author.template)
-    rendered, reading = express(message, tools, model, author.template)
+    rendered, reading = express(message, tools, model, author.template, len(scenario.earlier_calls))
     raw, prompt = rendered.raw, rendered.generation_prompt
     right: Parse | GracefulFailure = parse_from_json(message)
     tokens, spelled_out = _tokens(raw, reading, author.encode)
@@ -100,7 +100,7 @@ def malformed_fixture(mistake: Mistake, author: Author) -> tuple[Fixture, list[T
 def _check_second_turn(scenario: Scenario, author: Author, thinking: bool | None) -> None:
     """The output was rendered as a first turn, so the model must start this one in the same state."""
     model = author.model
-    turns, usual = scenario.earlier_turns(model.history), model.generation_prompt(thinking)
+    turns, usual = model.history.answered_calls(scenario.earlier_calls), model.generation_prompt(thinking)
     try:
         prompt = writer_for(model, author.template).after_question(turns, scenario.tools, thinking, prompt=True)
     except TemplateRefused as error:

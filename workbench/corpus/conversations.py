@@ -85,7 +85,7 @@ def _turns(row: Request, model: Model, template: Template) -> Iterator[Fixture]:
         answered = [it.text for it in row.messages[last + 1 : place] if it.role in ("user", "tool")]
         texts = json.dumps([written, answered], ensure_ascii=False)
         change = why_inexpressible(written, row.tools, model, template)
-        fixture = written_fixture(written, row.tools, model, template)
+        fixture = written_fixture(written, Request(row.body, "chat", row.messages[:place]), model, template)
         faults = {
             "marker": model.marker_pattern.search(texts),
             "changed": change or fixture.is_malformed,

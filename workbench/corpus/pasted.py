@@ -72,10 +72,10 @@ def pasted_fixture(
     return fixture if expected is None else replace(fixture, right=_given_parse(expected))
 
 
-def written_fixture(message: Json, tools: list[Json], model: Model, template: Template | None) -> Fixture:
+def written_fixture(message: Json, request: Request, model: Model, template: Template | None) -> Fixture:
     """The user's message as the template writes it. What that then reads as is what an engine must return."""
-    rendered = render(message, tools, model, template)
-    return pasted_fixture(rendered.raw, model, plain_request(tools, rendered.thinking), truncated=False)
+    rendered = render(message, request.tools, model, template, sum(len(it.calls) for it in request.messages))
+    return pasted_fixture(rendered.raw, model, plain_request(request.tools, rendered.thinking), truncated=False)
 
 
 def with_ending(fixture: Fixture, truncated: bool, reading: Reading | None = None) -> Fixture:

@@ -37,11 +37,11 @@ class Rendered:
     changes: tuple[str, ...]  # how it differs from the past turn that the template wrote
 
 
-def writer_for(model: Model, template: Template | None = None) -> Writer:
+def writer_for(model: Model, template: Template | None = None, earlier_calls: int = 0) -> Writer:
     template = template or _official(model)
     # A fallback only writes our fixtures, and may be one of llama.cpp's.
     history = model.history if template.official else replace(model.history, dialect="llama.cpp")
-    return Writer(template.text, history, model.bos or "", model.stops[0])
+    return Writer(template.text, history, model.bos or "", model.stops[0], earlier_calls)
 
 
 def read_messages(entries: list[Any], source: str, line: int = 1) -> tuple[Message, ...]:
@@ -77,16 +77,27 @@ def message_to_write(message: Message) -> Json:
     return {"content": message.text or None, "reasoning_content": message.reasoning or None, "tool_calls": calls}
 
 
-def render(message: Json, tools: list[Json], model: Model, template: Template | None = None) -> Rendered:
+def render(
+    message: Json, tools: list[Json], model: Model, template: Template | None = None, earlier_calls: int = 0
+) -> Rendered:
     """Write `{content, reasoning_content, tool_calls: [{name, arguments}]}`, with thinking on if it has reasoning.
 
     The template defaults to the official one. It may lose part of the message: `express` checks that it does not.
+    It is written as a first turn, but a format that numbers its calls may count on from the `earlier_calls`.
     """
+    first = _render(message, tools, model, writer_for(model, template))
+    spans = read(first.raw, model, tools, first.generation_prompt).spans if earlier_calls else ()
+    if any(span.role == "markup" and first.raw[span.start : span.end].isdigit() for span in spans):
+        return _render(message, tools, model, writer_for(model, template, earlier_calls))
+    return first
+
+
+def _render(message: Json, tools: list[Json], model: Model, writer: Writer) -> Rendered:
     reasoning, history = message["reasoning_content"], model.history
     if reasoning and model.thinking_prompt is None:
         raise Inexpressible("the model does not reason")
     thinking = None if model.thinking_prompt is None else bool(reasoning)
-    writer, prompt = writer_for(model, template), model.generation_prompt(thinking)
+    prompt = model.generation_prompt(thinking)
     changes = []
     try:
         turn = _after_prompt(writer.turn(message, tools, thinking), prompt, model)
@@ -125,10 +136,10 @@ def _after_prompt(turn: str, prompt: str, model: Model) -> str:
 
 
 def express(
-    message: Json, tools: list[Json], model: Model, template: Template | None = None
+    message: Json, tools: list[Json], model: Model, template: Template | None = None, earlier_calls: int = 0
 ) -> tuple[Rendered, Reading]:
     """Render a message and read it back. Raises `Inexpressible` unless the output says it, and nothing else."""
-    rendered = render(message, tools, model, template)
+    rendered = render(message, tools, model, template, earlier_calls)
     reading = read(rendered.raw, model, tools, rendered.generation_prompt)
     if stop := model.early_stop(rendered.raw):
         raise Inexpressible(f"the output would stop at {stop}")

@@ -43,23 +43,13 @@ class Scenario:
         text = _PLACEHOLDER.sub(lambda found: json.dumps(_marker(found[1], model, template))[1:-1], json.dumps(message))
         return dict(json.loads(text))
 
-    def earlier_turns(self, history: History) -> list[Json]:
-        """The model's turn before this one, and the tools' results."""
-        if not self.earlier_calls:
-            return []
-        turn = history.past_turn({"content": None, "reasoning_content": None, "tool_calls": self.earlier_calls})
-        results = [
-            {"role": "tool", "tool_call_id": sent["id"], "name": call["name"], "content": call["result"]}
-            for sent, call in zip(turn["tool_calls"], self.earlier_calls, strict=True)
-        ]
-        return [turn, *results]
-
     def request_for(self, model: Model, thinking: bool | None) -> Request:
         plain = plain_request(self.tools, thinking)
         if not self.tool_choice and not self.earlier_calls:
             return plain
         as_clients_send = History(call_id=model.history.call_id, arguments_as_text=True)
-        body = plain.body | {"messages": [{"role": "user", "content": "Go on."}, *self.earlier_turns(as_clients_send)]}
+        turns = as_clients_send.answered_calls(self.earlier_calls) if self.earlier_calls else []
+        body = plain.body | {"messages": [{"role": "user", "content": "Go on."}, *turns]}
         if self.tool_choice:
             body["tool_choice"] = self.tool_choice
         return read_request(body)

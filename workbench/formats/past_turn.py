@@ -38,7 +38,7 @@ class History(Data, frozen=True):
             return {}
         return dict.fromkeys(THINKING_FLAGS, thinking) | (self.thinking_on if thinking else self.thinking_off)
 
-    def past_turn(self, message: Json) -> Json:
+    def past_turn(self, message: Json, earlier_calls: int = 0) -> Json:
         """`{content, reasoning_content, tool_calls: [{name, arguments}]}` as the template takes it."""
         text, reasoning = message["content"] or "", message["reasoning_content"]
         turn: Json = {"role": "assistant", "content": text if text or self.no_text == "empty" else None}
@@ -46,7 +46,7 @@ class History(Data, frozen=True):
             turn |= dict.fromkeys(self.reasoning_keys, reasoning or "")
         elif reasoning:
             turn["content"] = [{"type": "thinking", "thinking": reasoning}, {"type": "text", "text": text}]
-        for number, call in enumerate(message["tool_calls"]):
+        for number, call in enumerate(message["tool_calls"], earlier_calls):
             arguments = call["arguments"]
             if self.arguments_as_text:
                 arguments = json.dumps(arguments, ensure_ascii=False)
@@ -54,6 +54,15 @@ class History(Data, frozen=True):
             function = {"name": call["name"], "arguments": arguments}
             turn.setdefault("tool_calls", []).append({"id": id, "type": "function", "function": function})
         return turn
+
+    def answered_calls(self, calls: list[Json]) -> list[Json]:
+        """A turn of calls, each `{name, arguments, result}`, and the tools' results."""
+        turn = self.past_turn({"content": None, "reasoning_content": None, "tool_calls": calls})
+        results = [
+            {"role": "tool", "tool_call_id": sent["id"], "name": call["name"], "content": call["result"]}
+            for sent, call in zip(turn["tool_calls"], calls, strict=True)
+        ]
+        return [turn, *results]
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,7 @@ class Writer:
     history: History
     bos: str
     eos: str
+    earlier_calls: int = 0  # made before the user's question, which some formats count on from
 
     def after_question(self, turns: list[Json], tools: list[Json], thinking: bool | None, prompt: bool = False) -> str:
         """What the template writes after the user's words. Raises `TemplateRefused`."""
@@ -76,7 +86,7 @@ class Writer:
 
     def turn(self, message: Json, tools: list[Json], thinking: bool | None) -> str:
         """The text of a past turn, from the end of the user's words on."""
-        text = self.after_question([self.history.past_turn(message)], tools, thinking)
+        text = self.after_question([self.history.past_turn(message, self.earlier_calls)], tools, thinking)
         if self.history.adds_a_turn:
             unasked, header = self.after_question([], tools, thinking), self.history.header
             start = next(iter(markers_in(header)), header)
@@ -86,8 +96,10 @@ class Writer:
         return text
 
     def _conversation(self, turns: list[Json], tools: list[Json], thinking: bool | None, prompt: bool) -> str:
+        calls = [{"name": "earlier", "arguments": {}, "result": "Done."}] * self.earlier_calls
+        earlier = [{"role": "user", "content": "Begin."}, *self.history.answered_calls(calls)] if calls else []
         variables = {
-            "messages": [{"role": "user", "content": QUESTION}, *turns],
+            "messages": [*earlier, {"role": "user", "content": QUESTION}, *turns],
             "tools": tools or None,
             "add_generation_prompt": prompt,
             "bos_token": self.bos,

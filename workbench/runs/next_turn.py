@@ -124,7 +124,7 @@ class PrefixExperiment:
                 call.arguments,
                 call.id or self._fixture.model.history.call_id.format(name=call.name, number=at),
             )
-            for at, call in enumerate(parse.tool_calls)
+            for at, call in enumerate(parse.tool_calls, sum(len(it.calls) for it in self._request.messages))
         )
         said = Message("", "assistant", parse.content or "", parse.reasoning_content or "", calls)
         replies = [Message("", "tool", _RESULT, reply_to=call.id) for call in calls]

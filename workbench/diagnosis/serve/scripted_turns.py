@@ -66,7 +66,7 @@ def script_of(turn: ScriptedTurn, model: Model, request: Request, hub: Path | No
     # The tools are the engine's to accept or refuse, and the script needs none.
     bare = plain_request([], request.thinking)
     if isinstance(turn, Message):
-        turn = written_fixture(message_to_write(turn), request.tools, model, find_template(model, hub))
+        turn = written_fixture(message_to_write(turn), request, model, find_template(model, hub))
     if isinstance(turn, Said):
         fixture = pasted_fixture(turn.text, model, bare)
         if ENDING_UNKNOWN in fixture.tags:  # a script has one ending, and a stop token in the text gives the other
