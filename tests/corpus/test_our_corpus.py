@@ -89,7 +89,7 @@ def test_raw_output_is_what_the_official_template_writes(ours):
     assert len(at_hand) >= 400
     for fixture, scenario in at_hand:
         message = scenario.message_for(fixture.model)
-        rendered = render(message, fixture.tools, fixture.model)
+        rendered = render(message, fixture.tools, fixture.model, earlier_calls=len(scenario.earlier_calls))
         assert rendered.raw.startswith(fixture.raw) and (rendered.raw != fixture.raw) == fixture.truncated, fixture.id
         assert rendered.generation_prompt == fixture.generation_prompt
         assert templates[fixture.model.repo].sha256 == to_record(fixture)["provenance"]["template_sha256"]

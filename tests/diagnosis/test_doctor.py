@@ -181,6 +181,11 @@ CASES = [
         [request(*turn("a", "{"), *turn("b", "{{"), *turn("c", ""))],
         [request(*turn("a", "{"), *turn("b"))],
     ),
+    (
+        "history-changed",
+        [request(), stream(*SOUND), request(*turn(), tools=[tool(description="New.")])],
+        [request(), stream(*SOUND), request(*turn())],
+    ),
     ("history-invalid-json", [request(*turn(arguments="{"))], [request(*turn(arguments="{}"))]),
     (
         "client-differs",

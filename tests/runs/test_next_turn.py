@@ -13,6 +13,7 @@ from workbench.corpus.tokens import tokenize
 from workbench.engines.base import Settings
 from workbench.engines.custom import CustomEngine
 from workbench.engines.server import injection
+from workbench.judge.prefix import NextTurn
 from workbench.models.official import official_prompt, own_template
 from workbench.runs.changes import change_between
 from workbench.runs.making import run_fixtures
@@ -62,6 +63,11 @@ def test_each_layer_is_found_with_its_byte():
     assert change_between(replayed(raw, call("é milk")), renderer).what.endswith("was kept, now broken")
 
 
+def test_spaces_before_a_marker_are_not_taken_for_its_loss():
+    turn = NextTurn("Hi.<|assistant|>    ", "Hello, you.", "Hi.    <|assistant|>Hello, you.")
+    assert "drops" not in turn.prefix("template", fixture_of("Hi.").model, after_user=False).change
+
+
 def test_a_parser_that_breaks_it_before_the_template_does_is_blamed():
     raw = "<think>\nHm.\n</think>\n\n" + QWEN_CALL.replace(": ", ":")
     assert replayed(raw, {"reasoning": "Hm."}, call("milk"), model=QWEN, thinking=True).prefix_layer == "template"
@@ -70,7 +76,7 @@ def test_a_parser_that_breaks_it_before_the_template_does_is_blamed():
 
 def test_reasoning_that_the_template_drops_when_the_user_speaks_is_a_note():
     case = replayed("<think>\nHm.\n</think>\n\nYes.", {"reasoning": "Hm."}, "Yes.", model=QWEN, thinking=True)
-    assert (case.prefix, case.setup.prefix.is_fault, "on purpose" in case_view(case)["notes"][0]) == (
+    assert (case.prefix, case.setup.prefix.is_fault, "on purpose" in case_view(case)["next_turn"]["message"]) == (
         "broken",
         False,
         True,

@@ -84,7 +84,7 @@ class NextTurn(NamedTuple):
         byte = len(utf8(self.said[:at])) - len(utf8(self.prompt))
         markers = model.marker_pattern
         start = next((it.start() for it in markers.finditer(self.said, max(at - 60, 0)) if it.end() > at), at)
-        pieces = re.compile(rf"{markers.pattern}|\w+|.", re.DOTALL)
+        pieces = re.compile(rf"{markers.pattern}|\w+|\s+|.", re.DOTALL)
         old, new = (pieces.findall(text, min(start, at), at + _WINDOW) for text in (self.said, self.next_prompt))
         blocks = SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
         end = next(it for it in blocks if it.size >= _ALIKE_AGAIN or it.a + it.size == len(old))

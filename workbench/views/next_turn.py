@@ -9,6 +9,7 @@ from workbench.judge.prefix import Prefix
 from workbench.runs.run import Run
 from workbench.text import counted, utf8
 from workbench.views.html import Html, render
+from workbench.views.notes import prefix_note
 from workbench.views.runs import Runs
 
 _AROUND = 160  # characters on each side of a break
@@ -67,7 +68,7 @@ def lined_up(case: Case) -> dict[str, str | None] | None:
         shared, was, now = output[:at].decode(errors="ignore"), output[at:].decode(errors="ignore"), None
     return {
         "state": prefix.state if prefix.is_fault or not prefix.layer else "note",
-        "message": prefix.message(case.tokens),
+        "message": prefix_note(case) or prefix.message(case.tokens),
         "shared": "…" * (len(shared) > _AROUND) + shared[-_AROUND:],
         "was": _start_of(was),
         "now": now and _start_of(now),

@@ -31,14 +31,20 @@ def notes_on(case: Case, may_quote: bool = False) -> Iterator[str]:
         yield "The engine turned the request down, so its parser never saw the output."
     if case.smallest_delta:
         yield f"Deltas of {case.smallest_delta} tokens are enough for this harm: --strategy {case.finest_strategy}"
-    if (prefix := case.setup.prefix) and prefix.layer:
-        yield f"{'prefix broken' if prefix.is_fault else 'note'} [{prefix.layer}]: {prefix.message(case.tokens)}"
+    if note := prefix_note(case):
+        yield note
     footnotes = case.footnotes
     if case.harm_note and "ambiguous-output" in case.caveats:  # the note says which reading is in doubt
         footnotes[case.caveats.index("ambiguous-output")] = f"ambiguous-output: {case.harm_note}"
     elif case.harm_note:
         yield case.harm_note
     yield from footnotes
+
+
+def prefix_note(case: Case) -> str | None:
+    if (prefix := case.setup.prefix) and prefix.layer:
+        return f"{'prefix broken' if prefix.is_fault else 'note'} [{prefix.layer}]: {prefix.message(case.tokens)}"
+    return None
 
 
 def _is_plain(case: Case) -> bool:

@@ -13,7 +13,7 @@ from workbench.judge.response import Response, emissions
 from workbench.judge.source_map import SourceMap
 from workbench.trace import Json, Parse, Token, Trace, offsets
 from workbench.views.next_turn import lined_up
-from workbench.views.notes import notes_on, parser_line
+from workbench.views.notes import notes_on, parser_line, prefix_note
 
 _FINDING_FIELDS = ("kind", "message", "start", "end", "token", "soft", "got", "wanted")
 
@@ -71,7 +71,7 @@ def stepper_payload(cases: Sequence[Case]) -> Json:
 def case_view(case: Case) -> CaseView:
     fixture, meant = case.fixture, case.source_map.meant if case.source_map else None
     disagreements = [found.message for found in case.findings if found.kind == "modes-disagree" and not found.soft]
-    notes = list(notes_on(case))
+    notes = [note for note in notes_on(case) if note != prefix_note(case)]  # which has a tab
     if case.reason and case.blocked:
         notes.insert(0, case.reason)
     if fixture is None:

@@ -12,9 +12,10 @@ from workbench.engines.base import Build, Settings, spoken
 from workbench.engines.llamacpp.facts import llama_server_build, loads, template_error, template_for_gguf
 from workbench.engines.process import Process
 from workbench.engines.server import injection
-from workbench.engines.server.engine import ServerEngine, Turn, logprobs
+from workbench.engines.server.engine import Turn
 from workbench.engines.server.proof import Arrival, follow, token_trace
-from workbench.engines.server.reply import Event, Reply, encoded
+from workbench.engines.server.relay import RelayingServerEngine
+from workbench.engines.server.reply import Event, Reply, encoded, logprobs
 from workbench.engines.server.slot import VARIABLES, Slot, grammar_abort
 from workbench.errors import InputError, ReplayError, TemplateUnloadable, Unsupported, WorkbenchError
 from workbench.formats.models import Model, Template
@@ -34,7 +35,7 @@ _IGNORED = {
 }
 
 
-class LlamaCpp(ServerEngine):
+class LlamaCpp(RelayingServerEngine):
     name, package, program = "llamacpp", "llama.cpp", "llama-server"
     tested = ("9222",)
     accepts = ("version", "bin", "api", "engine_args")

@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from workbench.corpus.script import Script
-from workbench.engines.server.engine import logprobs
+from workbench.engines.server.reply import logprobs
 from workbench.trace import Json
 from workbench.wire.request import Request
 

@@ -24,8 +24,9 @@ from workbench.engines.ollama.endpoints import (
 from workbench.engines.ollama.setup import Setup, file_details, setup_for, setup_in
 from workbench.engines.process import Process
 from workbench.engines.server import injection
-from workbench.engines.server.engine import ServerEngine, Turn
+from workbench.engines.server.engine import Turn
 from workbench.engines.server.proof import Arrival, Stopped, character_ends, follow, token_trace
+from workbench.engines.server.relay import RelayingServerEngine
 from workbench.engines.server.reply import Event, Reply, encoded
 from workbench.engines.server.slot import VARIABLES, Slot, Task, grammar_abort
 from workbench.errors import Blocked, InputError, ReplayError, TemplateUnloadable, Unsupported, WorkbenchError
@@ -38,7 +39,7 @@ _RUNNER_FAULT = re.compile("model runner|while running the model|llama runner|ll
 _CUT = "StreamCut: the response ended with no finish reason"
 
 
-class Ollama(ServerEngine):
+class Ollama(RelayingServerEngine):
     name = package = program = "ollama"
     tested = ("0.17.7", "0.24.0")
     accepts = ("version", "bin", "template", "api", "engine_args")

@@ -7,22 +7,20 @@ it generated must then equal the script. Everything between those tokens and the
 
 import json
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import ClassVar, Self
 
-import httpx
-
 from workbench.corpus.script import Script
-from workbench.engines.base import Build, Engine, RawResponse, Replay, Settings, check_is_text, spoken
+from workbench.engines.base import Build, Engine, Replay, Settings, check_is_text, spoken
 from workbench.engines.process import Process
 from workbench.engines.server import binaries, conda, injection
 from workbench.engines.server.host import ServerHost
-from workbench.engines.server.proof import Stopped, placed_by_text, placed_like, token_trace
+from workbench.engines.server.proof import placed_by_text, placed_like, token_trace
 from workbench.engines.server.reply import Event, Reply, ask, encoded
 from workbench.engines.server.scripted_model import MARK, Needs, ScriptedModel, gguf_stops
 from workbench.errors import InputError, Refused, Unsupported
@@ -66,7 +64,7 @@ class ServerEngine(Engine):
         self._is_prompt_only = False
 
     def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
-        script, api = _as_a_gguf_ends(script), self.api_for(script.request)
+        script, api = as_a_gguf_ends(script), self.api_for(script.request)
         body = body_for(script.request, api)
         config = self._configure(script.model, script.thinking, any_prompt=not script.request.messages)
         config["endpoint"] = PATHS[api]
@@ -215,60 +213,6 @@ class ServerEngine(Engine):
     def _model_name(self) -> str:
         return self._host.model_name
 
-    def exchange(self, script: Script, path: str, body: bytes, strategy: str) -> RawResponse:
-        served = {PATHS[api]: api for api in self.apis}
-        api = served.get(path.partition("?")[0])
-        if api is None:
-            raise Unsupported(f"the workbench passes no request for {path} to {self.program}; use {', '.join(served)}")
-        if not self.can_stream(strategy):
-            raise Unsupported(f"{self.program} sends one token a delta, and never streams as {strategy!r} does")
-        self._configure(script.model, script.thinking)
-        with self._host.guarded():
-            response, spoils = self._proven_response(_as_a_gguf_ends(script), api, body)
-        chunks = self._bytes_of(response, spoils)
-        next(chunks)  # a generator that has not begun cleans nothing up when it is closed
-        return RawResponse(response.status_code, response.headers.get("content-type", ""), chunks)
-
-    def _proven_response(self, script: Script, api: str, sent: bytes) -> tuple[httpx.Response, bool]:
-        """The response to a client's body, and whether it leaves the server unfit for another.
-
-        The request is tried first, so that no client gets an answer that is off script.
-        """
-        try:
-            body = json.loads(sent)
-        except ValueError:
-            body = None
-        if not isinstance(body, dict):
-            self._serve(self._needs(script.model, api, {}))
-            return self._send(api, sent), False  # for the server to refuse
-        try:
-            turn = self._turn(script, api, body)
-            with suppress(Stopped):  # which is how a real model's answer would end too
-                self._whole(turn)
-        except Refused:
-            response = self._send(api, encoded(injection.limited(body, api, 1) | {"model": self._model_name}))
-            if response.is_error:
-                return response, False
-            response.close()
-            raise
-        spoils = self._host.process is None
-        count = min(len(spoken(script)), Request(body, api).token_limit or len(spoken(script)))
-        return self._send(api, encoded(injection.limited(turn.body, api, count))), spoils
-
-    def _send(self, api: str, content: bytes) -> httpx.Response:
-        self._revive()
-        return self._host.http.send(self._host.http.build_request("POST", PATHS[api], content=content), stream=True)
-
-    def _bytes_of(self, response: httpx.Response, spoils: bool) -> Iterator[bytes]:
-        with self._host.guarded(), closing(response):
-            try:
-                yield b""
-                yield from response.iter_bytes()
-            finally:
-                # An older Ollama never frees its runner after a parser's error, or if a client hangs up.
-                if spoils or not response.is_closed:
-                    self._host.close()
-
     @classmethod
     def versions(cls) -> list[str]:
         return conda.versions(cls.package)
@@ -291,7 +235,7 @@ class ServerEngine(Engine):
         return self._installed[1]
 
     def prepare(self, scripts: Sequence[Script]) -> None:
-        self._host.coming = list(map(_as_a_gguf_ends, scripts))
+        self._host.coming = list(map(as_a_gguf_ends, scripts))
 
     def close(self) -> None:
         self._host.close()
@@ -362,7 +306,7 @@ class ServerEngine(Engine):
         """The stream of any other, which ends in a finish reason or an error."""
 
 
-def _as_a_gguf_ends(script: Script) -> Script:
+def as_a_gguf_ends(script: Script) -> Script:
     """Where a call's last marker is no stop of the GGUF, the model says it and then ends its turn."""
     model, stop = script.model, script.stop
     if stop is None or stop.text not in model.closing_stops or stop.text in gguf_stops(model):
@@ -377,10 +321,3 @@ def _check_same_start(turn: Turn) -> None:
     if opener and turn.prompt.rstrip().endswith(opener) != expected:
         state = "does not open the reasoning in which this output starts" if expected else "opens the reasoning"
         raise Unsupported(f"the server's prompt {state}, so a model would write another output there")
-
-
-def logprobs(chunk: Json) -> list[Json]:
-    """Those of a chunk or a response, in Chat Completions or Ollama's own protocol."""
-    if chunk.get("choices"):
-        return (chunk["choices"][0].get("logprobs") or {}).get("content") or []
-    return chunk.get("logprobs") or []

@@ -53,3 +53,10 @@ def ask(http: httpx.Client, api: str, body: Json) -> Reply:
 
 def encoded(body: Json) -> bytes:
     return utf8(json.dumps(body, ensure_ascii=False))
+
+
+def logprobs(chunk: Json) -> list[Json]:
+    """Those of a chunk or a response, in Chat Completions or Ollama's own protocol."""
+    if chunk.get("choices"):
+        return (chunk["choices"][0].get("logprobs") or {}).get("content") or []
+    return chunk.get("logprobs") or []

@@ -9,7 +9,7 @@ export function nextTurnPanel({ message, shared, was, now, state }) {
   const isKept = state === "kept";
   const unsaved = "A run keeps no prompt. Replay this case to see both.";
   return [
-    isKept && el("p", {}, drawn(message)), // a break is among the notes above
+    el("p", {}, drawn(message)),
     el(
       "div.flow.turns",
       {},
