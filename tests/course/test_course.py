@@ -358,7 +358,7 @@ def test_what_lesson_10_says():
 
 
 def test_what_lesson_11_says():
-    ours, sglang = steppers(11, "the next prompt has it twice", "keeps a newline at the end of Qwen3's reasoning")
+    ours, sglang = steppers(11, "the next prompt has it twice", "those before its call as content")
     for shown in (ours, sglang):
         assert (shown.case.status, shown.case.prefix_layer, shown.case.setup.prefix.now) == (
             "soft_pass",
@@ -366,6 +366,7 @@ def test_what_lesson_11_says():
             "\n",
         )
     assert ours.case.setup.prefix.byte == len("<think>\n") and sglang.parse.reasoning_content.endswith("\n")
+    assert sglang.parse.content == "\n\n"
 
 
 def test_what_lesson_9_says():
