@@ -4,6 +4,7 @@ import gzip
 
 import pytest
 from helpers import WRITE, call, saying, write_lines
+from invented import template
 
 import workbench as wb
 from workbench.errors import InputError
@@ -64,3 +65,15 @@ def test_a_format_that_numbers_its_calls_counts_on_from_the_turns_before(tmp_pat
     runs = wb.run(saying(call("milk")), conversations=data, model="CohereForAI/c4ai-command-r7b-12-2024", out=None)
     assert [f'"tool_call_id": "{at}"' in case.fixture.raw for at, case in enumerate(runs.only.cases)] == [True, True]
     assert "functions.read_file:1" in wb.load_fixtures(id="kimi/k26--second-turn-call")[0].raw
+
+
+def test_a_row_is_written_with_its_own_ids(tmp_path):
+    call_markup = "<act>{{ c.id }}<with>{{ a | tojson }}</act>"  # only the id names the tool, as with Kimi
+    (model := tmp_path / "model.jinja").write_text(template(call_markup))
+    rows = [row(tool_calls=[{"id": id, "function": call("milk")}]) for id in ("functions.write:7", "call_abc")]
+    run = wb.run(saying(call("milk")), conversations=write_lines(tmp_path / "data", *rows), model=model, out=None).only
+    assert [case.fixture.raw.partition("<with>")[0] for case in run.cases] == [
+        "<act>functions.write:7",
+        "<act>call_abc",
+    ]
+    assert ["x-dataset-changed" in case.tags for case in run.cases] == [False, True]

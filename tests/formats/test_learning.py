@@ -195,3 +195,10 @@ def test_damaged_output_of_learned_formats_is_still_covered(outputs, data):
     ):
         raw = raw[:start] + part + raw[start + size :]
     covers(raw, read(raw, fixture.model, fixture.tools, fixture.generation_prompt))
+
+
+def test_a_section_with_no_closer_ends_with_its_last_call():
+    model = model_of(template("<act>{{ c.id }}<name>{{ n }}<with>{{ a | tojson }}</act>", OPEN="<acts>"))
+    whole = '<acts><act>mine<name>weather<with>{"city": "Oslo"}</act>'
+    readings = [read(raw, model, WEATHER, model.prompt) for raw in (whole, whole + "\n", whole + "<act>", "<acts>")]
+    assert ([it.is_sound for it in readings], readings[0].ids) == ([True, True, False, False], ("mine",))

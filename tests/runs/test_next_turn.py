@@ -6,14 +6,19 @@ from dataclasses import replace
 
 import pytest
 from helpers import GLM, WRITE, call, fixture_of, glm_call, saying
+from invented import template
 
 import workbench as wb
+from workbench.corpus.identify import from_files
+from workbench.corpus.pasted import pasted_fixture
 from workbench.corpus.script import script_for
 from workbench.corpus.tokens import tokenize
 from workbench.engines.base import Settings
 from workbench.engines.custom import CustomEngine
 from workbench.engines.server import injection
+from workbench.formats.models import Template
 from workbench.judge.prefix import NextTurn
+from workbench.models.model_files import ModelFiles
 from workbench.models.official import official_prompt, own_template
 from workbench.runs.changes import change_between
 from workbench.runs.making import run_fixtures
@@ -23,7 +28,7 @@ from workbench.runs.store import save_run, traces_path
 from workbench.trace import offsets
 from workbench.views.payload import case_view
 from workbench.views.terminal import case_to_json
-from workbench.wire.request import read_request
+from workbench.wire.request import plain_request, read_request
 from workbench.wire.translate import body_for
 
 QWEN = "Qwen/Qwen3-0.6B"
@@ -72,6 +77,18 @@ def test_a_parser_that_breaks_it_before_the_template_does_is_blamed():
     raw = "<think>\nHm.\n</think>\n\n" + QWEN_CALL.replace(": ", ":")
     assert replayed(raw, {"reasoning": "Hm."}, call("milk"), model=QWEN, thinking=True).prefix_layer == "template"
     assert replayed(raw, {"reasoning": "Hm"}, call("milk"), model=QWEN, thinking=True).prefix_layer == "parser"
+
+
+def test_a_parser_that_replaces_the_id_that_the_model_wrote_is_blamed():
+    text = template("<act>{{ c.id }}<name>{{ n }}<with>{{ a | tojson }}</act>")
+    model = from_files(ModelFiles("invented", Template(text, "template file", True)))
+    fixture = pasted_fixture('<act>mine<name>write<with>{"text": "milk"}</act>', model, plain_request([WRITE], False))
+    assert replay_case(engine_of(call("milk")), fixture, thorough=True).prefix_layer == "parser"
+
+
+def test_a_notebook_without_scripts_shows_a_broken_prefix():
+    steppers = [wb.stepper(replayed(glm_call("milk"), call(text))) for text in ("milk", "silk")]
+    assert ["prefix broken" in it.static_text(it.saved_state()) for it in steppers] == [False, True]
 
 
 def test_reasoning_that_the_template_drops_when_the_user_speaks_is_a_note():

@@ -242,3 +242,11 @@ def test_the_pages_in_firefox(reports, tmp_path):
         assert "nonstream" in browser.text(".chunkings")
         assert browser.evaluate("document.querySelector('.sentence').offsetWidth") > 400
         assert "step=1" in browser.call("GetCurrentURL")
+
+
+def test_the_next_turn_of_an_engine_beside_is_shown_too(recorded, page, tmp_path):
+    cases = recorded.by_fixture[NEWLINE]
+    kept, broken = (next(case for case in cases if case.prefix == state) for state in ("kept", "broken"))
+    show(page, tmp_path, wb.stepper([kept, broken], engine=kept.engine, beside=broken.engine).static_view().body)
+    page.get_by_role("tab", name="Next turn kept, broken").click()
+    expect(page.get_by_role("tabpanel")).to_contain_text("prefix broken")

@@ -81,6 +81,8 @@ def _turns(row: Request, model: Model, template: Template) -> Iterator[Fixture]:
     for last, place in pairwise([-1, *turns]):
         message = row.messages[place]
         written = message_to_write(message if model.thinking_prompt is not None else replace(message, reasoning=""))
+        for to_write, call in zip(written["tool_calls"], message.calls, strict=True):
+            to_write["id"] = call.id  # some templates write it, and Kimi's names the tool nowhere else
         # Instructions rightly name markers.
         answered = [it.text for it in row.messages[last + 1 : place] if it.role in ("user", "tool")]
         texts = json.dumps([written, answered], ensure_ascii=False)

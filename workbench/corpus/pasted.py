@@ -74,7 +74,7 @@ def pasted_fixture(
 
 def written_fixture(message: Json, request: Request, model: Model, template: Template | None) -> Fixture:
     """The user's message as the template writes it. What that then reads as is what an engine must return."""
-    rendered = render(message, request.tools, model, template, sum(len(it.calls) for it in request.messages))
+    rendered = render(message, request.tools, model, template, len(request.calls))
     return pasted_fixture(rendered.raw, model, plain_request(request.tools, rendered.thinking), truncated=False)
 
 

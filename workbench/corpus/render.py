@@ -86,8 +86,7 @@ def render(
     It is written as a first turn, but a format that numbers its calls may count on from the `earlier_calls`.
     """
     first = _render(message, tools, model, writer_for(model, template))
-    spans = read(first.raw, model, tools, first.generation_prompt).spans if earlier_calls else ()
-    if any(span.role == "markup" and first.raw[span.start : span.end].isdigit() for span in spans):
+    if earlier_calls and any(read(first.raw, model, tools, first.generation_prompt).ids):
         return _render(message, tools, model, writer_for(model, template, earlier_calls))
     return first
 

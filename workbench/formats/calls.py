@@ -6,7 +6,19 @@ from workbench.formats.cursor import Cursor, Cut, OffFormat
 from workbench.formats.description import Calls, Format
 from workbench.formats.escapes import Unescaped, scheme_of, string
 from workbench.formats.keyed_arguments import ArgumentReader, argument_start, follow
-from workbench.formats.patterns import ARGUMENTS, ENVELOPE, NAME, Steps, opener, reach, steps, word_before
+from workbench.formats.patterns import (
+    ARGUMENTS,
+    ENVELOPE,
+    ID,
+    MARKER,
+    NAME,
+    NUMBER,
+    Steps,
+    opener,
+    reach,
+    steps,
+    word_before,
+)
 from workbench.formats.reading import Role
 from workbench.formats.values import items, mapping, quoted, value
 from workbench.schema import Schema
@@ -41,6 +53,8 @@ def read_calls(cursor: Cursor, calls: Calls, format: Format) -> None:
             starts = [lead + steps(opener(pattern)) for pattern in calls.call]
             if count and close and _sees(cursor, close):
                 raise Cut  # inside the closer, which may start as a call does
+            if count and not close and cursor.past_blank(cursor.at) == len(cursor.raw):
+                break  # a section with no closer ends with the output
             if not _call_begins(cursor, starts):
                 if count and not close and not any(_sees(cursor, start) for start in starts):
                     return
@@ -92,9 +106,9 @@ def _read_call(cursor: Cursor, calls: Calls, format: Format) -> None:
     cursor.end_call(*cursor.first_of(calls.call, lambda cursor, pattern: _by_pattern(cursor, pattern, calls, format)))
 
 
-def _by_pattern(cursor: Cursor, pattern: str, calls: Calls, format: Format) -> tuple[str, str]:
-    """The name and the arguments. Where a name is written twice, the second is markup."""
-    name, arguments = "", "{}"
+def _by_pattern(cursor: Cursor, pattern: str, calls: Calls, format: Format) -> tuple[str, str, str | None]:
+    """The name, the arguments and any id. Where a name is written twice, the second is markup."""
+    name, arguments, id, after_marker = "", "{}", None, cursor.at
     wanted, ends = steps(pattern), _after_arguments(pattern, calls)
     for place, step in enumerate(wanted):
         rest, start = wanted[place + 1 :], cursor.at
@@ -106,7 +120,8 @@ def _by_pattern(cursor: Cursor, pattern: str, calls: Calls, format: Format) -> t
         if step == NAME:
             named = _name(cursor, role, format, followers)
         elif step == ENVELOPE:
-            named, arguments = _envelope(cursor, role, format)
+            named, arguments, id_inside = _envelope(cursor, role, format)
+            id = id or id_inside
         elif step == ARGUMENTS and format.arguments:
             parameters = cursor.schemas.get(name)
             arguments = ArgumentReader(cursor, format, ends, Schema.of(parameters)).read_object()
@@ -114,10 +129,14 @@ def _by_pattern(cursor: Cursor, pattern: str, calls: Calls, format: Format) -> t
             arguments = _object(cursor, format)
         else:
             follow(cursor, (step,), *followers)
+        if step in (ID, NUMBER):  # a counter may end a longer id, as in `functions.add:0`
+            id = cursor.raw[after_marker if step == NUMBER else start : cursor.at].split()[-1].rpartition('"')[2]
+        elif MARKER.fullmatch(step):
+            after_marker = cursor.at
         if name and named != name and not cursor.done:
             cursor.note(f"this call was first named {name[:80]}", start)
         name = name or named
-    return name, arguments
+    return name, arguments, id
 
 
 def _after_arguments(pattern: str, calls: Calls) -> tuple[str, ...]:
@@ -152,10 +171,10 @@ def _object(cursor: Cursor, format: Format) -> str:
     return arguments
 
 
-def _envelope(cursor: Cursor, name_role: Role, format: Format) -> tuple[str, str]:
-    """The name and arguments of a call that is written as one object."""
+def _envelope(cursor: Cursor, name_role: Role, format: Format) -> tuple[str, str, str | None]:
+    """The name, arguments and any id of a call that is written as one object."""
     keys, notation = format.envelope, format.notation
-    name = arguments = None
+    name = arguments = id = None
     cursor.expect("{")
     for _ in items(cursor, "}"):
         key = quoted(cursor, "markup", (), notation)
@@ -167,10 +186,12 @@ def _envelope(cursor: Cursor, name_role: Role, format: Format) -> tuple[str, str
         else:
             if key not in keys.ignored:
                 cursor.note(f"a call has no place for this {key[:40]!r}")
-            value(cursor, (), notation, "markup")
+            written = value(cursor, (), notation, "markup").strip('"')
+            if key.lower().endswith("id") or written.isdigit():
+                id = written
     if not name or arguments is None:
         raise OffFormat("a call needs a name and arguments")
-    return name, arguments
+    return name, arguments, id
 
 
 def looks_like_calls(cursor: Cursor, at: int, calls: Calls, format: Format) -> bool:

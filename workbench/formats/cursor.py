@@ -143,8 +143,8 @@ class Cursor:
         self._call = len(self._calls)
         self._calls.append(None)
 
-    def end_call(self, name: str, arguments: str) -> None:
-        self._calls[-1], self._call = Call(name, arguments), None
+    def end_call(self, name: str, arguments: str, id: str | None = None) -> None:
+        self._calls[-1], self._call = Call(name, arguments, id), None
 
     @contextmanager
     def calls(self, *resume: str) -> Iterator[None]:
@@ -168,5 +168,7 @@ class Cursor:
         spans = tuple(replace(span, call=moved[span.call]) if span.call in moved else span for span in self.spans)
         content = "".join(span.text for span in spans if span.role == "content")
         reasoning = "".join(span.text for span in spans if span.role == "reasoning")
-        parse = Parse(content or None, reasoning or None, tuple(call for call in self._calls if call))
-        return Reading(spans, parse, self.unfinished, self.problem, self.ambiguous, self.unclosed)
+        calls = [call for call in self._calls if call]
+        parse = Parse(content or None, reasoning or None, tuple(Call(call.name, call.arguments) for call in calls))
+        ids = tuple(call.id for call in calls)
+        return Reading(spans, parse, self.unfinished, self.problem, self.ambiguous, self.unclosed, ids)

@@ -39,7 +39,7 @@ class History(Data, frozen=True):
         return dict.fromkeys(THINKING_FLAGS, thinking) | (self.thinking_on if thinking else self.thinking_off)
 
     def past_turn(self, message: Json, earlier_calls: int = 0) -> Json:
-        """`{content, reasoning_content, tool_calls: [{name, arguments}]}` as the template takes it."""
+        """`{content, reasoning_content, tool_calls: [{name, arguments, id?}]}` as the template takes it."""
         text, reasoning = message["content"] or "", message["reasoning_content"]
         turn: Json = {"role": "assistant", "content": text if text or self.no_text == "empty" else None}
         if self.reasoning_keys and (reasoning or self.needs_reasoning):
@@ -50,7 +50,7 @@ class History(Data, frozen=True):
             arguments = call["arguments"]
             if self.arguments_as_text:
                 arguments = json.dumps(arguments, ensure_ascii=False)
-            id = self.call_id.format(name=call["name"], number=number)
+            id = call.get("id") or self.call_id.format(name=call["name"], number=number)
             function = {"name": call["name"], "arguments": arguments}
             turn.setdefault("tool_calls", []).append({"id": id, "type": "function", "function": function})
         return turn

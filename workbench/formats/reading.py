@@ -31,6 +31,7 @@ class Reading:
     problem: tuple[int, str] | None = None  # the offset and description of the first thing off format or ambiguous
     ambiguous: bool = False  # that problem is a doubt which the format leaves, and no proof of a model's fault
     unclosed: bool = False  # the output ends inside a call, or inside the section around whole ones
+    ids: tuple[str | None, ...] = ()  # for each call of the parse, the id or number that the model wrote for it
 
     @property
     def is_sound(self) -> bool:

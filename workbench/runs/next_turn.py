@@ -11,6 +11,7 @@ from workbench.corpus.fixture import Fixture
 from workbench.corpus.script import Script, script_for
 from workbench.engines.base import Engine
 from workbench.errors import InputError, ReplayError, Unsupported
+from workbench.formats.read import read
 from workbench.formats.turn import opens_reasoning
 from workbench.judge.case import Case
 from workbench.judge.checks import without_ids
@@ -35,7 +36,7 @@ def with_prefix(engine: Engine, case: Case) -> Case:
     with suppress(Unsupported, ReplayError, InputError):
         for strategy in parses.values():
             turn = experiment.through_engine(case.parses[strategy])
-            prefix = experiment.prefix_of(turn, experiment.layer_of(turn, case.parses[strategy]))
+            prefix = experiment.prefix_of(turn, experiment.layer_of(turn))
             if case.next_turn is None or prefix.is_fault:
                 saved = msgspec.to_builtins(msgspec.structs.replace(prefix, strategy=strategy))
                 case = replace(case, config=case.config | {"prefix": saved}, next_turn=turn)
@@ -91,14 +92,14 @@ class PrefixExperiment:
     def _through(self, render: Callable[[Request], str], parse: Parse) -> NextTurn:
         return NextTurn(render(self._request), self._fixture.raw, render(self.request_after(parse)))
 
-    def layer_of(self, turn: NextTurn, parse: Parse) -> PrefixLayer | None:
+    def layer_of(self, turn: NextTurn) -> PrefixLayer | None:
         """The first to break it as early on the right parse: the template, and then the engine. Else the parser."""
         if turn.kept == len(turn.output):
             return None
         model, kept = self._fixture.model, max(turn.kept, -1)
         if marker := model.marker_pattern.match(turn.output, kept) if kept >= 0 else None:
             kept = marker.end() - 1  # another marker may start like it by chance
-        right = self._right_parse(parse)
+        right = self._right_parse()
         through_template = None
         if not self._has_other_template and (template := own_template(model, self._engine.settings.hub)):
             with suppress(Unsupported):
@@ -111,10 +112,10 @@ class PrefixExperiment:
         is_the_templates = self._has_other_template or (through_template is None and self._after_user)
         return "template" if is_the_templates else "renderer"
 
-    def _right_parse(self, parse: Parse) -> Parse:
-        """With the ids that the model wrote, or that a client's results answer."""
-        right, raw = self._right, self._fixture.raw
-        ids = iter(call.id if self._then or (call.id and call.id in raw) else None for call in parse.tool_calls)
+    def _right_parse(self) -> Parse:
+        """With the ids that the model wrote."""
+        right, fixture = self._right, self._fixture
+        ids = iter(read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt).ids)
         return replace(right, tool_calls=tuple(replace(call, id=next(ids, None)) for call in right.tool_calls))
 
     def request_after(self, parse: Parse) -> Request:
@@ -124,8 +125,10 @@ class PrefixExperiment:
                 call.arguments,
                 call.id or self._fixture.model.history.call_id.format(name=call.name, number=at),
             )
-            for at, call in enumerate(parse.tool_calls, sum(len(it.calls) for it in self._request.messages))
+            for at, call in enumerate(parse.tool_calls, len(self._request.calls))
         )
         said = Message("", "assistant", parse.content or "", parse.reasoning_content or "", calls)
         replies = [Message("", "tool", _RESULT, reply_to=call.id) for call in calls]
-        return continued(self._request, [said, *(self._then or replies or [Message("", "user", _FOLLOW_UP)])])
+        ids = iter(call.id for call in calls)  # a client's results answer the ids of another parse
+        then = [replace(it, reply_to=next(ids, it.reply_to)) if it.role == "tool" else it for it in self._then]
+        return continued(self._request, [said, *(then or replies or [Message("", "user", _FOLLOW_UP)])])

@@ -48,9 +48,7 @@ class PrefixWatch:
         ids = iter(call.id for call in copy.calls)
         parse = replace(parse, tool_calls=tuple(replace(call, id=next(ids, call.id)) for call in parse.tool_calls))
         faithful = experiment.through_engine(parse)
-        prefix = experiment.prefix_of(
-            turn, "replay" if faithful.kept > turn.kept else experiment.layer_of(faithful, parse)
-        )
+        prefix = experiment.prefix_of(turn, "replay" if faithful.kept > turn.kept else experiment.layer_of(faithful))
         words = f"prefix broken [{prefix.layer}] after turn {last.number}: {prefix.message(case.tokens)}"
         return Redactor(script.request.body).message(words if prefix.is_fault else f"note: {words}")
 

@@ -3,7 +3,17 @@ import { el } from "./dom.js";
 import { cell } from "./step.js";
 import { drawn } from "./text.js";
 
-export function nextTurnPanel({ message, shared, was, now, state }) {
+/** The engines on show that have a next turn. Two chunkings of one engine share theirs. */
+export function withNextTurn(cursors) {
+  return [...new Set(cursors.map(({ track }) => track.view))].filter((view) => view.next_turn);
+}
+
+export function nextTurnPanel(cursors) {
+  const label = (view) => cursors.length > 1 && el("div.label", {}, view.engine);
+  return withNextTurn(cursors).flatMap((view) => [label(view), ...linedUp(view.next_turn)]);
+}
+
+function linedUp({ message, shared, was, now, state }) {
   const text = (rest, style) =>
     el("pre", {}, drawn(shared, { breaks: true }), rest && el(style, {}, drawn(rest, { breaks: true })));
   const isKept = state === "kept";

@@ -3,7 +3,7 @@ import { Chunkings } from "./chunkings.js";
 import { copyText, el, fill } from "./dom.js";
 import { insidePanel } from "./inside.js";
 import { findingLine } from "./lane.js";
-import { nextTurnPanel } from "./next_turn.js";
+import { nextTurnPanel, withNextTurn } from "./next_turn.js";
 import { stepPanel } from "./step.js";
 
 const MOST_FINDINGS = 200;
@@ -68,11 +68,12 @@ export class Panels {
     const findings = tracks.reduce((sum, track) => sum + track.findings.length, 0);
     const faulty = view.traces.filter((trace) => trace.counts && trace.findings.some(({ soft }) => !soft)).length;
     const share = faulty ? `${faulty} of ${view.traces.length} faulty` : view.traces.length;
+    const turns = withNextTurn(this.cursors).map(({ next_turn }) => next_turn.state);
     return [
       steps.length > 0 && ["step", "This step"],
       findings > 0 && ["findings", "Findings", findings],
       view.traces.length > 1 && ["chunkings", "All chunkings", share],
-      view.next_turn && ["next", "Next turn", view.next_turn.state],
+      turns.length > 0 && ["next", "Next turn", turns.join(", ")],
       steps.some(({ inside }) => inside) && ["inside", "Inside"],
       this.state.get("sweep") && ["sweep", "Sweep"],
       this.state.get("report") && ["report", "Report"],
@@ -104,7 +105,7 @@ export class Panels {
     const panels = {
       step: () => stepPanel(this.cursors),
       findings: () => findingsPanel(this.cursors, this.seek),
-      next: () => nextTurnPanel(main.track.view.next_turn),
+      next: () => nextTurnPanel(this.cursors),
       inside: () => insidePanel(main, this.state.get("coverage_diff"), this.choose),
       sweep: () => sweepPanel(this.state),
       report: () => reportPanel(this.state.get("report")),
