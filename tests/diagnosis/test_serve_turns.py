@@ -6,6 +6,7 @@ import json
 import httpx
 import pytest
 from helpers import GLM, WRITE, call
+from invented import template
 
 import workbench as wb
 
@@ -55,6 +56,21 @@ def test_a_client_that_sorts_keys_breaks_the_prefix_and_gets_a_note(vllm, tmp_pa
     assert [(it.code, it.severity, it.layer) for it in server.diagnosis().findings] == [
         ("history-changed", "note", "replay")
     ]
+
+
+def test_a_client_that_replaces_an_id_is_blamed_and_the_parser_is_not(tmp_path):
+    markup = "<|tool_call_begin|>{{ c.id }}<|tool_call_argument_begin|>{{ a | tojson }}<|tool_call_end|>"
+    section = {"OPEN": "<|tool_calls_section_begin|>", "CLOSE": "<|tool_calls_section_end|>"}
+    (model := tmp_path / "model.jinja").write_text(template(markup, **section))
+    say, layers = [{"tool_calls": [call("milk")]}] * 2, []
+    with wb.engine("vllm", tool_parser="kimi_k2") as engine:
+        for id in ("functions.write:0", "call_1"):
+            with wb.serve(engine, model=model, say=say, out=tmp_path, show=len) as server:
+                message = ask(server, [ASK])["choices"][0]["message"]
+                message["tool_calls"][0]["id"] = id
+                ask(server, [ASK, message, {"role": "tool", "tool_call_id": id, "content": "ok"}])
+            layers.append([words.split()[2] for words in server.prefix_breaks])
+    assert layers == [[], ["[replay]"]]
 
 
 def test_a_break_is_held_against_the_last_turn(vllm, tmp_path):

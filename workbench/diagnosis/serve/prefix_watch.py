@@ -1,7 +1,6 @@
 """Whether each prompt that a client's turns give starts with the last one and its output."""
 
 from collections import deque
-from dataclasses import replace
 from typing import NamedTuple
 
 from workbench.corpus.pasted import pasted_fixture
@@ -41,12 +40,10 @@ class PrefixWatch:
             return None
         fixture = pasted_fixture(last.output, script.model, last.script.request, truncated=last.script.stop is None)
         case = replay_case(self._engine, fixture, [self._strategy])
-        copy, *then = script.request.messages[len(last.script.request.messages) :]
+        then = script.request.messages[len(last.script.request.messages) + 1 :]
         if not (experiment := PrefixExperiment.on(self._engine, case, then)):
             return None
         parse = case.parses[self._strategy if last.script.request.is_streamed else NONSTREAM]
-        ids = iter(call.id for call in copy.calls)
-        parse = replace(parse, tool_calls=tuple(replace(call, id=next(ids, call.id)) for call in parse.tool_calls))
         faithful = experiment.through_engine(parse)
         prefix = experiment.prefix_of(turn, "replay" if faithful.kept > turn.kept else experiment.layer_of(faithful))
         words = f"prefix broken [{prefix.layer}] after turn {last.number}: {prefix.message(case.tokens)}"
