@@ -41,7 +41,7 @@ def conversations():
     names = ("one-call", "two-calls", "answer", "reasoned-call", "list-of-objects", "any-of-types", "second-turn-call")
     for history in (History(), History(arguments_as_text=True, no_text="null")):
         for scenario in (scenario for scenario in our_scenarios() if scenario.name in names):
-            earlier = history.answered_calls(scenario.earlier_calls) if scenario.earlier_calls else []
+            earlier = history.answered_calls(scenario.earlier_calls)
             asked = [{"role": "user", "content": "Go on."}, *earlier]
             for messages in (asked, [*asked, history.past_turn(scenario.message)]):
                 variables = {"messages": messages, "tools": scenario.tools, "bos_token": "<s>", "eos_token": "</s>"}

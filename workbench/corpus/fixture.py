@@ -9,6 +9,8 @@ from typing import Literal
 import msgspec
 
 from workbench.formats.models import Model, Pin
+from workbench.formats.read import read
+from workbench.formats.reading import Reading
 from workbench.trace import Json, Parse, Token
 from workbench.wire.request import Request
 
@@ -108,10 +110,7 @@ class Fixture:
         """The request's answer. A fixture that states only an unusual prompt implies one."""
         if self.request.thinking is not None or self.stated_prompt == self.model.generation_prompt(None):
             return self.request.thinking
-        for flag in (True, False):
-            if self.stated_prompt == self.model.generation_prompt(flag):
-                return flag
-        return None
+        return next((flag for flag in (True, False) if self.stated_prompt == self.model.generation_prompt(flag)), None)
 
     @property
     def generation_prompt(self) -> str:
@@ -129,6 +128,10 @@ class Fixture:
     def is_malformed(self) -> bool:
         """Whether it is off format, and so judged by what a client still gets of a call."""
         return "malformed" in self.tags and (self.expected is None or bool(self.expected.tool_calls))
+
+    def read(self) -> Reading:
+        """What the raw output says in the model's format."""
+        return read(self.raw, self.model, self.tools, self.generation_prompt)
 
     def tagged(self, prefix: str) -> str | None:
         """The rest of the tag that starts so."""

@@ -47,7 +47,7 @@ def syntax_of(fixture: Fixture) -> set[str]:
     """The markers and names that must stay, or the output would read as another."""
     words = {*fixture.markers, *fixture.request.functions, "tool_calls"}  # the last is a finish reason
     if fixture.model.has_format:
-        reading = read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt)
+        reading = fixture.read()
         # From a mistake on, the reader may take a value for anything.
         spans = [span for span in reading.spans if not reading.problem or span.end < reading.problem[0]]
         words |= {fixture.raw[it.start : it.end].strip() for it in spans if it.role in ("markup", "name", "key")}

@@ -14,8 +14,7 @@ from workbench.corpus.fixture import LONE_BYTES, MISTAKE, Fixture, GracefulFailu
 from workbench.corpus.off_format import problem_in
 from workbench.corpus.render import Inexpressible
 from workbench.formats.mending import signs_of
-from workbench.formats.read import read
-from workbench.formats.reading import Reading, Span
+from workbench.formats.reading import Span
 from workbench.schema import schema_of
 from workbench.trace import Json
 
@@ -68,7 +67,7 @@ def mistakes_in(message: Json, write: Write) -> Iterator[Mistake]:
     for kind, detail, fixture in (*edits, *_around_the_call(message, sound, write)):
         fixture = _labelled(fixture, kind)
         is_new = fixture.raw not in seen or kind == "unknown-tool"
-        if is_new and problem_in(fixture, _reading(fixture)) and not fixture.model.early_stop(fixture.raw):
+        if is_new and problem_in(fixture, fixture.read()) and not fixture.model.early_stop(fixture.raw):
             seen.add(fixture.raw)
             yield Mistake(kind, detail, fixture)
 
@@ -81,13 +80,9 @@ def _labelled(fixture: Fixture, kind: str) -> Fixture:
     return replace(fixture, tags=(*fixture.tags, "malformed", MISTAKE + kind), notes=notes, token_ids=None)
 
 
-def _reading(fixture: Fixture) -> Reading:
-    return read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt)
-
-
 def _spans_of_calls(fixture: Fixture) -> list[Span]:
     """From the start of the first call's section to the end of the output."""
-    spans = _reading(fixture).spans
+    spans = fixture.read().spans
     first = next(place for place, span in enumerate(spans) if span.call is not None)
     opening = "".join(calls.open for calls in fixture.model.format.calls)
     while first and spans[first - 1].role == "markup":
@@ -155,11 +150,11 @@ def _around_the_call(message: Json, sound: Fixture, write: Write) -> Iterator[tu
     yield "unknown-tool", "", replace(sound, request=sound.request.with_tools(others or [OTHER_TOOL]))
     if not _writes_text_last(message, write):
         followed = replace(sound, raw=f"{sound.raw}\n{_PROSE}")
-        reading = _reading(followed)
+        reading = followed.read()
         yield "text-after-call", "", replace(followed, right=reading.parse) if reading.is_sound else followed
     with suppress(Inexpressible):
         reasoned = write(message | {"reasoning_content": message["reasoning_content"] or _PROSE, "content": None})
-        end = [span.end for span in _reading(reasoned).spans if span.role == "reasoning"][-1]
+        end = [span.end for span in reasoned.read().spans if span.role == "reasoning"][-1]
         rest = re.sub(f"({'|'.join(map(re.escape, signs_of(sound.model)))})\n?", "", reasoned.raw[end:], count=1)
         yield "unclosed-reasoning", "", replace(reasoned, raw=reasoned.raw[:end] + rest)
     for field in ("content", "reasoning_content"):

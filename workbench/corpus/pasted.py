@@ -80,7 +80,7 @@ def written_fixture(message: Json, request: Request, model: Model, template: Tem
 
 def with_ending(fixture: Fixture, truncated: bool, reading: Reading | None = None) -> Fixture:
     """The same output as `max_tokens` or a stop token would end it, with the tags and the right answer that follow."""
-    reading = reading or read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt)
+    reading = reading or fixture.read()
     tags = tuple(tag for tag in fixture.tags if tag not in ("truncated", "malformed"))
     fixture = replace(fixture, tags=(*tags, "truncated") if truncated else tags, finish=None)
     if problem := problem_in(fixture, reading):

@@ -48,7 +48,7 @@ class Scenario:
         if not self.tool_choice and not self.earlier_calls:
             return plain
         as_clients_send = History(call_id=model.history.call_id, arguments_as_text=True)
-        turns = as_clients_send.answered_calls(self.earlier_calls) if self.earlier_calls else []
+        turns = as_clients_send.answered_calls(self.earlier_calls)
         body = plain.body | {"messages": [{"role": "user", "content": "Go on."}, *turns]}
         if self.tool_choice:
             body["tool_choice"] = self.tool_choice

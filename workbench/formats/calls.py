@@ -53,11 +53,10 @@ def read_calls(cursor: Cursor, calls: Calls, format: Format) -> None:
             starts = [lead + steps(opener(pattern)) for pattern in calls.call]
             if count and close and _sees(cursor, close):
                 raise Cut  # inside the closer, which may start as a call does
-            if count and not close and cursor.past_blank(cursor.at) == len(cursor.raw):
-                break  # a section with no closer ends with the output
             if not _call_begins(cursor, starts):
-                if count and not close and not any(_sees(cursor, start) for start in starts):
-                    return
+                is_over = cursor.past_blank(cursor.at) == len(cursor.raw)
+                if count and not close and (is_over or not any(_sees(cursor, start) for start in starts)):
+                    return  # a section with no closer ends where no call follows
                 _expect_one(cursor, [*starts, close])
             follow(cursor, lead)
             cursor.blank()

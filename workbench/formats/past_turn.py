@@ -56,7 +56,9 @@ class History(Data, frozen=True):
         return turn
 
     def answered_calls(self, calls: list[Json]) -> list[Json]:
-        """A turn of calls, each `{name, arguments, result}`, and the tools' results."""
+        """A turn of calls, each `{name, arguments, result}`, and the tools' results. Without calls there is no turn."""
+        if not calls:
+            return []
         turn = self.past_turn({"content": None, "reasoning_content": None, "tool_calls": calls})
         results = [
             {"role": "tool", "tool_call_id": sent["id"], "name": call["name"], "content": call["result"]}

@@ -89,7 +89,7 @@ class SourceMap:
 
     def __init__(self, fixture: Fixture, tokens: Sequence[Token] = ()) -> None:
         self.fixture, self.raw, self.tokens = fixture, fixture.raw, tokens
-        self.reading = read(self.raw, fixture.model, fixture.tools, fixture.generation_prompt)
+        self.reading = fixture.read()
         self._span_starts = [span.start for span in self.reading.spans]
         self._bytes = [0, *accumulate(map(len, fixture.encoded(self.raw)))]
         self._token_starts = offsets(tokens)[:-1]

@@ -11,7 +11,6 @@ from workbench.corpus.fixture import Fixture
 from workbench.corpus.script import Script, script_for
 from workbench.engines.base import Engine
 from workbench.errors import InputError, ReplayError, Unsupported
-from workbench.formats.read import read
 from workbench.formats.turn import opens_reasoning
 from workbench.judge.case import Case
 from workbench.judge.checks import without_ids
@@ -114,8 +113,7 @@ class PrefixExperiment:
 
     def _right_parse(self) -> Parse:
         """With the ids that the model wrote."""
-        right, fixture = self._right, self._fixture
-        ids = iter(read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt).ids)
+        right, ids = self._right, iter(self._fixture.read().ids)
         return replace(right, tool_calls=tuple(replace(call, id=next(ids, None)) for call in right.tool_calls))
 
     def request_after(self, parse: Parse) -> Request:

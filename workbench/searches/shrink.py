@@ -17,7 +17,6 @@ from workbench.corpus.tokens import APPROXIMATE, tokenize
 from workbench.engines.base import Engine
 from workbench.engines.server.engine import ServerEngine
 from workbench.errors import InputError
-from workbench.formats.read import read
 from workbench.judge.case import Case
 from workbench.judge.fault import Fault, first_shown
 from workbench.runs.replay import prepare, replay_case, with_smallest_delta_found
@@ -254,7 +253,7 @@ class _Shrinker:
         if not self._mistake and not all(name in new.request.functions and name in new.raw for name in called[:1]):
             return False  # where the reader cannot tell, the name shows that it is still a call to that tool
         if new.raw == old.raw:
-            before, after = (read(it.raw, it.model, it.tools, it.generation_prompt) for it in (old, new))
+            before, after = (it.read() for it in (old, new))
             return (before.parse, before.problem) == (after.parse, after.problem)
         # Parsers treat what is empty apart, so a new empty value would be a new trigger.
         if sum(map(empties, _calls(new))) > sum(map(empties, _calls(old))):
@@ -328,7 +327,7 @@ def _departures(fixture: Fixture) -> set[str]:
     """How the output departs from its tools: a name or a key that they lack, or a value that they forbid."""
     schemas = {name: function.get("parameters") for name, function in fixture.request.functions.items()}
     offered, departures = json.dumps(schemas), set()
-    for span in read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt).spans:
+    for span in fixture.read().spans:
         if span.role == "name":
             word = span.text
         elif span.role == "key" and len(span.path) == 1:

@@ -6,7 +6,6 @@ from workbench.corpus.fixture import Fixture
 from workbench.corpus.generate import Built, fixtures_for
 from workbench.errors import InputError
 from workbench.formats.models import Model
-from workbench.formats.read import read
 from workbench.views.html import Html, render
 
 # Together these show reasoning, text, parallel calls and values of several types, as far as a format can.
@@ -50,7 +49,7 @@ def model_sample(model: Model) -> Html:
 
 def _sample(fixture: Fixture) -> Sample:
     parts: list[tuple[str, str]] = []
-    for span in read(fixture.raw, fixture.model, fixture.tools, fixture.generation_prompt).spans:
+    for span in fixture.read().spans:
         text = fixture.raw[span.start : span.end]
         if parts and parts[-1][0] == span.role:
             text = parts.pop()[1] + text
