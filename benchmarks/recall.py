@@ -57,7 +57,7 @@ def signs(command: str, files: dict[str, str], build: str, hub: list[str]) -> se
     if result.get("verdict") in (None, "error", "unsupported"):
         return None
     found = {result["harm"], result["verdict"], "prefix" if result["prefix"] == "broken" else None}
-    return found - {None, "pass", "soft_pass", "fail", "harmless"}
+    return found - {None, "pass", "soft_pass", "fail", "harmless", "recovered", "returned"}
 
 
 def is_bracketed(fix: dict, engine: str, command: str, shows: str, hub: list[str]) -> bool:

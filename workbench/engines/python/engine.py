@@ -7,6 +7,7 @@ The engine's own HTTP application runs in a worker process, where the script's t
 import difflib
 import json
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, pairwise
@@ -19,7 +20,7 @@ from workbench.engines.base import Build, Engine, RawResponse, Replay, Settings,
 from workbench.engines.python.bodies import PLAIN_REQUEST, UNANSWERABLE, exchange_body, replay_body
 from workbench.engines.python.harmony import provide_harmony_vocabulary, spell_for_harmony
 from workbench.engines.python.host import WorkerHost
-from workbench.engines.python.install import Distribution, source_commit, source_hash
+from workbench.engines.python.install import Distribution, release_day, source_commit, source_hash
 from workbench.engines.python.model_directory import (
     FALLBACK_MARK,
     ModelDirectory,
@@ -29,14 +30,15 @@ from workbench.engines.python.model_directory import (
 )
 from workbench.engines.python.parsers import Kind, NoParser, Parsers, choose_parsers
 from workbench.engines.python.recorded import read_trace, refusal_words
+from workbench.engines.python.smoke import Replayer, smoke_test
 from workbench.engines.python.stub_tokenizer import Spelling, StubTekken, StubTokenizer
 from workbench.engines.python.worker.protocol import Ask, Job, Recorded, Serving, TestJob, TestOutcome
 from workbench.errors import Blocked, InputError, Refused, ReplayError, Unsupported, WorkbenchError
-from workbench.formats.models import Model, model_named
+from workbench.formats.models import Model
 from workbench.models.templates import find_template, template_flags, templates_of
 from workbench.trace import NONSTREAM, Json, Token
 from workbench.wire.protocols import PATHS
-from workbench.wire.request import Request, plain_request
+from workbench.wire.request import Request
 from workbench.wire.translate import body_for, unsayable
 
 _ANY_PARSER = Parsers("pythonic")  # a server takes tools only with some parser, and this one needs no marker
@@ -50,6 +52,7 @@ class PythonEngine(Engine):
     )
     apis: ClassVar[tuple[str, ...]] = ("chat", "messages", "responses")
     remedies: ClassVar[tuple[tuple[str, ...], ...]] = ()  # flags that may lift a block
+    has_grammars: ClassVar[bool] = False
     detects_parsers: ClassVar[bool] = False  # whether it takes `auto` for a parser's name
 
     def __init__(self, settings: Settings) -> None:
@@ -211,6 +214,14 @@ class PythonEngine(Engine):
     def _known(self, model: Model) -> Json:
         return model.engines.get(self.name, {})
 
+    def _known_here(self, model: Model) -> Json:
+        """An older release may have a parser only by its other name."""
+        known = dict(self._known(model))
+        for kind in ("tool", "reasoning"):
+            if known.get(f"other_{kind}") and known[kind] not in self.parser_names(kind):
+                known[kind] = known[f"other_{kind}"]
+        return known
+
     def _documented_template(self, model: Model) -> str | None:
         """The name of the file that the manual says to pass, unless the user has a template of their own."""
         is_changed = model.template and model.template.sha256 != model.original.template_sha256
@@ -247,11 +258,12 @@ class PythonEngine(Engine):
         """The user's choice, our flags for the model, the engine's own choice or the best fit. Raises `NoParser`."""
         self.check_settings()
         model, given = script.model, self.given()
-        parsers = choose_parsers(given, self._known(model), partial(self._detected_parsers, model))
+        parsers = choose_parsers(given, self._known_here(model), partial(self._detected_parsers, model))
         chosen: dict[Kind, str | None] = {"tool": parsers.tool, "reasoning": parsers.reasoning}
         for kind, name in chosen.items():
             if name and name not in self.parser_names(kind):
-                raise Unsupported(f"this version of {self.name} has no {kind} parser {name!r}")
+                step = f"{self.name}@{self.tested[-1]} has it, or give another with --{kind}-parser"
+                raise Unsupported(f"this version of {self.name} has no {kind} parser {name!r}; {step}")
         if parsers.tool:
             return parsers
         if self.best_fit and given["tool"] is None:
@@ -259,6 +271,10 @@ class PythonEngine(Engine):
         raise NoParser(f"the workbench knows no {self.name} tool parser for {model.repo}")
 
     # Besides a replay
+
+    def api_for(self, request: Request) -> str:
+        api = super().api_for(request)
+        return api if self.settings.api or api == "chat" or api in self._host.found["fields"] else "chat"
 
     def ignores(self, request: Request) -> list[str]:
         if not request.beyond_tools:
@@ -334,24 +350,28 @@ class PythonEngine(Engine):
         host.start()  # so that it imports while the caller reads tokenizers
         if not host.own_build and host.version in self.tested:
             return Build(host.version, {"torch": "stand-in", "date": self.distribution.released[host.version]})
+        if self.settings.api and self.settings.api not in host.found["fields"]:
+            raise InputError(f"This release of {self.name} has no {self.settings.api} endpoint. Use a later one.")
         self._smoke_test()
         details = {"torch": host.found["torch"]}
         if not host.own_build:
-            return Build(host.version, details)
+            day = release_day(host.python())
+            return Build(host.version, details | {"date": day} if day else details)
         details["source_sha256"] = source_hash(self.package)
         return Build(host.found["version"], details, source_commit(self.package))
 
     def _smoke_test(self) -> None:
-        """Plain words must come through an untested build, or its results would be about our driver."""
-        model = model_named("Qwen/Qwen3-4B-Instruct-2507")
-        model = replace(model, template=fallback_template(model, model.prompt))  # so that nothing is downloaded
-        script = replace(silent_script(model, plain_request([])), tokens=(Token(b"Good"), Token(b" day")))
-        try:
-            for trace in self.replay_with(script, ["token"], _ANY_PARSER).traces.values():
-                if trace.parse.exception or trace.parse.content != "Good day":
-                    raise ReplayError(trace.parse.exception or f"'Good day' came out as {trace.parse.content!r}")
-        except (ReplayError, Unsupported) as error:
-            raise self._host.undriveable(f"it fails the smoke test that an untested build must pass: {error}") from None
+        def through(api: str | None) -> Replayer:
+            plain = copy(self)  # with the same worker
+            plain.settings = replace(self.settings, api=api)
+            return lambda script: plain.replay_with(script, ["token"], plain._usual_parsers(script.model))
+
+        has_grammars = self.has_grammars and not self.own_flags  # which may turn them off
+        if fault := smoke_test(through("chat"), through(self.settings.api), has_grammars):
+            raise self._host.undriveable(f"it fails the smoke test that an untested build must pass: {fault}")
+
+    def _usual_parsers(self, model: Model) -> Parsers:
+        return Parsers(self._known_here(model).get("tool"), self._known_here(model).get("reasoning"))
 
     @property
     def package(self) -> Path:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
@@ -13,8 +14,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from workbench.engines.versions import version_order
 from workbench.errors import InputError, WorkbenchError
-from workbench.files import cache_dir, cached, notify
+from workbench.files import cache_dir, cached, notify, uncache
 from workbench.models.downloads import check_version, resolved, run_uv
 
 # Those of an engine's requirements that are installed, each within the bounds that the engine's wheel gives.
@@ -27,6 +29,7 @@ _LIGHT = """
 _ALONE = "xgrammar apache-tvm-ffi"  # needed, but their own requirements would bring torch
 _IF_OFFERED = "sgl-deepseek-recipe"  # serves one family, and is not on every index
 _WHEELS = ("--only-binary", ":all:")  # so that installing runs nobody's code
+_RELEASED = "released"  # a file in an environment, with the day of the engine's release if the index gives one
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Distribution:
     extras: tuple[str, ...] = ()  # the arguments with which pip installs the packages that it leaves optional
     always_needs_extras: bool = False
     needs_linux: bool = True
+    oldest: str = "0"  # the first release that the driver knows
 
     @property
     def tested(self) -> tuple[str, ...]:
@@ -53,17 +57,23 @@ def latest_version(name: str) -> str:
 
 
 def install(distribution: Distribution, version: str) -> Path:
-    """The Python of the engine's environment."""
+    """The Python of the engine's environment, which has the dependencies of the release's own day."""
     name = distribution.name
+    if version_order(version) < version_order(distribution.oldest):
+        raise InputError(f"{name} {version} is too old to replay. Use {distribution.oldest} or a later release.")
 
     def build(folder: Path) -> None:
         notify(f"Installing {name} {version} without torch, once")
         doing = f"install {name} {version}"
-        pip = ("pip", "install", "--python", str(folder / "bin/python"), *_WHEELS)
+        pip = ["pip", "install", "--python", str(folder / "bin/python"), *_WHEELS]
+        uploaded = resolved(f"{name}=={version}", *_WHEELS, doing=doing)["wheels"][0].get("upload-time")
         run_uv("venv", "--no-project", "--python", sys.executable, folder, doing=doing)
         run_uv(*pip, "--no-deps", f"{name}=={version}", doing=doing)
+        (folder / _RELEASED).write_text(str(uploaded.date()) if uploaded else "")
+        if uploaded:  # later releases of transformers and xgrammar break an engine, though its bounds allow them
+            pip += ["--exclude-newer", (uploaded + timedelta(days=1)).isoformat()]
         (engine,) = distributions(name=name, path=list(map(str, folder.glob("lib/*/site-packages"))))
-        # Later releases of mistral-common break older engines, so it stays at the one that the engine was written for.
+        # Even on its own day, a later mistral-common than the one that an engine was written for may break it.
         light = [re.sub(r"^(mistral.common)>=", r"\1==", line) for line in _among(engine.requires or [], _LIGHT)]
         run_uv(*pip, *light, *distribution.indirect, doing=doing)
         if alone := _among(engine.requires or [], _ALONE):
@@ -72,7 +82,16 @@ def install(distribution: Distribution, version: str) -> Path:
             with suppress(WorkbenchError):
                 run_uv(*pip, "--no-deps", requirement, doing=doing)
 
-    return cached(f"engines/{name}/{version}", build) / "bin/python"
+    folder = cached(f"engines/{name}/{version}", build)
+    if not (folder / _RELEASED).exists():  # so it has the dependencies of whatever day it was installed on
+        uncache(folder)
+        return install(distribution, version)
+    return folder / "bin/python"
+
+
+def release_day(python: Path) -> str:
+    """Of the engine that `install` gave this Python for. Empty where the index did not say."""
+    return (python.parents[1] / _RELEASED).read_text()
 
 
 def extras_folder(name: str, python: Path) -> Path:

@@ -2,8 +2,7 @@
 
 import importlib.util
 import json
-from array import array
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,50 +12,44 @@ from ..python.worker.faults import CannotServe
 from ..python.worker.library_caches import remember_sound_schemas
 from ..python.worker.protocol import Json, Serving
 from ..python.worker.recording import Recording
-from ..python.worker.stubs import Stub, stub_if_absent, stub_modules
+from ..python.worker.stubs import Stub, stub_absent_packages, stub_modules
 from ..python.worker.vocabulary import share_vocabularies, swap_vocabulary
 
-# The processes around the HTTP server, and its endpoints that have nothing to do with chat.
+# GPU code, the processes around the HTTP server, and its endpoints that have nothing to do with chat.
 _UNUSED = """
     managers.tokenizer_manager managers.scheduler managers.multi_tokenizer_mixin entrypoints.engine entrypoints.warmup
     entrypoints.sidecar entrypoints.api_contract entrypoints.systemone.serving entrypoints.cohere.serving_embedding
     entrypoints.openai.realtime entrypoints.openai.serving_transcription entrypoints.openai.serving_classify
     entrypoints.openai.serving_embedding entrypoints.openai.serving_rerank entrypoints.openai.serving_score
-    entrypoints.openai.serving_decisions
+    entrypoints.openai.serving_decisions layers distributed
 """
 
 if not importlib.util.find_spec("torchvision"):
     # SGLang registers image processors as it loads, and transformers refuses that without torchvision.
     for name in ("transformers.models.auto.image_processing_auto", "transformers"):
         vars(importlib.import_module(name))["AutoImageProcessor"] = Stub(register=lambda *_, **__: None)
-stub_if_absent("torch", "torchvision", "triton", "IPython", "gguf", "compressed_tensors", "python_multipart")
-stub_modules(*(f"sglang.srt.{name}" for name in _UNUSED.split()))
+stub_absent_packages("sglang", "torch", "torchvision", "triton", "python_multipart")
+stub_modules("sglang.kernels", *(f"sglang.srt.{name}" for name in _UNUSED.split()))
 share_vocabularies()
 remember_sound_schemas()
 
-from sglang.srt import runtime_context
-from sglang.srt.arg_groups import choices
 from sglang.srt.entrypoints import http_server
-from sglang.srt.entrypoints.anthropic.protocol import AnthropicMessagesRequest
-from sglang.srt.entrypoints.anthropic.serving import AnthropicServing
 from sglang.srt.entrypoints.harmony_utils import get_encoding
-from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest, ResponsesRequest
 from sglang.srt.entrypoints.openai.serving_base import OpenAIServingBase
 from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat
 from sglang.srt.entrypoints.openai.serving_responses import OpenAIServingResponses
 from sglang.srt.function_call.function_call_parser import FunctionCallParser
 from sglang.srt.managers.detokenizer_manager import DetokenizerManager
 from sglang.srt.parser.reasoning_parser import ReasoningParser
-from sglang.srt.parser.template_detection import resolve_auto_parsers, resolving_view
-from sglang.srt.parser.template_manager import TemplateManager
 from sglang.srt.sampling.sampling_params import SamplingParams
 from sglang.srt.server_args import prepare_server_args
 
+from . import releases
 from .grammar import Grammars
 
 PARSER_FILES = r"sglang/srt/(function_call|parser)/"
 _PROMPT_PACKAGES = {
-    "deepseek_recipe": "sgl-deepseek-recipe for this model, which could not be installed",
+    "deepseek_recipe": "sgl-deepseek-recipe for this model, which could not be installed; sglang@0.5.22 needs none",
     "tml_renderers": "tml-renderers for this model, which needs the real torch; give such an environment as --python",
 }
 _TAIL = 5  # tokens of the prompt that the scheduler gives the detokenizer
@@ -69,10 +62,10 @@ for serving_class in (OpenAIServingBase, OpenAIServingResponses):
         setattr(serving_class, name, noting_exceptions(getattr(serving_class, name)))
 
 
-def _arguments(flags: list[str], model: str = "dummy") -> Any:
+def _arguments(flags: list[str]) -> Any:
     # For the model "dummy" SGLang looks for no GPU, but neither does it fill in its default grammar backend.
     with reading_flags():
-        return prepare_server_args(["--grammar-backend", "xgrammar", *flags, "--model-path", model])
+        return prepare_server_args(["--grammar-backend", "xgrammar", *flags, "--model-path", "dummy"])
 
 
 def accept_flags(flags: list[str]) -> None:
@@ -81,24 +74,24 @@ def accept_flags(flags: list[str]) -> None:
 
 
 def parser_names() -> dict[str, list[str]]:
-    # It keeps some old names for its own use, and refuses them as flags.
-    removed = getattr(choices, "REMOVED_CHOICES", {}).get("tool_call_parser", ())
-    tool = [name for name in FunctionCallParser.ToolCallParserEnum if name not in removed]
+    tool = [name for name in FunctionCallParser.ToolCallParserEnum if name not in releases.REMOVED_TOOL_PARSERS]
     return {"tool": tool, "reasoning": list(ReasoningParser.DetectorMap)}
 
 
 def request_fields() -> dict[str, list[str]]:
-    requests = {"chat": ChatCompletionRequest, "messages": AnthropicMessagesRequest, "responses": ResponsesRequest}
-    return {api: field_names(request) for api, request in requests.items()}
+    return {api: field_names(request) for api, request in releases.REQUESTS.items() if request}
 
 
 def own_choice(serving: Serving, flags: list[str]) -> Json:
     """What `--tool-call-parser auto --reasoning-parser auto` come to."""
+    if not releases.resolve_auto_parsers:
+        return {}
     folder = serving["folder"]
     auto = ["--tokenizer-path", folder, "--tool-call-parser", "auto", "--reasoning-parser", "auto"]
-    arguments = _arguments([*flags, *auto], folder)
-    resolve_auto_parsers(arguments)
-    chosen = resolving_view(arguments)
+    arguments = _arguments([*flags, *auto])
+    object.__setattr__(arguments, "model_path", folder)
+    releases.resolve_auto_parsers(arguments)
+    chosen = releases.resolving_view(arguments) if releases.resolving_view else arguments
     return {"tool": chosen.tool_call_parser, "reasoning": chosen.reasoning_parser}
 
 
@@ -116,7 +109,7 @@ class _Endpoints(Stub):
 
     @cached_property
     def anthropic_serving(self) -> Any:
-        return AnthropicServing(self.openai_serving_chat)
+        return releases.AnthropicServing(self.openai_serving_chat)
 
     @cached_property
     def openai_serving_responses(self) -> Any:
@@ -138,7 +131,7 @@ class SglangApp(Stub):
         self.config: Json = {}
         ours = ["--tokenizer-path", folder, "--served-model-name", "scripted", *parser_flags(serving)]
         self.server_args = _arguments([*flags, *ours])
-        runtime_context.publish(self.server_args, role="tokenizer")
+        releases.publish(self.server_args)
         self._detokenizer = self._new_detokenizer()
         self.tokenizer = self._detokenizer.tokenizer
         config = json.loads(Path(folder, "config.json").read_text()) | {"model_type": serving["model_type"]}
@@ -150,7 +143,7 @@ class SglangApp(Stub):
             get_default_sampling_params=dict,
             context_len=config["max_position_embeddings"],
         )
-        self._templates = TemplateManager()
+        self._templates = releases.TemplateManager()
         self._templates.load_chat_template(self, self.server_args.chat_template, "scripted")
         self.asgi = http_server.app
         self.asgi.state = _Endpoints(self, self._templates)
@@ -190,7 +183,8 @@ class SglangApp(Stub):
         recording.prompt_ids = prompt = list(request.input_ids or self.tokenizer.encode(request.text))
         if recording.checks_grammar:
             self._obey_grammar(request)
-        decode = self._decoder(prompt[-_TAIL:], request.sampling_params)
+        flags = {name: request.sampling_params.get(name, usual) for name, usual in _DECODING.items()}
+        decode = releases.new_decoder(self._detokenizer, prompt[-_TAIL:], flags)
         stops = request.sampling_params.get("stop") or []
         stops = [stops] if isinstance(stops, str) else stops
         said: list[int] = []
@@ -233,31 +227,6 @@ class SglangApp(Stub):
                     return {"type": "stop", "matched": stop}, False
         beginnings = tuple(stop[:size] for stop in stops for size in range(1, len(stop)))
         return None, tail.endswith(beginnings)
-
-    def _decoder(self, tail: list[int], sampling: Json) -> Callable[[list[int], int, Json | None], Any]:
-        """Gives the detokenizer the batches that the scheduler would, in the form that this version expects."""
-        detokenizer, flags = self._detokenizer, {name: sampling.get(name, usual) for name, usual in _DECODING.items()}
-        batch = Stub(rids=["scripted"], decoded_texts=[""], read_offsets=[len(tail)])
-        vars(batch).update({name: [flag] for name, flag in flags.items()})
-        states = []
-        if hasattr(detokenizer, "decode_status"):
-            detokenizer.decode_status.clear()
-        else:
-            from sglang.srt.managers.incremental_detokenize import DetokenizeHeader
-
-            header = DetokenizeHeader(prompt_tail_ids=array("q", tail), http_worker_ipc=None, **flags)
-            states.append(detokenizer.detokenize_state_table.start(rid="scripted", header=header, vocab_size=None))
-
-        def decode(ids: list[int], count: int, finish: Json | None) -> Any:
-            vars(batch).update(finished_reasons=[finish], decode_ids=[tail + ids if len(ids) == count else ids])
-            if not states:
-                return detokenizer._decode_batch_token_id_output(batch)[0]
-            states[0].append_row(
-                rid="scripted", output_ids=ids, completion_tokens=count, is_beam=False, vocab_size=None
-            )
-            return detokenizer._decode_batch_token_id_output(batch, states)[0]
-
-        return decode
 
 
 new_app = SglangApp

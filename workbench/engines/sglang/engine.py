@@ -8,15 +8,25 @@ from workbench.engines.python.engine import PythonEngine, silent_script
 from workbench.engines.python.install import Distribution
 from workbench.engines.python.parsers import Parsers
 from workbench.engines.python.stub_tokenizer import StubTokenizer
+from workbench.engines.versions import version_order
+from workbench.errors import Unsupported
 from workbench.formats.models import Model
 from workbench.trace import Json, Token
 from workbench.wire.request import plain_request
 
+_READS_TEKKEN = version_order("0.5.16")  # from a folder that has no other tokenizer
+
 
 class Sglang(PythonEngine):
     name = "sglang"
-    distribution = Distribution(name, {"0.5.20": "2026-09-18", "1.0.1": "2026-12-19"}, indirect=("jinja2", "dill"))
+    distribution = Distribution(
+        name,
+        released={"0.5.20": "2026-09-18", "1.0.1": "2026-12-19"},
+        oldest="0.5.8",
+        indirect=("jinja2", "dill", "jsonschema"),
+    )
     tested = distribution.tested
+    has_grammars = True
     detects_parsers = True
 
     def __init__(self, settings: Settings) -> None:
@@ -24,6 +34,8 @@ class Sglang(PythonEngine):
         self._detected: dict[Model, Json] = {}
 
     def _new_tokenizer(self, script: Script, markers: Sequence[Token]) -> StubTokenizer:
+        if script.model.tokenizer_mode == "mistral" and version_order(self._host.found["version"]) < _READS_TEKKEN:
+            raise Unsupported(f"Mistral's own tokenizer cannot be replayed before sglang@{_READS_TEKKEN}")
         if script.model.model_type == "deepseek_v41":  # its prompt encoder insists on a marker that no output uses
             system = Token("<｜System｜>".encode(), kind="added")
             if all(marker.data != system.data for marker in markers):

@@ -4,13 +4,14 @@ from concurrent.futures import Future
 from typing import Any
 
 from sglang.srt.constrained import grammar_manager
-from sglang.srt.constrained.base_grammar_backend import InvalidGrammarObject, create_grammar_backend
+from sglang.srt.constrained.base_grammar_backend import create_grammar_backend
 from sglang.srt.parser.reasoning_parser import ReasoningParser
 
 from ..python.worker.faults import EngineRejection
 from ..python.worker.recording import Grammar
-from ..python.worker.stubs import Stub
+from ..python.worker.stubs import Stub, fitted
 from ..python.worker.vocabulary import fill_vocabulary
+from . import releases
 
 # A request waits in a queue while its grammar compiles. Ours waits on the spot.
 grammar_manager.move = lambda *_: None
@@ -24,11 +25,12 @@ class Grammars:
             fill_vocabulary(tokenizer, vocab_size)
         think_end, selectable = None, []
         if server_args.reasoning_parser:
-            parser = ReasoningParser(server_args.reasoning_parser, stream_reasoning=False, tokenizer=tokenizer)
+            parser = fitted(ReasoningParser, server_args.reasoning_parser, stream_reasoning=False, tokenizer=tokenizer)
             detector = parser.detector
             think_end = self._think_end(detector)
             selectable = [self._encode(text) for text in getattr(detector, "request_selectable_think_end_tokens", ())]
-        self._backend = create_grammar_backend(server_args, tokenizer, vocab_size, stop_ids, think_end_ids=think_end)
+        ends = releases.think_ends(tokenizer, think_end)
+        self._backend = fitted(create_grammar_backend, server_args, tokenizer, vocab_size, stop_ids, **ends)
         self._manager = object.__new__(grammar_manager.GrammarManager)  # without the other GPUs
         vars(self._manager).update(
             grammar_backend=self._backend,
@@ -70,11 +72,11 @@ class Grammars:
         self._manager.process_req_with_grammar(request)
         if isinstance(request.grammar, Future):
             compiled = request.grammar.result()
-            if isinstance(compiled, InvalidGrammarObject):
-                _abort(f"Failed to compile {request.grammar_key[0]} grammar: {compiled.error_message}")
+            if complaint := releases.complaint_about(compiled, request.grammar_key):
+                _abort(complaint)
             self._backend.set_cache(request.grammar_key, compiled.copy())
             vars(request)["grammar"] = compiled
-            self._manager._apply_request_reasoning_config(request)
+            releases.apply_reasoning_settings(self._manager, request)
         return request.grammar
 
 

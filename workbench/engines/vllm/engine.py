@@ -11,10 +11,12 @@ class Vllm(PythonEngine):
     distribution = Distribution(
         name,
         released={"0.30.0": "2026-09-22", "0.36.0": "2026-12-25"},
+        oldest="0.14.0",
         indirect=("jinja2", "uvloop"),
         extras=("--no-deps", "cohere-melody>=0.11,<1"),  # for Cohere's parsers
     )
     tested = distribution.tested
+    has_grammars = True
     remedies = (("--tool-strict-level", "auto"),)  # for the parsers whose grammar is on by default
 
     def _provide(self, parsers: Parsers) -> None:

@@ -7,10 +7,10 @@ from vllm.tokenizers import get_tokenizer
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
-from ..python.worker.protocol import Json
 from ..python.worker.recording import Grammar
-from ..python.worker.stubs import Stub
+from ..python.worker.stubs import Stub, used
 from ..python.worker.vocabulary import fill_vocabulary
+from .releases import grammar_accepts
 
 
 class Grammars:
@@ -32,6 +32,7 @@ class Grammars:
             in_this_thread = Stub(distributed_executor_backend="external_launcher")
             parts = {"parallel_config": in_this_thread, "scheduler_config": Stub(max_num_seqs=1)}
             manager = StructuredOutputManager(Stub(**vars(self._config) | parts))
+            used.discard("torch.tensor")  # a mask for the sampler, which never runs
             manager.tokenizer = self._tokenizer
             if backend == "guidance":
                 manager.tokenizer = self._new_tokenizer()
@@ -39,25 +40,22 @@ class Grammars:
             self._managers[backend] = manager
         return self._managers[backend]
 
-    def compile(self, sampling: Any, prompt: str, options: Json) -> Grammar:
-        """Raises what vLLM raises for a constraint that it cannot compile."""
-        sampling.verify(self._config.model_config, None, self._config.structured_outputs_config, self._tokenizer)
-        manager = self._manager(sampling.structured_outputs._backend)
+    def compile(self, sent: Any, prompt: str) -> Grammar:
+        """`sent` is the request that the front end made, which has checked the constraint and chosen its backend."""
+        manager = self._manager(sent.sampling_params.structured_outputs._backend)
         prompt_ids = self._encode(prompt)
-        reasoning = {name: options.get(name) for name in ("reasoning_ended", "reasoning_parser_kwargs")}
 
         def first_refused(tokens: list[list[int]]) -> int | None:
-            request = Request("scripted", prompt_ids, sampling, None, **reasoning)
+            sent.prompt_token_ids = prompt_ids
+            request = Request.from_engine_core_request(sent, None)
             if not request.use_structured_output:
                 return None
             manager.grammar_init(request)
             if isinstance(request.structured_output_request.grammar, Exception):
                 raise request.structured_output_request.grammar
             for place, ids in enumerate(tokens):
-                for id in ids:
-                    request.append_output_token_ids(id)
-                    if not manager.accept_tokens(request, [id]):
-                        return place
+                if not all(grammar_accepts(manager, request, id) for id in ids):
+                    return place
             return None
 
         return first_refused

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import io
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -14,10 +15,13 @@ from .recording import RAISED, Recording
 class EngineApp(Protocol):
     """The engine's serving code for one model, with a script in place of its GPU."""
 
-    asgi: Any  # its ASGI application
     config: Json  # what a result says of how it was set up
     cannot_parse: str  # why a replay would say nothing of the engine, or empty
     recording: Recording  # of the request that is being served
+
+    @property
+    def asgi(self) -> Any:
+        """Its ASGI application."""
 
     def swap(self, vocabulary: Json) -> None: ...
 
@@ -36,6 +40,20 @@ class Driver(Protocol):
 
     def own_choice(self, serving: Serving, flags: list[str]) -> Json:
         """Only for an engine that detects its parsers."""
+
+
+def first_found(name: str, *modules: str) -> Any:
+    """A name that has moved from module to module, or None if this release has it in none of them."""
+    for module in modules:
+        try:
+            found = vars(importlib.import_module(module)).get(name)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
+        else:
+            if found is not None:
+                return found
+    return None
 
 
 def parser_flags(serving: Serving) -> list[str]:

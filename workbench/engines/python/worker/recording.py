@@ -41,6 +41,7 @@ class Recording:
         self._steps: list[RecordedStep] = []
         self._since: float | None = None
         self._forbidden: Forbidden | None = None
+        self._is_over = False
 
     @property
     def checks_grammar(self) -> bool:
@@ -62,10 +63,11 @@ class Recording:
 
     def feed(self) -> Iterator[tuple[list[int], bool]]:
         """Each chunk's ids, and whether it is the last. Serving asks for more only when it has sent all it can."""
-        stubs.used.clear()
         caught.clear()
         chunks = self._ask["chunks"]
         for place, ids in enumerate(chunks, 1):
+            if self._is_over:
+                return
             self._end_step()
             if self._probe:
                 self._probe.__enter__()
@@ -94,21 +96,23 @@ class Recording:
 
     async def record(self, app: Any) -> Recorded:
         """Send the request to the engine's own ASGI application."""
+        stubs.used.clear()
         caught.clear()
         try:
             await self._call(app)
         except Exception as error:
             self.raised = error
-        if self.raised:
-            caught.append(self.raised)
+        self._is_over = True
+        self._end_step()
+        if stubs.used:
+            stub = min(stubs.used)
+            raise DriverFault(f"the engine used {stub}, which is only a stub here; give a full install with --python")
         if self._forbidden:
             raise self._forbidden
-        self._end_step()
+        if self.raised:
+            caught.append(self.raised)
         if fault := next(filter(is_ours, caught), None):
             raise DriverFault(f"the workbench's driver does not fit this engine: {explain(fault)}")
-        if self._steps and stubs.used:
-            stub = min(stubs.used)
-            raise DriverFault(f"the engine called {stub}, which is only a stub here; give a full install with --python")
         if not self._steps:
             self._progress(self)
         return {

@@ -1,6 +1,7 @@
 """What a worker puts in place of GPU packages, other parts of a server, and chance. No parser is among them."""
 
 import abc
+import ast
 import importlib.util
 import inspect
 import random
@@ -8,10 +9,11 @@ import sys
 import uuid
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-used: set[str] = set()  # stubs that were called; during a parse that would make its result worthless
+used: set[str] = set()  # stubs that were touched; during a request that would make its result worthless
 _ids = random.Random()
 
 
@@ -40,15 +42,19 @@ class _Inert(abc.ABCMeta):
         return cls
 
     def __bool__(cls) -> bool:
-        return not is_stub(cls)  # so every `is_available()` says no
+        return not is_stub(cls._itself())  # so every `is_available()` says no
 
     def __iter__(cls) -> Any:
+        cls._itself()
         return iter(())
 
     def __int__(cls) -> int:
+        cls._itself()
         return 0
 
     def _itself(cls, *_: object) -> Any:
+        if is_stub(cls):
+            used.add(cls._stub_of)
         return cls
 
     __getitem__ = __setitem__ = __enter__ = __exit__ = __add__ = __sub__ = __mul__ = __rmul__ = __truediv__ = _itself
@@ -94,17 +100,42 @@ def stub_modules(*names: str) -> None:
     sys.meta_path.insert(0, _Finder(names))
 
 
-def stub_if_absent(*names: str) -> None:
+class _AbsentPackages:
+    """Asked last, it stubs what a module of the engine imports at its top. An import in a `try` may fail."""
+
+    def __init__(self, engine: str) -> None:
+        self._engine = engine
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        frame: Any = sys._getframe(1)
+        while frame.f_code.co_filename.startswith("<frozen importlib._bootstrap"):
+            frame = frame.f_back
+        importer = frame.f_globals.get("__name__", "").partition(".")[0]
+        if "." in name or importer != self._engine or frame.f_code.co_name != "<module>":
+            return None
+        for node in ast.walk(ast.parse(Path(frame.f_code.co_filename).read_bytes())):
+            if isinstance(node, ast.Try) and node.lineno <= frame.f_lineno <= (node.body[-1].end_lineno or 0):
+                return None
+        stub_modules(name)
+        return _Finder((name,)).find_spec(name)
+
+
+def stub_absent_packages(engine: str, *names: str) -> None:
+    """`names` are stubbed for every importer, if they are absent."""
     absent = [name for name in names if not importlib.util.find_spec(name)]
     # These two work without torch, provided that they look for it before its stub exists.
     import transformers.utils
-    import tvm_ffi  # noqa: F401
 
     transformers.utils.is_torch_available(), transformers.utils.is_torchvision_available()
+    if importlib.util.find_spec("tvm_ffi"):
+        importlib.import_module("tvm_ffi")
     stub_modules(*absent)
+    sys.meta_path.append(_AbsentPackages(engine))  # type: ignore[arg-type]
     if "torch" in absent:
+        import torch.distributed
         import torch.library
 
+        torch.get_num_threads = torch.set_num_threads = lambda *_: 1
         torch.distributed.is_initialized = lambda: False  # which a warning asks before it is logged
         torch.version.cuda = torch.version.hip = torch.version.xpu = None
         torch.iinfo = torch.finfo = lambda dtype: SimpleNamespace(min=-128, max=127, bits=8, eps=1.0, tiny=1.0)
