@@ -19,6 +19,7 @@ BUILT_IN = {
     "vllm": "workbench.engines.vllm.engine:Vllm",
     "sglang": "workbench.engines.sglang.engine:Sglang",
     "transformers": "workbench.engines.transformers.engine:Transformers",
+    "mlx-lm": "workbench.engines.mlx_lm.engine:MlxLm",
 }
 
 

@@ -34,7 +34,7 @@ class WorkerHost:
         self._distribution, self._name, self._settings = distribution, distribution.name, settings
         if settings.python and settings.version:
             raise InputError(f"--python runs the {self._name} that is installed there. Leave out @{settings.version}.")
-        self._source = package_in(settings.source, self._name) if settings.source else None
+        self._source = package_in(settings.source, distribution.module) if settings.source else None
         self.own_build = settings.source or settings.python  # where the user's own build is
         self.flags = read_flags(settings.flags)
         self._connection: Connection | None = None
@@ -52,7 +52,7 @@ class WorkerHost:
         if self._distribution.needs_linux and sys.platform != "linux":
             raise WorkbenchError(
                 f"{self._name} needs Linux, as it is published for no other system. Run the workbench in a Linux "
-                "container, or use ollama, llamacpp or transformers."
+                "container, or use ollama, llamacpp, transformers or mlx-lm."
             )
         return install(self._distribution, self.version)
 
@@ -85,7 +85,7 @@ class WorkerHost:
         if self._distribution.always_needs_extras:
             install_extras(self._distribution, python)
         hello = Hello(
-            engine=self._name,
+            engine=self._distribution.module,
             source=str(self._source) if self._source else None,
             extras=str(extras_folder(self._name, python)),
             flags=self.flags.others,

@@ -44,6 +44,10 @@ class Distribution:
     def tested(self) -> tuple[str, ...]:
         return tuple(self.released)
 
+    @property
+    def module(self) -> str:
+        return self.name.replace("-", "_")
+
 
 @cache
 def latest_version(name: str) -> str:

@@ -30,6 +30,7 @@ class Recording:
         parser_files: str | None = None,
     ) -> None:
         self.stops = stops  # with a stop token, and not by length
+        self.ids = [id for chunk in ask["chunks"] for id in chunk]  # all that the model will say
         self.path, _, self._query = ask["path"].partition("?")
         self.prompt_ids: list[int] = []
         self.status, self.content_type = 0, ""
