@@ -18,7 +18,7 @@ from workbench.corpus.scenarios import our_scenarios
 from workbench.runs.store import write_run
 
 DATA = Path(__file__).parents[1] / "data"
-ENGINES = ("ollama", "ollama@0.17.7", "llamacpp", "vllm", "vllm@0.30.0", "sglang", "transformers")
+ENGINES = ("ollama", "ollama@0.17.7", "llamacpp", "vllm", "vllm@0.30.0", "sglang", "transformers", "mlx-lm")
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("engines", nargs="*", default=ENGINES)

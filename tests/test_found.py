@@ -25,7 +25,7 @@ def listed():
     engine = None
     for line in (DOCS / "found.md").read_text().splitlines():
         if line.startswith("| Harm"):
-            engine = re.search(r"--engine (\w+)", line)
+            engine = re.search(r"--engine ([\w-]+)", line)
         elif re.match(r"\| `[a-z-]+` ", line):  # a row that starts with a harm
             harm, _, _, repro, _ = (cell.strip(" `") for cell in line.split("|")[1:-1])
             subject, *words = shlex.split(re.sub(r"\[.*\]\((.*)\)", r"\1", repro))

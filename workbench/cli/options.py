@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from workbench.text import printable
 
-ENGINE_HELP = "ollama, llamacpp, vllm, sglang or transformers, with an optional @VERSION, @latest or @system."
+ENGINE_HELP = "ollama, llamacpp, vllm, sglang, transformers or mlx-lm, with an optional @VERSION, @latest or @system."
 
 Engines = Annotated[list[str], Option("--engine", help=ENGINE_HELP)]
 Fixtures = Annotated[list[str], Option("--fixtures", help="A file, a folder or `public`. Default: our corpus.")]

@@ -87,6 +87,8 @@ class Fit:
                 return shlex.join(["llama-server", "--model", gguf, "--jinja", *flags])
             case "transformers" if not self._template:
                 return shlex.join(["transformers", "serve", weights])
+            case "mlx-lm" if not self._template:
+                return shlex.join(["mlx_lm.server", "--model", weights, *flags])
             case "ollama" if self.source.startswith("ollama:") and not flags:
                 return shlex.join(["ollama", "run", self.source.removeprefix("ollama:")])
         return None

@@ -32,6 +32,7 @@ _load_config = utils.load_config
 
 # `_Requests` runs the generation loop in place of a thread, so that nothing depends on timing.
 server.Thread = lambda target: Stub(run=target, start=lambda: None, is_alive=lambda: True)
+server.gc = Stub(collect=lambda: None)  # it would look for weights to free, twice a request
 server.APIHandler.send_response = server.APIHandler.send_response_only  # with no date, and no line in the log
 
 
@@ -80,7 +81,7 @@ class MlxApp:
 
     def __init__(self, serving: Serving, flags: list[str]) -> None:
         self._serving, self._folder = serving, Path(serving["folder"])
-        self._provider = accept_flags(flags)
+        self._provider = accept_flags(["--model", serving["folder"], *flags])  # or the first request is not batched
         # Whatever model, adapter or draft model a flag or a request names, there is only this one.
         self._provider.load = lambda *_: server.ModelProvider.load(self._provider, serving["folder"])
         self._load()
@@ -103,6 +104,7 @@ class MlxApp:
         model, self._tokenizer, _ = loaded
         model.vocabulary_size = len(self._tokenizer._tokenizer)
         server.load = lambda *_, return_config=False, **__: loaded if return_config else loaded[:2]
+        self._provider.model_key = None  # a loop that died has left the last one loaded
 
     def swap(self, vocabulary: Json) -> None:
         """The wrapper keeps tables of the vocabulary, so it is loaded anew."""
