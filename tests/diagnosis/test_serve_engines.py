@@ -125,6 +125,12 @@ def test_an_official_client_finishes_two_turns(live, client, tmp_path):
     assert "replayed the calls of 0001.txt as they were sent" in printed
 
 
+@on("mlx-lm")
+def test_openais_client_finishes_two_turns_on_an_engine_that_has_only_chat(live, tmp_path):
+    diagnosis, printed = converse(live, chat_client, tmp_path)
+    assert diagnosis.findings == (), printed
+
+
 @on("ollama")
 @pytest.mark.parametrize("client", [ollama_client, agent])
 def test_ollamas_client_and_an_agent_framework_finish_two_turns(live, client, tmp_path):

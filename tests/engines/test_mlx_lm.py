@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import psutil
 import pytest
-from test_python_engines import GEMMA, GLM, QWEN, asked, script, untimed
+from test_python_engines import GEMMA, GLM, QWEN, TOOLS, asked, script, untimed
 
 import workbench as wb
 from workbench.engines.python.model_directory import fallback_template
@@ -105,6 +105,18 @@ def test_a_model_without_a_parser_or_without_its_template_is_not_judged(engine):
     ours = fallback_template(said.model, "<arg_key>" + said.model.prompt)  # by which it would choose GLM's parser
     with pytest.raises(Unsupported, match="chooses its parser by the chat template"):
         engine.replay(replace(said, model=replace(said.model, template=ours)), [])
+
+
+def test_a_changed_generation_prompt_keeps_the_parser_of_the_models_own_template(engine):
+    said = script(QWEN)
+    replay = engine.replay(replace(said, generation_prompt="<arg_key>" + said.generation_prompt), [])
+    assert (replay.config["parser"], replay.config["template"]["stand_in"]) == ("json_tools", True)
+
+
+def test_a_converted_model_names_its_own_parser(live, tmp_path):
+    config = {"chat_template": find_template(model_named(QWEN)).text, "tool_parser_type": "glm47"}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    assert live.replay("Noon", model=tmp_path, tools=TOOLS).config["parser"] == "glm47"
 
 
 def test_a_model_type_that_it_lacks_is_named(engine):

@@ -235,7 +235,8 @@ def _from_release_0_2(model: Model) -> Model:
 
 def read_by_parsers(tokenizer_config: Json) -> Json:
     """The only settings that an engine gets. Others could name code to load."""
-    return {key: tokenizer_config[key] for key in ("token_suffix", "response_template") if tokenizer_config.get(key)}
+    keys = ("token_suffix", "response_template", "tool_parser_type", "chat_template_type")
+    return {key: tokenizer_config[key] for key in keys if tokenizer_config.get(key)}
 
 
 def repo_named(name: str) -> str:

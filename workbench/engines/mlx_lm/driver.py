@@ -100,11 +100,9 @@ class MlxApp:
         settings = dict(self._provider._tokenizer_config)
         if self._serving["tool_parser"]:
             settings["tool_parser_type"] = self._serving["tool_parser"]
-        loaded = utils.load(self._serving["folder"], tokenizer_config=settings, return_config=True)
-        model, self._tokenizer, _ = loaded
+        self._loaded = utils.load(self._serving["folder"], tokenizer_config=settings, return_config=True)
+        model, self._tokenizer, _ = self._loaded
         model.vocabulary_size = len(self._tokenizer._tokenizer)
-        server.load = lambda *_, return_config=False, **__: loaded if return_config else loaded[:2]
-        self._provider.model_key = None  # a loop that died has left the last one loaded
 
     def swap(self, vocabulary: Json) -> None:
         """The wrapper keeps tables of the vocabulary, so it is loaded anew."""
@@ -133,6 +131,8 @@ class MlxApp:
         body = (await receive())["body"]
         target = scope["path"].encode() + (b"?" + scope["query_string"] if scope["query_string"] else b"")
         request = io.BytesIO(b"POST %b HTTP/1.1\r\nContent-Length: %d\r\n\r\n%b" % (target, len(body), body))
+        server.load = lambda *_, return_config=False, **__: self._loaded if return_config else self._loaded[:2]
+        self._provider.model_key = None  # a loop that died has left its tokenizer loaded
         generator = server.ResponseGenerator(self._provider, server.LRUPromptCache())
         generator.requests = _Requests(generator)
         generator.generate = functools.partial(self._generate, generator.generate)
@@ -172,3 +172,7 @@ class MlxApp:
 
 
 new_app = MlxApp
+
+
+def own_choice(serving: Serving, flags: list[str]) -> Json:
+    return {"tool": MlxApp(serving, flags).config["parser"]}

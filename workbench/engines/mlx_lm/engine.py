@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from workbench.corpus.script import Script
-from workbench.engines.python.engine import PythonEngine
+from workbench.engines.python.engine import PythonEngine, silent_script
 from workbench.engines.python.install import Distribution
 from workbench.engines.python.parsers import NoParser, Parsers
 from workbench.engines.python.stub_tokenizer import Spelling, StubTokenizer
 from workbench.errors import InputError
 from workbench.formats.models import Model
 from workbench.trace import Token
+from workbench.wire.request import plain_request
 
 
 class DenseTokenizer(StubTokenizer):
@@ -40,13 +41,21 @@ class MlxLm(PythonEngine):
         super().check_settings()
 
     def parsers_for(self, script: Script) -> Parsers:
+        """It chooses by the chat template, and must never choose by our fallback."""
         self.check_settings()
-        if self._directory(script).config["template"]["source"] == "stand-in":
-            raise NoParser(
-                f"mlx-lm chooses its parser by the chat template, and none of {script.model.repo} was found that ends "
-                "in this output's generation prompt; pass it with --model or --hub"
-            )
-        return Parsers(None, None, "the engine's own")
+        if not self._has_fallback(script):
+            return Parsers(None, None, "the engine's own")
+        usual = silent_script(script.model, plain_request([]))  # the script may only have changed the prompt's end
+        if self._has_fallback(usual):
+            lack = f"that of {script.model.repo} was not found; pass it with --model or --hub"
+            raise NoParser(f"mlx-lm chooses its parser by the chat template, and {lack}")
+        _, config = self._run(self._job("choose", usual, Parsers(None)), usual)
+        if not config["tool"]:
+            raise NoParser(f"mlx-lm finds no tool parser for {script.model.repo}")
+        return Parsers(config["tool"], None, "the engine's own")
+
+    def _has_fallback(self, script: Script) -> bool:
+        return bool(self._directory(script).config["template"]["source"] == "stand-in")
 
     def _new_tokenizer(self, script: Script, markers: Sequence[Token]) -> StubTokenizer:
         return DenseTokenizer(script.model, markers)
