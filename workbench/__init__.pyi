@@ -18,6 +18,7 @@ from .api.replaying import save_fixture as save_fixture
 from .api.replaying import validate as validate
 from .api.searching import bisect as bisect
 from .api.searching import bug_report as bug_report
+from .api.searching import retest as retest
 from .api.searching import shrink as shrink
 from .api.searching import sweep as sweep
 from .api.serving import serve as serve

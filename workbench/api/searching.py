@@ -13,15 +13,17 @@ from workbench.corpus.strategies import strategies_named
 from workbench.corpus.tokens import tokenize
 from workbench.engines.base import EngineOptions
 from workbench.errors import InputError, WorkbenchError
-from workbench.files import check_writable, notify, write_atomically
+from workbench.files import check_writable, notify, read_text, write_atomically
 from workbench.judge.case import Case
 from workbench.models.downloads import hub_folder
 from workbench.runs.live import LiveEngine
 from workbench.searches import bisect as bisecting
 from workbench.searches import sweep as sweeping
-from workbench.searches.regression import check_engine, regression_test
+from workbench.searches.evidence import gather
+from workbench.searches.regression import check_engine, rerun
 from workbench.searches.shrink import shrink_case, shrink_sample
 from workbench.searches.variants import Sample
+from workbench.views.searches import bug_report as reporting
 from workbench.views.searches.bisection import BisectView
 from workbench.views.searches.bug_report import BugReport
 from workbench.views.searches.shrunk import ShrinkView
@@ -136,21 +138,40 @@ def bug_report(
         model: Render the scenario that `subject` names, such as `one-call`, for this model.
         strategy: Keep the fault that these show. The default is the most harmful fault.
         seconds: After this long, the result is the smallest so far.
-        test: Also write a pytest file here, which needs only the engine (vLLM and SGLang). It must not exist.
+        test: Also save the report's test here, for vLLM, SGLang or Ollama. The file must not exist.
         options: How to set the engine up.
     """
+    path = None if test is None else Path(test)
     with started(engine, options) as live:
-        if test is None:
-            return shrink(subject, live, fixtures, model=model, strategy=strategy, seconds=seconds).bug_report()
-        tested, path = check_engine(live.engine), Path(test)
-        if path.exists():
-            raise InputError(f"{path} exists, and may hold your work. Remove it, or give --test another name.")
-        check_writable(path.parent)
+        if path:
+            _check_can_save_test(live, path)
         small = shrink(subject, live, fixtures, model=model, strategy=strategy, seconds=seconds)
-        report = small.bug_report()
-        write_atomically(path, regression_test(tested, small.case, small.shrunk.fault))
-    notify(f"Saved {path}. It fails on {small.case.engine}.")
-    return report
+        found = gather(live.engine, small.shrunk, needs_test=path is not None)
+    if path and found.test:
+        write_atomically(path, found.test.text)
+        state = f"It fails on {small.case.engine}." if found.test.was_run else "It has not been run."
+        notify(f"Saved {path}. {state} In a checkout, it belongs in {Path(found.test.path).parent}.")
+    return reporting.bug_report(found)
+
+
+def _check_can_save_test(live: LiveEngine, path: Path) -> None:
+    if check_engine(live.engine).name == "ollama" and not path.name.endswith("_test.go"):
+        raise InputError(f"Go would not run {path.name} as a test. Give --test a name that ends in _test.go.")
+    if path.exists():
+        raise InputError(f"{path} exists, and may hold your work. Remove it, or give --test another name.")
+    check_writable(path.parent)
+
+
+def retest(test: str | Path, engine: EngineChoice, **options: Unpack[EngineOptions]) -> dict[str, str | None]:
+    """Run a bug report's Python test again, with no need of torch. Each mode gives what is wrong, or None if it passes.
+
+    Args:
+        test: The file. It is run as code, so read one that somebody else wrote first.
+        engine: vLLM or SGLang, by name or warm.
+        options: How to set the engine up, such as `source`, a checkout with a fix.
+    """
+    with started(engine, options) as live:
+        return rerun(live.engine, read_text(Path(test)))
 
 
 def bisect(

@@ -97,7 +97,7 @@ def bug_report(
     model: Model = None,
     strategy: options.Strategies = [],
     seconds: Budget = 60,
-    test: Annotated[Path | None, Option(help="Also write a pytest file that needs only vLLM or SGLang.")] = None,
+    test: Annotated[Path | None, Option(help="Also save the report's test, for vLLM, SGLang or Ollama.")] = None,
 ) -> None:
     """Shrink a failing fixture, and print Markdown for the engine's tracker. Nothing is posted."""
     from workbench.api.choices import all_started
@@ -110,6 +110,20 @@ def bug_report(
             for live in lives
         ]
     _show(reports, as_json=False)
+
+
+@app.command()
+@with_settings
+def retest(
+    settings: "EngineOptions",
+    test: Annotated[Path, Argument(help="A Python test from `bug-report`. It is run as code.", metavar="FILE")],
+    engine: Annotated[str, Option(help="vllm or sglang, with an @VERSION if you like.")],
+) -> None:
+    """Run a bug report's test again, as on a checkout with --source. Exits 1 if it fails."""
+    results = wb.retest(test, engine, **settings)
+    for mode, wrong in results.items():
+        say(f"fail  {mode}: {wrong}" if wrong else f"pass  {mode}")
+    raise typer.Exit(any(results.values()))
 
 
 @app.command()

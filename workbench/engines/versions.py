@@ -16,6 +16,6 @@ def version_order(text: str) -> Version:
 
 
 def is_release(text: str) -> bool:
-    """Whether only one state of the source has this version."""
+    """Whether only one state of the source has this version. A build that was given none calls itself 0.0.0."""
     version = version_order(text)
-    return version > _NONE and not version.is_prerelease and not version.is_postrelease
+    return any(version.release) and not version.is_prerelease and not version.is_postrelease

@@ -1,7 +1,7 @@
 """Where in a parser a fault arises: the lines of the faulty step, set against the nearest replay that passes."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from workbench.engines.base import Engine
 from workbench.engines.python.engine import PythonEngine
 from workbench.errors import WorkbenchError
 from workbench.judge.case import Case
+from workbench.judge.fault import Fault
 from workbench.judge.findings import Finding
 from workbench.runs.replay import engine_behind, replay_case
 from workbench.trace import NONSTREAM, Step, Trace
@@ -53,8 +54,25 @@ def coverage_diff(case: Case) -> CoverageDiff | None:
     engine = engine_behind(case.build)
     if engine is None or not engine.settings.inside:
         return None
-    finding = case.faults[0].finding if case.faults else None
-    if case.fixture is None or finding is None or finding.step is None or finding.strategy is None:
+    return _compared(engine, case, case.faults[0].finding) if case.faults else None
+
+
+def coverage_diff_afresh(engine: PythonEngine, case: Case, fault: Fault) -> CoverageDiff | None:
+    """The same for one fault of a case that was replayed without `inside`."""
+    assert case.fixture
+    settings, engine.settings = engine.settings, replace(engine.settings, inside=True)
+    try:
+        streams = dict.fromkeys(name for name in (fault.strategy, "token") if name != NONSTREAM)
+        again = replay_case(engine, case.fixture, list(streams), case.tokenization)
+        same = (other.finding for other in again.faults if other.finding.kind == fault.finding.kind)
+        finding = next((finding for finding in same if fault.strategy in finding.strategies), None)
+        return _compared(engine, again, finding) if finding else None
+    finally:
+        engine.settings = settings
+
+
+def _compared(engine: Engine, case: Case, finding: Finding) -> CoverageDiff | None:
+    if case.fixture is None or finding.step is None or finding.strategy is None:
         return None
     passing, good = next(_passing(case, case.fixture, finding, engine), (None, None))
     # Once more, so that the lines which fill the parser's caches do not pass for a difference.

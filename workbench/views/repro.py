@@ -38,7 +38,8 @@ def repro(case: Case, strategy: str | None = None, standalone: bool = False, is_
         case: What to show again.
         strategy: The chunking that the command must show.
         standalone: Write the fixture out even if the reader's workbench should have it.
-        is_whole: Also write out the request's conversation and the model's own template, which may be private.
+        is_whole: Also write out the request's conversation and the model's own template, which may be private. This is
+            for a bug report, which has notes on the case in its own words.
     """
     fixture, build = case.fixture, case.build
     options = shlex.join(["explain", case.fixture_id, *_engine_options(build, case), *_strategy_option(case, strategy)])
@@ -57,7 +58,7 @@ def repro(case: Case, strategy: str | None = None, standalone: bool = False, is_
         command += f" --fixtures {shlex.quote(fixture.origin)}"
     if _needs_hub(case, is_written):
         advice.append("The tokenizer or template came from a local folder. Add --hub DIR if the Hub lacks them.")
-    return Repro(command, [*advice, *notes_on(case)])
+    return Repro(command, advice if is_whole else [*advice, *notes_on(case)])
 
 
 def prompt_command(build: Build, model: str) -> str:

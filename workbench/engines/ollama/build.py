@@ -3,6 +3,7 @@
 import mmap
 import re
 from collections.abc import Sequence
+from datetime import date
 from pathlib import Path
 
 from workbench.engines.base import Build
@@ -11,7 +12,9 @@ from workbench.engines.server import binaries
 from workbench.engines.versions import is_release, version_order
 from workbench.errors import InputError, WorkbenchError
 
-_FIRST_WITH_LOGPROBS = "0.12.11"
+_FIRST_WITH_LOGPROBS, _DAY_OF_LOGPROBS = "0.12.11", date(2025, 11, 11)
+# Where Ollama looks for llama.cpp's programs, from its own folder: as it is installed, and as its CMake builds them.
+_PROGRAM_FOLDERS = ("../lib/ollama", "lib/ollama", "build/lib/ollama")
 # With no address given, it would ask the user's own server. Nothing can listen on port 0.
 _NO_SERVER = {"OLLAMA_HOST": "127.0.0.1:0"}
 _OUR_VARIABLES = re.compile(
@@ -25,13 +28,28 @@ def told_by(binary: Path) -> Build:
     if not found:
         raise InputError(f"{binary} does not answer --version as Ollama does. Give --bin the `ollama` program.")
     details = {}
-    commit, date = _go_stamps(binary)
-    if date:
-        details["date"] = date
-    runner = binary.resolve().parents[1] / "lib/ollama/llama-server"
+    commit, day = _go_stamps(binary)
+    if day:
+        details["date"] = day
+    runner = _program_folder(binary) / "llama-server"
     if runner.is_file() and (build := llama_server_build(runner)):
         details["llama_server"] = binaries.as_own_build(runner, build).version
     return Build(found[1], details, commit)
+
+
+def _program_folder(binary: Path) -> Path:
+    folders = [(binary.resolve().parent / name).resolve() for name in _PROGRAM_FOLDERS]
+    return next(filter(Path.is_dir, folders), folders[0])
+
+
+def check_programs(binary: Path, error: str) -> None:
+    """Raise if Ollama's error says that llama.cpp's programs are missing or unfit, which no second try can mend."""
+    if found := re.search(r"llama-(server|quantize) binary not found|invalid argument: --[\w-]+", error):
+        raise InputError(
+            f"This Ollama needs llama.cpp's programs, which `go build` does not make ({found[0]}). Put llama-server "
+            f"and llama-quantize, with their shared libraries, into {_program_folder(binary)}. Build them from the "
+            "llama.cpp that LLAMA_CPP_VERSION names in Ollama's source."
+        )
 
 
 def _go_stamps(binary: Path) -> tuple[str | None, str | None]:
@@ -42,7 +60,11 @@ def _go_stamps(binary: Path) -> tuple[str | None, str | None]:
 
 
 def checked(build: Build) -> Build:
-    if is_release(build.version) and version_order(build.version) < version_order(_FIRST_WITH_LOGPROBS):
+    if is_release(build.version):
+        is_too_old = version_order(build.version) < version_order(_FIRST_WITH_LOGPROBS)
+    else:
+        is_too_old = build.date is not None and build.date < _DAY_OF_LOGPROBS
+    if is_too_old:
         raise WorkbenchError(f"Ollama {build.version} has no logprobs to prove a replay by. Use 0.12.11 or later.")
     return build
 

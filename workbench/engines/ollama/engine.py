@@ -12,7 +12,7 @@ import httpx
 from workbench.corpus.script import Script
 from workbench.engines.base import Build, Settings, spoken
 from workbench.engines.llamacpp.facts import template_error
-from workbench.engines.ollama.build import checked, runs_llama_server, told_by, variables_in
+from workbench.engines.ollama.build import check_programs, checked, runs_llama_server, told_by, variables_in
 from workbench.engines.ollama.endpoints import (
     HEEDED,
     THINKING_OFF,
@@ -69,16 +69,19 @@ class Ollama(RelayingServerEngine):
         return told_by(binary)
 
     @cached_property
-    def _runs_llama_server(self) -> bool:
+    def runs_llama_server(self) -> bool:
         return runs_llama_server(self.binary)
 
     def _ignored(self, request: Request, api: str) -> list[str]:
         return [name for name in request.beyond_tools if name not in HEEDED[api]]
 
-    def _configure(self, model: Model, thinking: bool | None, any_prompt: bool = False) -> Json:
+    def setup_of(self, model: Model) -> Setup:
         if model not in self._setups:
-            self._setups[model] = self._own_setup or setup_for(model, self.settings.hub, self._runs_llama_server)
-        self._setup = self._setups[model]
+            self._setups[model] = self._own_setup or setup_for(model, self.settings.hub, self.runs_llama_server)
+        return self._setups[model]
+
+    def _configure(self, model: Model, thinking: bool | None, any_prompt: bool = False) -> Json:
+        self._setup = self.setup_of(model)
         if any_prompt and self._setup.parser and not self._setup.go_template:
             self._setup = replace(self._setup, renderer="")
         self._template = self._setup.chat_template.text if self._setup.chat_template else None
@@ -109,7 +112,7 @@ class Ollama(RelayingServerEngine):
             "OLLAMA_NUM_PARALLEL": "1",
             "OLLAMA_CONTEXT_LENGTH": str(self._host.scripted.context),
         }
-        if self._runs_llama_server:
+        if self.runs_llama_server:
             env |= VARIABLES
         elif self._host.scripted.verbatim:
             env["OLLAMA_DEBUG"] = "2"  # so that it logs each prompt
@@ -148,6 +151,7 @@ class Ollama(RelayingServerEngine):
         if error := self._post("/api/create", files=files, parameters=parameters, **setup.manifest).get("error"):
             if "template" in error and self.settings.template:
                 raise InputError(f"{self.settings.template}: Ollama says: {error}. Mend the template.")
+            check_programs(self.binary, error)
             raise ReplayError(f"Ollama cannot create the scripted model: {error}")
         if setup.parser and "tools" not in self._post("/api/show").get("capabilities", ()):
             raise Unsupported(f"this Ollama has no parser {setup.parser!r}")
@@ -156,6 +160,7 @@ class Ollama(RelayingServerEngine):
         if error and (words := template_error(log)):
             raise TemplateUnloadable(words)
         if error:
+            check_programs(self.binary, error)
             raise ReplayError(f"Ollama cannot load the scripted model: {error}")
         if started := re.findall(r'msg="starting llama-server" cmd=".* --port (\d+) (.*)', log):
             port, flags = started[-1]
@@ -163,7 +168,7 @@ class Ollama(RelayingServerEngine):
             self._native[setup] = "--no-jinja" not in flags
 
     def _as_scripted(self, script: Script, api: str, body: Json) -> Json:
-        if not self._runs_llama_server and any(token.data.endswith(b"\0") for token in script.tokens):
+        if not self.runs_llama_server and any(token.data.endswith(b"\0") for token in script.tokens):
             raise Unsupported("Ollama's runner for the scripted model trims NUL, and a real model's may not")
         thinks = script.model.thinks if script.thinking is None else script.thinking
         if thinks:
@@ -174,7 +179,7 @@ class Ollama(RelayingServerEngine):
         return api in ("chat", "ollama")
 
     def _tells_prompt_as_text(self, api: str) -> bool:
-        return self._shows_prompt(api) or not self._runs_llama_server  # whose log has it
+        return self._shows_prompt(api) or not self.runs_llama_server  # whose log has it
 
     def _render(self, api: str, body: Json) -> str:
         assert self._host.process

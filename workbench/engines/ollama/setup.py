@@ -25,6 +25,17 @@ _BY_ARCHITECTURE = {
 }
 # A built-in parser's renderer has its name, but for these. None stands where the prompt comes from a Go template.
 _RENDERERS = {"deepseek3": "deepseek3.1", "gemma4-no-thinking": "gemma4", "harmony": None, "ministral": None}
+# The files of `model/parsers` that hold a built-in parser and the one that it is built on.
+_PARSER_FILES = {
+    **{name: [name] for name in ("cogito", "cohere", "deepseek3", "functiongemma", "gemma4", "glimmer", "laguna")},
+    **{name: [name] for name in ("lfm2", "ministral", "olmo3", "qwen3")},
+    "gemma4-no-thinking": ["gemma4"],
+    "glm-4.7": ["glm47", "glm46"],
+    "lfm2-thinking": ["lfm2"],
+    "nemotron-3-nano": ["nemotron3nano", "qwen3coder"],
+    "qwen3-coder": ["qwen3coder"],
+    "qwen3.5": ["qwen35", "qwen3coder"],
+}
 # Only a model imported for MLX gets one of these. A GGUF of Qwen3 is parsed by its Go template.
 _MLX_ONLY = ("qwen3", "qwen3-thinking")
 # A built-in parser never sees the prompt, so where the real one is not needed or not found, the shortest will do.
@@ -59,6 +70,15 @@ class Setup:
         if self.renderer:
             return False
         return not self.go_template.official if self.go_template else not self.chat_template
+
+    @property
+    def source_files(self) -> list[str]:
+        """Where Ollama's source has this parser, if that is known."""
+        if self.parser == "harmony":
+            return ["harmony/harmonyparser.go"]
+        if not self.parser:
+            return ["tools/tools.go", "thinking/parser.go"]
+        return [f"model/parsers/{name}.go" for name in _PARSER_FILES.get(self.parser, ())]
 
     @property
     def manifest(self) -> Json:

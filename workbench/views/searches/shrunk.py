@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.record import to_record
 from workbench.judge.case import Case
+from workbench.runs.replay import engine_behind
+from workbench.runs.warm import borrow
+from workbench.searches.evidence import gather
 from workbench.searches.shrink import Shrunk
 from workbench.searches.variants import sample_of
 from workbench.text import visible
@@ -40,7 +43,8 @@ class ShrinkView:
         return self.shrunk.fault.harm
 
     def bug_report(self) -> BugReport:
-        return bug_report(self.shrunk)
+        engine = engine_behind(self.case.build)
+        return bug_report(gather(engine and borrow(engine), self.shrunk))
 
     def to_json(self) -> Json:
         return {
