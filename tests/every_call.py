@@ -35,6 +35,7 @@ wb.fault_chart(runs)
 wb.sweep(ID, "vllm")
 tokens: list[str] = wb.shrink(ID, "ollama", seconds=10).tokens
 markdown: str = wb.bug_report(ID, "vllm", test="test_it.py").markdown
+wrong: str | None = wb.retest("test_it.py", "vllm", source="vllm")["streaming"]
 wb.bisect(ID, "ollama", "0.17.7..0.24.0")
 wb.hunt("vllm", family="glm", seconds=5)
 wb.cost("sglang", longest=1000)

@@ -62,8 +62,8 @@ def test_every_feature_names_the_same_harm_and_cause(parser, content, calls, is_
 
         small = wb.shrink(case, wrong)
         assert (small.harm, small.to_json()["cause"]) == (harm, cause)
-        assert small.bug_report().markdown.startswith(f"# Tool call parsing: {cause.rstrip('.')}")
-        assert f"Harm: `{harm}`" in small.bug_report().markdown
+        title, meaning, *_ = small.bug_report().markdown.split("\n\n")
+        assert title.endswith(f": {cause.rstrip('.')}") and meaning == case.meaning
 
         swept = wb.sweep(case, wrong)
         by_token = next(point for point in swept.points if point.strategy == "every:1")

@@ -19,6 +19,7 @@ from pathlib import Path
 import jinja2
 from gguf import TokenType
 
+from workbench.corpus.generate import fixtures_for
 from workbench.corpus.script import script_for
 from workbench.corpus.strategies import chunk_ends
 from workbench.engines.base import Engine, spoken
@@ -32,7 +33,6 @@ from workbench.judge.case import Case
 from workbench.judge.compare import arguments_or_text, parse_to_json
 from workbench.judge.fault import Fault
 from workbench.redact import mask
-from workbench.runs.ranking import scenarios_of
 from workbench.runs.replay import replay_case
 from workbench.searches.variants import sample_of
 from workbench.text import utf8
@@ -127,6 +127,7 @@ def _go_test(engine: Ollama, case: Case, fault: Fault) -> RegressionTest:
         function=function,
         title=_title(fault),
         parser=setup.parser,
+        is_openai=case.api == "chat",
         template=mask(setup.go_template.text) if setup.go_template else "",
         prompt=script.generation_prompt,
         think=json.dumps(case.config["think"]),
@@ -184,9 +185,9 @@ def _servers(engine: str, thinks: bool) -> Iterator[Json]:
 
 def _plain_call(engine: PythonEngine, case: Case) -> Case:
     fixture = sample_of(case).fixture
-    wanted = "reasoned-call" if fixture.thinking else "one-call"
-    scenarios = scenarios_of(fixture.model, engine)
-    plain = next((other for other in scenarios if other.id.endswith(f"--{wanted}")), scenarios[0])
+    wanted = "--reasoned-call" if fixture.thinking else "--one-call"
+    scenarios = fixtures_for(fixture.model, hub=engine.settings.hub).fixtures
+    plain = max(scenarios, key=lambda other: (other.id.endswith(wanted), other.id.endswith("--one-call")))
     control = replay_case(engine, plain, ["token"])
     if not control.parses:
         raise InputError(

@@ -157,12 +157,13 @@ def _place(found: Evidence) -> list[str]:
         runs = "runs these lines, and the other never does" if diff.only_here else "never reaches these lines"
         parts = [
             f"The parser was traced on this input and on a similar one that it gets right. This input {runs}. "
-            "They are a lead, and the cause may lie elsewhere.",
+            "That is where the two part, and the cause may lie elsewhere.",
             "\n".join(f"- {place}: line {', '.join(them)}" for place, them in list(numbers.items())[:_MOST_PLACES]),
         ]
     elif files := found.files or (diff and dict.fromkeys(line.file for line in diff.lines)):
-        parts = [f"The parser's code is in {', '.join(map(code, files))}. The fault was not traced to a line."]
-    return ["## Where to look", *parts] if parts else []
+        names = ", ".join(map(code, files))
+        parts = [f"The parser's code is in {names}. The fault was not traced to a line, and may lie elsewhere."]
+    return ["## In the source", *parts] if parts else []
 
 
 def _test(found: Evidence) -> list[str]:
