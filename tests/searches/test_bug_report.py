@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,9 @@ from wrong_parsers import MODEL, Right, StripsValues
 
 import workbench as wb
 from workbench.errors import InputError
+from workbench.judge.caveats import CAVEAT_MEANINGS
+from workbench.judge.findings import KINDS
+from workbench.judge.harm import HARMS
 from workbench.searches.variants import plain_tools
 
 HOSTILE = ["```\n@octocat <img src=x> #1\n````", "` @octocat `` <img src=x> `", "\nEOF\n@octocat $(false)\x1b[2J"]
@@ -35,7 +39,9 @@ def test_model_text_and_errors_stay_inside_code(text):
 
 def test_the_report_has_the_facts_and_its_commands_work(tmp_path):
     report = wb.bug_report("glm/glm47--trailing-newline", "ollama@0.24.0").markdown
-    assert "- engine: `ollama-0.24.0`" in report and "- parser: `glm-4.7`" in report and "↵" in report
+    assert report.startswith("# `zai-org/GLM-4.7` with parser `glm-4.7`: Whitespace is dropped from an argument\n")
+    assert "- Engine: `ollama 0.24.0`" in report and "`model/parsers/glm46.go`" in report and "↵" in report
+    assert "```go\npackage parsers" in report and "has not been run" in report and "pip install ." in report
     expected, observed = (report.partition(f"## {name}")[2].partition("##")[0] for name in ("Expected", "Observed"))
     assert '\\n"' in expected and '\\n"' not in observed.partition("```")[2]
     printed = follow(report, tmp_path)
@@ -65,7 +71,7 @@ def keyed(value=f"export KEY={KEY} ", key="a", description=""):
 def test_no_part_of_a_key_is_reported_however_short_the_shrinking(raw, tools, seconds):
     case = wb.engine(StripsValues).replay(raw, model=MODEL, tools=tools)
     text = wb.bug_report(case, StripsValues, seconds=seconds).markdown.replace("│", "")
-    assert "dropped-whitespace" in text
+    assert "Whitespace is dropped" in text
     assert not any(KEY[at : at + 5] in text for at in range(8, len(KEY) - 4))
 
 
@@ -91,7 +97,7 @@ def test_a_fault_that_needs_the_key_is_not_reported():
 def test_the_title_and_the_command_are_of_one_finding(tmp_path):
     # In deltas of 8 the arguments are lost, and in one delta the whole call is.
     report = wb.bug_report("deepseek/v31--one-call", "vllm", strategy="every:8").markdown
-    assert "arguments are not valid JSON" in report.partition("\n")[0] and "missing-call" not in report
+    assert "arguments are not valid JSON" in report.partition("\n")[0] and "call is lost" not in report
     printed = follow(report, tmp_path)
     assert "invalid-json" in printed and "missing-call" not in printed
 
@@ -102,4 +108,35 @@ def test_a_fault_of_one_endpoint_keeps_its_request_and_loses_the_conversation():
     with wb.engine("ollama@0.24.0") as ollama:
         case = ollama.replay("Hmm.</think>Sure." + glm_call("hi"), request=request)
         report = wb.bug_report(case, ollama, seconds=0).markdown
-    assert "damaged-text" in report and "responses" in report and "salary" not in report
+    assert "dropped from the content" in report and "`/v1/responses`" in report and "salary" not in report
+    assert "## Test" not in report and "model/parsers" not in report  # the parser is not to blame
+
+
+@pytest.fixture(scope="module")
+def sglang():
+    with wb.engine("sglang") as warm:
+        yield warm
+
+
+@pytest.mark.parametrize(
+    "id", ["qwen3-xml/qwen38--null-as-string", "mistral/7b--two-calls", "qwen3-xml/qwen38--malformed-left-out-function"]
+)
+def test_a_maintainer_meets_none_of_our_words(sglang, id):
+    report = wb.bug_report(id, sglang, seconds=0).markdown.partition("```sh")[0]
+    ours = [*KINDS, *HARMS, *CAVEAT_MEANINGS, "stand_in", "stand-in", "nonstream", "rand:", "every:", "fixture"]
+    assert [word for word in ours if word in report] == []
+    assert "```python" in report and "fails on `sglang-1.0.1`" in report
+
+
+def test_the_named_line_is_the_engines_own(sglang):
+    small = wb.shrink("qwen3-xml/qwen38--null-as-string", sglang, seconds=0)
+    report = small.bug_report().markdown
+    file, number = re.search(r"_convert_param_value` in `(.*?)`: line (\d+)", report).groups()
+    assert (sglang.engine.package.parent / file).read_text().split("\n")[int(number) - 1].strip() == "return None"
+    assert "the cause may lie elsewhere" in report and str(sglang.engine.package) not in report
+    assert not sglang.engine.settings.inside
+
+
+def test_an_exception_comes_with_its_traceback():
+    report = wb.bug_report("internlm2/7b--two-calls", "vllm", seconds=0).markdown
+    assert re.search(r'File "vllm/tool_parsers/internlm2_tool_parser.py", line \d+', report)

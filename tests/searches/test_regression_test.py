@@ -1,12 +1,15 @@
 """`bug-report --test`: the file fails on the engine alone, and passes once the parser is mended."""
 
 import ast
+import os
+import runpy
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from helpers import fixture_of
+from helpers import fixture_of, workbench
 
 import workbench as wb
 from workbench.engines import python
@@ -51,10 +54,10 @@ def test_it_fails_on_the_engine_alone_and_passes_on_a_mended_parser(vllm, tmp_pa
     found = "self.tool_call_regex.findall(model_output)"
     copy.write_text(copy.read_text().replace(found, f"[call for call in {found} if call[0]]"))
     interpreter = next(parent for parent in vllm.engine.package.parents if (parent / "bin").is_dir()) / "bin/python"
-    command = [interpreter, "-c", RUNNER, Path(python.__file__).parents[2], path, copy]
+    command = [interpreter, "-E", "-c", RUNNER, Path(python.__file__).parents[2], path, copy]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     results = [line.split()[1:] for line in done.stdout.splitlines() if line.startswith("RESULT")]
-    name = "test_hermes_missing_call_non_streaming"
+    name = "test_non_streaming"
     assert results == [[name, "fails"], [name, "passes"]], done.stderr
 
 
@@ -96,7 +99,9 @@ def test_no_test_is_written_that_would_not_show_the_fault(vllm, tmp_path, monkey
     (tmp_path / "mine.py").write_text("my work")
     with pytest.raises(InputError, match="exists"):
         attempt(name="mine.py")
-    with pytest.raises(InputError, match="for vllm or sglang"):
+    with pytest.raises(InputError, match="for vllm, sglang or ollama"):
+        attempt("llamacpp")
+    with pytest.raises(InputError, match=r"ends in _test\.go"):
         attempt("ollama")
     monkeypatch.setattr(
         vllm.engine, "run_test", lambda *_: {"parsed": ["", "Else.", []], "raised": None, "fails": True}
@@ -104,3 +109,46 @@ def test_no_test_is_written_that_would_not_show_the_fault(vllm, tmp_path, monkey
     with pytest.raises(InputError, match="do not give this result"):
         attempt()
     assert [path.read_text() for path in tmp_path.iterdir()] == ["my work"]
+
+
+def test_retest_fails_on_the_engine_and_passes_on_a_mended_checkout(sglang, tmp_path):
+    wb.bug_report("gpt-oss/20b--dotted-name", sglang, seconds=0, test=tmp_path / "t.py")
+    broken = workbench("retest", "t.py", "--engine", "sglang", cwd=tmp_path)
+    assert broken.returncode == 1 and "fail  streaming: " in broken.stdout
+    shutil.copytree(sglang.engine.package, tmp_path / "sglang", copy_function=os.symlink)
+    detector = tmp_path / "sglang/srt/function_call/gpt_oss_detector.py"
+    text = detector.read_text().replace('.split(".")[-1]', '.removeprefix("functions.")')
+    detector.unlink()
+    detector.write_text(text)
+    mended = workbench("retest", "t.py", "--engine", "sglang", "--source", tmp_path, cwd=tmp_path)
+    assert (mended.returncode, mended.stdout) == (0, "pass  without streaming\npass  streaming\n"), mended.stderr
+    for engine in ("vllm", "ollama"):
+        with pytest.raises(InputError, match="no Python test"):
+            wb.retest(tmp_path / "t.py", engine)
+
+
+@pytest.mark.parametrize(("expected", "passes"), [("False", True), ("0", False), ("0.0", False)])
+def test_false_is_not_zero(sglang, tmp_path, expected, passes):
+    wb.bug_report("qwen3-xml/qwen38--hunted-boolean-or-integer", sglang, seconds=0, test=(path := tmp_path / "t.py"))
+    path.write_text(path.read_text().replace("{'item': 12}", f"{{'item': {expected}}}"))
+    assert (wb.retest(path, sglang)["streaming"] is None) == passes
+
+
+def test_one_is_neither_true_nor_a_float(sglang, tmp_path):
+    wb.bug_report("qwen3-xml/qwen38--hunted-boolean-or-integer", sglang, seconds=0, test=(path := tmp_path / "t.py"))
+    source = path.read_text().replace("{'item': 12}", "{'item': 1}")
+    for got, fails in (("1", False), ("1.0", True), ("true", True)):
+        parser = f"""\ndef given(): return "", "", [("run", '{{"item": {got}}}')]"""
+        assert sglang.engine.run_test(source + parser, "given")["fails"] == fails
+
+
+def test_each_follows_its_engines_conventions(vllm, sglang, tmp_path):
+    wb.bug_report("qwen3-hermes/qwen3--cut-in-second-call", vllm, seconds=0, test=tmp_path / "vllm_test.py")
+    assert (tmp_path / "vllm_test.py").read_text().startswith("# SPDX-License-Identifier: Apache-2.0\n")
+    wb.bug_report("mistral/7b--two-calls", sglang, seconds=0, test=tmp_path / "sglang_test.py")
+    ci = runpy.run_path(sglang.engine.package / "test/ci/ci_register.py")
+    [registered], has_main = ci["ut_parse_one_file"](tmp_path / "sglang_test.py")
+    assert has_main and registered.backend.name == "CPU"
+    if ruff := shutil.which("ruff", path=Path(sys.executable).parent):
+        for check in (["format", "--check"], ["check", "--select", "F,B,SIM,UP,ISC001", "--ignore", "B905"]):
+            subprocess.run([ruff, *check, "--isolated", "--no-cache", tmp_path], check=True)
