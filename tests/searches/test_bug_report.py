@@ -140,3 +140,8 @@ def test_the_named_line_is_the_engines_own(sglang):
 def test_an_exception_comes_with_its_traceback():
     report = wb.bug_report("internlm2/7b--two-calls", "vllm", seconds=0).markdown
     assert re.search(r'File "vllm/tool_parsers/internlm2_tool_parser.py", line \d+', report)
+
+
+def test_output_that_a_grammar_forbids_has_a_report_and_no_test():
+    report = wb.bug_report("glm/glm45--one-call", "vllm", seconds=0).markdown
+    assert "grammar" in report.partition("\n")[0] and "## Test" not in report

@@ -13,7 +13,7 @@ from workbench.judge.harm import HARM_MEANINGS
 from workbench.redact import mask
 from workbench.searches.evidence import Evidence
 from workbench.searches.variants import sample_of
-from workbench.text import printable, visible
+from workbench.text import printable, shortened, visible
 from workbench.trace import NONSTREAM, Parse
 from workbench.views.html import pretty, render
 from workbench.views.repro import repro
@@ -59,7 +59,7 @@ def code(text: str, draw: Callable[[str], str] = visible) -> str:
 
 
 def _sentence(text: str) -> str:
-    """One of ours, which may quote a version, the model's output or the names of a request's fields."""
+    """One of ours, which may quote a version, a model or the names of a request's fields."""
     return text if _PLAIN_WORDS.fullmatch(text) else code(text, printable)
 
 
@@ -73,7 +73,7 @@ def _heading(case: Case, fault: Fault) -> list[str]:
     fixture, setup, build = sample_of(case).fixture, case.setup, case.build
     parser = setup.tool_parser or setup.parser
     where = f"parser {code(parser, printable)}" if parser else code(build.name)
-    symptom = fault.cause.sentence.rstrip(".") if fault.cause else "The response breaks the API's rules"
+    symptom = fault.cause.sentence.rstrip(".") if fault.cause else code(shortened(fault.finding.message, 100))
     parts = [f"# {code(mask(fixture.model.repo))} with {where}: {symptom}"]
     if fault.harm:
         parts.append(case.meaning if fault.harm == case.harm else HARM_MEANINGS[fault.harm])
@@ -94,7 +94,8 @@ def _heading(case: Case, fault: Fault) -> list[str]:
     parts.append(
         "\n".join(f"- {name}: {code(mask(str(value)), printable)}" for name, value in settings.items() if value)
     )
-    doubts = [*(CAVEAT_MEANINGS[caveat] for caveat in case.caveats), *filter(None, [case.harm_note]), *case.assumptions]
+    doubts = [*(CAVEAT_MEANINGS[caveat] for caveat in case.caveats), *case.assumptions]
+    doubts += [case.harm_note] if case.harm_note else []
     if doubts:
         parts += ["A real deployment may differ in these points:", "\n".join(f"- {_sentence(it)}" for it in doubts)]
     return parts
@@ -123,7 +124,7 @@ def _outcome(case: Case, fault: Fault) -> list[str]:
     expected = case.source_map.meant if case.source_map else None
     wanted = [block(_drawn_parse(expected) if expected else "No call, as the output holds no whole one.")]
     if case.is_malformed:
-        mistake = _sentence(case.model_fault.message) if case.model_fault else "The output is malformed."
+        mistake = code(case.model_fault.message) if case.model_fault else "The output is malformed."
         if expected:
             wanted = [f"{mistake} The client should get the call that the model meant, or else its text.", *wanted]
         else:
@@ -133,13 +134,14 @@ def _outcome(case: Case, fault: Fault) -> list[str]:
     modes = {fault.strategy: "streamed in those deltas", "token": "streamed token by token", NONSTREAM: "not streamed"}
     observed: dict[str, list[str]] = {}
     for strategy, words in modes.items():
-        if strategy in (NONSTREAM, *fault.strategies, *fault.finding.strategies) or not case.harms.get(strategy):
+        is_telling = strategy in (NONSTREAM, *fault.finding.strategies) or not case.harms.get(strategy)
+        if strategy in case.parses and is_telling:
             observed.setdefault(_drawn_parse(case.parses[strategy]), []).append(words)
     return [
         "## Expected",
         *wanted,
         "## Observed",
-        *(f"- {_sentence(finding.message)}" for finding in findings),
+        *(f"- {code(finding.message)}" for finding in findings),
         *(f"{' or '.join(words).capitalize()}:\n\n{block(parse)}" for parse, words in observed.items()),
     ]
 
