@@ -116,7 +116,7 @@ def best_fit(engine: PythonEngine, model: Model) -> Parsers:
     """The parsers for a model for which nobody has chosen any."""
     if model.engines.get(engine.name, {}).get("tool") == "":
         raise NoParser(f"{engine.name} had no tool parser for {model.repo} when last tried; `fit` tries again")
-    key = repr(describe(engine)), model, engine.given()["reasoning"]
+    key = repr(describe(engine)), model, engine.choice.given["reasoning"]
     with _best_lock:
         if key not in _best:
             notify(f"No flags of {engine.name} are known for {model.repo}, so its parsers are tried")
@@ -144,11 +144,11 @@ class _Contest:
         self._misses = Counter[Fixture]()
         self._tokens = {fixture: tokenize(fixture, engine.settings.hub) for fixture in fixtures}
         self._cases: dict[tuple[Parsers, Fixture], Case] = {}
-        tool, reasoning = engine.given().values()
-        self._tools = [tool] if tool and tool != "auto" else engine.parser_names("tool")
+        tool, reasoning = engine.choice.given.values()
+        self._tools = [tool] if tool and tool != "auto" else engine.choice.names("tool")
         self._reasonings: list[str | None] = [reasoning or None]
         if reasoning is None:
-            self._reasonings += engine.parser_names("reasoning")
+            self._reasonings += engine.choice.names("reasoning")
         self._usual = usual if usual and usual.tool in self._tools and usual.reasoning in self._reasonings else None
         self._ranking = Ranking(tried=len(self._tools))
 

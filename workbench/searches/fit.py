@@ -164,7 +164,7 @@ class _Adviser:
         known = self._model.engines.get(self._engine.name, {})
         if parsers.are_documented(known):
             advice = [self._tried(parsers, "documented")]
-        elif None not in self._engine.given().values():
+        elif None not in self._engine.choice.given.values():
             advice = [self._tried(parsers, "given")]
         elif parsers.choice == "given":
             return []  # the other half of the pair is to be found
@@ -199,7 +199,7 @@ class _Adviser:
         flags = ["--tool-call-parser", str(parsers.tool)]
         if parsers.reasoning:
             flags += ["--reasoning-parser", parsers.reasoning]
-        flags += [*self._engine.flags_for(self._model, parsers), *self._engine.own_flags]
+        flags += [*self._engine.choice.flags_for(self._model, parsers), *self._engine.choice.own_flags]
         trial = ParserTrial(parsers, _replayed(engine, self._fixtures, self._stopping))
         return Advice(trial, basis, tuple(flags), self._safeguards(parsers), _shows_tools(engine, self._fixtures[0]))
 

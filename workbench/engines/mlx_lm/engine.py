@@ -29,14 +29,16 @@ class DenseTokenizer(StubTokenizer):
 class MlxLm(PythonEngine):
     name = "mlx-lm"
     # The extra brings the CPU build on Linux. On macOS it is empty, and mlx brings its Metal build.
-    distribution = Distribution(name, {"0.32.2": "2026-10-16"}, indirect=("jinja2", "mlx[cpu]"), needs_linux=False)
+    distribution = Distribution(
+        name, {"0.32.2": "2026-10-16"}, indirect=("jinja2", "mlx[cpu]"), needs_linux=False, oldest="0.31.3"
+    )
     tested = distribution.tested
     accepts = ("version", "python", "source", "inside", "api", "engine_args")
     apis = ("chat",)
     multi_token = False  # its handler reads token by token, however far generation is ahead
 
     def check_settings(self) -> None:
-        if any(self.given().values()):
+        if any(self.choice.given.values()):
             raise InputError("mlx-lm has no flag for a parser, as it chooses by the chat template. Leave the flag out.")
         super().check_settings()
 
@@ -53,6 +55,9 @@ class MlxLm(PythonEngine):
         if not config["tool"]:
             raise NoParser(f"mlx-lm finds no tool parser for {script.model.repo}")
         return Parsers(config["tool"], None, "the engine's own")
+
+    def _smoke_parsers(self, model: Model) -> Parsers:
+        return Parsers("glm47" if model.family == "glm" else "json_tools")
 
     def _has_fallback(self, script: Script) -> bool:
         return bool(self._directory(script).config["template"]["source"] == "stand-in")

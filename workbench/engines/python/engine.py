@@ -1,10 +1,9 @@
-"""How vLLM, SGLang and transformers replay a script.
+"""How an engine that is a Python package replays a script.
 
 The engine's own HTTP application runs in a worker process, where the script's token ids take the place of the model.
 `replay_with` sends the worker a job, and reads a trace from the bytes that the application sent after each chunk.
 """
 
-import difflib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
@@ -18,6 +17,7 @@ from workbench.corpus.script import Script
 from workbench.corpus.strategies import chunk_ends, is_realistic
 from workbench.engines.base import Build, Engine, RawResponse, Replay, Settings, spoken
 from workbench.engines.python.bodies import PLAIN_REQUEST, UNANSWERABLE, exchange_body, replay_body
+from workbench.engines.python.choice import ParserChoice
 from workbench.engines.python.harmony import provide_harmony_vocabulary, spell_for_harmony
 from workbench.engines.python.host import WorkerHost
 from workbench.engines.python.install import Distribution, release_day, source_commit, source_hash
@@ -28,14 +28,14 @@ from workbench.engines.python.model_directory import (
     fallback_template,
     markers_of,
 )
-from workbench.engines.python.parsers import Kind, NoParser, Parsers, choose_parsers
+from workbench.engines.python.parsers import NoParser, Parsers
 from workbench.engines.python.recorded import read_trace, refusal_words
 from workbench.engines.python.smoke import Replayer, smoke_test
 from workbench.engines.python.stub_tokenizer import Spelling, StubTekken, StubTokenizer
 from workbench.engines.python.worker.protocol import Ask, Job, Recorded, Serving, TestJob, TestOutcome
 from workbench.errors import Blocked, InputError, Refused, ReplayError, Unsupported, WorkbenchError
 from workbench.formats.models import Model
-from workbench.models.templates import find_template, template_flags, templates_of
+from workbench.models.templates import find_template, templates_of
 from workbench.trace import NONSTREAM, Json, Token
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request
@@ -58,6 +58,7 @@ class PythonEngine(Engine):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._host = WorkerHost(self.distribution, settings)
+        self.choice = ParserChoice(self._host, settings)
         if settings.api and settings.api not in self.apis:
             raise InputError(f"{self.name} has no {settings.api} endpoint for tools. Use {' or '.join(self.apis)}.")
         self._directories: dict[object, ModelDirectory] = {}
@@ -75,8 +76,8 @@ class PythonEngine(Engine):
         for strategy, recorded in zip(strategies, responses, strict=True):
             ends = [min(end, len(script.tokens)) for end in self._ends(strategy, script)]
             traces[strategy] = read_trace(recorded, api, strategy, ends)
-        config = parsers.describe(self._known(script.model)) | self._directory(script).config | config
-        if name := self._documented_template(script.model):
+        config = parsers.describe(self.choice.known(script.model)) | self._directory(script).config | config
+        if name := self.choice.documented_template(script.model):
             template = templates_of("vllm").get(name)
             config |= {"template": template.describe() | {"file": name}} if template else {"documented": False}
         return Replay(traces, config)
@@ -157,7 +158,7 @@ class PythonEngine(Engine):
             tool_parser=parsers.tool,
             reasoning_parser=parsers.reasoning,
             # A prompt is held against the model's own template, so it is made with that one.
-            flags=list(parsers.flags if kind in ("prompt", "choose") else self.flags_for(script.model, parsers)),
+            flags=list(parsers.flags if kind in ("prompt", "choose") else self.choice.flags_for(script.model, parsers)),
         )
         return Job(
             kind=kind,
@@ -205,70 +206,20 @@ class PythonEngine(Engine):
             ends = ends[:-1]
         return [*ends, len(script.tokens) + 1]
 
-    # Parsers
-
-    def parser_names(self, kind: Kind) -> list[str]:
-        """Every parser of that kind that this build has."""
-        return list(self._host.found["parsers"][kind])
-
-    def _known(self, model: Model) -> Json:
-        return model.engines.get(self.name, {})
-
-    def _known_here(self, model: Model) -> Json:
-        """An older release may have a parser only by its other name."""
-        known = dict(self._known(model))
-        for kind in ("tool", "reasoning"):
-            if known.get(f"other_{kind}") and known[kind] not in self.parser_names(kind):
-                known[kind] = known[f"other_{kind}"]
-        return known
-
-    def _documented_template(self, model: Model) -> str | None:
-        """The name of the file that the manual says to pass, unless the user has a template of their own."""
-        is_changed = model.template and model.template.sha256 != model.original.template_sha256
-        return None if is_changed or self._host.flags.chat_template else self._known(model).get("chat_template")
-
-    def flags_for(self, model: Model, parsers: Parsers) -> tuple[str, ...]:
-        """The flags that a replay gets, besides its parsers and the user's own."""
-        return *template_flags(self._documented_template(model)), *parsers.flags
-
-    @property
-    def own_flags(self) -> list[str]:
-        """The user's, without those that name a parser."""
-        return self._host.flags.others
-
-    def given(self) -> dict[Kind, str | None]:
-        """None where the user said nothing, and empty where they want no parser."""
-        tool, reasoning = self.settings.tool_parser, self.settings.reasoning_parser
-        return {
-            "tool": self._host.flags.tool_parser if tool is None else tool,
-            "reasoning": self._host.flags.reasoning_parser if reasoning is None else reasoning,
-        }
-
     def check_settings(self) -> None:
-        if self._host.flags.others:
+        if self.choice.own_flags:
             self._host.connect()
-        for kind, name in self.given().items():
-            if name == "auto" and self.detects_parsers:
-                continue
-            if name and name not in self.parser_names(kind):
-                close = ", ".join(difflib.get_close_matches(name, self.parser_names(kind), cutoff=0))
-                raise InputError(f"{self.name} has no {kind} parser {name!r}. The closest are {close}.")
+        self.choice.check_given(takes_auto=self.detects_parsers)
 
     def parsers_for(self, script: Script) -> Parsers:
         """The user's choice, our flags for the model, the engine's own choice or the best fit. Raises `NoParser`."""
         self.check_settings()
-        model, given = script.model, self.given()
-        parsers = choose_parsers(given, self._known_here(model), partial(self._detected_parsers, model))
-        chosen: dict[Kind, str | None] = {"tool": parsers.tool, "reasoning": parsers.reasoning}
-        for kind, name in chosen.items():
-            if name and name not in self.parser_names(kind):
-                step = f"{self.name}@{self.tested[-1]} has it, or give another with --{kind}-parser"
-                raise Unsupported(f"this version of {self.name} has no {kind} parser {name!r}; {step}")
+        parsers = self.choice.choose(script.model, partial(self._detected_parsers, script.model))
         if parsers.tool:
             return parsers
-        if self.best_fit and given["tool"] is None:
-            return self.best_fit(model)
-        raise NoParser(f"the workbench knows no {self.name} tool parser for {model.repo}")
+        if self.best_fit and self.choice.given["tool"] is None:
+            return self.best_fit(script.model)
+        raise NoParser(f"the workbench knows no {self.name} tool parser for {script.model.repo}")
 
     # Besides a replay
 
@@ -290,13 +241,15 @@ class PythonEngine(Engine):
     def prompt(self, model: Model, request: Request, parsers: Parsers | None = None) -> str:
         """With `parsers`, the prompt that a replay with them has."""
         script = silent_script(model, request)
-        chosen = replace(parsers, flags=self.flags_for(model, parsers)) if parsers else self._some_parsers(script)
+        chosen = (
+            replace(parsers, flags=self.choice.flags_for(model, parsers)) if parsers else self._some_parsers(script)
+        )
         responses, _ = self._ask("prompt", script, chosen, self._body(script), [NONSTREAM])
         return _real_prompt(responses[0], model)
 
     def prompt_before(self, script: Script) -> str:
         parsers = self.parsers_for(script)
-        parsers = replace(parsers, flags=self.flags_for(script.model, parsers))
+        parsers = replace(parsers, flags=self.choice.flags_for(script.model, parsers))
         # With its markers it has the replay's model directory, which spares the worker a reload.
         short = replace(
             script, tokens=tuple(set(markers_of(script)).intersection(script.tokens) - set(script.model.tokens))
@@ -364,14 +317,11 @@ class PythonEngine(Engine):
         def through(api: str | None) -> Replayer:
             plain = copy(self)  # with the same worker
             plain.settings = replace(self.settings, api=api)
-            return lambda script: plain.replay_with(script, ["token"], plain._usual_parsers(script.model))
+            return lambda script: plain.replay_with(script, ["token"], plain._smoke_parsers(script.model))
 
-        has_grammars = self.has_grammars and not self.own_flags  # which may turn them off
+        has_grammars = self.has_grammars and not self.choice.own_flags  # which may turn them off
         if fault := smoke_test(through("chat"), through(self.settings.api), has_grammars):
             raise self._host.undriveable(f"it fails the smoke test that an untested build must pass: {fault}")
-
-    def _usual_parsers(self, model: Model) -> Parsers:
-        return Parsers(self._known_here(model).get("tool"), self._known_here(model).get("reasoning"))
 
     @property
     def package(self) -> Path:
@@ -382,6 +332,10 @@ class PythonEngine(Engine):
         self._host.close()
 
     # What an engine may do in its own way
+
+    def _smoke_parsers(self, model: Model) -> Parsers:
+        known = self.choice.known(model)
+        return Parsers(known.get("tool"), known.get("reasoning"))
 
     def _provide(self, parsers: Parsers) -> None:
         """Install what only these parsers need."""
@@ -397,7 +351,7 @@ class PythonEngine(Engine):
             about: Json = {"source": "mistral-common", "stand_in": False}
         elif self._host.flags.chat_template:
             about = {"source": "--chat-template", "stand_in": False}
-        elif self._known(model).get("own_encoder"):
+        elif self.choice.known(model).get("own_encoder"):
             about = {"source": f"{self.name}'s own encoder", "stand_in": False}
         else:
             about = template.describe()

@@ -31,7 +31,7 @@ class WorkerHost:
     patience = 60.0  # seconds for one step
 
     def __init__(self, distribution: Distribution, settings: Settings) -> None:
-        self._distribution, self._name, self._settings = distribution, distribution.name, settings
+        self.distribution, self._name, self._settings = distribution, distribution.name, settings
         if settings.python and settings.version:
             raise InputError(f"--python runs the {self._name} that is installed there. Leave out @{settings.version}.")
         self._source = package_in(settings.source, distribution.module) if settings.source else None
@@ -43,18 +43,18 @@ class WorkerHost:
 
     @cached_property
     def version(self) -> str:
-        wanted = self._settings.version or self._distribution.tested[-1]
+        wanted = self._settings.version or self.distribution.tested[-1]
         return latest_version(self._name) if wanted == "latest" else wanted
 
     def python(self) -> Path:
         if self._settings.python:
             return self._settings.python
-        if self._distribution.needs_linux and sys.platform != "linux":
+        if self.distribution.needs_linux and sys.platform != "linux":
             raise WorkbenchError(
                 f"{self._name} needs Linux, as it is published for no other system. Run the workbench in a Linux "
                 "container, or use ollama, llamacpp, transformers or mlx-lm."
             )
-        return install(self._distribution, self.version)
+        return install(self.distribution, self.version)
 
     @property
     def found(self) -> Found:
@@ -70,7 +70,7 @@ class WorkerHost:
     def undriveable(self, cause: object) -> WorkbenchError:
         what = f"in {self.own_build}" if self.own_build else self.version
         step = "Mend it, or use" if self.own_build else "Use"
-        tested = ", ".join(self._distribution.tested)
+        tested = ", ".join(self.distribution.tested)
         cause = self.quoted(cause)
         return WorkbenchError(f"Cannot drive {self._name} {what}: {cause}. {step} a tested version: {tested}.")
 
@@ -82,10 +82,10 @@ class WorkerHost:
         if self.own_build:  # bytecode of the user's files goes into our cache, and their folders stay as they are
             env["PYTHONPYCACHEPREFIX"] = str(cache_dir() / "bytecode")
         python = self.python()
-        if self._distribution.always_needs_extras:
-            install_extras(self._distribution, python)
+        if self.distribution.always_needs_extras:
+            install_extras(self.distribution, python)
         hello = Hello(
-            engine=self._distribution.module,
+            engine=self.distribution.module,
             source=str(self._source) if self._source else None,
             extras=str(extras_folder(self._name, python)),
             flags=self.flags.others,

@@ -1,8 +1,8 @@
-"""Which of an engine's parsers serve a model, and who chose them."""
+"""An engine's pair of parsers, and the flags that name them."""
 
 import argparse
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +10,7 @@ from workbench.errors import InputError, Unsupported
 from workbench.trace import Json
 
 Kind = Literal["tool", "reasoning"]
+KINDS: tuple[Kind, ...] = ("tool", "reasoning")
 Choice = Literal["given", "known flags", "the engine's own", "best fit"]
 
 
@@ -35,24 +36,6 @@ class Parsers:
 
 class NoParser(Unsupported):
     """Neither the user, the workbench nor the engine has chosen a tool parser for this model."""
-
-
-def choose_parsers(given: dict[Kind, str | None], known: Json, detected: Callable[[], Json]) -> Parsers:
-    """Of each kind: the user's choice, or else our flags for the model, or else the one that the engine detects."""
-    usual = known if known.get("tool") else detected()
-    names = {}
-    for kind, name in given.items():
-        if name == "auto":
-            name = detected().get(kind)
-        elif name is None:
-            name = usual.get(kind)
-        names[kind] = name or None
-    parsers = Parsers(names["tool"], names["reasoning"], "given")
-    if given["tool"] == "auto" or (given["tool"] is None and usual is not known):
-        return replace(parsers, choice="the engine's own")
-    if given["tool"] is None and given["reasoning"] is None:
-        return replace(parsers, choice="known flags")
-    return parsers
 
 
 @dataclass(frozen=True)
