@@ -27,7 +27,7 @@ def listed():
         if line.startswith("| Harm"):
             engine = re.search(r"--engine ([\w-]+)", line)
         elif re.match(r"\| `[a-z-]+` ", line):  # a row that starts with a harm
-            harm, _, _, repro, _ = (cell.strip(" `") for cell in line.split("|")[1:-1])
+            harm, _, _, repro, *_ = (cell.strip(" `") for cell in line.split("|")[1:-1])
             subject, *words = shlex.split(re.sub(r"\[.*\]\((.*)\)", r"\1", repro))
             options = dict(zip(words[::2], words[1::2], strict=True))
             yield Bug(options.get("--engine") or engine[1], harm, subject, options, "--engine" not in options)

@@ -105,7 +105,7 @@ def test_parser_names_can_be_overridden():
     with LiveEngine("sglang", tool_parser="mistral") as live:
         replay = live.engine.replay(script(QWEN), [])
         assert (replay.config["tool_parser"], replay.traces["nonstream"].parse.tool_calls) == ("mistral", ())
-        object.__setattr__(live.engine.settings, "tool_parser", "mistrel")
+        live.engine.choice.given["tool"] = "mistrel"
         with pytest.raises(InputError, match="closest are mistral"):
             live.engine.replay(script(QWEN), [])
 

@@ -1,5 +1,6 @@
 """The command line. Commands import their work when called, so that `--help` is quick."""
 
+import gc
 import signal
 import sys
 
@@ -23,6 +24,7 @@ for commands in (run_commands, case_commands, search_commands, diagnosis_command
 def main() -> None:
     # jsonschema would spend seconds loading this grammar, for a string format that nothing here checks.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    gc.set_threshold(50_000)  # each search for cycles holds up every job and stream, and there are few to find
     # A CI service or a closed terminal stops a command as Ctrl-C does, so that finished work is saved.
     for name in ("SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)

@@ -1,6 +1,5 @@
 """The commands for the whole turn: what the model is shown, and what a real client gets."""
 
-import gc
 import signal
 import threading
 from contextlib import closing, suppress
@@ -85,7 +84,6 @@ def serve(
         ) as server,
         suppress(KeyboardInterrupt),
     ):
-        gc.set_threshold(50_000)  # each search for cycles holds up every stream, and there are few to find
         try:
             print(server.url, flush=True)
         finally:

@@ -1,12 +1,14 @@
 """Real tokenizers, read as data: text to tokens, and ids to bytes."""
 
-import json
+import codecs
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Protocol
+
+import msgspec
 
 from workbench.errors import InputError
 from workbench.models.downloads import hub_download
@@ -52,20 +54,32 @@ class Vocabulary(Protocol):
     def encode(self, text: str) -> list[int]: ...
 
 
-class _TokenizerJson:
+class _TokenizerModel(msgspec.Struct):
+    vocab: dict[str, int] | list[tuple[str, float]] = {}
+
+
+class _TokenizerFile(msgspec.Struct):
     """Most of such a file is merges, which only encoding needs. Reading ids without them is ten times as fast."""
 
+    model: _TokenizerModel = msgspec.field(default_factory=_TokenizerModel)
+    added_tokens: list[dict[str, Any]] | None = None
+    decoder: Any = None
+
+
+@lru_cache(maxsize=1)  # a family's models follow each other, and many have the same file
+def _read_tokenizer(data: bytes) -> tuple[dict[int, str], dict[int, dict[str, Any]], bool]:
+    """Its pieces and its added tokens by id, and whether it is byte-level."""
+    file = msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=_TokenizerFile)
+    if not (vocab := file.model.vocab):
+        raise ValueError("it has no vocabulary")
+    pairs = zip(vocab.values(), vocab, strict=True) if isinstance(vocab, dict) else enumerate(row[0] for row in vocab)
+    return dict(pairs), {token["id"]: token for token in file.added_tokens or ()}, "ByteLevel" in repr(file.decoder)
+
+
+class _TokenizerJson:
     def __init__(self, path: Path) -> None:
-        self._path, text = path, path.read_text(encoding="utf-8-sig")
-        self._added = {token["id"]: token for token in _member(text, "added_tokens") or ()}
-        self.byte_level = "ByteLevel" in repr(_member(text, "decoder"))
-        vocab = _member(text, "vocab")
-        if not vocab:
-            raise ValueError("it has no vocabulary")
-        pairs = (
-            zip(vocab.values(), vocab, strict=True) if isinstance(vocab, dict) else enumerate(row[0] for row in vocab)
-        )
-        self._pieces: dict[int, str] = dict(pairs)
+        self._path = path
+        self._pieces, self._added, self.byte_level = _read_tokenizer(path.read_bytes())
 
     def added(self) -> list[Token]:
         return [token for token in map(self.token, self._added) if token]
@@ -87,12 +101,6 @@ class _TokenizerJson:
 
     def encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
-
-
-def _member(text: str, name: str) -> Any:
-    """The first object or list of that name in a JSON text. A token that spells the name is followed by a number."""
-    found = re.search(rf'"{name}"\s*:\s*(?=[\[{{]|null)', text)
-    return found and json.JSONDecoder().raw_decode(text, found.end())[0]
 
 
 class _SentencePiece:

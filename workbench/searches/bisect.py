@@ -1,19 +1,36 @@
 """Finding the releases between which a fixture's result changed."""
 
-import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from pathlib import Path
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
 from workbench.engines.base import Engine
 from workbench.engines.server.engine import ServerEngine
 from workbench.engines.versions import version_order
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.case import Case
-from workbench.models.downloads import check_version, run_uv
+from workbench.judge.harm import HARMFUL
+from workbench.models.downloads import check_version, resolved
 from workbench.runs.changes import Change, change_between
+
+
+class BadReleases(NamedTuple):
+    """A stretch of releases with one harm, and the judged release on each side of it, if there is one."""
+
+    harm: str
+    before: str | None
+    first: str
+    last: str
+    after: str | None
+    is_fixed: bool  # in `after`, which else does another harm
+
+    @property
+    def sentence(self) -> str:
+        start = f"from {self.first}" if self.before else f"from {self.first} or earlier"
+        if not self.after:
+            return f"Bad {start} to {self.last}, the newest that could be tried."
+        return f"Bad {start} to {self.last}, and {'fixed' if self.is_fixed else 'bad in another way'} in {self.after}."
 
 
 @dataclass(frozen=True)
@@ -29,8 +46,25 @@ class Bisection:
         found = {(old, new): change_between(self.cases[old], self.cases[new]) for old, new in pairwise(judged)}
         return {releases: change for releases, change in found.items() if change}
 
+    @property
+    def bad_releases(self) -> list[BadReleases]:
+        judged = [version for version in self.versions if version in self.cases]
+        stretches = [(harm, list(run)) for harm, run in groupby(judged, lambda version: self.cases[version].harm)]
+        found = []
+        for place, (harm, versions) in enumerate(stretches):
+            before = stretches[place - 1][1][-1] if place else None
+            next_harm, (after, *_) = stretches[place + 1] if stretches[place + 1 :] else (harm, [None])
+            if harm in HARMFUL:
+                found.append(BadReleases(harm, before, versions[0], versions[-1], after, next_harm not in HARMFUL))
+        return found
 
-def bisect(versions: Sequence[str], replay: Callable[[str], Case], each: bool = False) -> Bisection:
+
+def bisect(
+    versions: Sequence[str],
+    replay: Callable[[str], Case],
+    each: bool = False,
+    differ: Callable[[Case, Case], object] = change_between,
+) -> Bisection:
     """Halve every range whose ends differ, or with `each` try them all."""
     result = Bisection(list(versions), {}, {})
 
@@ -49,7 +83,7 @@ def bisect(versions: Sequence[str], replay: Callable[[str], Case], each: bool = 
         return version in result.cases
 
     def narrow(low: int, high: int) -> None:
-        if each or change_between(result.cases[versions[low]], result.cases[versions[high]]):
+        if each or differ(result.cases[versions[low]], result.cases[versions[high]]):
             from_the_middle = sorted(range(low + 1, high), key=lambda place: abs(2 * place - low - high))
             if middle := next(filter(judged, from_the_middle), None):
                 narrow(low, middle)
@@ -81,19 +115,15 @@ def versions_in(wanted: str, engine: Engine) -> list[str]:
 
 def _on_index(name: str, oldest: str, newest: str) -> Iterator[str]:
     """uv knows the user's index but lists no versions, so it is asked for the newest below each."""
-    with tempfile.TemporaryDirectory() as folder:
-        wanted, bound = Path(folder, "wanted.txt"), f"<={newest}"
-        options = ("--no-deps", "--no-header", "--no-annotate", "--only-binary", ":all:", "--python", sys.executable)
-        while True:
-            wanted.write_text(name + bound)
-            try:
-                pin = run_uv("pip", "compile", wanted, *options, doing=f"list the releases of {name}")
-            except WorkbenchError as error:
-                if "No solution found" in str(error):  # uv's words; its exit status is the same for a lost network
-                    return
-                raise
-            version = check_version(pin.partition("==")[2].strip())
-            yield version
-            if version_order(version) <= version_order(oldest):
+    bound = f"<={newest}"
+    while True:
+        try:
+            entry = resolved(name + bound, "--only-binary", ":all:", doing=f"list the releases of {name}")
+        except WorkbenchError as error:
+            if "No solution found" in str(error):  # uv's words; its exit status is the same for a lost network
                 return
-            bound = f"<{version}"
+            raise
+        yield (version := check_version(entry["version"]))
+        if version_order(version) <= version_order(oldest):
+            return
+        bound = f"<{version}"

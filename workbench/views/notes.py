@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from workbench.corpus.fixture import PASTED
 from workbench.diagnosis.request_faults import explains_the_mistake, request_faults
 from workbench.judge.case import Case
+from workbench.searches.recorded_bisections import bad_releases_of
 
 _MOST_OF_THE_REQUEST = 3
 
@@ -31,6 +32,8 @@ def notes_on(case: Case, may_quote: bool = False) -> Iterator[str]:
         yield "The engine turned the request down, so its parser never saw the output."
     if case.smallest_delta:
         yield f"Deltas of {case.smallest_delta} tokens are enough for this harm: --strategy {case.finest_strategy}"
+    if stretch := bad_releases_of(case):
+        yield stretch.sentence
     if note := prefix_note(case):
         yield note
     footnotes = case.footnotes

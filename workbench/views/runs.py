@@ -41,6 +41,7 @@ class Runs:
 
     def __getitem__(self, engine: str) -> "Runs":
         """The newest run of that engine."""
+        engine = str(engine)  # a number is the commonest mistake
         named = [run for run in self.members if is_named(run.name, engine) or is_named(run.engine.run_name, engine)]
         if not named:
             raise InputError(f"No run is of {engine!r}. Use one of {', '.join(run.name for run in self.members)}.")

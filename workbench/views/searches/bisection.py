@@ -38,13 +38,15 @@ class BisectView(Rows):
         return rows
 
     def to_json(self) -> Json:
-        return {"changes": self.changes, "skipped": self.bisection.skipped, "tried": self.rows()}
+        bad = [stretch._asdict() for stretch in self.bisection.bad_releases]
+        return {"changes": self.changes, "bad_releases": bad, "skipped": self.bisection.skipped, "tried": self.rows()}
 
     @property
     def summary(self) -> list[str]:
         lines = [visible("{change} between {from} and {to}: {what}".format_map(change)) for change in self.changes]
         if not lines:
             lines.append("No change was found.")
+        lines += [f"{stretch.harm}: {stretch.sentence}" for stretch in self.bisection.bad_releases]
         return [*lines, f"Tried {len(self.rows())} of {len(self.bisection.versions)} releases."]
 
     def __repr__(self) -> str:

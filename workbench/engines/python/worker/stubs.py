@@ -130,7 +130,7 @@ def stub_absent_packages(engine: str, *names: str) -> None:
     if importlib.util.find_spec("tvm_ffi"):
         importlib.import_module("tvm_ffi")
     stub_modules(*absent)
-    sys.meta_path.append(_AbsentPackages(engine))  # type: ignore[arg-type]
+    sys.meta_path.append(_AbsentPackages(engine))
     if "torch" in absent:
         import torch.distributed
         import torch.library

@@ -4,12 +4,15 @@ import json
 from pathlib import Path
 from typing import Any
 
+from .library_caches import last_prompt, remember_last_prompt
+
 
 def share_vocabularies() -> None:
     """Engines copy a tokenizer for each thread. A swap must reach every copy, so they all share its core."""
     import tokenizers
 
     tokenizers.Tokenizer.__deepcopy__ = lambda self, memo: self  # type: ignore[attr-defined]
+    remember_last_prompt()
 
 
 def fill_vocabulary(tokenizer: Any, size: int) -> None:
@@ -27,6 +30,7 @@ def swap_vocabulary(tokenizer: Any, vocabulary: dict[str, Any]) -> None:
         # The library never frees a model's cache, and each replay has a model of its own.
         model = BPE(vocabulary, [], cache_capacity=0, ignore_merges=True, byte_fallback=True)
         tokenizer.backend_tokenizer.model = model
+        last_prompt.clear()
     else:
         tekken = tokenizer.tokenizer.instruct_tokenizer.tokenizer
         path = Path("tekken.json")
