@@ -277,7 +277,7 @@ def test_the_result_says_who_chose_the_parser(engine, monkeypatch):
     replay = engine.replay(replace(said, model=model), [])
     assert replay.config["parser_choice"] == ("the engine's own" if engine.name == "sglang" else "best fit")
     assert [call.name for call in replay.traces["nonstream"].parse.tool_calls] == ["tide"]
-    through(engine, monkeypatch, tool_parser="hermes")
+    monkeypatch.setitem(engine.choice.given, "tool", "hermes")
     assert engine.replay(script(QWEN), []).config["parser_choice"] == "given"
 
 
@@ -336,5 +336,5 @@ def test_a_wrong_setting_is_named(tmp_path):
         create_engine("vllm", Settings(source=tmp_path))
     with pytest.raises(InputError, match=r"Leave out @0\.30\.0"):
         create_engine("vllm@0.30.0", Settings(python=tmp_path))
-    with pytest.raises(WorkbenchError, match=r"Could not install vllm 0\.0\.0\.1"):
-        create_engine("vllm@0.0.0.1", Settings()).build()
+    with pytest.raises(WorkbenchError, match=r"Could not install vllm 0\.20\.0\.1"):
+        create_engine("vllm@0.20.0.1", Settings()).build()

@@ -225,7 +225,11 @@ class PythonEngine(Engine):
 
     def api_for(self, request: Request) -> str:
         api = super().api_for(request)
-        return api if self.settings.api or api == "chat" or api in self._host.found["fields"] else "chat"
+        if api == "chat" or api in self._host.found["fields"]:
+            return api
+        if self.settings.api:
+            raise InputError(f"This release of {self.name} has no {api} endpoint. Use a later one.")
+        return "chat"
 
     def ignores(self, request: Request) -> list[str]:
         if not request.beyond_tools:
@@ -303,8 +307,6 @@ class PythonEngine(Engine):
         host.start()  # so that it imports while the caller reads tokenizers
         if not host.own_build and host.version in self.tested:
             return Build(host.version, {"torch": "stand-in", "date": self.distribution.released[host.version]})
-        if self.settings.api and self.settings.api not in host.found["fields"]:
-            raise InputError(f"This release of {self.name} has no {self.settings.api} endpoint. Use a later one.")
         self._smoke_test()
         details = {"torch": host.found["torch"]}
         if not host.own_build:

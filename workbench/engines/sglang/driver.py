@@ -3,7 +3,7 @@
 import importlib.util
 import json
 from collections.abc import AsyncIterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -62,10 +62,10 @@ for serving_class in (OpenAIServingBase, OpenAIServingResponses):
         setattr(serving_class, name, noting_exceptions(getattr(serving_class, name)))
 
 
-def _arguments(flags: list[str]) -> Any:
+def _arguments(flags: list[str], model: str = "dummy") -> Any:
     # For the model "dummy" SGLang looks for no GPU, but neither does it fill in its default grammar backend.
     with reading_flags():
-        return prepare_server_args(["--grammar-backend", "xgrammar", *flags, "--model-path", "dummy"])
+        return prepare_server_args(["--grammar-backend", "xgrammar", *flags, "--model-path", model])
 
 
 def accept_flags(flags: list[str]) -> None:
@@ -84,15 +84,9 @@ def request_fields() -> dict[str, list[str]]:
 
 def own_choice(serving: Serving, flags: list[str]) -> Json:
     """What `--tool-call-parser auto --reasoning-parser auto` come to."""
-    if not releases.resolve_auto_parsers:
-        return {}
     folder = serving["folder"]
     auto = ["--tokenizer-path", folder, "--tool-call-parser", "auto", "--reasoning-parser", "auto"]
-    arguments = _arguments([*flags, *auto])
-    object.__setattr__(arguments, "model_path", folder)
-    releases.resolve_auto_parsers(arguments)
-    chosen = releases.resolving_view(arguments) if releases.resolving_view else arguments
-    return {"tool": chosen.tool_call_parser, "reasoning": chosen.reasoning_parser}
+    return releases.detected_parsers(partial(_arguments, [*flags, *auto]), folder)
 
 
 class _Endpoints(Stub):

@@ -13,9 +13,6 @@ def _runtime(name: str, *homes: str) -> Any:
     return first_found(name, *(f"sglang.srt.{home}" for home in homes))
 
 
-_DETECTION = ("parser.template_detection", "managers.template_detection")  # from 0.5.12
-resolve_auto_parsers = _runtime("resolve_auto_parsers", *_DETECTION)
-resolving_view = _runtime("resolving_view", *_DETECTION)
 TemplateManager = _runtime("TemplateManager", "parser.template_manager", "managers.template_manager")
 AnthropicServing = _runtime("AnthropicServing", "entrypoints.anthropic.serving")  # from 0.5.9
 REQUESTS = {
@@ -32,6 +29,19 @@ def publish(server_args: Any) -> None:
         publish_as(server_args, role="tokenizer")
     else:
         _runtime("set_global_server_args_for_tokenizer", "server_args")(server_args)
+
+
+def detected_parsers(arguments_for: Callable[..., Any], folder: str) -> Json:
+    homes = "parser.template_detection", "managers.template_detection"
+    resolve, view = _runtime("resolve_auto_parsers", *homes), _runtime("resolving_view", *homes)
+    if not resolve:  # before 0.5.12
+        return {}
+    arguments = arguments_for(folder) if view else arguments_for()
+    if not view:  # such a release would look for a GPU if it were given the model at once
+        object.__setattr__(arguments, "model_path", folder)
+    resolve(arguments)
+    chosen = view(arguments) if view else arguments
+    return {"tool": chosen.tool_call_parser, "reasoning": chosen.reasoning_parser}
 
 
 def think_ends(tokenizer: Any, ids: list[int] | None) -> Json:

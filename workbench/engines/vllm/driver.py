@@ -1,6 +1,7 @@
 """vLLM's argument parser, HTTP application and `AsyncLLM`, over a scripted engine core."""
 
 import asyncio
+import copy
 import dataclasses
 import json
 from argparse import Namespace
@@ -11,7 +12,7 @@ from typing import Any
 from ..python.worker.driver import field_names, parser_flags, reading_flags, watch_handlers
 from ..python.worker.protocol import Json, Serving
 from ..python.worker.recording import Recording
-from ..python.worker.stubs import fitted, stub_absent_packages, stub_modules
+from ..python.worker.stubs import Stub, fitted, stub_absent_packages, stub_modules
 from ..python.worker.vocabulary import share_vocabularies, swap_vocabulary
 
 stub_absent_packages("vllm", "torch", "lmformatenforcer", "python_multipart")
@@ -91,18 +92,20 @@ def _application() -> Any:
 
 
 @lru_cache(maxsize=1)  # so that trying one parser after another is quick
-def _engine(folder: str, model_type: str, mode: str, architecture: str | None) -> Any:
+def _engine(folder: str, model_type: str, mode: str, architecture: str | None) -> tuple[Any, Any]:
+    """`AsyncLLM`, and the model's config."""
     overrides = {"architectures": [architecture]} if architecture else {}
     model = vllm.config.ModelConfig(folder, tokenizer_mode=mode, served_model_name="scripted", hf_overrides=overrides)
     model.hf_config.model_type = model_type
     config = vllm.config.VllmConfig()  # given the model, it would check it against the GPU
-    config.model_config = model
+    config.model_config = copy.copy(model)
+    config.model_config.get_vocab_size = lambda: 1 << 30  # a prompt may hold the tokens that a script swaps in
     engine = new_engine(config)
     if model.tokenizer_mode == "kimi_k3":
         # Its renderer insists on an encoder from the model's own code, which we do not run. A template replaces it.
         kind: Any = type(engine.tokenizer).__bases__[0]
         kind.apply_chat_template = partialmethod(kind.apply_chat_template)
-    return engine
+    return engine, model
 
 
 def _fallback_architecture(serving: Serving) -> str | None:
@@ -123,18 +126,18 @@ class VllmApp:
         arguments = _arguments(["--enable-auto-tool-choice", *flags, *ours])
         mode = "mistral" if Path(folder, "tekken.json").exists() else arguments.tokenizer_mode
         architecture = _fallback_architecture(serving)
-        self._engine = engine = _engine(folder, serving["model_type"], mode, architecture)
+        engine, self.model_config = _engine(folder, serving["model_type"], mode, architecture)
         engine.engine_core.admit = self._admit
         engine.output_processor.stream_interval = arguments.stream_interval
         arguments.structured_outputs_config = dataclasses.replace(
             arguments.structured_outputs_config, reasoning_parser=arguments.reasoning_parser
         )
         vars(engine.vllm_config.structured_outputs_config).update(vars(arguments.structured_outputs_config))
-        self.model_config, self.tokenizer = engine.model_config, engine.tokenizer
+        self._engine, self.tokenizer = engine, engine.tokenizer
         self.config: Json = {"tokenizer_mode": self.model_config.tokenizer_mode}
         if architecture:
             self.config["stand_in_architecture"] = architecture
-        self._grammars = Grammars(engine.vllm_config)
+        self._grammars = Grammars(Stub(**vars(engine.vllm_config) | {"model_config": self.model_config}))
         start = fitted(releases.init_app_state, engine, _application().state, arguments, supported_tasks=_TASKS)
         asyncio.get_event_loop().run_until_complete(start)
 
