@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from workbench.corpus.fixture import ENDING_UNKNOWN, LONE_BYTES, PASTED, Fixture, GracefulFailure, Provenance
+from workbench.corpus.fixture import ENDING_UNKNOWN, LONE_BYTES, PASTED, Finish, Fixture, GracefulFailure, Provenance
 from workbench.corpus.json_schema import part_problems
 from workbench.corpus.off_format import problem_in
 from workbench.corpus.record import GUESSED, parse_from_json
@@ -69,6 +69,8 @@ def pasted_fixture(
         other_models=(model.base.repo,) if model.base else (),
     )
     fixture = with_ending(fixture, bool(truncated), reading)
+    if not truncated and (stop := text.rstrip("\r\n")[len(raw) :]):
+        fixture = replace(fixture, finish=Finish("stop", stop))
     return fixture if expected is None else replace(fixture, right=_given_parse(expected))
 
 

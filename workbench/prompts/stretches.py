@@ -42,6 +42,8 @@ class TaggedRequest:
         self._texts: list[Text] = []
         self._tagged: dict[Place, object] = {}
         for part in filter(parts.is_text, parts):
+            if not str(part.value).strip():  # renderers treat a blank text in ways of their own, which a tag would hide
+                continue
             key = part.place[:2], part.value  # reasoning may stand under two names
             if key not in numbers:
                 numbers[key] = len(self._texts)

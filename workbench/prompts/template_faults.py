@@ -75,6 +75,10 @@ def _conversations(model: Model) -> Iterator[Conversation]:
     if model.thinks:
         yield Conversation("reasoning before a call", [_USER, *_round(model, _OBAN, thought="The tide first.")])
     yield Conversation("text beside a call", [_USER, call | {"content": "Let me look."}, result])
+    yield Conversation("whitespace beside a call", [_USER, call | {"content": "\n"}, result])
+    if model.thinks:
+        reasoned, _ = _round(model, _OBAN, thought="The tide first.")
+        yield Conversation("reasoning and text beside a call", [_USER, reasoned | {"content": "Let me look."}, result])
     yield Conversation("a call without arguments", [_USER, *_round(model, ("look_up", {}))])
     yield Conversation("nested and empty values", [_USER, *_round(model, ("look_up", _ODD_VALUES))])
     yield Conversation("a long result", [_USER, call, result | {"content": '<b>"Calm"</b> & côol.\n' * 600 + "End."}])

@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 
 
+class Contradiction(ValueError):
+    """An event that cannot be true after the events before it."""
+
+
 @dataclass
 class ResponseEnvelope:
     """Each protocol's `note` fills it in, event by event."""

@@ -12,8 +12,8 @@ from httpx_sse import EventSource
 
 from workbench.trace import Delta, Json
 from workbench.wire.chat import error_text
+from workbench.wire.envelope import Contradiction
 from workbench.wire.protocols import Reader
-from workbench.wire.responses import Contradiction
 
 DONE = "[DONE]"
 _BARE_LINE = re.compile(rb"^(?:error: ?)?(\{.*)", re.MULTILINE)

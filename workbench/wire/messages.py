@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.trace import CallDelta, Delta, Json
 from workbench.wire.chat import json_text, text_of
-from workbench.wire.envelope import ResponseEnvelope
+from workbench.wire.envelope import Contradiction, ResponseEnvelope
 
 STOP_REASONS = {
     "tool_use": "tool_calls",
@@ -35,15 +35,19 @@ class AnthropicReader:
         self._indexes: dict[Any, int] = {}  # blocks count text too, and our indexes count only calls
         self._inputs: dict[Any, str] = {}  # a block's opening input, which stands unless fragments follow
         self._server_blocks: set[Any] = set()
+        self._started: int | None = None  # blocks, if the stream's start was seen
 
     def __call__(self, event: Json) -> Delta | None:
         block, delta = event.get("index"), event.get("delta") or {}
         match event.get("type") or "message":
             case "message":
                 return replace(read_blocks(event["content"] or []), finish_reason=_finish(event))
+            case "message_start":
+                self._started = 0
             case "message_delta":
                 return Delta(finish_reason=_finish(delta))
             case "content_block_start":
+                self._count(block)
                 said = read_blocks([event["content_block"]])
                 for call in said.calls:
                     self._inputs[block] = call.arguments or ""
@@ -58,6 +62,13 @@ class AnthropicReader:
             case "content_block_stop" if block in self._inputs:
                 return self._fragment(block, None, None, self._inputs.pop(block))
         return None
+
+    def _count(self, block: Any) -> None:
+        """The official clients append each block to a list, and take an event's index as a place in it."""
+        if self._started is not None:
+            if isinstance(block, int) and block < self._started:
+                raise Contradiction(f"a second block starts with the index {block}, so a client adds it to the first")
+            self._started += 1
 
     def _fragment(self, block: Any, id: str | None, name: str | None, arguments: str) -> Delta:
         return Delta(calls=(CallDelta(self._indexes.setdefault(block, len(self._indexes)), id, name, arguments),))

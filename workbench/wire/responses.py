@@ -7,12 +7,7 @@ from typing import Any
 
 from workbench.trace import CallDelta, Delta, Json
 from workbench.wire.chat import error_text, text_of
-from workbench.wire.envelope import ResponseEnvelope
-
-
-class Contradiction(ValueError):
-    """A closing event says something else than the events before it."""
-
+from workbench.wire.envelope import Contradiction, ResponseEnvelope
 
 CALL_ITEMS = ("function_call", "custom_tool_call")
 _UNSOUND = ("incomplete", "failed", "cancelled")

@@ -8,10 +8,9 @@ from workbench.fragments import join_surrogates
 from workbench.text import brief
 from workbench.trace import NONSTREAM, Delta, Json, Step, Trace
 from workbench.wire.chat import read_chunk, says_something, text_of
-from workbench.wire.envelope import ResponseEnvelope
+from workbench.wire.envelope import Contradiction, ResponseEnvelope
 from workbench.wire.events import error_in
 from workbench.wire.protocols import PROTOCOLS, protocol_of
-from workbench.wire.responses import Contradiction
 
 _WRONG_SHAPE = (AttributeError, TypeError, KeyError, IndexError, ValueError)
 _MOST_CHOICES = 8

@@ -168,7 +168,10 @@ class LlamaCpp(RelayingServerEngine):
         return reply.last
 
     def _check_slot(self, turn: Turn) -> None:
-        departure = self._slot.departure(turn.script, self._slot.last_task())
+        task = self._slot.last_task()
+        departure = self._slot.departure(turn.script, task)
+        if departure is not None and not task.generated and turn.api != "chat":
+            raise Unsupported("a llama-server before build 8224 shows what it generated only on the chat endpoint")
         if departure is not None:
             raise self._slot.blame(turn.script, turn.prompt, departure)
 

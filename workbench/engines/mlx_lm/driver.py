@@ -79,9 +79,10 @@ class _Requests(queue.Queue[Any]):
 class MlxApp:
     recording: Recording
 
-    def __init__(self, serving: Serving, flags: list[str]) -> None:
+    def __init__(self, serving: Serving) -> None:
         self._serving, self._folder = serving, Path(serving["folder"])
-        self._provider = accept_flags(["--model", serving["folder"], *flags])  # or the first request is not batched
+        flags = ["--model", serving["folder"], *serving["flags"]]  # with no model, the first request is not batched
+        self._provider = accept_flags(flags)
         # Whatever model, adapter or draft model a flag or a request names, there is only this one.
         self._provider.load = lambda *_: server.ModelProvider.load(self._provider, serving["folder"])
         self._load()
@@ -174,5 +175,5 @@ class MlxApp:
 new_app = MlxApp
 
 
-def own_choice(serving: Serving, flags: list[str]) -> Json:
-    return {"tool": MlxApp(serving, flags).config["parser"]}
+def own_choice(serving: Serving) -> Json:
+    return {"tool": MlxApp(serving).config["parser"]}

@@ -127,9 +127,9 @@ class PythonEngine(Engine):
         whole, streamed = (json.dumps(body | {"stream": stream}) for stream in (False, True))
         asks = [(path, whole if strategy == NONSTREAM else streamed, strategy) for strategy in strategies]
         responses, config = self._run(self._job(kind, script, parsers, asks), script)
-        if responses[-1]["steps"]:
+        if responses[0]["steps"]:
             return responses, config
-        words = refusal_words(responses[-1])
+        words = refusal_words(responses[0])
         plain = replay_body(PLAIN_REQUEST, self.api_for(script.request), takes_template_arguments=True)
         silent = replace(script, tokens=(), stop=silent_script(script.model, PLAIN_REQUEST).stop)
         (control,), _ = self._run(self._job("prompt", silent, parsers, [(path, json.dumps(plain), NONSTREAM)]), silent)
@@ -152,13 +152,14 @@ class PythonEngine(Engine):
             spelling = spell_for_harmony(directory.tokenizer, spoken(script))
         else:
             spelling = directory.tokenizer.spell(spoken(script))
+        # A prompt is held against the model's own template, so it is made with that one.
+        flags = parsers.flags if kind in ("prompt", "choose") else self.choice.flags_for(script.model, parsers)
         serving = Serving(
             folder=str(directory.write(self._host.connect().process.scratch)),
             model_type=script.model.model_type,
             tool_parser=parsers.tool,
             reasoning_parser=parsers.reasoning,
-            # A prompt is held against the model's own template, so it is made with that one.
-            flags=list(parsers.flags if kind in ("prompt", "choose") else self.choice.flags_for(script.model, parsers)),
+            flags=[*flags, *self.choice.own_flags],
         )
         return Job(
             kind=kind,
@@ -317,12 +318,12 @@ class PythonEngine(Engine):
 
     def _smoke_test(self) -> None:
         def through(api: str | None) -> Replayer:
-            plain = copy(self)  # with the same worker
-            plain.settings = replace(self.settings, api=api)
+            plain = copy(self)  # with the same worker, and none of the flags that are meant for the user's model
+            plain.settings, plain.choice = replace(self.settings, api=api), copy(self.choice)
+            plain.choice.own_flags = []
             return lambda script: plain.replay_with(script, ["token"], plain._smoke_parsers(script.model))
 
-        has_grammars = self.has_grammars and not self.choice.own_flags  # which may turn them off
-        if fault := smoke_test(through("chat"), through(self.settings.api), has_grammars):
+        if fault := smoke_test(through("chat"), through(self.settings.api), self.has_grammars):
             raise self._host.undriveable(f"it fails the smoke test that an untested build must pass: {fault}")
 
     @property

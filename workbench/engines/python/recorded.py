@@ -15,6 +15,8 @@ _NOTHING = Delta()
 
 def read_trace(recorded: Recorded, api: str, strategy: str, ends: list[int]) -> Trace:
     """`ends` has the count of tokens fed by the end of each step. A response may end before they do."""
+    if not recorded["steps"]:  # a stream that failed before its first token, of a request that is served whole
+        return Trace(strategy, (Step(0, (Delta(error=refusal_words(recorded)),)),), recorded["traceback"])
     recorded_steps = recorded["steps"][: len(ends)]
     deltas: list[list[Delta]] = []  # of each step that has been read
 

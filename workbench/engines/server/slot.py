@@ -53,7 +53,8 @@ class Slot:
             slots = self.http.get(self.url.join("/slots")).json()
             if not isinstance(slots, list):
                 raise ReplayError("llama-server does not show its slots, which prove what it generated")
-            slot, settings = slots[0], slots[0].get("params", {})
+            slot = max(slots, key=lambda it: it.get("id_task", -1))  # an old build opens four, whatever it is told
+            settings = slot.get("params", {})
             if not slot["is_processing"]:
                 break
             if time.monotonic() > deadline:

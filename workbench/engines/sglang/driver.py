@@ -82,11 +82,11 @@ def request_fields() -> dict[str, list[str]]:
     return {api: field_names(request) for api, request in releases.REQUESTS.items() if request}
 
 
-def own_choice(serving: Serving, flags: list[str]) -> Json:
+def own_choice(serving: Serving) -> Json:
     """What `--tool-call-parser auto --reasoning-parser auto` come to."""
     folder = serving["folder"]
     auto = ["--tokenizer-path", folder, "--tool-call-parser", "auto", "--reasoning-parser", "auto"]
-    return releases.detected_parsers(partial(_arguments, [*flags, *auto]), folder)
+    return releases.detected_parsers(partial(_arguments, [*serving["flags"], *auto]), folder)
 
 
 class _Endpoints(Stub):
@@ -120,11 +120,11 @@ class SglangApp(Stub):
     cannot_parse = ""
     recording: Recording
 
-    def __init__(self, serving: Serving, flags: list[str]) -> None:
+    def __init__(self, serving: Serving) -> None:
         self.model_path = folder = serving["folder"]
         self.config: Json = {}
         ours = ["--tokenizer-path", folder, "--served-model-name", "scripted", *parser_flags(serving)]
-        self.server_args = _arguments([*flags, *ours])
+        self.server_args = _arguments([*serving["flags"], *ours])
         releases.publish(self.server_args)
         self._detokenizer = self._new_detokenizer()
         self.tokenizer = self._detokenizer.tokenizer

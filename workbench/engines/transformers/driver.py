@@ -64,7 +64,7 @@ class TransformersApp(Stub):
     use_cb = True  # with continuous batching, prompts are lists and not tensors
     _compile = False
 
-    def __init__(self, serving: Serving, flags: list[str]) -> None:
+    def __init__(self, serving: Serving) -> None:
         self.processor = AutoTokenizer.from_pretrained(serving["folder"])
         self.generation_config = GenerationConfig()
         self.model_config = Stub(model_type=serving["model_type"])

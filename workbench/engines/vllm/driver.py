@@ -120,10 +120,10 @@ class VllmApp:
     cannot_parse = ""
     recording: Recording
 
-    def __init__(self, serving: Serving, flags: list[str]) -> None:
+    def __init__(self, serving: Serving) -> None:
         folder = serving["folder"]
         ours = ["--model", folder, "--served-model-name", "scripted", *parser_flags(serving)]
-        arguments = _arguments(["--enable-auto-tool-choice", *flags, *ours])
+        arguments = _arguments(["--enable-auto-tool-choice", *serving["flags"], *ours])
         mode = "mistral" if Path(folder, "tekken.json").exists() else arguments.tokenizer_mode
         architecture = _fallback_architecture(serving)
         engine, self.model_config = _engine(folder, serving["model_type"], mode, architecture)

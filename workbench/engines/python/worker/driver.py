@@ -30,7 +30,7 @@ class EngineApp(Protocol):
 
 class Driver(Protocol):
     PARSER_FILES: str  # a pattern for the files that `inside` watches
-    new_app: Callable[[Serving, list[str]], EngineApp]
+    new_app: Callable[[Serving], EngineApp]
 
     def accept_flags(self, flags: list[str]) -> None: ...
 
@@ -38,7 +38,7 @@ class Driver(Protocol):
 
     def request_fields(self) -> dict[str, list[str]]: ...
 
-    def own_choice(self, serving: Serving, flags: list[str]) -> Json:
+    def own_choice(self, serving: Serving) -> Json:
         """Only for an engine that detects its parsers."""
 
 

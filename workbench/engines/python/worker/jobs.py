@@ -17,8 +17,8 @@ _PROMPT_END = 400  # tokens, which are mostly single bytes
 
 
 class Jobs:
-    def __init__(self, driver: Driver, flags: list[str], send: Callable[[Mapping[str, object]], None]) -> None:
-        self._driver, self._flags, self._send = driver, flags, send
+    def __init__(self, driver: Driver, send: Callable[[Mapping[str, object]], None]) -> None:
+        self._driver, self._send = driver, send
         self._started: tuple[Serving, EngineApp] | None = None
         self._heard = time.monotonic()
         remember_templates()
@@ -37,7 +37,7 @@ class Jobs:
         if job["kind"] == "test":
             return dict(try_test(job))
         if job["kind"] == "choose":
-            return self._driver.own_choice(job["serving"], self._flags)
+            return self._driver.own_choice(job["serving"])
         app = self._app(job["serving"])
         if job["kind"] == "replay" and app.cannot_parse:
             raise CannotServe(app.cannot_parse)
@@ -53,7 +53,7 @@ class Jobs:
             self._started = None
             importlib.invalidate_caches()  # the host may have installed extras by now
             try:
-                self._started = serving, self._driver.new_app(serving, [*serving["flags"], *self._flags])
+                self._started = serving, self._driver.new_app(serving)
             except CannotServe:
                 raise
             except Exception as error:
@@ -76,7 +76,7 @@ class Jobs:
             if recording.constrained:
                 config["grammar"] = True
             self._send(recorded)
-            if not recorded["steps"]:
+            if place == 0 and not recorded["steps"]:
                 break
         return config
 

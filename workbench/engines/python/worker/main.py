@@ -39,7 +39,7 @@ def main(descriptor: int) -> None:
     asyncio.set_event_loop(asyncio.new_event_loop())
     send(found)
     send(Done(done=True))
-    jobs = Jobs(driver, hello["flags"], send)
+    jobs = Jobs(driver, send)
     for line in lines:
         send({"done": True, **jobs.do(json.loads(line))})
 

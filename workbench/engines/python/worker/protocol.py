@@ -13,7 +13,7 @@ class Hello(TypedDict):
     engine: str
     source: str | None  # a checkout's package, which goes in front of the installed one
     extras: str  # a folder for packages that the environment may lack, which may be filled later
-    flags: list[str]  # the server's own
+    flags: list[str]  # the user's, to be checked
 
 
 class Found(TypedDict):
@@ -33,7 +33,7 @@ class Serving(TypedDict):
     model_type: str
     tool_parser: str | None
     reasoning_parser: str | None
-    flags: list[str]  # before the user's own
+    flags: list[str]  # the server's own, besides those for the parsers
 
 
 class Ask(TypedDict):
