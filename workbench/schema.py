@@ -62,7 +62,8 @@ class Schema:
                 types.update(map(type_of, [branch["const"]] if "const" in branch else _list(branch, "enum")))
             if branch.get("nullable") is True:
                 types.add("null")
-        return {"number" if name == "integer" else name for name in types}
+        is_understood = types <= {*_TYPES.values(), "null"}  # `int` or `varchar` say nothing that a reader can hold to
+        return {"number" if name == "integer" else name for name in types if is_understood}
 
     def branches(self, value: Any = _ANY_VALUE) -> list[Json]:
         """The parts, and those that they combine or refer to. With a value, only those that hold for it."""

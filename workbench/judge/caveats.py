@@ -64,6 +64,8 @@ def assumptions_of(setup: Setup, model: Model | None, build: Build) -> Iterator[
         yield f"Thinking was {setup.thinking}."
     if setup.inferred_steps:
         yield "This endpoint does not say which token a delta follows, so the steps are inferred."
+    if build.flags and setup.parser_choice:
+        yield "No scheduler or GPU code ran, so a flag that only they read had no effect."
     if setup.abridged:
         yield "The server took the whole request, and the output was then replayed after a shortened one."
     if setup.masked:

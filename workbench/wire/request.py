@@ -28,7 +28,7 @@ _SETTINGS = (
 _SCRIPTED_FIELDS = (
     *("model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "max_output_tokens"),
     *("temperature", "top_p", "top_k", "min_p", "seed", "frequency_penalty", "presence_penalty"),
-    *("logprobs", "top_logprobs", "user", "metadata", "store", "keep_alive"),
+    *("top_logprobs", "user", "metadata", "store", "keep_alive"),
 )
 
 
@@ -193,6 +193,8 @@ class Request:
             del body["chat_template_kwargs"]
         if body.get("tool_choice") in ("auto", {"type": "auto"}):
             del body["tool_choice"]
+        if not body.get("logprobs"):
+            body.pop("logprobs", None)
         usual = ("tools", *_THINKING_FIELDS, *_SCRIPTED_FIELDS)
         return [name for name, value in body.items() if name not in usual and value not in (None, [])]
 

@@ -29,7 +29,9 @@ def smoke_test(chat: Replayer, endpoint: Replayer, has_grammars: bool) -> str | 
     for repo in _CALLS:
         try:
             fault = next(_faults(chat, endpoint, repo, has_grammars), None)
-        except (ReplayError, Unsupported) as error:
+        except ReplayError as error:  # which no parser's bug causes
+            return str(error)
+        except Unsupported as error:
             fault = str(error)
         if fault is None:
             return None

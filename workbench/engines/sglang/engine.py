@@ -6,6 +6,7 @@ from workbench.corpus.script import Script
 from workbench.engines.base import Settings
 from workbench.engines.python.engine import PythonEngine, silent_script
 from workbench.engines.python.install import Distribution
+from workbench.engines.python.model_directory import ModelDirectory
 from workbench.engines.python.parsers import Parsers
 from workbench.engines.python.stub_tokenizer import StubTokenizer
 from workbench.engines.versions import version_order
@@ -41,6 +42,13 @@ class Sglang(PythonEngine):
             if all(marker.data != system.data for marker in markers):
                 markers = [system, *markers]
         return super()._new_tokenizer(script, markers)
+
+    def _new_directory(self, script: Script, tokenizer: StubTokenizer) -> ModelDirectory:
+        directory = super()._new_directory(script, tokenizer)
+        if script.model.model_type == "deepseek_v32" and not script.model.template:
+            # The model has none, and only then does an older release use its own encoder.
+            del directory.files["tokenizer_config.json"]["chat_template"]
+        return directory
 
     def _uses_harmony(self, model: Model, api: str) -> bool:
         return model.model_type == "gpt_oss" and api == "responses"

@@ -1,5 +1,7 @@
 """What differs between SGLang's releases, from 0.5.8 on. Of a name's homes, the newest is first."""
 
+import importlib.metadata
+import os
 from array import array
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +27,10 @@ REMOVED_TOOL_PARSERS = (_runtime("REMOVED_CHOICES", "arg_groups.choices") or {})
 
 
 def publish(server_args: Any) -> None:
+    # For the model "dummy" this step is skipped. In 0.5.8 it turns Kimi's grammar on.
+    if importlib.metadata.version("sglang").startswith("0.5.8"):
+        os.environ.pop("SGLANG_TOOL_STRICT_LEVEL", None)
+        server_args._handle_environment_variables()
     if publish_as := _runtime("publish", "runtime_context"):  # from 0.5.17
         publish_as(server_args, role="tokenizer")
     else:

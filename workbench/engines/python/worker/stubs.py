@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import random
 import sys
+import traceback
 import uuid
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -15,10 +16,16 @@ from typing import Any
 
 used: set[str] = set()  # stubs that were touched; during a request that would make its result worthless
 _ids = random.Random()
+_IMPORTING = "<frozen importlib._bootstrap"
 
 
 def is_stub(thing: object) -> bool:
     return "_stub_of" in getattr(thing, "__dict__", ())
+
+
+def _is_importing() -> bool:
+    """What a module makes of a stub as it loads is a stub again, and counts when that is touched."""
+    return any(frame.f_code.co_filename.startswith(_IMPORTING) for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 class _Inert(abc.ABCMeta):
@@ -35,7 +42,7 @@ class _Inert(abc.ABCMeta):
     def __call__(cls, *arguments: Any, **options: Any) -> Any:
         if not is_stub(cls):
             return super().__call__(*arguments, **options)
-        used.add(cls._stub_of)
+        cls._itself()
         match arguments:
             case [FunctionType() | type() as decorated] if not is_stub(decorated):
                 return decorated
@@ -53,7 +60,7 @@ class _Inert(abc.ABCMeta):
         return 0
 
     def _itself(cls, *_: object) -> Any:
-        if is_stub(cls):
+        if is_stub(cls) and not _is_importing():
             used.add(cls._stub_of)
         return cls
 
@@ -108,7 +115,7 @@ class _AbsentPackages:
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         frame: Any = sys._getframe(1)
-        while frame.f_code.co_filename.startswith("<frozen importlib._bootstrap"):
+        while frame.f_code.co_filename.startswith(_IMPORTING):
             frame = frame.f_back
         importer = frame.f_globals.get("__name__", "").partition(".")[0]
         if "." in name or importer != self._engine or frame.f_code.co_name != "<module>":
