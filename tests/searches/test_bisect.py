@@ -1,3 +1,6 @@
+from dataclasses import fields, replace
+from types import SimpleNamespace
+
 import pytest
 
 import workbench as wb
@@ -5,7 +8,11 @@ from workbench.engines.base import Build, Settings
 from workbench.engines.registry import create_engine
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.case import Case
-from workbench.searches.bisect import bisect, versions_in
+from workbench.judge.harm import HARMFUL
+from workbench.searches.bisect import Bisection, bisect, versions_in
+from workbench.searches.recorded_bisections import bad_releases_of
+from workbench.views.case_details import report_details
+from workbench.views.notes import notes_on
 from workbench.views.searches.bisection import BisectView
 
 STATUSES = {"p": "pass", "f": "fail", "s": "soft_pass", "e": "error", "u": "unsupported"}
@@ -87,3 +94,42 @@ def test_a_worse_harm_under_the_same_status_is_a_change(recorded):
     assert "regressed between 0.17.7 and 0.24.0: client-error → wrong-call" in repr(found)
     changes = wb.compare("ollama@0.17.7", recorded["ollama@0.24.0"]).changes.set_index("fixture_id")
     assert [(it["change"], it["what"]) for it in found.changes] == [tuple(changes.loc[id, ["change", "what"]])]
+
+
+@pytest.mark.parametrize(
+    ("harms", "sentences"),
+    [
+        ("--ll-", ["Bad from 2 to 3, and fixed in 4."]),
+        ("ll", ["Bad from 0 or earlier to 1, the newest that could be tried."]),
+        ("-lw", ["Bad from 1 to 1, and bad in another way in 2.", "Bad from 2 to 2, the newest that could be tried."]),
+        ("-h-", []),
+    ],
+)
+def test_each_stretch_of_one_harm_has_its_first_and_last_release(harms, sentences):
+    names = {"-": None, "h": "harmless", "l": "lost-call", "w": "wrong-call"}
+    cases = {str(place): SimpleNamespace(harm=names[letter]) for place, letter in enumerate(harms)}
+    assert [stretch.sentence for stretch in Bisection(list(cases), cases, {}).bad_releases] == sentences
+
+
+def test_a_recorded_case_says_since_when_it_is_bad_and_a_bisection_agrees(recorded):
+    case = recorded.case("qwen3-xml/qwen38--big-integer", "mlx-lm")
+    stretch = bad_releases_of(case)
+    assert (stretch.before, stretch.first, stretch.last) == ("0.31.3", "0.32.0", "0.32.2")
+    assert stretch.sentence in list(notes_on(case))
+    assert stretch.sentence in report_details(case)
+    assert wb.bisect(case, "mlx-lm", "0.31.3,0.32.0,0.32.2").bisection.bad_releases == [stretch]
+
+
+def test_a_case_that_was_set_up_otherwise_or_has_another_harm_gets_no_recorded_releases(recorded):
+    case = recorded.case("qwen3-xml/qwen38--big-integer", "mlx-lm")
+    whole = Case(**{field.name: getattr(case, field.name) for field in fields(Case)})
+    assert bad_releases_of(whole)
+    for build in (replace(case.build, details={"engine_args": ["--x"]}), replace(case.build, version="0.31.3")):
+        assert bad_releases_of(replace(whole, build=build)) is None
+    assert bad_releases_of(replace(whole, checks=())) is None
+
+
+def test_every_confirmed_harm_of_a_recorded_release_was_bisected(recorded):
+    runs = [run for run in recorded.members if run.engine.is_plain and run.engine.is_installable]
+    harms = [case for run in runs for case in run.cases if case.harm in HARMFUL and not case.caveats]
+    assert sum(bad_releases_of(case) is not None for case in harms) == len(harms)

@@ -154,7 +154,7 @@ class Ollama(RelayingServerEngine):
             check_programs(self.binary, error)
             raise ReplayError(f"Ollama cannot create the scripted model: {error}")
         if setup.parser and "tools" not in self._post("/api/show").get("capabilities", ()):
-            raise Unsupported(f"this Ollama has no parser {setup.parser!r}")
+            raise Unsupported(f"this Ollama has no parser {setup.parser!r}; give a newer one as ollama@system or --bin")
         error = self._post("/api/generate").get("error")
         log = self._host.process.log_since(start)
         if error and (words := template_error(log)):
