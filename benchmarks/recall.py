@@ -29,7 +29,7 @@ from pathlib import Path
 
 FIXES = Path(__file__).parent / "fixes"
 SEED = 2501
-DRAWS = {1: 15, 2: 5}  # how many bracketed fixes of each engine
+DRAWS = (1, 2)
 TARGETS = {"reproduced": 14, "foreseen": 10}
 
 

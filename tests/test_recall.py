@@ -33,6 +33,10 @@ def test_no_fix_was_passed_over(engine):
         RECALL["check_draw"](engine, table | {"fix": table["fix"][1:]})
 
 
+def test_the_last_draw_has_twenty_fixes():
+    assert sum(it["draw"] == 2 and "apart" not in it for table in TABLES.values() for it in table["fix"]) == 20
+
+
 def test_a_fix_counts_only_if_it_fails_before_and_passes_after():
     known = fix("ollama", 14825) | {"first_good": "0.24.0"}  # a block's index is used twice on Messages
     assert RECALL["is_bracketed"](known, "ollama", known["command"], "client-error", [])
@@ -77,6 +81,20 @@ def test_a_blank_text_is_compared_as_it_is():
     request = json.loads(fix("ollama", 15886)["files"]["request.json"])
     found = [wb.prompt(request, engine, hub=None).findings for engine in ("ollama@0.20.7", "ollama")]
     assert ["prompt-markers" in set(each["kind"]) for each in found] == [True, False]
+
+
+def test_a_result_that_is_written_as_a_python_dict_is_a_finding():
+    request = json.loads(fix("vllm", 39899)["files"]["request.json"])
+    found = [wb.prompt(request, engine).findings for engine in ("vllm@0.14.0", "vllm")]
+    assert [any("Python dict" in message for message in each["message"]) for each in found] == [True, False]
+
+
+def test_a_mistral_model_gets_the_tokenizer_that_the_flags_ask_for():
+    modes = [
+        wb.explain("mistral/small32--one-call", "vllm", strategy="token", engine_args=flags).config["tokenizer_mode"]
+        for flags in ([], ["--tokenizer-mode hf"])
+    ]
+    assert modes == ["mistral", "hf"]
 
 
 def test_an_old_llama_server_is_not_blamed_for_what_it_does_not_show():

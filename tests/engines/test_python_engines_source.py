@@ -118,3 +118,19 @@ def test_two_jobs_give_what_one_gives(public):
         (case.status, case.config, untimed(case.traces)) for case in two.cases
     ]
     assert all(case.traces for case in one.cases)
+
+
+def test_an_import_that_only_a_checkout_has_is_never_stubbed(tmp_path):
+    (package := tmp_path / "vllm").mkdir()
+    (package / "__init__.py").write_text((installed("vllm") / "__init__.py").read_text() + "\nimport jsno_typo\n")
+    with pytest.raises(WorkbenchError, match=r"Cannot drive vllm .*No module named 'jsno_typo'"):
+        LiveEngine("vllm", source=tmp_path).engine.build()
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [("import torch; torch.zeros(1)", "only a stub"), ("(lambda: 0)(tokenizer=1)", "It is written for")],
+)
+def test_a_test_that_cannot_run_here_is_no_failure_of_the_engine(line, words):
+    with LiveEngine("sglang") as live, pytest.raises(InputError, match=words):
+        live.engine.run_test(f"def parse_whole():\n    {line}\n", "parse_whole")

@@ -102,12 +102,16 @@ def test_a_worse_harm_under_the_same_status_is_a_change(recorded):
         ("--ll-", ["Bad from 2 to 3, and fixed in 4."]),
         ("ll", ["Bad from 0 or earlier to 1, the newest that could be tried."]),
         ("-lw", ["Bad from 1 to 1, and bad in another way in 2.", "Bad from 2 to 2, the newest that could be tried."]),
+        ("lb", ["Bad from 0 or earlier to 0, and blocked in 1."]),
         ("-h-", []),
     ],
 )
 def test_each_stretch_of_one_harm_has_its_first_and_last_release(harms, sentences):
     names = {"-": None, "h": "harmless", "l": "lost-call", "w": "wrong-call"}
-    cases = {str(place): SimpleNamespace(harm=names[letter]) for place, letter in enumerate(harms)}
+    cases = {
+        str(place): SimpleNamespace(harm=names.get(letter), was_replayed=letter != "b", shown_status="blocked")
+        for place, letter in enumerate(harms)
+    }
     assert [stretch.sentence for stretch in Bisection(list(cases), cases, {}).bad_releases] == sentences
 
 

@@ -134,7 +134,7 @@ class Case:
 
     def raise_for_error(self) -> None:
         if self.status == "error":
-            raise WorkbenchError(f"The replay on {self.engine} did not work: {self.reason}. Try again.")
+            raise WorkbenchError(f"The replay on {self.engine} did not work: {self.reason}. If it recurs, report it.")
 
     def status_of(self, strategy: str) -> str:
         """Of one response against the expected parse, whatever the other responses say."""

@@ -37,6 +37,14 @@ def _all_required(request: Request) -> str:
     return "\n".join(f"{part.key * (part.kind == 'argument')} {str(part.value).strip()}" for part in _required(request))
 
 
+def written_as_python(request: Request, prompt: str) -> Iterator[PromptFinding]:
+    """A template that expects a string prints a list of parts as Python would, with the text still inside."""
+    for part in _required(request):
+        if part.key == "text" and f"'text': {part.value!r}" in prompt:
+            message = "The prompt has this part as a Python dict, and not as its text."
+            yield PromptFinding("prompt-changed", path_of(part.place), message)
+
+
 def lost_from(request: Request, render: Render) -> Iterator[PromptFinding]:
     """The tools, calls, results and texts that the prompt lacks, and the results that it changes."""
     required = _required(request)

@@ -17,7 +17,7 @@ from workbench.prompts.check import PromptCheck, PromptFinding
 from workbench.prompts.experiments import MOST_EXPERIMENTS, Render, is_reordering
 from workbench.prompts.losses import Inquiry, refusal
 from workbench.prompts.markers import marker_findings
-from workbench.prompts.required import lost_from
+from workbench.prompts.required import lost_from, written_as_python
 from workbench.prompts.template_faults import edits, template_faults
 from workbench.redact import Redactor
 from workbench.wire.request import Request
@@ -49,6 +49,7 @@ def compare_prompt(engine: Engine, model: Model, request: Request) -> Prompt:
         lost = _lost_besides(prompt.check.findings, request, render, "template" if official else "engine")
         markers = marker_findings(model, request, render, official, bool(template and template.official))
         losses = [*prompt.check.findings, *lost]
+        losses += [it for it in written_as_python(request, prompt.text) if all(it.path != loss.path for loss in losses)]
         # A call that has lost a part reads back as another, which is no news.
         markers = [it for it in markers if not any(_is_within(loss.path, f"{it.path}.tool_calls") for loss in losses)]
         findings = [*losses, *markers]

@@ -23,14 +23,14 @@ class BadReleases(NamedTuple):
     first: str
     last: str
     after: str | None
-    is_fixed: bool  # in `after`, which else does another harm
+    then: str  # what `after` is: fixed, bad in another way, blocked or refused
 
     @property
     def sentence(self) -> str:
         start = f"from {self.first}" if self.before else f"from {self.first} or earlier"
         if not self.after:
             return f"Bad {start} to {self.last}, the newest that could be tried."
-        return f"Bad {start} to {self.last}, and {'fixed' if self.is_fixed else 'bad in another way'} in {self.after}."
+        return f"Bad {start} to {self.last}, and {self.then} in {self.after}."
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,17 @@ class Bisection:
         found = []
         for place, (harm, versions) in enumerate(stretches):
             before = stretches[place - 1][1][-1] if place else None
-            next_harm, (after, *_) = stretches[place + 1] if stretches[place + 1 :] else (harm, [None])
+            after = stretches[place + 1][1][0] if stretches[place + 1 :] else None
             if harm in HARMFUL:
-                found.append(BadReleases(harm, before, versions[0], versions[-1], after, next_harm not in HARMFUL))
+                then = _state_of(self.cases[after]) if after else ""
+                found.append(BadReleases(harm, before, versions[0], versions[-1], after, then))
         return found
+
+
+def _state_of(case: Case) -> str:
+    if not case.was_replayed:
+        return case.shown_status
+    return "bad in another way" if case.harm in HARMFUL else "fixed"
 
 
 def bisect(

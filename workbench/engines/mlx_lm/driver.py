@@ -22,7 +22,7 @@ mx.distributed.init = functools.partial(mx.distributed.init, backend="ring")  # 
 from mlx_lm import server, utils
 
 from ..python.worker.driver import reading_flags
-from ..python.worker.faults import caught
+from ..python.worker.faults import caught, noting_raised
 from ..python.worker.protocol import Json, Serving
 from ..python.worker.recording import Recording
 from ..python.worker.stubs import Stub
@@ -136,7 +136,7 @@ class MlxApp:
         self._provider.model_key = None  # a loop that died has left its tokenizer loaded
         generator = server.ResponseGenerator(self._provider, server.LRUPromptCache())
         generator.requests = _Requests(generator)
-        generator.generate = functools.partial(self._generate, generator.generate)
+        generator.generate = noting_raised(functools.partial(self._generate, generator.generate))
         connection = Stub(makefile=lambda *_: request, sendall=self._receive)
         server.APIHandler(generator, connection, ("", 0), None, system_fingerprint="scripted")
 

@@ -29,8 +29,9 @@ class DenseTokenizer(StubTokenizer):
 class MlxLm(PythonEngine):
     name = "mlx-lm"
     # The extra brings the CPU build on Linux. On macOS it is empty, and mlx brings its Metal build.
+    # Before 0.32, it finds reasoning by token ids that a stub tokenizer would not give.
     distribution = Distribution(
-        name, {"0.32.2": "2026-10-16"}, indirect=("jinja2", "mlx[cpu]"), needs_linux=False, oldest="0.31.3"
+        name, {"0.32.2": "2026-10-16"}, indirect=("jinja2", "mlx[cpu]"), needs_linux=False, oldest="0.32.0"
     )
     tested = distribution.tested
     accepts = ("version", "python", "source", "inside", "api", "engine_args")

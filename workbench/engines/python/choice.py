@@ -7,6 +7,7 @@ from dataclasses import replace
 from workbench.engines.base import Settings
 from workbench.engines.python.host import WorkerHost
 from workbench.engines.python.parsers import KINDS, Kind, Parsers
+from workbench.engines.versions import version_order
 from workbench.errors import InputError, Unsupported
 from workbench.formats.models import Model
 from workbench.models.templates import template_flags
@@ -53,7 +54,9 @@ class ParserChoice:
             elif name is None:
                 name = usual.get(kind)
             if name and name not in self.names(kind):
-                step = f"use {self._engine}@{self._host.distribution.tested[-1]}, or give another with --{kind}-parser"
+                newest, step = self._host.distribution.tested[-1], f"give another with --{kind}-parser"
+                if version_order(self._host.found["version"]) < version_order(newest):  # whose flags ours are
+                    step = f"use {self._engine}@{newest}, or {step}"
                 raise Unsupported(f"this version of {self._engine} has no {kind} parser {name!r}; {step}")
             names[kind] = name or None
         parsers = Parsers(names["tool"], names["reasoning"], "given")

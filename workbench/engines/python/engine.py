@@ -33,7 +33,7 @@ from workbench.engines.python.recorded import read_trace, refusal_words
 from workbench.engines.python.smoke import Replayer, smoke_test
 from workbench.engines.python.stub_tokenizer import Spelling, StubTekken, StubTokenizer
 from workbench.engines.python.worker.protocol import Ask, Job, Recorded, Serving, TestJob, TestOutcome
-from workbench.errors import Blocked, InputError, Refused, ReplayError, Unsupported, WorkbenchError
+from workbench.errors import Blocked, InputError, Refused, ReplayError, Unsupported
 from workbench.formats.models import Model
 from workbench.models.templates import find_template, templates_of
 from workbench.trace import NONSTREAM, Json, Token
@@ -296,7 +296,9 @@ class PythonEngine(Engine):
         *_, done = self._host.answers(TestJob(kind="test", source=source, function=function))
         if "config" not in done:
             cause = self._host.quoted(done["fault"])
-            raise WorkbenchError(f"The test does not load on this {self.name}: {cause}. Use a newer version.")
+            raise InputError(
+                f"The test does not run on this {self.name}: {cause}. It is written for {self.tested[-1]}."
+            )
         return cast(TestOutcome, done["config"])
 
     def build(self) -> Build:
@@ -362,8 +364,8 @@ class PythonEngine(Engine):
         return ModelDirectory(tokenizer, files, {"template": about})
 
     def _new_tokenizer(self, script: Script, markers: Sequence[Token]) -> StubTokenizer:
-        kind = StubTekken if script.model.tokenizer_mode == "mistral" else StubTokenizer
-        return kind(script.model, markers)
+        is_tekken = script.model.tokenizer_mode == "mistral" and self._host.flags.tokenizer_mode != "hf"
+        return (StubTekken if is_tekken else StubTokenizer)(script.model, markers)
 
     def _uses_harmony(self, model: Model, api: str) -> bool:
         return False

@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from workbench.engines.versions import version_order
 from workbench.errors import InputError, WorkbenchError
-from workbench.files import cache_dir, cached, notify, uncache
+from workbench.files import cache_dir, cached, notify
 from workbench.models.downloads import check_version, resolved, run_uv
 
 # Those of an engine's requirements that are installed, each within the bounds that the engine's wheel gives.
@@ -87,9 +87,9 @@ def install(distribution: Distribution, version: str) -> Path:
                 run_uv(*pip, "--no-deps", requirement, doing=doing)
 
     folder = cached(f"engines/{name}/{version}", build)
-    if not (folder / _RELEASED).exists():  # so it has the dependencies of whatever day it was installed on
-        uncache(folder)
-        return install(distribution, version)
+    if version not in distribution.tested and not (folder / _RELEASED).exists():
+        step = f"Run `workbench engines remove {name}@{version}`, and it will be installed with its own."
+        raise InputError(f"The {name} {version} in the cache has dependencies of a later day. {step}")
     return folder / "bin/python"
 
 

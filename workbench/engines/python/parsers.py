@@ -45,12 +45,13 @@ class Flags:
     tool_parser: str | None
     reasoning_parser: str | None
     chat_template: str | None
+    tokenizer_mode: str | None
     others: list[str]
 
 
 def read_flags(words: Sequence[str]) -> Flags:
     reader = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for name in ("tool-call-parser", "reasoning-parser", "chat-template"):
+    for name in ("tool-call-parser", "reasoning-parser", "chat-template", "tokenizer-mode"):
         reader.add_argument(f"--{name}", f"--{name.replace('-', '_')}")
     reader.add_argument("--api-key", "--api_key", nargs="+")  # left out, as our own requests carry no key
     try:
@@ -59,7 +60,9 @@ def read_flags(words: Sequence[str]) -> Flags:
         raise InputError(f"--engine-arg: {error}.") from None
     if known.chat_template:
         others += ["--chat-template", known.chat_template]
-    return Flags(known.tool_call_parser, known.reasoning_parser, known.chat_template, others)
+    if known.tokenizer_mode:
+        others += ["--tokenizer-mode", known.tokenizer_mode]
+    return Flags(known.tool_call_parser, known.reasoning_parser, known.chat_template, known.tokenizer_mode, others)
 
 
 def _absolute(word: str) -> str:

@@ -63,7 +63,7 @@ def _faults(chat: Replayer, endpoint: Replayer, repo: str, has_grammars: bool) -
 def _script(repo: str, raw: str, fields: Json | None = None) -> Script:
     model = model_named(repo)
     prompt = model.generation_prompt(True)
-    model = replace(model, template=fallback_template(model, prompt))  # so that nothing is downloaded
+    model = replace(model, template=fallback_template(model, prompt))  # so that none need be downloaded
     request = Request(plain_request([] if fields else PLAIN_REQUEST.tools, True).body | (fields or {}))
     pieces = re.findall(r"</?\w+>|\w+|.", raw, re.DOTALL)
     tokens = tuple(model.token(piece) if piece.startswith("<") else Token(piece.encode()) for piece in pieces)

@@ -9,7 +9,7 @@ from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.core_client import EngineCoreClient
 
-from ..python.worker.faults import note_exception
+from ..python.worker.faults import noting_raised
 from ..python.worker.protocol import Json
 from ..python.worker.recording import Recording
 from ..python.worker.stubs import Stub
@@ -32,11 +32,7 @@ class ScriptedCore(Stub):
         return ("generate",)
 
     async def add_request_async(self, request: Any) -> None:
-        try:
-            recording = self.admit(request)
-        except Exception:
-            note_exception()  # which `AsyncLLM` would hide in an error without words
-            raise
+        recording = noting_raised(self.admit)(request)
         self._request_id, self._outputs = request.request_id, _outputs(request, recording)
         self._added.set()
 

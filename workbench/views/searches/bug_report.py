@@ -78,8 +78,8 @@ def _heading(case: Case, fault: Fault) -> list[str]:
     if fault.harm:
         parts.append(case.meaning if fault.harm == case.harm else HARM_MEANINGS[fault.harm])
     settings = {
-        "Engine": f"{build.name} {build.version}",
-        "Built locally from commit" if build.own_code else "Commit": build.commit,
+        "Engine, as a local build" if build.own_code else "Engine": f"{build.name} {build.version}",
+        "Commit": build.commit,
         "llama-server": build.details.get("llama_server"),
         "Model": fixture.model.repo,
         "Tool parser": parser,

@@ -3,9 +3,11 @@
 import logging
 import sys
 import traceback
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 from .inside import describe, format_traceback
 
@@ -47,6 +49,19 @@ def watch_engine(package: Path) -> None:
 def note_exception() -> None:
     if error := sys.exc_info()[1]:
         caught.append(error)
+
+
+def noting_raised(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For our own code under an engine that would turn its exception into an error without words."""
+
+    def noting(*arguments: Any, **options: Any) -> Any:
+        try:
+            return function(*arguments, **options)
+        except Exception:
+            note_exception()
+            raise
+
+    return noting
 
 
 def without_paths(text: str) -> str:

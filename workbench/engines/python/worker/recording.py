@@ -105,9 +105,7 @@ class Recording:
             self.raised = error
         self._is_over = True
         self._end_step()
-        if stubs.used:
-            stub = min(stubs.used)
-            raise DriverFault(f"the engine used {stub}, which is only a stub here; give a full install with --python")
+        stubs.check_unused()
         if self._forbidden:
             raise self._forbidden
         if self.raised:

@@ -14,6 +14,8 @@ from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+from .faults import DriverFault
+
 used: set[str] = set()  # stubs that were touched; during a request that would make its result worthless
 _ids = random.Random()
 _IMPORTING = "<frozen importlib._bootstrap"
@@ -103,6 +105,11 @@ class _Finder:
         vars(module).update(_stub_of=module.__name__, __version__="2.13.0")
 
 
+def check_unused() -> None:
+    if used:
+        raise DriverFault(f"the engine used {min(used)}, which is only a stub here; give a full install with --python")
+
+
 def stub_modules(*names: str) -> None:
     sys.meta_path.insert(0, _Finder(names))
 
@@ -120,7 +127,12 @@ class _AbsentPackages:
         importer = frame.f_globals.get("__name__", "").partition(".")[0]
         if "." in name or importer != self._engine or frame.f_code.co_name != "<module>":
             return None
-        for node in ast.walk(ast.parse(Path(frame.f_code.co_filename).read_bytes())):
+        file, folders = Path(frame.f_code.co_filename), list(sys.modules[self._engine].__path__)
+        if file.is_relative_to(folders[0]):  # a checkout's new import may be a typo, on which a server would crash
+            installed = Path(folders[-1], file.relative_to(folders[0]))
+            if not (installed.exists() and name.encode() in installed.read_bytes()):
+                return None
+        for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Try) and node.lineno <= frame.f_lineno <= (node.body[-1].end_lineno or 0):
                 return None
         stub_modules(name)
