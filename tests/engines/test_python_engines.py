@@ -336,5 +336,5 @@ def test_a_wrong_setting_is_named(tmp_path):
         create_engine("vllm", Settings(source=tmp_path))
     with pytest.raises(InputError, match=r"Leave out @0\.30\.0"):
         create_engine("vllm@0.30.0", Settings(python=tmp_path))
-    with pytest.raises(WorkbenchError, match=r"Could not install vllm 0\.20\.0\.1"):
+    with pytest.raises(InputError, match=r"has no vllm==0\.20\.0\.1"):
         create_engine("vllm@0.20.0.1", Settings()).build()

@@ -99,10 +99,10 @@ def test_a_worse_harm_under_the_same_status_is_a_change(recorded):
 @pytest.mark.parametrize(
     ("harms", "sentences"),
     [
-        ("--ll-", ["Bad from 2 to 3, and fixed in 4."]),
-        ("ll", ["Bad from 0 or earlier to 1, the newest that could be tried."]),
-        ("-lw", ["Bad from 1 to 1, and bad in another way in 2.", "Bad from 2 to 2, the newest that could be tried."]),
-        ("lb", ["Bad from 0 or earlier to 0, and blocked in 1."]),
+        ("--ll-", ["Bad since 2, last in 3, and fixed in 4."]),
+        ("ll", ["Bad since 0 or earlier, and still in 1."]),
+        ("-lw", ["Bad since 1, last in 1, and bad in another way in 2.", "Bad since 2, and still in 2."]),
+        ("lb", ["Bad since 0 or earlier, last in 0, and blocked in 1."]),
         ("-h-", []),
     ],
 )

@@ -1,6 +1,7 @@
 """`bug-report --test`: the file fails on the engine alone, and passes once the parser is mended."""
 
 import ast
+import json
 import os
 import runpy
 import shutil
@@ -152,3 +153,16 @@ def test_each_follows_its_engines_conventions(vllm, sglang, tmp_path):
     if ruff := shutil.which("ruff", path=Path(sys.executable).parent):
         for check in (["format", "--check"], ["check", "--select", "F,B,SIM,UP,ISC001", "--ignore", "B905"]):
             subprocess.run([ruff, *check, "--isolated", "--no-cache", tmp_path], check=True)
+
+
+def test_a_saved_output_gets_a_printed_report_whose_go_test_keeps_its_tabs(tmp_path):
+    (tmp_path / "raw.txt").write_text(
+        "Hm.</think><tool_call>note<arg_key>text</arg_key><arg_value>a\n</arg_value></tool_call>"
+    )
+    note = {"name": "note", "parameters": {"type": "object", "properties": {"text": {"type": "string"}}}}
+    request = {"model": "zai-org/GLM-4.7", "messages": [], "tools": [{"type": "function", "function": note}]}
+    (tmp_path / "request.json").write_text(json.dumps(request))
+    saved = workbench("replay", "raw.txt", "--request=request.json", "--engine=ollama", "--save=mine", cwd=tmp_path)
+    words = saved.stderr.partition("take it as: ")[2].splitlines()[0].split()
+    report = workbench("bug-report", *words, "--engine=ollama", "--seconds=0", "--test=a_test.go", cwd=tmp_path)
+    assert "\n\t" in report.stdout and (tmp_path / "a_test.go").read_text() in report.stdout

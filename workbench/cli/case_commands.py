@@ -10,7 +10,7 @@ import workbench as wb
 from workbench.cli import options
 from workbench.cli.options import say_json, with_settings
 from workbench.errors import InputError
-from workbench.files import read_bytes, read_json
+from workbench.files import notify, read_bytes, read_json
 
 if TYPE_CHECKING:
     from workbench.engines.base import EngineOptions
@@ -59,6 +59,7 @@ def replay(
     finish: Annotated[
         Literal["stop", "length"] | None, Option(help="How the output ended. Default: both, if it ends inside a call.")
     ] = None,
+    save: Annotated[str | None, Option(help="Keep it in my-fixtures/ by this name, for bisect or bug-report.")] = None,
     strategy: options.Strategies = [],
     as_json: options.AsJson = False,
 ) -> None:
@@ -80,6 +81,8 @@ def replay(
             live.replay(output, model=model, request=asked, expected=wanted, truncated=truncated, strategies=strategy)
             for live in lives
         ]
+        if save:
+            notify(f"Saved. Other commands take it as: {wb.save_fixture(cases[0], save).id} --fixtures my-fixtures")
         _show(cases, as_json)
 
 

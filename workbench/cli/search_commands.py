@@ -27,7 +27,9 @@ def _show(views: list[Any], as_json: bool) -> None:
         say_json(views[0].to_json() if len(views) == 1 else [view.to_json() for view in views])
     else:
         for line in "\n\n".join(map(repr, views)).split("\n"):
-            say(line)
+            text = line.lstrip("\t")
+            print(line.removesuffix(text), end="")  # a Go test must keep the tabs that indent it
+            say(text)
 
 
 @app.command()

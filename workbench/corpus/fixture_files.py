@@ -96,6 +96,8 @@ def load_fixtures(
 def unknown_id(id: str, known: Iterable[str]) -> InputError:
     close = difflib.get_close_matches(id, known, n=1)
     guess = f"Did you mean {close[0]}? " if close else ""
+    if id.endswith(("/pasted", ".txt")):
+        guess = "`replay --save NAME` makes a fixture of your own output. "
     return InputError(f"No fixture has the id {id!r}. {guess}For another corpus, pass --fixtures PATH or `public`.")
 
 

@@ -50,13 +50,23 @@ def unpacked_wheel(name: str, version: str) -> Path:
     return cached(f"wheels/{name}-{check_version(version)}", unpack)
 
 
+class NoSuchRelease(InputError):
+    """The package index answers, and has nothing that fits."""
+
+
 def resolved(requirement: str, *options: str, doing: str) -> Json:
     """A package's entry in a lock file, from the index that the user's uv would ask. Nothing is built."""
     with tempfile.TemporaryDirectory() as folder:
         wanted = Path(folder, "wanted.txt")
         wanted.write_text(requirement)
         usual = ("--no-deps", "--format", "pylock.toml", "--python", sys.executable)
-        return dict(tomllib.loads(run_uv("pip", "compile", wanted, *usual, *options, doing=doing))["packages"][0])
+        try:
+            lock = run_uv("pip", "compile", wanted, *usual, *options, doing=doing)
+        except WorkbenchError as error:
+            if "No solution found" not in str(error):  # uv's words; its exit status is the same for a lost network
+                raise
+            raise NoSuchRelease(f"The package index has no {requirement} for this Python. Check the version.") from None
+    return dict(tomllib.loads(lock)["packages"][0])
 
 
 def templates_of_source_package(name: str, version: str) -> Path:

@@ -11,7 +11,7 @@ from workbench.engines.versions import version_order
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.case import Case
 from workbench.judge.harm import HARMFUL
-from workbench.models.downloads import check_version, resolved
+from workbench.models.downloads import NoSuchRelease, check_version, resolved
 from workbench.runs.changes import Change, change_between
 
 
@@ -27,10 +27,8 @@ class BadReleases(NamedTuple):
 
     @property
     def sentence(self) -> str:
-        start = f"from {self.first}" if self.before else f"from {self.first} or earlier"
-        if not self.after:
-            return f"Bad {start} to {self.last}, the newest that could be tried."
-        return f"Bad {start} to {self.last}, and {self.then} in {self.after}."
+        end = f"last in {self.last}, and {self.then} in {self.after}" if self.after else f"and still in {self.last}"
+        return f"Bad since {self.first}{'' if self.before else ' or earlier'}, {end}."
 
 
 @dataclass(frozen=True)
@@ -126,10 +124,8 @@ def _on_index(name: str, oldest: str, newest: str) -> Iterator[str]:
     while True:
         try:
             entry = resolved(name + bound, "--only-binary", ":all:", doing=f"list the releases of {name}")
-        except WorkbenchError as error:
-            if "No solution found" in str(error):  # uv's words; its exit status is the same for a lost network
-                return
-            raise
+        except NoSuchRelease:
+            return
         yield (version := check_version(entry["version"]))
         if version_order(version) <= version_order(oldest):
             return

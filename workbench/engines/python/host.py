@@ -1,5 +1,6 @@
 """Installs a Python engine, keeps its worker running and passes it jobs."""
 
+import re
 import sys
 from collections.abc import Iterator
 from functools import cached_property
@@ -44,7 +45,9 @@ class WorkerHost:
     @cached_property
     def version(self) -> str:
         wanted = self._settings.version or self.distribution.tested[-1]
-        return latest_version(self._name) if wanted == "latest" else wanted
+        if wanted == "latest":
+            return latest_version(self._name)
+        return f"{wanted}.0" if re.fullmatch(r"\d+\.\d+", wanted) else wanted  # as pip reads it
 
     def python(self) -> Path:
         if self._settings.python:

@@ -67,10 +67,10 @@ def install(distribution: Distribution, version: str) -> Path:
         raise InputError(f"{name} {version} is too old to replay. Use {distribution.oldest} or a later release.")
 
     def build(folder: Path) -> None:
-        notify(f"Installing {name} {version} without torch, once")
         doing = f"install {name} {version}"
         pip = ["pip", "install", "--python", str(folder / "bin/python"), *_WHEELS]
         uploaded = resolved(f"{name}=={version}", *_WHEELS, doing=doing)["wheels"][0].get("upload-time")
+        notify(f"Installing {name} {version} without torch, once")
         run_uv("venv", "--no-project", "--python", sys.executable, folder, doing=doing)
         run_uv(*pip, "--no-deps", f"{name}=={version}", doing=doing)
         (folder / _RELEASED).write_text(str(uploaded.date()) if uploaded else "")

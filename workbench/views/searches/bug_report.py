@@ -24,7 +24,7 @@ _MOST_PLACES = 4
 _PLAIN_WORDS = re.compile(r"[A-Za-z0-9 .,'-]+")
 _WORKBENCH = (
     "This was found with toolcall-workbench, a Python tool that feeds a given model output to the engine's own server "
-    "in place of a model, with no weights and no GPU. To install it, run `pip install .` in a clone of its repository. "
+    "in place of a model, with no weights and no GPU. It installs from source with `pip install .`. "
     "The script below writes the input above to a temporary folder, and sends it through the whole server."
 )
 
@@ -108,7 +108,8 @@ def _input(case: Case, fault: Fault) -> list[str]:
         pieces, unit = case.fed_texts(fault.strategy), "deltas, of several tokens as speculative decoding gives"
     parts = [
         "## Input",
-        "The smallest model output that was found to show it. `·` is a space, `↵` a newline and `⇥` a tab.",
+        "The smallest model output that was found to show it. "
+        "`·` is a space, `↵` a newline, `␍` a return and `⇥` a tab.",
         block(visible(fixture.raw, breaks=True)),
         f"Its {unit}, with `│` between them:",
         block("│".join(map(visible, filter(None, pieces)))),
