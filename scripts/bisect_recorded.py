@@ -10,12 +10,13 @@ import json
 import re
 from contextlib import ExitStack
 from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 
 import workbench as wb
 from workbench.judge.harm import HARMFUL
 from workbench.runs.replay import replay_case
-from workbench.searches.bisect import bisect, versions_in
+from workbench.searches.bisect import Bisection, bisect, versions_in
 from workbench.searches.recorded_bisections import FILE
 
 FOUND = Path(__file__).parents[1] / "docs/found.md"
@@ -30,9 +31,20 @@ def bisect_engine(name, hub):
         engine_of = cache(lambda version: stack.enter_context(wb.engine(f"{name}@{version}", hub=hub)).engine)
         idle = engine_of("latest")
         versions = versions_in(f"{OLDEST.get(name) or idle.distribution.oldest}..{idle.tested[-1]}", idle)
+        # A harm may come and go between the ends, so the range is cut at each recorded release.
+        cuts = {
+            0,
+            len(versions) - 1,
+            *(versions.index(run.engine.version) for run in runs if run.engine.is_installable),
+        }
         for id, fixture in sorted({case.fixture_id: case.fixture for case in harms}.items()):
-            replay = partial(lambda fixture, version: replay_case(engine_of(version), fixture), fixture)
-            found[id] = bisect(versions, replay, differ=lambda old, new: old.harm != new.harm).bad_releases
+            replay, cases = (
+                cache(partial(lambda fixture, version: replay_case(engine_of(version), fixture), fixture)),
+                {},
+            )
+            for start, end in pairwise(sorted(cuts)):
+                cases |= bisect(versions[start : end + 1], replay, differ=lambda old, new: old.harm != new.harm).cases
+            found[id] = Bisection(versions, cases, {}).bad_releases
             print(name, id, *(stretch.sentence for stretch in found[id]), flush=True)
     return {id: stretches for id, stretches in found.items() if stretches}
 

@@ -21,10 +21,10 @@ from workbench.searches.variants import plain_tools
 RUNNER = """
 import importlib.util, runpy, sys
 sys.path[0] = sys.argv[1]
-from engines.python.worker.stubs import stub_if_absent
+from engines.python.worker.stubs import stub_absent_packages
 del sys.path[0]
 assert not importlib.util.find_spec("workbench")
-stub_if_absent("torch")
+stub_absent_packages("vllm", "torch")
 for mend in (None, sys.argv[3]):
     if mend:
         spec = importlib.util.spec_from_file_location("mended", mend)
