@@ -59,6 +59,12 @@ def test_a_stream_that_fails_before_its_first_token_is_an_error_and_no_refusal()
     assert "No schema." in trace.parse.exception
 
 
+def test_an_event_that_is_not_json_is_the_engines_error():
+    steps = [{"sent": 'data: {"error": "line\none"}\n\n', "seconds": 0, "inside": None}]
+    recorded = {"status": 200, "content_type": "text/event-stream", "steps": steps, "raised": None, "traceback": None}
+    assert "an event is not JSON" in read_trace(recorded, "chat", "token", [1]).parse.exception
+
+
 def test_a_paste_keeps_its_own_stop_token():
     model, raw = model_named("google/gemma-4-31B-it"), "<|tool_call>call:moor{}<tool_call|>"
     stops = [pasted_fixture(raw + end, model, plain_request([])).stop_token.text for end in ("", "<turn|>\n")]

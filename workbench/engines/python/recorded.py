@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, repeat
+from json import JSONDecodeError
 
 from workbench.engines.python.worker.protocol import Recorded
 from workbench.text import shortened
@@ -26,9 +27,12 @@ def read_trace(recorded: Recorded, api: str, strategy: str, ends: list[int]) -> 
             yield step["sent"].encode()
 
     read = reader_for(api)
-    for event in events(sent()) if _is_json(recorded) else ():
-        if (delta := read_event(event, read)) and delta != _NOTHING:
-            deltas[-1].append(delta)
+    try:
+        for event in events(sent()) if _is_json(recorded) else ():
+            if (delta := read_event(event, read)) and delta != _NOTHING:
+                deltas[-1].append(delta)
+    except JSONDecodeError as error:  # on which a client library raises too
+        deltas[-1].append(Delta(error=f"JSONDecodeError: an event is not JSON: {shortened(error.doc, 200)}"))
     steps = [
         Step(fed, tuple(found), step["seconds"], step["inside"])
         for fed, step, found in zip(ends, recorded_steps, chain(deltas, repeat([])), strict=False)
