@@ -69,7 +69,7 @@ def own_share(command: list[str]) -> float:
     The standard library counts for whoever called it, and a worker's other libraries count for the engine.
     """
     with tempfile.TemporaryDirectory() as out:
-        spy = [find_uv_bin(), "tool", "run", "--quiet", "py-spy@0.4.1", "record", "--subprocesses", "--nonblocking"]
+        spy = [find_uv_bin(), "tool", "run", "--quiet", "py-spy@0.4.4", "record", "--subprocesses", "--nonblocking"]
         spy += ["--full-filenames", "--format", "raw", "--output", f"{out}/samples", "--"]
         subprocess.run([*spy, *command, "--out", out], capture_output=True)
         stacks = re.findall(r"(.*) (\d+)\n", Path(out, "samples").read_text(errors="replace"))
