@@ -11,6 +11,7 @@ import workbench as wb
 from workbench.corpus.pasted import pasted_fixture
 from workbench.engines.python.recorded import read_trace
 from workbench.formats.models import model_named
+from workbench.judge.checks import run_checks
 from workbench.wire.events import read_event
 from workbench.wire.protocols import reader_for
 from workbench.wire.request import plain_request, read_request
@@ -76,6 +77,7 @@ def test_a_type_that_json_schema_lacks_does_not_make_output_malformed():
     request = plain_request([{"type": "function", "function": moor}])
     fixture = pasted_fixture(QWEN_CALL, model_named("Qwen/Qwen3-Coder-30B-A3B-Instruct"), request)
     assert json.loads(fixture.expected.tool_calls[0].arguments) == {"port": "Oban"}
+    assert {check.status for check in run_checks(fixture, {"nonstream": fixture.expected}, ())} == {"pass"}
 
 
 def test_logprobs_are_among_the_fields_that_a_result_accounts_for():

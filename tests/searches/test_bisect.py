@@ -116,19 +116,19 @@ def test_each_stretch_of_one_harm_has_its_first_and_last_release(harms, sentence
 
 
 def test_a_recorded_case_says_since_when_it_is_bad_and_a_bisection_agrees(recorded):
-    case = recorded.case("qwen3-xml/qwen38--big-integer", "mlx-lm")
+    case = recorded.case("gemma4/31b--cut-in-value", "ollama@0.24.0")
     stretch = bad_releases_of(case)
-    assert (stretch.before, stretch.first, stretch.last) == ("0.31.3", "0.32.0", "0.32.2")
+    assert (stretch.before, stretch.first, stretch.last) == ("0.20.2", "0.20.7", "0.24.0")
     assert stretch.sentence in list(notes_on(case))
     assert stretch.sentence in report_details(case)
-    assert wb.bisect(case, "mlx-lm", "0.31.3,0.32.0,0.32.2").bisection.bad_releases == [stretch]
+    assert wb.bisect(case, "ollama", "0.20.2,0.20.7,0.24.0").bisection.bad_releases == [stretch]
 
 
 def test_a_case_that_was_set_up_otherwise_or_has_another_harm_gets_no_recorded_releases(recorded):
-    case = recorded.case("qwen3-xml/qwen38--big-integer", "mlx-lm")
+    case = recorded.case("gemma4/31b--cut-in-value", "ollama@0.24.0")
     whole = Case(**{field.name: getattr(case, field.name) for field in fields(Case)})
     assert bad_releases_of(whole)
-    for build in (replace(case.build, details={"engine_args": ["--x"]}), replace(case.build, version="0.31.3")):
+    for build in (replace(case.build, details={"engine_args": ["--x"]}), replace(case.build, version="0.20.2")):
         assert bad_releases_of(replace(whole, build=build)) is None
     assert bad_releases_of(replace(whole, checks=())) is None
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from workbench.corpus.fixture import Fixture
+from workbench.corpus.fixture import PASTED, Fixture
 from workbench.corpus.strategies import is_realistic
 from workbench.judge.compare import (
     Status,
@@ -181,7 +181,7 @@ def _arguments_schema(fixture: Fixture, parse: Parse) -> CheckResult | None:
             # What the model itself wrote is not the engine's fault.
             if not (place < len(wanted) and same_arguments(wanted[place], call)):
                 problems += [f"tool_calls[{place}].arguments at {fault}" for fault in faults]
-    if broken and not problems:
+    if broken and not problems and PASTED not in fixture.tags:  # a real request may have any schema
         return "error", "; ".join(broken)
     return _unless(problems)
 
