@@ -187,7 +187,7 @@ def test_a_call_shows_and_writes_no_secret(given, written, capfd):
 
     commands = {name.replace("-", "_") for name in typer.main.get_command(app).commands}
     tried = {line.split()[0].replace("-", "_") for line, _ in COMMANDS} | {"serve"}  # below
-    assert commands - tried == {"lab", "engines"}  # which take no text of the user's
+    assert commands - tried == {"lab", "engines", "retest"}  # which take no request or output of the user's
     in_the_browser = {"paste_box"}
     assert {*wb.__all__} - commands - {*found} - in_the_browser == {"list_engines", "remove_engine", "WorkbenchError"}
 

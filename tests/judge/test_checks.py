@@ -57,8 +57,9 @@ def test_a_broken_tool_schema_is_the_fixtures_error_and_nothing_is_fetched():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         for schema in ({"type": "nonsense"}, {"$ref": f"http://127.0.0.1:{listener.getsockname()[1]}/schema.json"}):
             tool = WRITE | {"function": {"name": "write", "parameters": schema}}
-            fixture = replace(ONE, request=ONE.request.with_tools([tool]))
-            assert status_of(run_checks(fixture, {"nonstream": ONE.expected})) == "error"
+            pasted = replace(ONE, request=ONE.request.with_tools([tool]))
+            assert status_of(run_checks(replace(pasted, tags=()), {"nonstream": ONE.expected})) == "error"
+            assert status_of(run_checks(pasted, {"nonstream": ONE.expected})) == "pass"  # a real request may have it
         assert select.select([listener], [], [], 0)[0] == []
 
 

@@ -27,9 +27,9 @@ UNHEARD_OF = "<|use|>{{ call.function.name }}<|with|>{{ call.function.arguments 
 def vllm():
     with wb.engine("vllm") as warm:
         # A few stand for all, as each costs a start of the server.
-        names = warm.engine.parser_names
+        names = warm.engine.choice.names
         few = {"hermes", "longcat", "glm47", "deepseek_v3", "qwen3", "mistral"}
-        warm.engine.parser_names = lambda kind: [name for name in names(kind) if name in few]
+        warm.engine.choice.names = lambda kind: [name for name in names(kind) if name in few]
         yield warm
 
 
