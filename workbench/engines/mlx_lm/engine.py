@@ -46,10 +46,10 @@ class MlxLm(PythonEngine):
     def parsers_for(self, script: Script) -> Parsers:
         """It chooses by the chat template, and must never choose by our fallback."""
         self.check_settings()
-        if not self._has_fallback(script):
+        if not self._directory(script).has_fallback_template:
             return Parsers(None, None, "the engine's own")
         usual = silent_script(script.model, plain_request([]))  # the script may only have changed the prompt's end
-        if self._has_fallback(usual):
+        if self._directory(usual).has_fallback_template:
             lack = f"that of {script.model.repo} was not found; pass it with --model or --hub"
             raise NoParser(f"mlx-lm chooses its parser by the chat template, and {lack}")
         _, config = self._run(self._job("choose", usual, Parsers(None)), usual)
@@ -59,9 +59,6 @@ class MlxLm(PythonEngine):
 
     def _smoke_parsers(self, model: Model) -> Parsers:
         return Parsers("glm47" if model.family == "glm" else "json_tools")
-
-    def _has_fallback(self, script: Script) -> bool:
-        return bool(self._directory(script).config["template"]["source"] == "stand-in")
 
     def _new_tokenizer(self, script: Script, markers: Sequence[Token]) -> StubTokenizer:
         return DenseTokenizer(script.model, markers)

@@ -65,7 +65,9 @@ def checked(build: Build) -> Build:
     else:
         is_too_old = build.date is not None and build.date < _DAY_OF_LOGPROBS
     if is_too_old:
-        raise WorkbenchError(f"Ollama {build.version} has no logprobs to prove a replay by. Use 0.12.11 or later.")
+        raise WorkbenchError(
+            f"Ollama {build.version} has no logprobs to prove a replay by. Use {_FIRST_WITH_LOGPROBS} or later."
+        )
     return build
 
 

@@ -22,6 +22,11 @@ class ModelDirectory:
     files: dict[str, Json]  # by name
     config: Json  # what a result says of them
 
+    @property
+    def has_fallback_template(self) -> bool:
+        """Whether its template is the one that `fallback_template` makes up."""
+        return bool(self.config["template"]["source"] == "stand-in")
+
     @cached_property
     def _digest(self) -> str:
         return hashlib.sha256(json.dumps(self.files).encode()).hexdigest()[:16]

@@ -56,7 +56,7 @@ class Sglang(PythonEngine):
     def _detected_parsers(self, model: Model) -> Json:
         if model not in self._detected:
             silent = silent_script(model, plain_request([]))
-            if self._directory(silent).config["template"]["source"] == "stand-in":
+            if self._directory(silent).has_fallback_template:
                 return {}  # it would choose by our template, and not by the model's
             _, self._detected[model] = self._run(self._job("choose", silent, Parsers(None)), silent)
         return self._detected[model]

@@ -5,6 +5,7 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -30,7 +31,6 @@ class Recording:
         parser_files: str | None = None,
     ) -> None:
         self.stops = stops  # with a stop token, and not by length
-        self.ids = [id for chunk in ask["chunks"] for id in chunk]  # all that the model will say
         self.path, _, self._query = ask["path"].partition("?")
         self.prompt_ids: list[int] = []
         self.status, self.content_type = 0, ""
@@ -43,6 +43,11 @@ class Recording:
         self._since: float | None = None
         self._forbidden: Forbidden | None = None
         self._is_over = False
+
+    @cached_property
+    def ids(self) -> list[int]:
+        """All that the model will say."""
+        return [id for chunk in self._ask["chunks"] for id in chunk]
 
     @property
     def checks_grammar(self) -> bool:

@@ -25,9 +25,11 @@ def is_stub(thing: object) -> bool:
     return "_stub_of" in getattr(thing, "__dict__", ())
 
 
-def _is_importing() -> bool:
-    """What a module makes of a stub as it loads is a stub again, and counts when that is touched."""
-    return any(frame.f_code.co_filename.startswith(_IMPORTING) for frame, _ in traceback.walk_stack(sys._getframe()))
+def _note_use(stub: "_Inert") -> None:
+    """Not during an import: what a module makes of a stub is a stub again, and counts when that is touched."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    if is_stub(stub) and not any(file.startswith(_IMPORTING) for file in files):
+        used.add(stub._stub_of)
 
 
 class _Inert(abc.ABCMeta):
@@ -44,26 +46,26 @@ class _Inert(abc.ABCMeta):
     def __call__(cls, *arguments: Any, **options: Any) -> Any:
         if not is_stub(cls):
             return super().__call__(*arguments, **options)
-        cls._itself()
+        _note_use(cls)
         match arguments:
             case [FunctionType() | type() as decorated] if not is_stub(decorated):
                 return decorated
         return cls
 
     def __bool__(cls) -> bool:
-        return not is_stub(cls._itself())  # so every `is_available()` says no
+        _note_use(cls)
+        return not is_stub(cls)  # so every `is_available()` says no
 
     def __iter__(cls) -> Any:
-        cls._itself()
+        _note_use(cls)
         return iter(())
 
     def __int__(cls) -> int:
-        cls._itself()
+        _note_use(cls)
         return 0
 
     def _itself(cls, *_: object) -> Any:
-        if is_stub(cls) and not _is_importing():
-            used.add(cls._stub_of)
+        _note_use(cls)
         return cls
 
     __getitem__ = __setitem__ = __enter__ = __exit__ = __add__ = __sub__ = __mul__ = __rmul__ = __truediv__ = _itself
