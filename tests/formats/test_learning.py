@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from invented import INVENTED, VALUE_FIRST, each, template
-from msgspec.structs import replace as changed
 from test_readers import check_spans
 
 from workbench.corpus.fixture_files import load_fixtures
@@ -68,9 +67,9 @@ def test_a_learned_format_reads_as_the_described_one(repo):
 
 def test_the_proof_fails_for_a_wrong_description():
     model = model_of(INVENTED["entities"], "entities")
-    unescaped = tuple(changed(form, escapes="none") for form in model.format.arguments)
-    assert "html-entities" in not_understood(replace(model, format=changed(model.format, arguments=unescaped)))
-    assert "reasoned-call" in not_understood(replace(model, format=changed(model.format, reasoning_close=("<x>",))))
+    unescaped = tuple(replace(form, escapes="none") for form in model.format.arguments)
+    assert "html-entities" in not_understood(replace(model, format=replace(model.format, arguments=unescaped)))
+    assert "reasoned-call" in not_understood(replace(model, format=replace(model.format, reasoning_close=("<x>",))))
 
 
 def test_what_was_not_understood_is_named_and_left_out(capsys):

@@ -24,12 +24,12 @@ from workbench.formats.models import (
     models,
     repo_named,
 )
-from workbench.formats.patterns import markers_in
 from workbench.models import model_files
 from workbench.models.downloads import NotOnHub
 from workbench.models.gguf_file import is_gguf
 from workbench.models.model_files import ModelFiles
 from workbench.models.vocabulary import open_vocabulary
+from workbench.parser.patterns import markers_in
 from workbench.trace import Token
 
 ModelSource = str | Path | Model

@@ -8,8 +8,8 @@ from itertools import pairwise
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.tokens import APPROXIMATE, Tokenization
 from workbench.formats.models import Model
-from workbench.formats.patterns import MARKER
 from workbench.formats.read import read
+from workbench.parser.patterns import MARKER
 from workbench.redact import Redactor, mask
 from workbench.trace import Token, offsets
 

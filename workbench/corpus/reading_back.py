@@ -8,8 +8,8 @@ from workbench.corpus.record import message_of
 from workbench.corpus.render import Inexpressible, express, render
 from workbench.corpus.scenarios import Scenario, our_scenarios
 from workbench.formats.models import Model
-from workbench.formats.patterns import ARGUMENTS, VALUE, opener
 from workbench.formats.read import read
+from workbench.parser.patterns import ARGUMENTS, VALUE, opener
 from workbench.trace import Json
 
 

@@ -3,10 +3,12 @@
 import re
 
 from workbench.formats.cursor import Cursor, Cut, OffFormat
-from workbench.formats.description import Calls, Format
 from workbench.formats.escapes import Unescaped, scheme_of, string
 from workbench.formats.keyed_arguments import ArgumentReader, argument_start, follow
-from workbench.formats.patterns import (
+from workbench.formats.reading import Role
+from workbench.formats.values import items, mapping, quoted, value
+from workbench.parser.description import Calls, Format
+from workbench.parser.patterns import (
     ARGUMENTS,
     ENVELOPE,
     ID,
@@ -19,8 +21,6 @@ from workbench.formats.patterns import (
     steps,
     word_before,
 )
-from workbench.formats.reading import Role
-from workbench.formats.values import items, mapping, quoted, value
 from workbench.schema import Schema
 
 

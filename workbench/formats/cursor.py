@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
-from workbench.formats.patterns import past_blank
 from workbench.formats.reading import Reading, Role, Span
+from workbench.parser.patterns import past_blank
 from workbench.trace import Call, Parse
 
 Path = tuple[str | int, ...]

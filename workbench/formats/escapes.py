@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from urllib.parse import unquote
 
 from workbench.formats.cursor import Cursor, Cut, OffFormat, Path
-from workbench.formats.description import Escapes
 from workbench.formats.reading import Role
+from workbench.parser.description import Escapes
 
 SURROGATE = re.compile(r"[\ud800-\udfff]")
 

@@ -10,10 +10,10 @@ import msgspec
 
 from workbench.formats.calls import closer, openers, read_calls
 from workbench.formats.cursor import Cursor, Cut, OffFormat
-from workbench.formats.description import Argument, Calls, Envelope, Format, Notation
 from workbench.formats.harmony import read_message
 from workbench.formats.models import Model, models
-from workbench.formats.patterns import ENVELOPE, NAME, markers_in
+from workbench.parser.description import Argument, Calls, Envelope, Format, Notation
+from workbench.parser.patterns import ENVELOPE, NAME, markers_in
 from workbench.schema import Schema
 
 # marked: a marker announces it. stripped: a server has removed its special tokens. bare: it could be an answer too.

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from workbench.formats.cursor import Cursor, Cut, OffFormat, Path
-from workbench.formats.description import Argument, Format
 from workbench.formats.escapes import Unescaped, scheme_of, string
-from workbench.formats.patterns import KEY, SLOTS, VALUE, Steps, markers_in, opener, reach, steps, word_before
 from workbench.formats.python_literals import python_literal
 from workbench.formats.reading import Role
 from workbench.formats.values import MAX_DEPTH, Members, as_json, value
+from workbench.parser.description import Argument, Format
+from workbench.parser.patterns import KEY, SLOTS, VALUE, Steps, markers_in, opener, reach, steps, word_before
 from workbench.schema import Schema
 
 _KINDS = {"{": "object", "[": "array", '"': "string", "t": "boolean", "f": "boolean", "n": "null"}

@@ -7,8 +7,8 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from workbench.formats.models import Model
-from workbench.formats.patterns import MARKER, SLOTS, past_blank, steps
 from workbench.formats.reading import Reading
+from workbench.parser.patterns import MARKER, SLOTS, past_blank, steps
 from workbench.trace import Parse
 
 Mendable = Literal["left-out", "doubled", "trailing-comma", "unclosed-reasoning"]

@@ -16,8 +16,8 @@ from typing import Literal
 import msgspec
 
 from workbench.errors import InputError
-from workbench.formats.description import Format
 from workbench.formats.past_turn import History
+from workbench.parser.description import Format, from_data, to_data
 from workbench.trace import Json, Token
 
 # How we know a model's format: it is one of ours, its template writes one of ours, it was learned from its template,
@@ -173,7 +173,7 @@ def models() -> tuple[Model, ...]:
 def _read(path: Path) -> list[Model]:
     defaults = tomllib.loads(path.read_text(encoding="utf-8"))
     vocabularies, entries, found = defaults.pop("vocabularies"), defaults.pop("models"), []
-    formats = msgspec.convert(defaults.pop("formats"), dict[str, Format])
+    formats = {variant: from_data(data) for variant, data in defaults.pop("formats").items()}
     histories = msgspec.convert(defaults.pop("histories", {}), dict[str, History])
     kinds: tuple[Literal["special", "added"], ...] = ("special", "added")
     for entry in entries:
@@ -195,6 +195,7 @@ def model_to_json(model: Model) -> Json | None:
         return None
     saved = {field.name: getattr(model, field.name) for field in fields(model) if field.name != "vocabulary"}
     saved["tokens"] = [[token.text, token.id, token.kind] for token in model.tokens]
+    saved["format"] = to_data(model.format)
     saved["base"] = model.base.repo if model.base else None
     return dict(json.loads(msgspec.json.encode({"version": SAVED_VERSION} | saved)))
 

@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from msgspec import field
+from msgspec import Struct, field
 
-from workbench.formats.description import Data, Format
-from workbench.formats.patterns import markers_in
 from workbench.formats.sandbox import Dialect, TemplateRefused, render_template
+from workbench.parser.description import Format
+from workbench.parser.patterns import markers_in
 from workbench.trace import Json
 
 QUESTION = "Please go on with the task (7f3a)."  # found again in the rendered text, so it must be like no other
@@ -17,7 +17,7 @@ THINKING_FLAGS = ("enable_thinking", "thinking", "preserve_thinking")
 _PLAIN_SCHEMA = {"type": "string", "description": "A value."}
 
 
-class History(Data, frozen=True):
+class History(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     dialect: Dialect = "transformers"
     call_id: str = "call{number:05}"  # Mistral's templates want nine letters and digits
     arguments_as_text: bool = False

@@ -7,9 +7,9 @@ import warnings
 from contextlib import suppress
 
 from workbench.formats.cursor import Cursor, Cut, OffFormat, Path
-from workbench.formats.description import Notation
 from workbench.formats.escapes import SURROGATE
 from workbench.formats.values import value
+from workbench.parser.description import Notation
 
 _STRING_OR_SIGN = re.compile(r"""(?s)("{3}|'{3}|["'])(?:\\.|(?!\1)[^\\])*+\1?|[][(){},]""")
 _DEPTHS = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)

@@ -3,12 +3,12 @@
 import re
 
 from workbench.formats.cursor import Cursor
-from workbench.formats.description import Format
 from workbench.formats.finder import find_call, find_calls
 from workbench.formats.models import Model
-from workbench.formats.patterns import markers_in
 from workbench.formats.reading import Span
 from workbench.formats.turn import marked_openers
+from workbench.parser.description import Format
+from workbench.parser.patterns import markers_in
 
 
 def note_strays(cursor: Cursor, model: Model) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from workbench.formats.calls import closer, looks_like_calls, openers, read_calls
 from workbench.formats.cursor import Cursor
-from workbench.formats.description import Calls, Format
 from workbench.formats.reading import Span
+from workbench.parser.description import Calls, Format
 
 
 def opens_reasoning(prompt: str, format: Format) -> bool:

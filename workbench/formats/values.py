@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterator
 
 from workbench.formats.cursor import Cursor, Cut, OffFormat, Path
-from workbench.formats.description import Notation
 from workbench.formats.escapes import string
 from workbench.formats.reading import Role
+from workbench.parser.description import Notation
 
 MAX_DEPTH = 100
 JSON = Notation()

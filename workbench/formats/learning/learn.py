@@ -1,20 +1,20 @@
 """From a chat template to all that it tells of its model: first the outline, then the arguments, then the markup."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from msgspec.structs import replace as changed
+import msgspec
 
-from workbench.formats.description import Format
 from workbench.formats.learning.markup import learn_calls, learn_reasoning_closes, with_text_markup
 from workbench.formats.learning.notation import learn_arguments
 from workbench.formats.learning.outline import Outline, learn_outline
 from workbench.formats.learning.probes import PLAIN, TEXT, THOUGHT, NotLearned, message
 from workbench.formats.learning.sketches import Sketcher
 from workbench.formats.past_turn import History
-from workbench.formats.patterns import markers_in, opener, steps
 from workbench.formats.sandbox import BrokenTemplate
 from workbench.formats.turn import opens_reasoning
+from workbench.parser.description import Format
+from workbench.parser.patterns import markers_in, opener, steps
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def _learned(outline: Outline, eos: str) -> Learned:
     of_arguments, arguments = learn_arguments(lambda given: outline.output(message(given)) or "")
     sketcher = Sketcher(outline, arguments)
     calls = learn_calls(sketcher)
-    format = changed(
+    format = replace(
         of_arguments,
         calls=(calls,),
         envelope=sketcher.envelope(),
@@ -61,7 +61,7 @@ def _learned(outline: Outline, eos: str) -> Learned:
     if any(outline.stop in pattern for pattern in (calls.open, *calls.call, *format.reasoning_close)):
         # This marker also stands inside a turn, so generation must go on past it.
         note = "The marker that ends a past turn is left out."
-        history = changed(history, rewrite=(re.escape(outline.stop) + r"\s*\Z", ""), note=note)
+        history = msgspec.structs.replace(history, rewrite=(re.escape(outline.stop) + r"\s*\Z", ""), note=note)
         stops = list(dict.fromkeys(eos if stop == outline.stop else stop for stop in stops))
     keeps_reasoning = any(THOUGHT in sketcher.sketch_with_thought(it) for it in (message(PLAIN), message(text=TEXT)))
     can_think = format.reasoning_open is not None and (keeps_reasoning or opens_reasoning(prompts[True], format))

@@ -1,8 +1,7 @@
 """The markup around calls, reasoning and text, from sketches that have them in different company."""
 
-from msgspec.structs import replace as changed
+from dataclasses import replace
 
-from workbench.formats.description import Calls, Format
 from workbench.formats.learning.probes import (
     PLAIN,
     TEXT,
@@ -15,7 +14,8 @@ from workbench.formats.learning.probes import (
     split_joint,
 )
 from workbench.formats.learning.sketches import CALL_SLOT, Sketcher, front
-from workbench.formats.patterns import ARGUMENTS, ENVELOPE, NAME, NUMBER, SLOT, atoms, markers_in
+from workbench.parser.description import Calls, Format
+from workbench.parser.patterns import ARGUMENTS, ENVELOPE, NAME, NUMBER, SLOT, atoms, markers_in
 
 _STARTS_OF_DATA = ("", "[", "{", '{"', '[{"')  # an answer may start so too
 
@@ -87,10 +87,10 @@ def with_text_markup(format: Format, sketcher: Sketcher) -> Format:
     edges = [*opens, *closes, calls.separator, lead[:1], format.reasoning_open or "", *format.reasoning_close]
     is_padded = any(edge != edge.strip("\n") for edge in edges)
     if is_padded:
-        calls = changed(calls, open=calls.open.lstrip("\n"), call=(calls.call[0].lstrip("\n"), *calls.call[1:]))
-    return changed(
+        calls = replace(calls, open=calls.open.lstrip("\n"), call=(calls.call[0].lstrip("\n"), *calls.call[1:]))
+    return replace(
         format,
-        calls=(changed(calls, bare=is_bare),),
+        calls=(replace(calls, bare=is_bare),),
         text_open=tuple(dict.fromkeys(text for text in opens if text.strip("\n"))),
         text_close=tuple(dict.fromkeys(text for text in closes if text.strip())),
         ending=answer_close if answer_close.isspace() else "",
@@ -104,7 +104,7 @@ def _without_empty_text(calls: Calls, answer_close: str) -> tuple[Calls, list[st
     if not text_end or not markers_in(atoms(text_end)[-1]):
         return calls, [answer_close]
     turn_end = answer_close.lstrip().removeprefix(text_end)
-    calls = changed(calls, open=calls.open.lstrip().removeprefix(text_end), close=calls.close.removesuffix(turn_end))
+    calls = replace(calls, open=calls.open.lstrip().removeprefix(text_end), close=calls.close.removesuffix(turn_end))
     return calls, [text_end, turn_end]
 
 

@@ -5,14 +5,13 @@ import re
 import string
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from msgspec.structs import replace as changed
-
-from workbench.formats.description import Argument, Escapes, Format, Notation
 from workbench.formats.escapes import scheme_of
 from workbench.formats.learning.probes import KEYS, NAMES, PLAIN, VALUES, NotLearned, counted, split_joint
-from workbench.formats.patterns import KEY, NAME, NUMBER, VALUE
+from workbench.parser.description import Argument, Escapes, Format, Notation
+from workbench.parser.patterns import KEY, NAME, NUMBER, VALUE
 from workbench.trace import Json
 
 Write = Callable[[Json], str]  # the output for one call with these arguments; empty if the template refuses
@@ -50,7 +49,7 @@ def _as_object(write: Write, text: str) -> tuple[Format, re.Pattern[str]] | None
         return None  # it only looks like an object: its values do not show their types
     notation = _notation(spell)
     if not found["k"]:
-        notation = changed(notation, bare_keys=True)
+        notation = replace(notation, bare_keys=True)
     return Format(notation=notation), re.compile(re.escape(found[0]))
 
 
@@ -78,7 +77,7 @@ def _one_by_one(write: Write, text: str) -> tuple[Format, re.Pattern[str]]:
         return written[1].replace(KEYS[1], KEY).replace(NAMES[0], NAME) if written else None
 
     format = _forms(plain, argument, general)
-    format = changed(format, argument_separator=separator, key_escapes=_key_escapes(write))
+    format = replace(format, argument_separator=separator, key_escapes=_key_escapes(write))
     return format, re.compile(f"{first}.*?{last}", re.DOTALL)
 
 
@@ -143,7 +142,7 @@ def _literals(pattern: str, quote: str, escapes: Escapes, spell: Spell) -> Forma
     """As in Python's calls. A template that escapes nothing there has a fault, which a model need not copy."""
     notation = _notation(spell)
     if quote == "'" or escapes != "json" or notation.escapes != "json":
-        notation = changed(notation, quotes=('"', "'"), escapes="python")
+        notation = replace(notation, quotes=('"', "'"), escapes="python")
     return Format(arguments=(Argument(pattern, "literal"),), notation=notation)
 
 

@@ -5,9 +5,8 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from msgspec.structs import replace as changed
+import msgspec
 
-from workbench.formats.description import Format
 from workbench.formats.learning.probes import (
     KEYS,
     NAMES,
@@ -21,8 +20,9 @@ from workbench.formats.learning.probes import (
     tools_for,
 )
 from workbench.formats.past_turn import History, Writer, without_empty_thought
-from workbench.formats.patterns import MARKER, atoms, markers_in, steps
 from workbench.formats.sandbox import Dialect, TemplateRefused
+from workbench.parser.description import Format
+from workbench.parser.patterns import MARKER, atoms, markers_in, steps
 from workbench.trace import Json
 
 _TOOLS = tools_for(message(PLAIN))
@@ -79,7 +79,7 @@ def learn_outline(template: str, bos: str, eos: str, dialect: Dialect) -> Outlin
 
 
 def _with_history(writer: Writer, **changes: object) -> Writer:
-    return replace(writer, history=changed(writer.history, **changes))
+    return replace(writer, history=msgspec.structs.replace(writer.history, **changes))
 
 
 def _turn(writer: Writer, said: Json) -> str | None:

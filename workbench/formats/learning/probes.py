@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from workbench.errors import InputError
-from workbench.formats.patterns import NUMBER, atoms
+from workbench.parser.patterns import NUMBER, atoms
 from workbench.schema import type_of
 from workbench.trace import Json
 

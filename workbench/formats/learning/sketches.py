@@ -4,10 +4,10 @@ import json
 import re
 from dataclasses import dataclass
 
-from workbench.formats.description import Envelope
 from workbench.formats.learning.outline import Outline
 from workbench.formats.learning.probes import NAMES, PLAIN, TEXT, THOUGHT, message
-from workbench.formats.patterns import ARGUMENTS, ENVELOPE, ID, NAME
+from workbench.parser.description import Envelope
+from workbench.parser.patterns import ARGUMENTS, ENVELOPE, ID, NAME
 from workbench.trace import Json
 
 CALL_SLOT = re.compile("|".join(map(re.escape, (NAME, ENVELOPE, ARGUMENTS, ID))))

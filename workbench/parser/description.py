@@ -3,28 +3,25 @@
 A pattern is text with slots in it, such as `<tool_call>$NAME$ARGUMENTS</tool_call>`. `patterns.py` lists the slots.
 """
 
-from typing import Annotated, Literal
-
-from msgspec import Meta, Struct
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, Literal
 
 # A named scheme, or a table from what is written to the character that it stands for.
 Escapes = Literal["none", "json", "python", "html", "url"] | dict[str, str]
 
 
-class Data(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A value that is saved with a model."""
-
-
-class Notation(Data, frozen=True):
+@dataclass(frozen=True)
+class Notation:
     """How a value is written so that it shows its own type. The default is JSON."""
 
     quotes: tuple[str, ...] = ('"',)
     escapes: Escapes = "json"
     bare_keys: bool = False
-    words: dict[str, str] = {}  # other spellings of true, false and null
+    words: dict[str, str] = field(default_factory=dict)  # other spellings of true, false and null
 
 
-class Argument(Data, frozen=True):
+@dataclass(frozen=True)
+class Argument:
     """One way to write an argument, as a pattern with `$KEY` and `$VALUE`."""
 
     pattern: str
@@ -34,17 +31,23 @@ class Argument(Data, frozen=True):
     escapes: Escapes = "none"
 
 
-class Calls(Data, frozen=True):
+@dataclass(frozen=True)
+class Calls:
     """One way to write a run of calls: `open`, calls with `separator` between them, and `close`."""
 
-    call: Annotated[tuple[str, ...], Meta(min_length=1)]  # patterns, the usual one first
+    call: tuple[str, ...]  # patterns, the usual one first
     open: str = ""
     separator: str = ""
     close: str = ""
     bare: bool = False  # no marker announces it, so it counts only where no text has begun
 
+    def __post_init__(self) -> None:
+        if not self.call:
+            raise ValueError("`call` needs a pattern")
 
-class Envelope(Data, frozen=True):
+
+@dataclass(frozen=True)
+class Envelope:
     """The keys of a call that is written as one object."""
 
     name: tuple[str, ...] = ("name",)
@@ -52,10 +55,11 @@ class Envelope(Data, frozen=True):
     ignored: tuple[str, ...] = ("id", "type")
 
 
-class Format(Data, frozen=True):
+@dataclass(frozen=True)
+class Format:
     calls: tuple[Calls, ...] = ()
-    envelope: Envelope = Envelope()
-    notation: Notation = Notation()
+    envelope: Envelope = field(default_factory=Envelope)
+    notation: Notation = field(default_factory=Notation)
     arguments: tuple[Argument, ...] = ()  # none where the arguments are one object in the notation
     argument_separator: str = ""
     quoted_arguments: bool = False  # that object is written inside a string
@@ -76,3 +80,24 @@ class Format(Data, frozen=True):
             found += [calls.open, *calls.call, calls.separator, calls.close]
         found += [argument.pattern for argument in self.arguments]
         return [pattern for pattern in (*found, self.argument_separator, *self.notation.quotes) if pattern]
+
+
+_PARTS: dict[str, type] = {"calls": Calls, "envelope": Envelope, "notation": Notation, "arguments": Argument}
+
+
+def to_data(value: Any) -> Any:
+    """A format as JSON values, without its defaults."""
+    if isinstance(value, tuple):
+        return list(map(to_data, value))
+    if not is_dataclass(value):
+        return value
+    defaults = {it.name: it.default_factory() if callable(it.default_factory) else it.default for it in fields(value)}
+    return {name: to_data(part) for name, part in vars(value).items() if part != defaults[name]}
+
+
+def from_data(data: Any, kind: type | None = Format) -> Any:
+    if isinstance(data, list):
+        return tuple(from_data(item, kind) for item in data)
+    if kind is None or not isinstance(data, dict):
+        return data
+    return kind(**{name: from_data(part, _PARTS.get(name)) for name, part in data.items()})
