@@ -1,7 +1,8 @@
 import pytest
 
 from workbench.corpus.own_tools import scenarios_for
-from workbench.schema import Schema, argument_problems, implied_functions
+from workbench.parser.schema import Schema
+from workbench.schema import argument_problems, implied_functions
 
 
 @pytest.mark.parametrize(

@@ -18,9 +18,9 @@ from workbench.diagnosis.next_turn import assistant_message
 from workbench.diagnosis.reading.sources import as_text
 from workbench.diagnosis.symptoms import Symptom
 from workbench.errors import InputError, WorkbenchError
-from workbench.formats.escapes import SURROGATE
 from workbench.judge.call_fragments import why_unusable
 from workbench.judge.compare import decode_arguments, same_arguments, strings_in
+from workbench.parser.escapes import SURROGATE
 from workbench.redact import Redactor
 from workbench.schema import BrokenSchema, argument_problems, check_tool_schema, unlisted_keys
 from workbench.text import brief

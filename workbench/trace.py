@@ -6,6 +6,9 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal
 
+from workbench.parser.reading import Call as Call
+from workbench.parser.reading import Parse as Parse
+
 Json = dict[str, Any]
 NONSTREAM = "nonstream"
 
@@ -26,25 +29,6 @@ class Token:
 def offsets(tokens: Sequence[Token]) -> list[int]:
     """The byte at which each token starts, and last the total length."""
     return [0, *accumulate(len(token.data) for token in tokens)]
-
-
-@dataclass(frozen=True, slots=True)
-class Call:
-    """A tool call as a client holds it. `arguments` is the text that was sent, valid JSON or not."""
-
-    name: str
-    arguments: str | None
-    id: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Parse:
-    """A whole message. `exception` reads "Type: message" when the engine raised."""
-
-    content: str | None = None
-    reasoning_content: str | None = None
-    tool_calls: tuple[Call, ...] = ()
-    exception: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

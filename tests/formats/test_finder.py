@@ -105,9 +105,9 @@ def test_a_sound_call_that_the_models_own_parser_left_amid_text_is_the_providers
 def test_nested_values_are_not_read_once_for_each_level(monkeypatch):
     read_at, characters = finder._read_at, []
 
-    def counting(cursor, syntax):
-        start, found = cursor.at, read_at(cursor, syntax)
-        characters.append(cursor.at - start)
+    def counting(cursor, *place):
+        found = read_at(cursor, *place)
+        characters.append(cursor.at)
         return found
 
     def work(depth):

@@ -14,9 +14,9 @@ from workbench.corpus.scenarios import Scenario, cut_point
 from workbench.corpus.tokens import Encode, approximate_tokens
 from workbench.formats.models import Model, Pin, Template
 from workbench.formats.read import read
-from workbench.formats.reading import Reading, Role
 from workbench.formats.sandbox import TemplateRefused
-from workbench.formats.turn import opens_reasoning
+from workbench.parser.reading import Reading, Role
+from workbench.parser.turn import opens_reasoning
 from workbench.trace import Json, Parse, Token, offsets
 
 

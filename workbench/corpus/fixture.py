@@ -10,7 +10,7 @@ import msgspec
 
 from workbench.formats.models import Model, Pin
 from workbench.formats.read import read
-from workbench.formats.reading import Reading
+from workbench.parser.reading import Reading
 from workbench.trace import Json, Parse, Token
 from workbench.wire.request import Request
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from workbench.corpus.fixture import LONE_BYTES, MISTAKE, Fixture, GracefulFailure
 from workbench.corpus.off_format import problem_in
 from workbench.corpus.render import Inexpressible
-from workbench.formats.mending import signs_of
-from workbench.formats.reading import Span
+from workbench.parser.mending import signs_of
+from workbench.parser.reading import Span
 from workbench.schema import schema_of
 from workbench.trace import Json
 

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from workbench.corpus.fixture import LONE_BYTES, MISTAKE, Fixture
-from workbench.formats.mending import signs_of
-from workbench.formats.reading import Reading, Span
-from workbench.formats.turn import marked_openers
+from workbench.parser.mending import signs_of
+from workbench.parser.reading import Reading, Span
+from workbench.parser.turn import marked_openers
 
 
 class Problem(NamedTuple):

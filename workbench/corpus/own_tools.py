@@ -9,7 +9,8 @@ from typing import Any
 from workbench.corpus.scenarios import Scenario
 from workbench.errors import InputError
 from workbench.files import notify
-from workbench.schema import BrokenSchema, Schema, argument_problems, as_written, check_tool_schema
+from workbench.parser.schema import Schema
+from workbench.schema import BrokenSchema, argument_problems, as_written, check_tool_schema
 from workbench.trace import Json
 from workbench.wire.request import is_request, plain_request, read_request
 from workbench.wire.request_file import body_in

@@ -13,10 +13,10 @@ from workbench.corpus.record import GUESSED, parse_from_json
 from workbench.corpus.render import render
 from workbench.errors import InputError
 from workbench.files import notify
-from workbench.formats.escapes import SURROGATE
 from workbench.formats.models import Model, Template
 from workbench.formats.read import read, without_stop
-from workbench.formats.reading import Reading
+from workbench.parser.escapes import SURROGATE
+from workbench.parser.reading import Reading
 from workbench.schema import implied_functions
 from workbench.trace import Json, Parse
 from workbench.wire.protocols import PATHS

@@ -9,14 +9,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from workbench.errors import InputError, WorkbenchError
-from workbench.formats.escapes import SURROGATE
 from workbench.formats.models import Model, Template
 from workbench.formats.past_turn import Writer, without_empty_thought
 from workbench.formats.read import read
-from workbench.formats.reading import Reading
 from workbench.formats.sandbox import TemplateRefused
-from workbench.formats.turn import opens_reasoning
 from workbench.models.templates import find_template
+from workbench.parser.escapes import SURROGATE
+from workbench.parser.reading import Reading
+from workbench.parser.turn import opens_reasoning
 from workbench.trace import Json
 from workbench.wire.request import Message, read_request
 

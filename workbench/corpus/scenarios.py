@@ -13,8 +13,8 @@ from workbench.errors import InputError
 from workbench.files import bundled
 from workbench.formats.models import Model, Template
 from workbench.formats.past_turn import History
-from workbench.formats.reading import Reading
-from workbench.formats.turn import opens_reasoning
+from workbench.parser.reading import Reading
+from workbench.parser.turn import opens_reasoning
 from workbench.trace import Json
 from workbench.wire.request import Request, plain_request, read_request
 

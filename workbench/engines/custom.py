@@ -9,6 +9,7 @@ import linecache
 import secrets
 import threading
 import time
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from functools import cached_property
@@ -30,7 +31,43 @@ _KEYS = {"content": str, "reasoning": str, "name": str, "arguments": object, "in
 _ONE_AT_A_TIME = threading.Lock()
 
 
-class CustomEngine(Engine):
+class InProcessEngine(Engine):
+    """Feeds a parser the script's text, with no server around it."""
+
+    @abstractmethod
+    def _new_parser(self, script: Script, strategy: str) -> Any: ...
+
+    def _new_probe(self) -> ParserProbe | None:
+        return None
+
+    def can_stream(self, strategy: str) -> bool:
+        return True
+
+    def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
+        with _ONE_AT_A_TIME:
+            traces = {strategy: self._trace(script, strategy) for strategy in (NONSTREAM, *strategies)}
+        return Replay(traces, {"parser": self.name})
+
+    def _trace(self, script: Script, strategy: str) -> Trace:
+        response = _Response(lambda: self._new_parser(script, strategy), script)
+        probe = self._new_probe()
+        steps, traceback = [], None
+        for fed, text, last in _feeds(script, strategy):
+            deltas: list[Delta] = []
+            started = time.perf_counter()
+            try:
+                with probe or nullcontext():
+                    deltas.extend(response.step(text, last))
+            except (Exception, SystemExit) as error:
+                deltas.append(Delta(error=describe(error)))
+                traceback = format_traceback(error, _file_name)
+            steps.append(Step(fed, tuple(deltas), time.perf_counter() - started, probe.take() if probe else None))
+            if traceback:
+                break
+        return Trace(strategy, tuple(steps), traceback)
+
+
+class CustomEngine(InProcessEngine):
     accepts = ("inside",)
 
     def __init__(self, parser: type, settings: Settings) -> None:
@@ -54,31 +91,12 @@ class CustomEngine(Engine):
     def build(self) -> Build:
         return self._build
 
-    def can_stream(self, strategy: str) -> bool:
-        return True
+    def _new_probe(self) -> ParserProbe | None:
+        return ParserProbe(self._own_file, self._parser) if self.settings.inside else None
 
-    def replay(self, script: Script, strategies: Sequence[str]) -> Replay:
-        with _ONE_AT_A_TIME:
-            traces = {strategy: self._trace(script, strategy) for strategy in (NONSTREAM, *strategies)}
-        return Replay(traces, {"parser": self.name})
-
-    def _trace(self, script: Script, strategy: str) -> Trace:
-        response = _Response(self._parser, self._wants, script)
-        probe = ParserProbe(self._own_file, self._parser) if self.settings.inside else None
-        steps, traceback = [], None
-        for fed, text, last in _feeds(script, strategy):
-            deltas: list[Delta] = []
-            started = time.perf_counter()
-            try:
-                with probe or nullcontext():
-                    deltas.extend(response.step(text, last))
-            except (Exception, SystemExit) as error:
-                deltas.append(Delta(error=describe(error)))
-                traceback = format_traceback(error, _file_name)
-            steps.append(Step(fed, tuple(deltas), time.perf_counter() - started, probe.take() if probe else None))
-            if traceback:
-                break
-        return Trace(strategy, tuple(steps), traceback)
+    def _new_parser(self, script: Script, strategy: str) -> Any:
+        offered = {"tools": script.tools, "prompt": script.generation_prompt}
+        return self._parser(**{name: copy.deepcopy(offered[name]) for name in self._wants})
 
     def _own_file(self, frame: FrameType) -> str | None:
         return _file_name(frame) if frame.f_globals.get("__name__") in self._modules else None
@@ -139,9 +157,8 @@ def _feeds(script: Script, strategy: str) -> Iterator[tuple[int, str, bool]]:
 class _Response:
     """The little that a server adds to a parser: call indices, call ids and the finish reason."""
 
-    def __init__(self, parser: type, wants: list[str], script: Script) -> None:
-        offered = {"tools": script.tools, "prompt": script.generation_prompt}
-        self._make: Callable[[], Any] = lambda: parser(**{name: copy.deepcopy(offered[name]) for name in wants})
+    def __init__(self, make: Callable[[], Any], script: Script) -> None:
+        self._make = make
         self._parser: Any = None
         self._truncated = script.stop is None
         self._indices: set[int] = set()

@@ -20,6 +20,7 @@ BUILT_IN = {
     "sglang": "workbench.engines.sglang.engine:Sglang",
     "transformers": "workbench.engines.transformers.engine:Transformers",
     "mlx-lm": "workbench.engines.mlx_lm.engine:MlxLm",
+    "reference": "workbench.engines.reference:Reference",
 }
 
 

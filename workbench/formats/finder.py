@@ -6,15 +6,13 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
-import msgspec
-
-from workbench.formats.calls import closer, openers, read_calls
-from workbench.formats.cursor import Cursor, Cut, OffFormat
-from workbench.formats.harmony import read_message
 from workbench.formats.models import Model, models
+from workbench.parser.calls import closer, openers, read_calls
+from workbench.parser.cursor import Cursor, Cut, OffFormat, Source, completed
 from workbench.parser.description import Argument, Calls, Envelope, Format, Notation
-from workbench.parser.patterns import ENVELOPE, NAME, markers_in
-from workbench.schema import Schema
+from workbench.parser.harmony import read_message
+from workbench.parser.patterns import ENVELOPE, NAME, markers_in, past_blank
+from workbench.parser.schema import Schema
 
 # marked: a marker announces it. stripped: a server has removed its special tokens. bare: it could be an answer too.
 Form = Literal["marked", "stripped", "bare"]
@@ -143,10 +141,10 @@ def _syntaxes_of(model: Model) -> Iterator[_Syntax]:
 
 @cache
 def _known_syntaxes() -> list[_Syntax]:
-    alike: dict[bytes, _Syntax] = {}
+    alike: dict[str, _Syntax] = {}
     for model in models():
         for syntax in _syntaxes_of(model):
-            key = msgspec.json.encode((syntax.calls, syntax.format))
+            key = repr((syntax.calls, syntax.format))
             alike[key] = syntax._replace(models=alike[key].models + syntax.models) if key in alike else syntax
     return [*alike.values(), *(_Syntax(form, Calls((pattern,)), format) for form, pattern, format in _UNOFFICIAL)]
 
@@ -170,36 +168,31 @@ def _attempts(text: str, schemas: Schemas | None, model: Model | None) -> Iterat
         pattern = _HARMONY_STARTS if syntax.format.harmony else _starts(syntax.calls, offered)
         starts, budget = [found.start() for found in pattern.finditer(text)], _READINGS * len(text)
         for start in dict.fromkeys([*starts[:1], *starts[::-1][:_MOST_TRIALS], *starts[:_MOST_TRIALS]]):
-            cursor = Cursor(text, tuple(syntax.models[0].markers) if syntax.models else (), dict(schemas or {}))
-            cursor = cursor.trial(start)
-            if call := _read_at(cursor, syntax):
+            cursor = Cursor(Source(text, start), syntax.models[0].markers if syntax.models else (), schemas)
+            if call := _read_at(cursor, syntax, text, start):
                 yield call
-            if (budget := budget - (cursor.at - start)) < 0:
+            if (budget := budget - cursor.at) < 0:
                 break
 
 
-def _read_at(cursor: Cursor, syntax: _Syntax) -> FoundCall | None:
-    text, start = cursor.raw, cursor.at
+def _read_at(cursor: Cursor, syntax: _Syntax, text: str, start: int) -> FoundCall | None:
     problem, is_cut = None, False
     try:
-        if syntax.format.harmony:
-            read_message(cursor)
-        else:
-            read_calls(cursor, syntax.calls, syntax.format)
+        completed(read_message(cursor) if syntax.format.harmony else read_calls(cursor, syntax.calls, syntax.format))
     except Cut:
-        begun = {span.call for span in cursor.spans} - {None}
-        if len(cursor.reading().parse.tool_calls) < len(begun):  # or only the end of their section is missing
+        if any(mark.call == cursor.draft.call is not None for mark in cursor.marks):  # and not just in a section
             problem, is_cut = "it is cut short", True
     except OffFormat as error:
         problem = error.args[0]
-    name = "".join(span.text for span in cursor.spans if span.role == "name" and span.call == 0)
+    spans = cursor.spans() if any(mark.role == "name" for mark in cursor.marks) else []
+    name = "".join(span.text for span in spans if span.role == "name" and span.call == 0)
     if not name:
         return None
-    keys = frozenset(str(span.path[0]) for span in cursor.spans if span.role == "key" and span.path)
-    end = len(text) if is_cut else cursor.at
+    keys = frozenset(str(span.path[0]) for span in spans if span.role == "key" and span.path)
+    end = len(text) if is_cut else start + cursor.at
     if problem and not is_cut:
         end = _end_of_broken(text, end, closer(syntax.calls) or "\n")
-    return FoundCall(cursor.past_blank(start), end, name, keys, syntax.form, syntax.models, problem, is_cut)
+    return FoundCall(past_blank(text, start), end, name, keys, syntax.form, syntax.models, problem, is_cut)
 
 
 def _end_of_broken(text: str, at: int, closing: str) -> int:

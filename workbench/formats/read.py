@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from workbench.formats.cursor import Cursor
-from workbench.formats.harmony import read_harmony
 from workbench.formats.models import Model
-from workbench.formats.reading import Reading, Span
 from workbench.formats.strays import note_strays, note_unlearned_markers
-from workbench.formats.turn import read_turn
+from workbench.parser.cursor import Cursor, Source, completed
+from workbench.parser.reading import Reading, Span
+from workbench.parser.turn import TurnReader, opens_reasoning
 from workbench.trace import Json, Parse
 
 
@@ -28,22 +27,17 @@ def read(raw: str, model: Model, tools: list[Json], generation_prompt: str) -> R
     if not model.has_format:
         return Reading((Span(0, len(raw), "content", raw),), Parse())
     said = without_stop(raw, model).removesuffix(model.format.ending)
-    cursor = Cursor(said, tuple(model.markers), _schemas(tools))
-    if model.format.harmony:
-        read_harmony(cursor)
-    else:
-        read_turn(cursor, model.format, generation_prompt)
-    note_strays(cursor, model)
-    if model.basis == "learned" and model.template:
-        note_unlearned_markers(cursor, model.template.text)
+    cursor = Cursor(Source(said), model.markers, schemas_of(tools))
+    completed(TurnReader(cursor, model.format).read(opens_reasoning(generation_prompt, model.format)))
     reading = cursor.reading()
-    if said == raw:
-        return reading
-    ending = Span(len(said), len(raw), "markup")
-    return replace(reading, spans=(*reading.spans, ending))
+    note_strays(cursor, said, reading.spans, model)
+    if model.basis == "learned" and model.template:
+        note_unlearned_markers(cursor, reading.spans, model.template.text)
+    ending = () if said == raw else (Span(len(said), len(raw), "markup"),)
+    return replace(reading, spans=reading.spans + ending, problem=cursor.problem, ambiguous=cursor.ambiguous)
 
 
-def _schemas(tools: list[Json]) -> dict[str, object]:
+def schemas_of(tools: list[Json]) -> dict[str, object]:
     schemas: dict[str, object] = {}
     for tool in tools:
         function = tool.get("function", tool) if isinstance(tool, dict) else None

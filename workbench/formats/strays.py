@@ -1,49 +1,47 @@
 """Calls that went astray: text that reads as content or reasoning, though the model meant it as a call."""
 
 import re
+from collections.abc import Sequence
 
-from workbench.formats.cursor import Cursor
 from workbench.formats.finder import find_call, find_calls
 from workbench.formats.models import Model
-from workbench.formats.reading import Span
-from workbench.formats.turn import marked_openers
+from workbench.parser.cursor import Cursor
 from workbench.parser.description import Format
 from workbench.parser.patterns import markers_in
+from workbench.parser.reading import Span
+from workbench.parser.turn import call_markers, marked_openers
 
 
-def note_strays(cursor: Cursor, model: Model) -> None:
-    has_calls = any(span.role == "name" for span in cursor.spans)
-    for span in cursor.spans:
+def note_strays(cursor: Cursor, raw: str, spans: Sequence[Span], model: Model) -> None:
+    has_calls = any(span.role == "name" for span in spans)
+    for span in spans:
         if span.role == "content":
-            _note_marker(cursor, span, model.format)
+            _note_marker(cursor, raw, span, model.format)
             _note_call_in_content(cursor, span, model, has_calls)
         elif span.role == "reasoning" and not has_calls:
             # A model that goes on to make a call has only drafted it in its reasoning.
             _note_call_in_reasoning(cursor, span, model)
 
 
-def note_unlearned_markers(cursor: Cursor, template: str) -> None:
+def note_unlearned_markers(cursor: Cursor, spans: Sequence[Span], template: str) -> None:
     """A template may name markers that it never writes, such as those of the reasoning that it strips."""
-    for span in cursor.spans:
+    for span in spans:
         if span.role != "content":
             continue
         for marker in dict.fromkeys(markers_in(span.text)):
             if marker not in cursor.markers and marker in template:
                 problem = f"the template names {marker}, and does not show what it means"
-                cursor.doubt(problem, span.start + span.text.index(marker))
+                cursor.note(problem, span.start + span.text.index(marker), ambiguous=True)
                 return
 
 
-def _note_marker(cursor: Cursor, span: Span, format: Format) -> None:
+def _note_marker(cursor: Cursor, raw: str, span: Span, format: Format) -> None:
     found = re.search("|".join(map(re.escape, cursor.markers)) or "(?!)", span.text)
     if not found:
         return
     problem = f"{found[0]} stands in the content, where it has no meaning"
-    call_patterns = [argument.pattern for argument in format.arguments]
-    for calls in format.calls:
-        call_patterns += calls.call
     missing = next(iter(marked_openers(format)), "").strip()
-    if missing and missing not in cursor.raw[: span.end] and any(found[0] in pattern for pattern in call_patterns):
+    if missing and missing not in raw[: span.end] and call_markers(format, [found[0]]):
         problem = f"{found[0]} stands in the content, as the {missing} that opens a call is missing"
     cursor.note(problem, span.start + found.start())
 
@@ -55,11 +53,11 @@ def _note_call_in_content(cursor: Cursor, span: Span, model: Model, has_calls: b
     if not call:
         return
     at = span.start + call.start
-    is_json = cursor.raw[at] == "{"
+    is_json = span.text[call.start] == "{"
     if model in call.models and is_json:
         cursor.note("this looks like a call, but a call without a marker must come first", at)
     elif model in call.models:
-        cursor.doubt("this list of calls follows text with no marker, so it may be text too", at)
+        cursor.note("this list of calls follows text with no marker, so it may be text too", at, ambiguous=True)
     elif is_json:
         problem = f"this call to {call.name} is bare JSON, without the markers that the format puts on a call"
         cursor.note(problem, at, ambiguous=not call.is_made)

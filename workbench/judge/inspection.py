@@ -16,7 +16,7 @@ from workbench.judge.findings import Finding, Mark
 from workbench.judge.recovery import HARM_OF, RecoveryVerdict, as_clients_read, attempt_start
 from workbench.judge.source_map import CONTENT, REASONING, Leaf, Range, SourceMap
 from workbench.judge.text_inspection import Text, TextInspection
-from workbench.schema import type_of
+from workbench.parser.schema import type_of
 from workbench.text import brief, shortened
 from workbench.trace import Call, Parse
 from workbench.wire.chat import json_text

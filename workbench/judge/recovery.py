@@ -12,11 +12,11 @@ from typing import Literal, NamedTuple, get_args
 
 from workbench.corpus.off_format import call_opener
 from workbench.formats.finder import find_call
-from workbench.formats.mending import is_broken_off, markup_in, signs_of
 from workbench.judge.checks import Check, not_an_object
 from workbench.judge.compare import Status, arguments_or_text, same_call, strings_in
 from workbench.judge.harm import Harm, count_in_order
 from workbench.judge.source_map import SourceMap
+from workbench.parser.mending import is_broken_off, markup_in, signs_of
 from workbench.parser.patterns import MARKER
 from workbench.text import brief
 from workbench.trace import NONSTREAM, Call, Parse

@@ -2,6 +2,8 @@
 
 import re
 from functools import lru_cache
+from string import digits
+from typing import NamedTuple
 
 NAME = "$NAME"
 ARGUMENTS = "$ARGUMENTS"
@@ -20,7 +22,7 @@ MARKER = re.compile(
     r"|[⟦«【〈⟨‹「《〔⟪◁][^\n]{1,40}?[⟧»】〉⟩›」》〕⟫▷]"
     r"|(?P<sign>[@#%~=*§^!+]{2,3}|[§¤✿])/?\w[\w:./-]{0,30}(?P=sign)"
 )
-_WORD_CHARACTER = r"""[^\s<>\[\]{}()"]"""
+_NO_WORD = r"""[\s<>\[\]{}()"]"""
 _BLANK = re.compile(r"[ \t\r\n]*")
 
 Steps = tuple[str, ...]
@@ -70,15 +72,36 @@ def opener(pattern: str) -> str:
     return found or lead
 
 
+class Stops(NamedTuple):
+    """Finds where a run of text ends."""
+
+    whole: re.Pattern[str]
+    early: re.Pattern[str]  # also finds a stop that the text so far ends in, as the group `unfinished`
+
+
+@lru_cache(maxsize=1024)
+def stops(*literals: str, pattern: str = "", unfinished: str = "") -> Stops:
+    """At any of the literals or at `pattern`, which is the group `pattern`. `unfinished` matches the starts of that."""
+    texts = sorted(filter(None, set(literals)), key=len, reverse=True)
+    whole = "|".join([f"(?P<pattern>{pattern or '(?!)'})", *map(re.escape, texts)])
+    starts = "|".join([unfinished or "(?!)", *filter(None, map(starts_of, texts))])
+    return Stops(re.compile(whole), re.compile(rf"(?P<unfinished>{starts})\Z|{whole}"))
+
+
+def starts_of(text: str) -> str:
+    """A regular expression for each start of the text, short of all of it."""
+    letters = [re.escape(letter) for letter in text[:-1]]
+    return "".join(letters[:1]) + "".join(rf"(?:{letter}|\Z)" for letter in letters[1:])
+
+
 @lru_cache(maxsize=4096)
-def word_before(*followers: Steps) -> re.Pattern[str]:
-    """Matches a name, key or id, up to where one of `followers` starts."""
-    stops = []
+def word_before(*followers: Steps) -> Stops:
+    """The end of a name, key or id, which is at the latest where one of `followers` starts."""
+    literals = []
     for follower in followers:
         if follower and follower[0] not in SLOTS:
-            counter = r"(?:[0-9]|\Z)" if follower[1:2] == (NUMBER,) else ""
-            stops.append(re.escape(follower[0]) + counter)
-    return re.compile(f"(?:(?!{'|'.join(stops) or '(?!)'}){_WORD_CHARACTER})+")
+            literals += [follower[0] + digit for digit in digits] if follower[1:2] == (NUMBER,) else [follower[0]]
+    return stops(*literals, pattern=_NO_WORD)
 
 
 def past_blank(raw: str, at: int) -> int:
@@ -90,9 +113,13 @@ def reach(raw: str, wanted: Steps, at: int, whole: bool = False) -> int | None:
     """Where the steps end if they stand at `at`. Unless `whole`, it is enough that the text ends among them."""
     for place, step in enumerate(wanted):
         at = past_blank(raw, at)
-        word = word_before(wanted[place + 1 :]).match(raw, at) if step in SLOTS else None
-        if word:
-            at = word.end()
+        if step in SLOTS and at < len(raw):
+            end = word_before(wanted[place + 1 :]).early.search(raw, at)
+            if not end or end.lastgroup == "unfinished":
+                return None if whole and place + 1 < len(wanted) else len(raw)
+            if end.start() == at:
+                return None
+            at = end.start()
         elif raw.startswith(step, at):
             at += len(step)
         elif not whole and len(raw) - at < len(step) and step.startswith(raw[at:]):

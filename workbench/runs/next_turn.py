@@ -11,11 +11,11 @@ from workbench.corpus.fixture import Fixture
 from workbench.corpus.script import Script, script_for
 from workbench.engines.base import Engine
 from workbench.errors import InputError, ReplayError, Unsupported
-from workbench.formats.turn import opens_reasoning
 from workbench.judge.case import Case
 from workbench.judge.checks import without_ids
 from workbench.judge.prefix import NextTurn, Prefix, PrefixLayer
 from workbench.models.official import official_prompt, own_template
+from workbench.parser.turn import opens_reasoning
 from workbench.prompts.survey import makes_prompts
 from workbench.trace import Call, Parse
 from workbench.wire.request import Message, Request

@@ -18,9 +18,9 @@ from workbench.errors import ReplayError, Unsupported
 from workbench.formats.finder import call_writers, marker_owners
 from workbench.formats.models import Model
 from workbench.formats.read import read, without_stop
-from workbench.formats.reading import Reading
 from workbench.judge.case import Case
 from workbench.models.templates import template_flags
+from workbench.parser.reading import Reading
 from workbench.redact import masked_flags
 from workbench.runs.ranking import ParserTrial, Ranking, WithParsers, likeness, rank_parsers, scenarios_of
 from workbench.runs.replay import describe, prepare, replay_case

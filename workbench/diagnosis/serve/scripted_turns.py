@@ -15,8 +15,8 @@ from workbench.corpus.tokens import tokenize
 from workbench.errors import InputError
 from workbench.files import read_text
 from workbench.formats.models import Model
-from workbench.formats.turn import opens_reasoning
 from workbench.models.templates import find_template
+from workbench.parser.turn import opens_reasoning
 from workbench.text import brief
 from workbench.trace import Json
 from workbench.wire.request import Message, Request, plain_request

@@ -12,9 +12,9 @@ from workbench.formats.learning.probes import PLAIN, TEXT, THOUGHT, NotLearned, 
 from workbench.formats.learning.sketches import Sketcher
 from workbench.formats.past_turn import History
 from workbench.formats.sandbox import BrokenTemplate
-from workbench.formats.turn import opens_reasoning
 from workbench.parser.description import Format
 from workbench.parser.patterns import markers_in, opener, steps
+from workbench.parser.turn import opens_reasoning
 
 
 @dataclass(frozen=True)

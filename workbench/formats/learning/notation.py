@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from workbench.formats.escapes import scheme_of
 from workbench.formats.learning.probes import KEYS, NAMES, PLAIN, VALUES, NotLearned, counted, split_joint
 from workbench.parser.description import Argument, Escapes, Format, Notation
+from workbench.parser.escapes import scheme_of
 from workbench.parser.patterns import KEY, NAME, NUMBER, VALUE
 from workbench.trace import Json
 

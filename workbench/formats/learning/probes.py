@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from workbench.errors import InputError
 from workbench.parser.patterns import NUMBER, atoms
-from workbench.schema import type_of
+from workbench.parser.schema import type_of
 from workbench.trace import Json
 
 # Keys are in the order of the alphabet, as some templates sort them.

@@ -3,9 +3,27 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from workbench.trace import Parse
-
 Role = Literal["markup", "reasoning", "content", "name", "key", "value"]
+Path = tuple[str | int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A tool call as a client holds it. `arguments` is the text that was sent, valid JSON or not."""
+
+    name: str
+    arguments: str | None
+    id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Parse:
+    """A whole message. `exception` reads "Type: message" when the engine raised."""
+
+    content: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: tuple[Call, ...] = ()
+    exception: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +38,7 @@ class Span:
     role: Role
     text: str = ""
     call: int | None = None  # which call it is part of, markup included
-    path: tuple[str | int, ...] = ()  # where in the arguments a key or value is
+    path: Path = ()  # where in the arguments a key or value is
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,29 @@
 """What a model meant by output that is off format: guess a few small edits, and check them with the reader."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from difflib import get_close_matches
-from functools import cache
-from typing import Literal, NamedTuple
+from functools import lru_cache
+from typing import Literal, NamedTuple, Protocol
 
-from workbench.formats.models import Model
-from workbench.formats.reading import Reading
-from workbench.parser.patterns import MARKER, SLOTS, past_blank, steps
-from workbench.trace import Parse
+from .description import Format
+from .patterns import MARKER, SLOTS, past_blank, steps
+from .reading import Parse, Reading
 
 Mendable = Literal["left-out", "doubled", "trailing-comma", "unclosed-reasoning"]
 _MOST_EDITS = 4
-_LONGEST = 50_000  # characters; each guess reads them all
 _KEY = re.compile(r"[\w .:$@/-]+")
 _ALIKE = 0.88  # of a marker with one letter wrong
+
+
+class Syntax(Hashable, Protocol):
+    """All that the reader knows of a model."""
+
+    @property
+    def format(self) -> Format: ...
+
+    @property
+    def markers(self) -> Sequence[str]: ...
 
 
 class Mend(NamedTuple):
@@ -23,14 +31,14 @@ class Mend(NamedTuple):
     mistake: Mendable  # the first that was mended
 
 
-@cache
-def signs_of(model: Model) -> list[str]:
+@lru_cache(maxsize=128)
+def signs_of(model: Syntax) -> list[str]:
     """The texts by which the format marks the parts of a turn, the longest first."""
     found = {step for pattern in model.format.patterns() for step in steps(pattern)} - set(SLOTS)
     return sorted(found | set(model.markers), key=lambda sign: (-len(sign), sign))
 
 
-def markup_in(text: str, model: Model, key: object = "") -> str | None:
+def markup_in(text: str, model: Syntax, key: object = "") -> str | None:
     """One of the model's markers, a misspelling of one, or a made-up tag that closes the value of this `key`."""
     for marker in model.markers:
         if marker in text:
@@ -48,13 +56,18 @@ def is_broken_off(reading: Reading) -> bool:
     return reading.unfinished and (reading.spans[-1].role == "value" or roles[-1:] == ["key"])
 
 
-def mended(raw: str, model: Model, names: list[str], read: Callable[[str], Reading]) -> Mend | None:
-    """None unless the fewest edits give calls to these `names`, and all such edits give the same calls."""
+def mended(raw: str, model: Syntax, names: list[str], read: Callable[[str], Reading], patience: int) -> Mend | None:
+    """None unless the fewest edits give calls to these `names`, and all such edits give the same calls.
+
+    Each guess reads the whole text, and `patience` is how many characters they may read in all.
+    """
     guesses: dict[str, tuple[Mendable | None, Reading]] = {raw: (None, read(raw))}
-    for _ in range(_MOST_EDITS if len(raw) <= _LONGEST else 0):
+    for _ in range(_MOST_EDITS):
         better: dict[str, tuple[Mendable, Reading]] = {}
         for text, (first, before) in guesses.items():
             for mistake, edited in _edits(text, before, model, names):
+                if (patience := patience - len(edited)) < 0:
+                    return None
                 after = read(edited)
                 is_only_markup = all(edited[it.start : it.end].strip() in raw for it in after.spans if it.path)
                 if is_only_markup and _gets_further(after, before) and _is_credible(after, before, model, names):
@@ -66,7 +79,7 @@ def mended(raw: str, model: Model, names: list[str], read: Callable[[str], Readi
     return None
 
 
-def _edits(raw: str, reading: Reading, model: Model, names: list[str]) -> Iterator[tuple[Mendable, str]]:
+def _edits(raw: str, reading: Reading, model: Syntax, names: list[str]) -> Iterator[tuple[Mendable, str]]:
     signs, closes = signs_of(model), [close.strip() for close in model.format.reasoning_close]
     at = reading.problem[0] if reading.problem else len(raw)
     doubled = re.compile(f"({'|'.join(re.escape(sign) for sign in signs if len(sign) > 2) or '(?!)'})\\s*\\1")
@@ -83,7 +96,7 @@ def _edits(raw: str, reading: Reading, model: Model, names: list[str]) -> Iterat
             yield "unclosed-reasoning" if sign in closes else "left-out", raw[:place] + sign + raw[place:]
 
 
-def _gaps(raw: str, reading: Reading, at: int, model: Model, names: list[str]) -> list[int]:
+def _gaps(raw: str, reading: Reading, at: int, model: Syntax, names: list[str]) -> list[int]:
     """The reader notices a gap at `at`, which may be a marker, a name or a line away from it."""
     if not reading.problem:
         return [at]
@@ -104,7 +117,7 @@ def _gets_further(after: Reading, before: Reading) -> bool:
     return _unread(after) < _unread(before) or not after.problem
 
 
-def _is_credible(after: Reading, before: Reading, model: Model, names: list[str]) -> bool:
+def _is_credible(after: Reading, before: Reading, model: Syntax, names: list[str]) -> bool:
     """Nothing that the model wrote as a call may turn into prose, and no markup into data."""
     if any(call.name not in names for call in after.parse.tool_calls) and names:
         return False
@@ -119,7 +132,7 @@ def _is_credible(after: Reading, before: Reading, model: Model, names: list[str]
 
 
 def _prose(reading: Reading) -> int:
-    return len(f"{reading.parse.content or ''}{reading.parse.reasoning_content or ''}".strip())
+    return len("".join(span.text for span in reading.spans if span.role in ("content", "reasoning")).strip())
 
 
 def _quoted_values(reading: Reading) -> int:
