@@ -17,7 +17,7 @@ from workbench.trace import Parse, Token, offsets
 
 Range = tuple[int, int]
 _CANDIDATES = 200  # occurrences of a stray text that are weighed as its source
-_PATIENCE = 10_000_000  # characters that guesses at a mistake may read
+_PATIENCE = 50_000_000  # characters that guesses at a mistake may read
 
 
 class Leaf(NamedTuple):

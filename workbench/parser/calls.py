@@ -6,7 +6,20 @@ from .cursor import Convinced, Cursor, Cut, OffFormat
 from .description import Calls, Format
 from .escapes import Quoted, Unescaped, scheme_of
 from .keyed_arguments import ArgumentReader, argument_start, follow
-from .patterns import ARGUMENTS, ENVELOPE, ID, MARKER, NAME, NUMBER, Steps, markers_in, opener, steps, word_before
+from .patterns import (
+    ARGUMENTS,
+    ENVELOPE,
+    ID,
+    IDENTIFIER,
+    MARKER,
+    NAME,
+    NUMBER,
+    Steps,
+    markers_in,
+    opener,
+    steps,
+    word_before,
+)
 from .reading import Role
 from .schema import Schema
 from .values import ValueReader
@@ -171,7 +184,7 @@ async def _take_name(cursor: Cursor, name: str, calls: Calls, start: int) -> Non
     draft = cursor.draft
     if draft.name and name != draft.name and await cursor.peek():
         cursor.note(f"this call was first named {draft.name[:80]}", start)
-    if cursor.forgiving and _is_unmarked(calls) and not cursor.offers(name):
+    if cursor.forgiving and not cursor.offers(name) and (_is_unmarked(calls) or not IDENTIFIER.fullmatch(name)):
         raise OffFormat("the request offers no tool of this name", start)
     draft.name = draft.name or name
 

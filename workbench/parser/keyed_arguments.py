@@ -1,6 +1,7 @@
 """Arguments that are written one by one, each by a pattern with a key and a value."""
 
 import re
+from collections.abc import Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +10,7 @@ from json.encoder import encode_basestring as as_json
 from .cursor import Cursor, Cut, OffFormat
 from .description import Argument, Escapes, Format
 from .escapes import Quoted, Unescaped, read_escape, scheme_of
-from .patterns import KEY, SLOTS, VALUE, Steps, markers_in, opener, steps, word_before
+from .patterns import IDENTIFIER, KEY, SLOTS, VALUE, Steps, markers_in, opener, steps, word_before
 from .reading import Path, Role
 from .schema import Schema
 from .values import MAX_DEPTH, Members, ValueReader, write_string
@@ -101,7 +102,17 @@ class ArgumentReader:
             await head.start()
             await members.read(head.key, partial(member, head))
             count += 1
+        if self.cursor.forgiving:
+            self._check_keys(members.keys)
         members.close()
+
+    def _check_keys(self, given: Set[str]) -> None:
+        """Where a sign is missing, a key takes in the text around it, or a value takes in the next key."""
+        if any(not IDENTIFIER.fullmatch(key) and not self.schema.member(key).parts for key in given):
+            raise OffFormat(_RUNS_ON)
+        missing = self.schema.required() - given
+        if any(key in "".join(self.cursor.draft.arguments) for key in missing):
+            raise OffFormat("a value seems to have taken in the next argument")
 
     async def _read_list(self) -> None:
         self.cursor.draft.write("[")
@@ -118,6 +129,8 @@ class ArgumentReader:
         cursor, forms = self.cursor, self.format.arguments
         if await self.ends_at(0, whole=True):
             return None
+        if await cursor.is_over():
+            raise Cut
         comma = await cursor.reach((",",), whole=True) if count and self._is_python else None
         if comma is not None and await self.ends_at(comma, whole=True):
             await cursor.expect(",")
@@ -315,4 +328,5 @@ class _Unquoted:
         keys = {key for parameters in (self._cursor.schemas or {}).values() for key in Schema.of(parameters).declared()}
         if any(re.search(rf"(?<!\w){re.escape(key + self._after_key[:1])}", text) for key in keys):
             return True
-        return text.rstrip().endswith(self._close) and self._close.replace("</", "<").rstrip(">") not in text
+        closes_its_own_tag = self._close.startswith("</") and "<" + self._close[2:-1] in text
+        return text.rstrip().endswith(self._close) and not closes_its_own_tag

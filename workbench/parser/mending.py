@@ -7,11 +7,12 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, Protocol
 
 from .description import Format
-from .patterns import MARKER, SLOTS, past_blank, steps
+from .patterns import MARKER, SLOTS, past_blank, steps, stops
 from .reading import Parse, Reading
 
-Mendable = Literal["left-out", "doubled", "trailing-comma", "unclosed-reasoning"]
+Mendable = Literal["left-out", "misspelt", "doubled", "trailing-comma", "unclosed-reasoning"]
 _MOST_EDITS = 4
+_COST_OF_A_SPAN = 50  # in characters of plain text
 _KEY = re.compile(r"[\w .:$@/-]+")
 _ALIKE = 0.88  # of a marker with one letter wrong
 
@@ -66,9 +67,9 @@ def mended(raw: str, model: Syntax, names: list[str], read: Callable[[str], Read
         better: dict[str, tuple[Mendable, Reading]] = {}
         for text, (first, before) in guesses.items():
             for mistake, edited in _edits(text, before, model, names):
-                if (patience := patience - len(edited)) < 0:
-                    return None
                 after = read(edited)
+                if (patience := patience - len(edited) - _COST_OF_A_SPAN * len(after.spans)) < 0:
+                    return None
                 is_only_markup = all(edited[it.start : it.end].strip() in raw for it in after.spans if it.path)
                 if is_only_markup and _gets_further(after, before) and _is_credible(after, before, model, names):
                     better[edited] = first or mistake, after
@@ -93,7 +94,22 @@ def _edits(raw: str, reading: Reading, model: Syntax, names: list[str]) -> Itera
     missing = [sign for sign in signs if sign in written and sign != model.format.reasoning_open]
     for place in _gaps(raw, reading, at, model, names):
         for sign in dict.fromkeys([*missing, *closes, "}", "]"]):
-            yield "unclosed-reasoning" if sign in closes else "left-out", raw[:place] + sign + raw[place:]
+            if typo := _misspelling_at(raw, place, sign, signs):
+                yield "misspelt", raw[: typo.start()] + sign + raw[typo.end() :]
+            else:
+                yield "unclosed-reasoning" if sign in closes else "left-out", raw[:place] + sign + raw[place:]
+
+
+def _misspelling_at(raw: str, place: int, sign: str, signs: list[str]) -> re.Match[str] | None:
+    """The sign with one character missing, next to the place."""
+    typos = [sign[:at] + sign[at + 1 :] for at in range(len(sign))] if len(sign) > 2 else []
+    start = max(len(raw[:place].rstrip()) - len(sign) + 1, 0)
+    near = stops(*typos).whole.finditer(raw, start, past_blank(raw, place) + len(sign) - 1)
+    for typo in near:
+        around = raw[max(typo.start() - 1, 0) : typo.end() + 1]
+        if sign not in around and typo[0] not in signs:
+            return typo
+    return None
 
 
 def _gaps(raw: str, reading: Reading, at: int, model: Syntax, names: list[str]) -> list[int]:
@@ -102,7 +118,9 @@ def _gaps(raw: str, reading: Reading, at: int, model: Syntax, names: list[str]) 
         return [at]
     marker, name = (max((raw.rfind(text, 0, at) for text in texts), default=-1) for texts in (model.markers, names))
     after = past_blank(raw, at + len(next((sign for sign in signs_of(model) if raw.startswith(sign, at)), "")))
-    places = [at, marker, name, after, *(raw.rfind("\n", 0, place) + 1 for place in (at, name) if place > 0)]
+    following = stops(*model.markers).whole.search(raw, at)
+    places = [at, marker, name, after, following.start() if following else at]
+    places += [raw.rfind("\n", 0, place) + 1 for place in (at, name) if place > 0]
     if raw.endswith("\n", 0, at) and any(it.role == "value" and it.start < at <= it.end for it in reading.spans):
         places.append(at - 1)  # that newline may be the value's or the format's, and then the mends differ
     return [place for place in dict.fromkeys(places) if place >= 0]

@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, Literal
 
-from .calls import end_call
 from .cursor import Cursor, Cut, Mark, OffFormat
 from .draft import Delta
 from .patterns import Stops, stops
@@ -65,9 +64,8 @@ async def attempt(
         await reader
         return
     except Cut:
-        if cursor.forgiving and draft.name and draft.is_complete:
-            with suppress(OffFormat):
-                end_call(cursor)
+        if cursor.forgiving and draft.is_complete and cursor.offers(draft.name) and draft.name:
+            draft.end_call()
         is_broken = draft.call is not None or len(draft.calls) == before
         cursor.unfinished, cursor.unclosed = is_broken, is_broken or not cursor.forgiving
         resume = ()

@@ -41,6 +41,10 @@ class Schema:
         """The keys that are listed by name."""
         return {key for branch in self.branches() for key in object_in(branch, "properties")}
 
+    def required(self) -> set[str]:
+        listed = (key for part in self.parts if isinstance(part, dict) for key in list_in(part, "required"))
+        return {key for key in listed if isinstance(key, str)}
+
     def member(self, key: str) -> "Schema":
         """It has no parts if no branch lists the key or allows others."""
         found = []

@@ -1,7 +1,7 @@
 """JSON and notations like it. A value is written to the draft as JSON text, so that no number is rounded on the way."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Set
 from dataclasses import dataclass, replace
 from json.encoder import encode_basestring as as_json
 
@@ -37,6 +37,10 @@ class Members:
         self._cursor, self._path = cursor, path
         self._written: dict[str, slice] = {}  # where in the draft each value is
 
+    @property
+    def keys(self) -> Set[str]:
+        return self._written.keys()
+
     async def read(self, read_key: Callable[[], Awaitable[str]], read_value: Callable[[str], Awaitable[None]]) -> None:
         cursor, draft = self._cursor, self._cursor.draft
         at, marks, draft.is_complete = cursor.at, len(cursor.marks), False
@@ -60,7 +64,7 @@ class Members:
         # A number that the output ends in may have had more digits.
         if cursor.forgiving and not self._path and (cursor.ahead or cursor.marks[-1].role != "value"):
             declared = Schema.of((cursor.schemas or {}).get(draft.name)).declared()
-            draft.is_complete = bool(declared) and declared <= self._written.keys()
+            draft.is_complete = bool(declared) and declared <= self.keys
 
     def close(self) -> None:
         self._cursor.draft.is_complete = not self._path
