@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 UNREADABLE = (TypeError, ValueError, LookupError, AttributeError, RecursionError)
 PURE = {"dumps": json.dumps, "loads": json.loads, "len": len, "dict": dict, "list": list, "str": format, "bool": bool}
-PURE |= {"zip": zip, "enumerate": enumerate, "range": range, "chr": chr, "repr": repr}
+PURE |= {"zip": zip, "enumerate": enumerate, "chr": chr, "repr": repr}
 PURE_METHODS = {"join", "format", "replace", "strip", "items", "values", "get", "append", "extend", "split"}
 EQUALITIES = {"assertEqual", "diff", "deepEqual", "toolCallEqual"}
 OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Sub: operator.sub, ast.USub: operator.neg}
