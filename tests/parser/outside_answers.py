@@ -15,7 +15,7 @@ from static_reading import UNREAD, UNREADABLE, Function, Opaque, Reader, Result,
 
 from workbench.files import cached
 from workbench.formats.models import Model, known_model
-from workbench.formats.turn import marked_openers, opens_reasoning
+from workbench.parser.turn import marked_openers, opens_reasoning
 from workbench.models.downloads import source_package_files
 from workbench.models.templates import PACKAGES
 
