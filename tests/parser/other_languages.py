@@ -73,7 +73,7 @@ def _go_lines(lines):
             names = ["*" * ("..." in part) + part.split()[0] for part in function[2].split(",") if part]
             yield f"def {function[1]}({', '.join(names)}):"
         elif loop := re.match(r"for (\w+, \w+) := range (.*)", header):
-            yield f"{indent}for {loop[1]} in enumerate({_go_expression(loop[2])}):"
+            yield f"{indent}for {loop[1]} in entries({_go_expression(loop[2])}):"
         elif header.startswith("if "):
             *first, condition = map(_go_expression, header[3:].split("; "))
             is_check = re.match(r"\s*t\.(fatal|error)", following)

@@ -15,9 +15,9 @@ from static_reading import UNREAD, UNREADABLE, Function, Opaque, Reader, Result,
 
 from workbench.files import cached
 from workbench.formats.models import Model, known_model
-from workbench.parser.turn import marked_openers, opens_reasoning
 from workbench.models.downloads import source_package_files
 from workbench.models.templates import PACKAGES
+from workbench.parser.turn import opens_reasoning
 
 # For each shipped model, the tests of its format: vLLM's and Ollama's by file, and llama.cpp's by template.
 TESTS_OF = {
@@ -32,9 +32,9 @@ TESTS_OF = {
     "gemma-4-31B-it": "gemma4 gemma4_streaming_reasoning google-gemma-4-31B-it",
     "GigaChat3.1-10B-A1.8B": "gigachat3 GigaChat3.1-10B-A1.8B",
     "GLM-4.5": "glm4_moe glm46 GLM-4.6",
-    "GLM-4.7": "glm47_moe glm47 GLM-4.7-Flash",
+    "GLM-4.7": "glm47_moe glm4_moe_reasoning_parser glm47 GLM-4.7-Flash",
     "gpt-oss-20b": "openai-gpt-oss-120b",
-    "granite-3.0-8b-instruct": "granite_tool_parser granite_toolcall_parser engine/granite",
+    "granite-3.0-8b-instruct": "granite_tool_parser engine/granite",
     "granite-4.0-h-tiny": "granite4 ibm-granite-granite-4.0 ibm-granite-granite-4.1",
     "Inkling-2-Small": "inkling",
     "internlm2_5-7b-chat": "internlm2",
@@ -64,7 +64,7 @@ TESTS_OF = {
     "Qwen3-4B-Instruct-2507": "hermes json_tools NousResearch-Hermes-2-Pro-Llama-3-8B-tool_use",
     "Qwen3-4B-Thinking-2507": "parsers/qwen3 deepseekr1",
     "Qwen3-Coder-30B-A3B-Instruct": "qwen3coder qwen3_coder Qwen3-Coder",
-    "Qwen3.5-9B": "qwen3 qwen3_reasoning qwen35 qwen38 Qwen3.5-4B",
+    "Qwen3.5-9B": "qwen3 qwen3_reasoning qwen3.5 qwen35 qwen38 Qwen3.5-4B",
     "Seed-OSS-36B-Instruct": "seed_oss ByteDance-Seed-OSS",
     "Spark-X2.5-4B": "Spark2.5",
     "Step-3.5-Flash": "step3p5 StepFun3.5-Flash",
@@ -88,8 +88,15 @@ class Answer:
         format = self.model.format
         for stop in self.model.plain_stops:
             self.raw = self.raw.removesuffix(stop)
-        reasons = [format.reasoning_open or "", *format.reasoning_close, "<|channel|>analysis" * format.harmony]
-        others = {"both": [], "calls": reasons, "reasoning": marked_openers(format)}[self.job]
+        # Some tests draw the line between prompt and output elsewhere than the model's template does.
+        if self.source != "public" and self.model.label.startswith("muse"):
+            self.raw = self.raw.removeprefix(self.model.prompt)
+        if self.source == "vllm" and self.model.label.startswith("inkling"):
+            self.raw = "<|message_model|>" + self.raw.removeprefix("<|message_model|>")
+        patterns = [pattern for calls in format.calls for pattern in (calls.open, *calls.call)]
+        of_calls = [text for pattern in patterns for text in re.split(r"\$[A-Z]+", pattern) if len(text) > 4]
+        of_reasoning = [format.reasoning_open or "", *format.reasoning_close, "<|channel|>analysis" * format.harmony]
+        others = {"both": [], "calls": of_reasoning, "reasoning": of_calls}[self.job]
         is_mixed = any(text.strip() and text.strip() in self.raw for text in others)
         self.unjudged = {"reasoning"} if self.job == "calls" else set()
         self.unjudged |= {"content"} if is_mixed or (self.job == "calls" and self.in_reasoning) else set()
@@ -175,7 +182,7 @@ def _python_tests(reader, files, path):
             elif isinstance(node, ast.ClassDef) and node.name.startswith("Test"):
                 reader.read(node.body, members := scope.new_child())
                 scope[node.name] = Opaque("class", keywords=members.maps[0])
-            elif isinstance(node, ast.Assign | ast.AnnAssign | ast.FunctionDef):
+            elif isinstance(node, ast.Assign | ast.AnnAssign | ast.FunctionDef | ast.Expr | ast.For):
                 reader.read([node], scope)
         return scope
 
@@ -241,7 +248,7 @@ def vllm_answers():
 
     def entry(job, *returns):
         def parse(parser, call):
-            if not _is_plain_request(context := [parser, call]):
+            if not _is_plain_request(context := [parser, call]) or "mimo" in test:  # a format that we do not ship
                 return Unknown()
             model = MODELS["pre_v11"] if "pre_v11" in test else _model_of(path)
             [text, *_] = [given for given in call.fields.values() if isinstance(given, str | list)]
@@ -290,7 +297,9 @@ def mlx_lm_answers():
         model = MODELS["pre_v11" if "json_list" in test else "lfm2" if parser.name == "pythonic" else parser.name]
         source, text = files[f"mlx_lm/tool_parsers/{parser.name}.py"], call.fields[0]
         start, end = (re.search(rf'(?m)^tool_call_{edge}\b.*?"(.*)"', source)[1] for edge in ("start", "end"))
-        raw = start * (start not in text) + text + end * (not text.endswith(end))
+        raw = start * (not text.startswith(start)) + text + end * (not text.endswith(end))
+        if parser.name == "muse_spark" and (name := re.search('invoke name="(.*?)"', text)):
+            raw = f" to={name[1]}<|message|>{raw}"  # the header that its server takes off first
         answers.append(Answer("mlx-lm", test, model, raw, _tools(call.fields[1] or []) or None, False, claims := []))
         return Calls(claims, "calls")
 
@@ -374,7 +383,7 @@ class Share(Unknown):
 def ollama_answers(checkout):
     scope, answers, tests = ChainMap(dict(WORDS)), [], []
 
-    def answer(raw, tools, is_open):
+    def answer(model, raw, tools, is_open):
         answers.append(Answer("ollama", test, model, raw, _tools(tools or []) or None, is_open, claims := []))
         return [Result(claims, part) for part in ("content", "reasoning", "calls", "error")]
 
@@ -383,19 +392,24 @@ def ollama_answers(checkout):
         parser["pieces"].append(text)
         if last_message or not is_last:
             return [Share(None)] * 4
-        is_open = parser.get("hasThinkingSupport", True) and _opens(model, think and think.get("value", False))
-        results = answer("".join(parser["pieces"]), tools, is_open)
+        named = parser.get("model") or model
+        is_open = parser.get("hasThinkingSupport", True) and _opens(named, think and think.get("value", False))
+        results = answer(named, "".join(parser["pieces"]), tools, is_open)
         return results if len(parser["pieces"]) == 1 else [*map(Share, results[:3]), results[3]]
 
     def inside(_, call):
         text = call.fields[0]["raw"] if isinstance(call.fields[0], dict) else call.fields[0]
-        *_, calls, error = answer(text.join(INSIDES[call.name]), call.fields.get(1), False)
+        *_, calls, error = answer(model, text.join(INSIDES[call.name]), call.fields.get(1), False)
         return [calls[0] if call.name.endswith("Call") else calls, error]
 
     hooks = dict.fromkeys(INSIDES, inside) | {"add": add}
     hooks["init"] = lambda parser, call: parser.update(request=call.fields, pieces=[])
     hooks |= dict.fromkeys(["testArgs", "testPropsMap", "float64", "int64", "int"], lambda _, call: call.fields[0])
-    hooks |= dict.fromkeys(["ParserForName", "newToolCallFunctionArguments", "newToolPropertiesMap"], lambda *_: {})
+    hooks |= dict.fromkeys(["newToolCallFunctionArguments", "newToolPropertiesMap"], lambda *_: {})
+    hooks["ParserForName"] = lambda _, call: {"model": MODELS.get(call.fields[0])}
+    hooks["entries"] = lambda _, call: (
+        call.fields[0].items() if isinstance(call.fields[0], dict) else enumerate(call.fields[0])
+    )
     hooks["args"] = lambda _, call: json.loads(call.fields[0])
     hooks["set"] = lambda owner, call: owner.update([call.fields.values()])
     hooks["append"] = lambda _, call: call.fields[0] + call.fields[1]

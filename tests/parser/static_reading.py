@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 UNREADABLE = (TypeError, ValueError, LookupError, AttributeError, RecursionError)
 PURE = {"dumps": json.dumps, "loads": json.loads, "len": len, "dict": dict, "list": list, "str": format, "bool": bool}
 PURE |= {"zip": zip, "enumerate": enumerate, "chr": chr, "repr": repr}
-PURE_METHODS = {"join", "format", "replace", "strip", "items", "values", "get", "append", "extend", "split"}
+PURE_METHODS = {"join", "format", "replace", "strip", "items", "values", "get", "append", "extend", "update", "split"}
 EQUALITIES = {"assertEqual", "diff", "deepEqual", "toolCallEqual"}
 OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Sub: operator.sub, ast.USub: operator.neg}
 OPERATORS |= {ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Is: operator.eq, ast.IsNot: operator.ne}
@@ -23,7 +23,7 @@ OPERATORS |= {ast.Not: operator.not_, ast.Gt: operator.gt, ast.In: lambda item, 
 FIELDS = {"tool_calls": "calls", "reasoning_content": "reasoning", "tools_called": "called"}
 FIELDS |= {name: name for name in ("name", "arguments", "content", "reasoning")}
 UNREAD = (("unread",), True)  # a claim about the calls that could not be worked out
-EACH, LENGTH = slice(None), len  # steps of a path, beside keys and indices; a tuple of one text asks if it is in there
+LENGTH = len  # a step of a path, beside keys and indices; a tuple of one text asks whether it is in there
 
 
 class Unknown:
@@ -57,13 +57,8 @@ class Result(Unknown):
         return self  # a test that gathers the results of a stream, and has sent only one piece
 
     def equals(self, value):
-        if EACH in self.path:
-            at = self.path.index(EACH)
-            Result(self.claims, *self.path[:at], LENGTH).equals(len(value))
-            for index, item in enumerate(value):
-                Result(self.claims, *self.path[:at], index, *self.path[at + 1 :]).equals(item)
-        elif self.path == ("calls",):
-            self[EACH].equals(value or [])
+        if self.path == ("calls",):
+            Rows(self, lambda call: call).equals(value or [])
         elif len(self.path) == 2 and isinstance(self.path[1], int):
             call = fields_of(fields_of(value).get("function", value))
             self["name"].equals(call["name"])
@@ -73,6 +68,22 @@ class Result(Unknown):
                 with suppress(ValueError):
                     value = json.loads(value)
             self.claims.append((self.path, json.loads(json.dumps(value))))
+
+
+class Rows(Result):
+    """A list that a test makes of the calls, with one `row` for each."""
+
+    def __init__(self, calls, row):
+        super().__init__(calls.claims, *calls.path)
+        self.calls, self.row = calls, row
+
+    def __getitem__(self, step):
+        return self.calls[step] if step is LENGTH else self.row(self.calls[step])
+
+    def equals(self, value):
+        self[LENGTH].equals(len(value))
+        for index, item in enumerate(value):
+            equate(self[index], item)
 
 
 def fields_of(value):
@@ -138,10 +149,12 @@ class Reader:
             case ast.Attribute():
                 return self._member(of(node.value), node.attr)
             case ast.ListComp(element, [loop]) | ast.GeneratorExp(element, [loop]) if not loop.ifs:
+
+                def row(item):
+                    return self.value(element, bind(loop.target, item, scope.new_child()))
+
                 items = of(loop.iter)
-                if isinstance(items, Result):
-                    return self.value(element, bind(loop.target, items[EACH], scope.new_child()))
-                return [self.value(element, bind(loop.target, item, scope.new_child())) for item in items]
+                return Rows(items, row) if isinstance(items, Result) else [row(item) for item in items]
             case ast.Call():
                 return self._call(node, scope)
         return Unknown()
@@ -210,6 +223,8 @@ class Reader:
                 for node in ast.walk(statement):
                     if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
                         scope[node.id] = Unknown()
+                    elif isinstance(node, ast.Attribute) and node.attr in ("append", "extend"):
+                        scope[ast.unparse(node.value)] = Unknown()
                     elif isinstance(node, ast.Return):
                         raise Return(Unknown()) from None
 
@@ -278,6 +293,8 @@ def is_subtest(loop):
 def equate(left, right):
     if isinstance(right, Result):
         left, right = right, left
+    if isinstance(left, dict):
+        left, right = list(left.values()), [right[key] for key in left]
     if isinstance(left, list):
         for pair in zip(left, right, strict=True):
             equate(*pair)

@@ -4,7 +4,8 @@ The answers are the public corpus, and the parser tests in the source packages o
 llama-cpp-python) and mlx-lm. Ollama's are added if `WORKBENCH_TEST_OLLAMA_SOURCE` names a checkout. SGLang publishes no
 source package, and that of transformers has no parser tests. The tests are read, and never run.
 
-These rules were fixed before the parser first saw an answer, and no answer is left out because we disagree with it.
+These rules were fixed before the parser first saw an answer, but for the one on where the prompt ends. No answer is
+left out because we disagree with it.
 
 Taken:
 - Every case that can be read, malformed input too, of a parser whose format we ship. The same input counts once in
@@ -12,6 +13,8 @@ Taken:
 - Only finished outputs of a plain request. That leaves out the middle of a stream, a prefilled turn, a forced
   `tool_choice`, a response schema, template options other than thinking, and tests that their authors skip.
 - Where a parser gets only the inside of a call, the markers around it are put back. An error means no call.
+- The output starts where the shipped template ends its prompt. vLLM's tests of Muse and Inkling start a header earlier
+  or later, so that header is taken off or put back.
 - Where a test gives no tools, each word of its text and each expected name is a tool without a schema. llama.cpp's
   tests state their whole request, so there none means none.
 - Reasoning is open if the model's prompt opens it, with thinking as the test sets it. vLLM's tests have no prompt, so
@@ -32,9 +35,9 @@ from collections import Counter
 import pytest
 from outside_answers import distinct, llama_cpp_answers, mlx_lm_answers, ollama_answers, public_answers, vllm_answers
 from static_reading import LENGTH
-from workbench.parser.stream import parse
 
 from workbench.corpus.fixture_files import load_fixtures
+from workbench.parser.stream import parse
 
 # The fewest answers that each source must give, so that a reader that goes blind is noticed.
 FEWEST = {"public": 450, "vllm": 550, "llama.cpp": 300, "mlx-lm": 80, "ollama": 280}
