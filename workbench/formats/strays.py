@@ -9,7 +9,7 @@ from workbench.parser.cursor import Cursor
 from workbench.parser.description import Format
 from workbench.parser.patterns import markers_in
 from workbench.parser.reading import Span
-from workbench.parser.turn import call_markers, marked_openers
+from workbench.parser.turn import call_signs, marked_openers
 
 
 def note_strays(cursor: Cursor, raw: str, spans: Sequence[Span], model: Model) -> None:
@@ -41,7 +41,7 @@ def _note_marker(cursor: Cursor, raw: str, span: Span, format: Format) -> None:
         return
     problem = f"{found[0]} stands in the content, where it has no meaning"
     missing = next(iter(marked_openers(format)), "").strip()
-    if missing and missing not in raw[: span.end] and call_markers(format, [found[0]]):
+    if missing and missing not in raw[: span.end] and call_signs(format, [found[0]]):
         problem = f"{found[0]} stands in the content, as the {missing} that opens a call is missing"
     cursor.note(problem, span.start + found.start())
 

@@ -107,20 +107,13 @@ async def _expect_one(cursor: Cursor, options: list[Steps]) -> None:
 async def _read_call(cursor: Cursor, calls: Calls, format: Format) -> None:
     cursor.draft.begin_call()
     await _by_pattern(cursor, await _best_pattern(cursor, calls, format), calls, format)
-    end_call(cursor)
-
-
-def end_call(cursor: Cursor) -> None:
-    """A client can answer a call to a tool that it lacks. Without arguments, that is more likely prose."""
-    if cursor.forgiving and not cursor.offers(cursor.draft.name) and not cursor.draft.arguments:
-        raise OffFormat("the request offers no tool of this name")
     cursor.draft.end_call()
 
 
 async def _best_pattern(cursor: Cursor, calls: Calls, format: Format) -> str:
     """The first that fits as far as a key, or else the one that gets furthest."""
-    reached = []
-    for pattern in calls.call if calls.call[1:] else ():
+    reached, patterns = [], (*calls.call, *(_other_patterns(calls, format) if cursor.forgiving else ()))
+    for pattern in patterns if patterns[1:] else ():
         trial = cursor.trial(is_easily_convinced=True)
         try:
             await _by_pattern(trial, pattern, calls, format)
@@ -132,7 +125,17 @@ async def _best_pattern(cursor: Cursor, calls: Calls, format: Format) -> str:
             return pattern
         else:
             return pattern
-    return calls.call[reached.index(max(reached)) if reached else 0]
+    return patterns[reached.index(max(reached)) if reached else 0]
+
+
+def _other_patterns(calls: Calls, format: Format) -> list[str]:
+    """Models leave out a name that is written twice, and write the JSON that they know best between their markers."""
+    usual = calls.call[0]
+    if NAME in usual and ENVELOPE in usual:
+        return [usual.replace(NAME, "")]
+    markers = markers_in(usual)
+    is_enclosed = len(markers) > 1 and usual.strip().startswith(markers[0]) and usual.strip().endswith(markers[-1])
+    return [markers[0] + ENVELOPE + markers[-1]] if format.arguments and is_enclosed else []
 
 
 async def _by_pattern(cursor: Cursor, pattern: str, calls: Calls, format: Format) -> None:
@@ -169,10 +172,10 @@ def _after_arguments(pattern: str, calls: Calls) -> tuple[str, ...]:
 
 
 async def _name(cursor: Cursor, calls: Calls, format: Format, followers: list[Steps]) -> None:
-    start = cursor.at
+    start, is_in_a_sentence = cursor.at, await cursor.peek() == " "
     name = scheme_of(format.key_escapes).decoded(await cursor.word("a name", word_before(*followers)))
     cursor.mark(_name_role(cursor), text=name)
-    await _take_name(cursor, name, calls, start)
+    await _take_name(cursor, name, start, _is_unmarked(calls) or is_in_a_sentence)
 
 
 def _name_role(cursor: Cursor) -> Role:
@@ -180,11 +183,12 @@ def _name_role(cursor: Cursor) -> Role:
     return "markup" if cursor.draft.name else "name"
 
 
-async def _take_name(cursor: Cursor, name: str, calls: Calls, start: int) -> None:
+async def _take_name(cursor: Cursor, name: str, start: int, may_be_text: bool) -> None:
+    """A call to a tool that is not offered is passed on, so that the client can tell the model."""
     draft = cursor.draft
     if draft.name and name != draft.name and await cursor.peek():
         cursor.note(f"this call was first named {draft.name[:80]}", start)
-    if cursor.forgiving and not cursor.offers(name) and (_is_unmarked(calls) or not IDENTIFIER.fullmatch(name)):
+    if cursor.forgiving and not cursor.offers(name) and (may_be_text or not IDENTIFIER.fullmatch(name)):
         raise OffFormat("the request offers no tool of this name", start)
     draft.name = draft.name or name
 
@@ -225,7 +229,7 @@ async def _envelope(cursor: Cursor, calls: Calls, format: Format) -> None:
         await cursor.expect(":")
         if key in keys.name and name is None:
             name = await reader.text(_name_role(cursor))
-            await _take_name(cursor, name, calls, start)
+            await _take_name(cursor, name, start, _is_unmarked(calls))
         elif key in keys.arguments and not has_arguments:
             await _object(cursor, format)
             has_arguments = True

@@ -24,6 +24,7 @@ class Draft:
         self.name = ""
         self.id: str | None = None
         self.arguments: list[str] = []  # pieces of JSON
+        self.keys: set[str] = set()  # of the arguments so far
         self.is_complete = False  # no further argument can follow
         self._is_sending = False
 
@@ -58,5 +59,5 @@ class Draft:
         self.drop_call()
 
     def drop_call(self) -> None:
-        self.call, self.name, self.id, self.arguments = None, "", None, []
+        self.call, self.name, self.id, self.arguments, self.keys = None, "", None, [], set()
         self.is_complete = self._is_sending = False

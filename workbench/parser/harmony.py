@@ -4,7 +4,6 @@ import re
 from contextlib import nullcontext
 from itertools import product
 
-from .calls import end_call
 from .cursor import Cursor, OffFormat
 from .patterns import stops
 from .prose import Prose, attempt
@@ -51,7 +50,7 @@ async def read_message(cursor: Cursor) -> None:
         await cursor.blank()
         if cursor.ahead and not (cursor.forgiving and await cursor.starts(_START)):
             await cursor.expect(*_ENDS)
-        end_call(cursor)
+        cursor.draft.end_call()
     elif header and cursor.stop:
         await cursor.expect(_BODY)
         await Prose(cursor, "reasoning" if header[1] == "analysis" else "content").read(stops(*ends))

@@ -1,7 +1,6 @@
 """Arguments that are written one by one, each by a pattern with a key and a value."""
 
 import re
-from collections.abc import Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -102,11 +101,11 @@ class ArgumentReader:
             await head.start()
             await members.read(head.key, partial(member, head))
             count += 1
-        if self.cursor.forgiving:
-            self._check_keys(members.keys)
+        if self.cursor.forgiving and not self.path:
+            self._check_keys(self.cursor.draft.keys)
         members.close()
 
-    def _check_keys(self, given: Set[str]) -> None:
+    def _check_keys(self, given: set[str]) -> None:
         """Where a sign is missing, a key takes in the text around it, or a value takes in the next key."""
         if any(not IDENTIFIER.fullmatch(key) and not self.schema.member(key).parts for key in given):
             raise OffFormat(_RUNS_ON)
@@ -323,10 +322,14 @@ class _Unquoted:
             raise Cut
 
     def _has_run_on(self) -> bool:
-        """Whether it holds the key of a tool on offer as the format writes one, or ends in a closer of nothing."""
-        text = self._cursor.since(self._passed)
-        keys = {key for parameters in (self._cursor.schemas or {}).values() for key in Schema.of(parameters).declared()}
-        if any(re.search(rf"(?<!\w){re.escape(key + self._after_key[:1])}", text) for key in keys):
-            return True
-        closes_its_own_tag = self._close.startswith("</") and "<" + self._close[2:-1] in text
-        return text.rstrip().endswith(self._close) and not closes_its_own_tag
+        """Whether the markup in the value is more likely the call's own than a quotation."""
+        cursor, close = self._cursor, self._close
+        text, declared = cursor.since(self._passed), self._reader.schema.declared()
+        if self._next_argument.strip() in text and (not declared or any(it in text for it in cursor.schemas or ())):
+            return True  # into another argument, or another call
+        for key in declared - cursor.draft.keys:
+            if re.search(rf"(?<!\w){re.escape(key + self._after_key[:1])}", text):
+                return True
+        before, closer, after = text.partition(close)
+        closes_its_own_tag = close.startswith("</") and "<" + close[2:-1] in before
+        return bool(closer) and not closes_its_own_tag and after.lstrip()[:1] in ("", close[0])

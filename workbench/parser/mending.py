@@ -96,7 +96,7 @@ def _edits(raw: str, reading: Reading, model: Syntax, names: list[str]) -> Itera
         for sign in dict.fromkeys([*missing, *closes, "}", "]"]):
             if typo := _misspelling_at(raw, place, sign, signs):
                 yield "misspelt", raw[: typo.start()] + sign + raw[typo.end() :]
-            else:
+            elif len(sign) < 3 or not raw.startswith(sign[-1], place):  # or that would be left over in a value
                 yield "unclosed-reasoning" if sign in closes else "left-out", raw[:place] + sign + raw[place:]
 
 

@@ -22,7 +22,7 @@ MARKER = re.compile(
     r"|[⟦«【〈⟨‹「《〔⟪◁][^\n]{1,40}?[⟧»】〉⟩›」》〕⟫▷]"
     r"|(?P<sign>[@#%~=*§^!+]{2,3}|[§¤✿])/?\w[\w:./-]{0,30}(?P=sign)"
 )
-IDENTIFIER = re.compile(r"[\w.$@/-]+")  # a name or key that has taken in no markup
+IDENTIFIER = re.compile(r"[$@]?\w[\w./-]*")  # a name or key that has taken in no markup
 _NO_WORD = r"""[\s<>\[\]{}()"]"""
 _BLANK = re.compile(r"[ \t\r\n]*")
 

@@ -1,6 +1,6 @@
 """Reading a turn: reasoning first, then text with calls in it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from .calls import closer, looks_like_calls, openers, read_calls
 from .cursor import Cursor, Cut, OffFormat
@@ -30,12 +30,14 @@ def marked_openers(format: Format) -> dict[str, Calls]:
     return found
 
 
-def call_markers(format: Format, markers: Iterable[str]) -> list[str]:
-    """The markers that have a place in a call."""
+def call_signs(format: Format, markers: Sequence[str]) -> list[str]:
+    """The steps of a call that hold a marker."""
     patterns = [argument.pattern for argument in format.arguments]
     for calls in format.calls:
         patterns += [*calls.call, calls.close]
-    return [marker for marker in markers if any(marker in pattern for pattern in patterns)]
+    signs = {step for pattern in patterns for step in steps(pattern)}
+    held = {marker for marker in markers if any(marker in pattern for pattern in patterns)}
+    return sorted(held | {sign for sign in signs if any(marker in sign for marker in held)})
 
 
 def has_headers(format: Format) -> bool:
@@ -64,7 +66,8 @@ class TurnReader:
         if format.harmony:
             await read_harmony(cursor)
             return
-        await self.read_reasoning(in_reasoning)
+        if not await self.read_reasoning(in_reasoning) and cursor.forgiving:
+            await cursor.skip(*_spellings(format.reasoning_close))  # of an empty thought that the prompt has closed
         while await cursor.peek():
             # Here no text has begun: the output starts, or a part of it has just ended.
             if has_headers(format) and await self.read_reasoning(is_open=False):
@@ -75,6 +78,7 @@ class TurnReader:
                     break
                 if bare := await self._bare_calls():
                     await self._calls(bare)
+                    await self._pass_semicolon()
                     continue
             await self._text()
 
@@ -84,8 +88,10 @@ class TurnReader:
 
     async def _text(self) -> None:
         """Read text, and then the calls or the closer that end it."""
-        cursor, marked, closes = self._cursor, self._openers, _spellings(self._format.text_close)
-        strays = call_markers(self._format, cursor.markers) if cursor.forgiving else ()
+        cursor, format, marked = self._cursor, self._format, self._openers
+        ends_any_part = format.reasoning_close if cursor.forgiving and has_headers(format) else ()
+        closes = _spellings([*format.text_close, *ends_any_part])
+        strays = call_signs(format, cursor.markers) if cursor.forgiving else ()
 
         async def is_stray() -> bool:
             if cursor.ahead.startswith((*marked, *closes)):
@@ -102,6 +108,11 @@ class TurnReader:
             await self._calls(marked[ending])
         else:
             await cursor.skip(ending)
+
+    async def _pass_semicolon(self) -> None:
+        """With one, models join calls of which their template writes only one at a time."""
+        if self._cursor.forgiving and await self._cursor.sees((";", "{"), whole=True):
+            await self._cursor.expect(";")
 
     async def _bare_calls(self) -> Calls | None:
         cursor = self._cursor
@@ -145,7 +156,9 @@ class TurnReader:
         """As it is written after any whitespace. One that is cut short counts once it holds a marker."""
         cursor = self._cursor
         start = await cursor.past_blank()
-        for text in _spellings([opening]):
+        first, *label = steps(opening) or [""]  # a label, such as `thought`, is often left out
+        is_labelled = cursor.forgiving and first in cursor.markers and not cursor.holds_marker("".join(label))
+        for text in _spellings([opening, first if is_labelled else ""]):
             if await cursor.starts(text, start):
                 return text
         rest = cursor.ahead[start:]
@@ -156,7 +169,7 @@ class TurnReader:
         if not self._cursor.forgiving:
             return []
         rests = (close.partition(steps(close)[0])[2] for close in self._format.reasoning_close if steps(close))
-        return [rest for rest in rests if self._cursor.holds_marker(rest)]
+        return [rest for rest in rests if rest.startswith(tuple(self._cursor.markers))]
 
     async def _is_still_reasoning(self, closes: list[str]) -> bool:
         """A model may draft a call while it reasons. Calls that end the output are meant, and the closer is missing."""

@@ -1,7 +1,7 @@
 """JSON and notations like it. A value is written to the draft as JSON text, so that no number is rounded on the way."""
 
 import re
-from collections.abc import Awaitable, Callable, Set
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from json.encoder import encode_basestring as as_json
 
@@ -37,10 +37,6 @@ class Members:
         self._cursor, self._path = cursor, path
         self._written: dict[str, slice] = {}  # where in the draft each value is
 
-    @property
-    def keys(self) -> Set[str]:
-        return self._written.keys()
-
     async def read(self, read_key: Callable[[], Awaitable[str]], read_value: Callable[[str], Awaitable[None]]) -> None:
         cursor, draft = self._cursor, self._cursor.draft
         at, marks, draft.is_complete = cursor.at, len(cursor.marks), False
@@ -58,13 +54,14 @@ class Members:
             if cursor.is_easily_convinced and draft.name:
                 raise Convinced
             draft.announce()
+            draft.keys.update(() if self._path else [key])
             start = len(draft.arguments)
             await read_value(key)
             self._written[key] = slice(start, len(draft.arguments))
         # A number that the output ends in may have had more digits.
         if cursor.forgiving and not self._path and (cursor.ahead or cursor.marks[-1].role != "value"):
             declared = Schema.of((cursor.schemas or {}).get(draft.name)).declared()
-            draft.is_complete = bool(declared) and declared <= self.keys
+            draft.is_complete = bool(declared) and declared <= draft.keys
 
     def close(self) -> None:
         self._cursor.draft.is_complete = not self._path
@@ -83,8 +80,7 @@ class ValueReader:
     def quotes(self) -> tuple[str, ...]:
         if self.is_python:
             return QUOTES
-        is_lenient = self.cursor.forgiving and self.notation.escapes == "json"
-        return (*self.notation.quotes, "'") if is_lenient else self.notation.quotes
+        return (*self.notation.quotes, '"', "'") if self.cursor.forgiving else self.notation.quotes
 
     async def sees_quote(self) -> bool:
         for quote in self.quotes:
@@ -93,7 +89,9 @@ class ValueReader:
         return False
 
     async def quoted(self, role: Role, path: Path = ()) -> Quoted:
-        return Quoted(self.cursor, await self.cursor.expect(*self.quotes), self.notation.escapes, role, path)
+        quote = await self.cursor.expect(*self.quotes)
+        is_own = self.is_python or quote in self.notation.quotes
+        return Quoted(self.cursor, quote, self.notation.escapes if is_own else "json", role, path)
 
     async def text(self, role: Role) -> str:
         return await (await self.quoted(role)).read()
