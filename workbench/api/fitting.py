@@ -32,6 +32,8 @@ def fit(model: ModelSource, engine: EngineChoices = ("vllm", "sglang"), **option
     with all_started(engine, options) as lives:
         if not lives:
             raise InputError("No engine was given. Name one, such as vllm.")
+        if any(live.engine.settings.parser for live in lives):
+            raise InputError("`fit` chooses among an engine's own parsers. Try a made one with `run --parser`.")
         notify(f"Trying the parsers of {', '.join(live.name for live in lives)} on {loaded.repo}")
         stopping = threading.Event()
         engines = [live.engine for live in lives]

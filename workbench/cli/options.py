@@ -40,6 +40,7 @@ _SETTINGS = {
     "source": (Path, "A checkout of the engine, put before the installed one."),
     "tool_parser": (str, "The engine's name of another tool parser."),
     "reasoning_parser": (str, "The engine's name of another reasoning parser."),
+    "parser": (Path, "A folder that make-parser wrote, to run vllm or sglang with."),
     "api": (str, "The endpoint: chat, messages, responses or ollama. Default: the request's own."),
     "engine_args": (list[str], "A flag of the server's own, such as --engine-arg='--reasoning-format none'."),
     "inside": (bool, "Record what the parser does in each step (Python engines)."),

@@ -36,6 +36,8 @@ class EngineOptions(TypedDict, total=False):
     """The engine's name of another tool parser."""
     reasoning_parser: str | None
     """The engine's name of another reasoning parser, or "" for none."""
+    parser: str | Path | None
+    """A folder that `make-parser` wrote, to run vLLM or SGLang with."""
     inside: bool
     """Record what the parser does in each step."""
     api: str | None
@@ -56,6 +58,7 @@ class Settings:
     source: Path | None = None
     tool_parser: str | None = None
     reasoning_parser: str | None = None
+    parser: Path | None = None  # the folder of a made parser
     inside: bool = False  # record what the parser does in each step
     api: str | None = None  # None for the request's own protocol
     engine_args: Sequence[str] = ()  # as the user gave them

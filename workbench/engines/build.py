@@ -24,8 +24,8 @@ class Build:
 
     @property
     def run_name(self) -> str:
-        """`<engine>-<version>[-<api>][-<label>]`, fit to be a file name whatever a results file holds."""
-        parts = (self.name, self.version, self.api, self.label)
+        """`<engine>-<version>[-<api>][-<made parser>][-<label>]`, fit to be a file name whatever a results file holds."""
+        parts = (self.name, self.version, self.api, self.made_parser, self.label)
         return re.sub(r"[^\w.+-]", "_", "-".join(filter(None, parts)))[:100]
 
     @property
@@ -36,6 +36,16 @@ class Build:
     @property
     def label(self) -> str | None:
         return self._text("label")
+
+    @property
+    def made_parser(self) -> str | None:
+        """The name of the made parser that took the place of the engine's own."""
+        return self._text("made_parser")
+
+    @property
+    def subject(self) -> str:
+        """Whom its results speak of. With a made parser, that is not the engine as it is published."""
+        return f"{self.name}+{self.made_parser}" if self.made_parser else self.name
 
     @property
     def partial(self) -> str | None:
@@ -74,7 +84,7 @@ class Build:
     @property
     def is_plain(self) -> bool:
         """Whether it ran as it does by default."""
-        return not (self.api or self.label or self.flags)
+        return not (self.api or self.label or self.flags or self.made_parser)
 
     def _text(self, key: str) -> str | None:
         return str(self.details.get(key) or "") or None

@@ -46,6 +46,8 @@ def _why_nobody_runs(setup: Setup, model: Model | None, build: Build) -> Iterato
 def assumptions_of(setup: Setup, model: Model | None, build: Build) -> Iterator[str]:
     """What was skipped or substituted."""
     yield from _why_nobody_runs(setup, model, build)
+    if build.made_parser:
+        yield f"A made parser took the place of {build.name}'s own, so this says nothing about those."
     if model and model.unlisted_stop:
         yield (
             f"The replay stops at {model.unlisted_stop}, but a server would run past it. "

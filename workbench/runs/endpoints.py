@@ -28,7 +28,7 @@ def endpoint_pairs(runs: Sequence[Run]) -> list[EndpointPair]:
 
 
 def _build(run: Run) -> object:
-    return run.engine.name, run.engine.version, run.engine.label, run.engine.flags
+    return run.engine.subject, run.engine.version, run.engine.label, run.engine.flags
 
 
 def _pair(chat: Run, other: Run) -> EndpointPair:

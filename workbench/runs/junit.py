@@ -27,7 +27,7 @@ def junit_suite(run: Run, baseline: Run | None = None) -> Element:
     """A test for each case. A failure is skipped if it has a caveat or the baseline has it too, unless it regressed."""
     earlier = {case.fixture_id: case for case in baseline.cases} if baseline else {}
     suite = Element("testsuite", name=run.name, tests=str(len(run.cases)), timestamp=run.info.started_at.rstrip("Z"))
-    group = f"{run.engine.name}.{run.engine.api or 'chat'}"  # no version, so that a test keeps its history
+    group = f"{run.engine.subject}.{run.engine.api or 'chat'}"  # no version, so that a test keeps its history
     for case in run.cases:
         classname = f"{group}.{case.family}{'.malformed' * (case.model_fault is not None)}"
         test = SubElement(suite, "testcase", classname=classname, name=case.fixture_id)

@@ -27,7 +27,7 @@ from workbench.trace import Json
 from workbench.wire.request import Request, plain_request, read_request
 
 _FIXTURE_ID = re.compile(r"[\w.-]+/[\w.-]+")
-_PATHS = ("bin", "template", "python", "source")
+_PATHS = ("bin", "template", "python", "source", "parser")
 
 
 def _settings(options: EngineOptions) -> Settings:

@@ -65,7 +65,7 @@ def by_precedence(runs: Iterable[Run]) -> list[Run]:
     def standing(run: Run) -> tuple[object, ...]:
         build = run.engine
         newness = version_order(build.version), build.partial is None, build.is_plain, len(run.cases)
-        return build.api is None, *newness, run.alias is None, run.info.finished_at
+        return not build.made_parser, build.api is None, *newness, run.alias is None, run.info.finished_at
 
     return sorted(sorted(runs, key=standing, reverse=True), key=lambda run: run.engine.name)
 
@@ -80,7 +80,8 @@ def baseline_for(run: Run, earlier: Sequence[Run]) -> Run:
         names = ", ".join(other.name for other in earlier)
         raise InputError(f"No baseline is of {run.engine.name}. Give the results file of one of {names}.")
 
-    def fit(other: Run) -> tuple[bool, int]:
-        return other.engine.api == api, sum(case.fixture_id in ids for case in other.cases)
+    def fit(other: Run) -> tuple[bool, bool, int]:
+        is_alike = other.engine.subject == run.engine.subject
+        return is_alike, other.engine.api == api, sum(case.fixture_id in ids for case in other.cases)
 
     return max(alike, key=fit)

@@ -62,6 +62,8 @@ def spec_of(build: Build) -> str | None:
 def options_of(build: Build, case: Case | None = None) -> EngineOptions:
     """The options that a run was made with, and the parsers of a case where they are not its model's usual ones."""
     options = EngineOptions(api=build.api, engine_args=[shlex.join(build.flags)] if build.flags else None)
+    if build.made_parser:
+        return options | EngineOptions(parser="PARSER_DIR")  # a run holds no path
     usual = case.fixture.model.engines.get(build.name, {}) if case and case.fixture else {}
     if case and case.setup.tool_parser not in (UNSET, usual.get("tool")):
         options["tool_parser"] = case.setup.tool_parser or ""
@@ -71,13 +73,15 @@ def options_of(build: Build, case: Case | None = None) -> EngineOptions:
 
 
 def can_replay(case: Case) -> bool:
-    return bool(engine_behind(case.build) or spec_of(case.build))
+    return bool(engine_behind(case.build) or (spec_of(case.build) and not case.build.made_parser))
 
 
 def engine_of(case: Case, hub: Path | None = None) -> Engine:
     """The engine that replayed a case in this process, or else the nearest that can be installed."""
     if engine := engine_behind(case.build):
         return borrow(engine)
+    if case.build.made_parser:
+        raise InputError(f"{case.engine} ran with a made parser. Replay the case with `wb.explain` and its `parser`.")
     if unsafe := [word for word in case.build.flags if word.startswith("-") and not _ABOUT_PARSING.match(word)]:
         raise InputError(
             f"{case.engine} ran with {brief(unsafe[0])}, which may name a file or load code, so a saved run cannot "

@@ -72,7 +72,7 @@ class Hunt:
 def hunt(engines: Sequence[Engine], plan: Plan, known: Iterable[Run]) -> Hunt:
     """Hunt on instances of one engine."""
     build = describe(engines[0])
-    runs = [run for run in known if (run.engine.name, run.engine.version) == (build.name, build.version)]
+    runs = [run for run in known if (run.engine.subject, run.engine.version) == (build.subject, build.version)]
     causes = {case.cause for run in runs for case in run.cases} if runs else None
     result, end = Hunt(build.run_name, [run.name for run in runs], plan.folder), time.monotonic() + plan.seconds
     hub, models = engines[0].settings.hub, []

@@ -58,6 +58,8 @@ class RegressionTest:
 
 
 def check_engine(engine: Engine) -> PythonEngine | Ollama:
+    if engine.settings.parser:
+        raise InputError("A test for the engine's tree cannot use a made parser. Leave out --test.")
     if isinstance(engine, Ollama) or (isinstance(engine, PythonEngine) and engine.name in _FOLDERS):
         return engine
     raise InputError(f"A test can be written for vllm, sglang or ollama, and not for {engine.name}. Leave out --test.")

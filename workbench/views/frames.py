@@ -209,7 +209,7 @@ def case_rows(cases: Iterable[Case]) -> Iterator[Json]:
             "refused": case.refused,
             "api": case.api,
             "approximate": case.approximate,
-            "engine_name": case.build.name,
+            "engine_name": case.build.subject,
             "version": case.build.version,
         }
 

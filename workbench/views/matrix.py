@@ -87,8 +87,8 @@ def matrix(runs: Runs, links: bool = False, notes: Sequence[str] = ()) -> Html:
 def _builds(runs: Runs) -> dict[str, list[Run]]:
     """Each engine's runs. The first stands for it: the first whole and plain one, if there is such."""
     builds: dict[str, list[Run]] = {}
-    for run in sorted(runs.members, key=lambda run: (run.engine.name, not run.engine.is_plain, bool(run.partial))):
-        builds.setdefault(run.engine.name, []).append(run)
+    for run in sorted(runs.members, key=lambda run: (run.engine.subject, not run.engine.is_plain, bool(run.partial))):
+        builds.setdefault(run.engine.subject, []).append(run)
     return builds
 
 
@@ -148,7 +148,7 @@ def _row(cases: list[Case], columns: list[Run], leading: list[Run], regressed: s
     for run in leading:
         case = by_run.get(run.name)
         if case and case.shown_status in ("pass", "soft_pass", "fail") and not case.is_unconfirmed:
-            fails[run.engine.name] = case.fails
+            fails[run.engine.subject] = case.fails
     failing = [name for name, failed in fails.items() if failed]
     modes = {case.mode for case in cases}
 

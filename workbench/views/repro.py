@@ -80,6 +80,8 @@ def _fit_to_publish(fixture: Fixture) -> tuple[Fixture, list[str]]:
 
 
 def _build_advice(build: Build) -> Iterator[str]:
+    if build.made_parser:
+        yield "This run used a made parser. Put its folder in the place of PARSER_DIR."
     if build.name not in BUILT_IN:
         yield "This engine is not built in. Install its package, or give its class to `wb.explain`."
     elif not build.is_installable:

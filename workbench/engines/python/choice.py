@@ -24,6 +24,8 @@ class ParserChoice:
             "reasoning": host.flags.reasoning_parser if reasoning is None else reasoning,
         }
         self.own_flags = host.flags.others  # the user's, without those that name a parser
+        if settings.parser and any(name is not None for name in self.given.values()):
+            raise InputError("--parser reads both reasoning and calls. Leave out the other parsers.")
 
     def names(self, kind: Kind) -> list[str]:
         """Every parser of that kind that this build has."""
@@ -45,6 +47,10 @@ class ParserChoice:
 
     def choose(self, model: Model, detected: Callable[[], Json]) -> Parsers:
         """Of each kind: the user's choice, or else our flags for the model, or else the one that the engine detects."""
+        if made := self._host.made_parser:
+            if not made.reads(model):
+                raise Unsupported(f"the parser was made for {made.repo}, and {model.repo} writes another format")
+            return Parsers(made.name, made.name, "made parser", made.plugin_flags(self._engine))
         given, known = self.given, self.known(model)
         usual = known if known.get("tool") else detected()
         names = {}

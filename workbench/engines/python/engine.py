@@ -48,7 +48,7 @@ class PythonEngine(Engine):
     distribution: ClassVar[Distribution]
     accepts: ClassVar[tuple[str, ...]] = (
         *("version", "python", "source", "inside", "api"),
-        *("tool_parser", "reasoning_parser", "engine_args"),
+        *("tool_parser", "reasoning_parser", "parser", "engine_args"),
     )
     apis: ClassVar[tuple[str, ...]] = ("chat", "messages", "responses")
     remedies: ClassVar[tuple[tuple[str, ...], ...]] = ()  # flags that may lift a block
@@ -148,6 +148,8 @@ class PythonEngine(Engine):
         self._provide(parsers)
         directory = self._directory(script)
         if self._uses_harmony(script.model, self.api_for(script.request)):
+            if parsers.choice == "made parser":
+                raise Unsupported(f"{self.name} reads Harmony with its own code here, and never asks a plugin")
             provide_harmony_vocabulary(self._host.python())
             spelling = spell_for_harmony(directory.tokenizer, spoken(script))
         else:
@@ -208,7 +210,7 @@ class PythonEngine(Engine):
         return [*ends, len(script.tokens) + 1]
 
     def check_settings(self) -> None:
-        if self.choice.own_flags:
+        if self.choice.own_flags or self.settings.parser:
             self._host.connect()
         self.choice.check_given(takes_auto=self.detects_parsers)
 
@@ -302,7 +304,10 @@ class PythonEngine(Engine):
         return cast(TestOutcome, done["config"])
 
     def build(self) -> Build:
-        return self._build
+        if not (made := self._host.made_parser):
+            return self._build
+        about = {"made_parser": made.name, "made_parser_sha256": made.sha256}
+        return replace(self._build, details=self._build.details | about)
 
     @cached_property
     def _build(self) -> Build:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from workbench.engines.base import Settings
+from workbench.engines.made_parser import OLDEST, MadeParser, load_parser
 from workbench.engines.python.connection import Connection
 from workbench.engines.python.harmony import HARMONY
 from workbench.engines.python.install import (
@@ -20,6 +21,7 @@ from workbench.engines.python.install import (
 )
 from workbench.engines.python.parsers import read_flags
 from workbench.engines.python.worker.protocol import Found, Hello, Job, TestJob
+from workbench.engines.versions import version_order
 from workbench.errors import InputError, ReplayError, WorkbenchError
 from workbench.files import cache_dir
 from workbench.text import shortened
@@ -41,6 +43,15 @@ class WorkerHost:
         self._connection: Connection | None = None
         self._greeted = False
         self._found: Found | None = None
+        self._made = load_parser(settings.parser) if settings.parser else None
+
+    @property
+    def made_parser(self) -> MadeParser | None:
+        """As its folder is now. A worker that has an earlier state of it is stopped."""
+        if self._made and (now := load_parser(self._made.folder)) != self._made:
+            self.close()
+            self._made, self._connection, self._found = now, None, None
+        return self._made
 
     @cached_property
     def version(self) -> str:
@@ -84,6 +95,10 @@ class WorkerHost:
         env = {"TIKTOKEN_ENCODINGS_BASE": str(cache_dir() / HARMONY)}
         if self.own_build:  # bytecode of the user's files goes into our cache, and their folders stay as they are
             env["PYTHONPYCACHEPREFIX"] = str(cache_dir() / "bytecode")
+        if self._made:
+            if not self._settings.python and version_order(self.version) < version_order(OLDEST[self._name]):
+                raise InputError(f"A made parser needs hooks that {self._name} has from {OLDEST[self._name]} on.")
+            env["PYTHONPATH"] = str(self._made.installed())
         python = self.python()
         if self.distribution.always_needs_extras:
             install_extras(self.distribution, python)
@@ -92,6 +107,7 @@ class WorkerHost:
             source=str(self._source) if self._source else None,
             extras=str(extras_folder(self._name, python)),
             flags=self.flags.others,
+            made_parser=self._made.name if self._made else None,
         )
         self._connection, self._greeted = Connection(python, env, hello), False
         return self._connection
@@ -108,6 +124,9 @@ class WorkerHost:
             self.close()
             if "bad_flags" in done:
                 raise InputError(f"{self._name} rejects the --engine-arg: {self.quoted(done['bad_flags'])}")
+            if "bad_parser" in done:
+                cause = self.quoted(done["bad_parser"])
+                raise InputError(f"{self._name} cannot load the parser in {self._settings.parser}: {cause}")
             raise self.undriveable(done["fault"])
         self._found, self._greeted = cast(Found, answers[0]), True
         return connection

@@ -11,7 +11,7 @@ from workbench.trace import Json
 
 Kind = Literal["tool", "reasoning"]
 KINDS: tuple[Kind, ...] = ("tool", "reasoning")
-Choice = Literal["given", "known flags", "the engine's own", "best fit"]
+Choice = Literal["given", "known flags", "the engine's own", "best fit", "made parser"]
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class Parsers:
     def describe(self, known: Json) -> Json:
         """`known` is the model's entry for the engine."""
         config: Json = {"tool_parser": self.tool, "reasoning_parser": self.reasoning, "parser_choice": self.choice}
-        return config | {"documented": self.are_documented(known)} if self.tool else config
+        is_documented = self.choice == "made parser" or self.are_documented(known)  # its own folder says how to serve
+        return config | {"documented": is_documented} if self.tool else config
 
     def are_documented(self, known: Json) -> bool:
         tool, reasoning = known.get("tool"), known.get("reasoning")

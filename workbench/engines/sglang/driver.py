@@ -73,6 +73,10 @@ def accept_flags(flags: list[str]) -> None:
         _arguments(flags)
 
 
+def load_plugin(package: str) -> None:
+    importlib.import_module("sglang.srt.plugins").load_plugins()
+
+
 def parser_names() -> dict[str, list[str]]:
     tool = [name for name in FunctionCallParser.ToolCallParserEnum if name not in releases.REMOVED_TOOL_PARSERS]
     return {"tool": tool, "reasoning": list(ReasoningParser.DetectorMap)}

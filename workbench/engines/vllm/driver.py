@@ -75,6 +75,11 @@ def accept_flags(flags: list[str]) -> None:
         ReasoningParserManager.import_reasoning_parser(arguments.reasoning_parser_plugin)
 
 
+def load_plugin(package: str) -> None:
+    module = f"{package}.vllm_plugin"
+    accept_flags(["--tool-parser-plugin", module, "--reasoning-parser-plugin", module])
+
+
 def parser_names() -> dict[str, list[str]]:
     return {"tool": ToolParserManager.list_registered(), "reasoning": ReasoningParserManager.list_registered()}
 

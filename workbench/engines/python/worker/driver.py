@@ -38,6 +38,9 @@ class Driver(Protocol):
 
     def request_fields(self) -> dict[str, list[str]]: ...
 
+    def load_plugin(self, package: str) -> None:
+        """Only for an engine that takes a made parser. Its own code does the loading."""
+
     def own_choice(self, serving: Serving) -> Json:
         """Only for an engine that detects its parsers."""
 

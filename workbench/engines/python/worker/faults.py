@@ -24,6 +24,10 @@ class BadFlags(Exception):
     """The engine's argument parser turned the user's flags down."""
 
 
+class BadParser(Exception):
+    """The engine could not load the made parser."""
+
+
 class DriverFault(Exception):
     """What went wrong is our doing, so it must not pass for the engine's outcome."""
 

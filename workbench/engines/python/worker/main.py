@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import cast
 
 from .driver import Driver
-from .faults import BadFlags, explain, watch_engine
+from .faults import BadFlags, BadParser, caught, explain, watch_engine
 from .jobs import Jobs
 from .protocol import Done, Found, Hello, Json
 from .stubs import is_stub, pin_randomness
@@ -32,6 +32,9 @@ def main(descriptor: int) -> None:
         driver, found = _import_engine(hello)
     except BadFlags as error:
         send(Done(done=True, bad_flags=str(error)))
+        return
+    except BadParser as error:
+        send(Done(done=True, bad_parser=str(error)))
         return
     except Exception as error:
         send(Done(done=True, fault=explain(error)))
@@ -63,6 +66,8 @@ def _import_engine(hello: Hello) -> tuple[Driver, Found]:
     watch_engine(package)
     pin_randomness()
     driver = cast(Driver, importlib.import_module(f"...{name}.driver", __package__))
+    if made := hello["made_parser"]:
+        _load_made_parser(driver, made)
     driver.accept_flags(hello["flags"])
     torch = sys.modules.get("torch")
     found = Found(
@@ -76,6 +81,18 @@ def _import_engine(hello: Hello) -> tuple[Driver, Found]:
     gc.set_threshold(50_000)
     gc.enable()
     return driver, found
+
+
+def _load_made_parser(driver: Driver, name: str) -> None:
+    """An engine only logs why a plugin did not load, and a plugin may stop the server."""
+    caught.clear()
+    try:
+        driver.load_plugin(name)
+    except (SystemExit, Exception) as error:
+        caught.append(error)
+    if not all(name in names for names in driver.parser_names().values()):
+        raise BadParser(explain(caught[-1]) if caught else "it registers no parsers")
+    driver.PARSER_FILES += f"|{name}/"
 
 
 def _exact_stats(self: object, path: str) -> Json:

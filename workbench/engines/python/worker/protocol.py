@@ -14,6 +14,7 @@ class Hello(TypedDict):
     source: str | None  # a checkout's package, which goes in front of the installed one
     extras: str  # a folder for packages that the environment may lack, which may be filled later
     flags: list[str]  # the user's, to be checked
+    made_parser: str | None  # the name of its package, which is on the path
 
 
 class Found(TypedDict):
@@ -100,4 +101,5 @@ class Done(TypedDict, total=False):
     blocked: int  # the place of the token that the grammar refused
     unsupported: str
     bad_flags: str
+    bad_parser: str
     fault: str

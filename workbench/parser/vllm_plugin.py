@@ -1,0 +1,208 @@
+"""The parser as a plugin of vLLM, for `--tool-parser-plugin` and `--reasoning-parser-plugin`.
+
+vLLM wants two objects for a response. The reasoner learns how the prompt ends and hands over at once, so that one
+`Parser` reads all of the output.
+"""
+
+import threading
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from .grammar import Tool, Unenforceable
+from .served import PROMPT_END, Demand, ServedModel, answer_format
+from .stream import Delta, Message, Parser, parse
+
+try:
+    from vllm.entrypoints.generate.base.protocol import DeltaMessage, ExtractedToolCallInformation
+    from vllm.exceptions import VLLMValidationError
+    from vllm.reasoning import ReasoningParser, ReasoningParserManager
+    from vllm.sampling_params import StructuredOutputsParams
+    from vllm.tool_parsers import ToolParser, ToolParserManager
+    from vllm.tool_parsers.utils import iter_response_function_tool_dicts
+    from vllm.v1.structured_output.backend_xgrammar import has_xgrammar_unsupported_json_features
+
+    _ = ToolParser.engine_based_streaming, ReasoningParser.has_engine_confirmed_reasoning_end
+except (ImportError, AttributeError) as error:  # vLLM would only log an ordinary exception
+    raise SystemExit(f"This vLLM lacks a hook of {__package__}, which is for 0.30.0 to 0.36.0: {error}") from None
+
+MODEL = ServedModel.load()
+_newest = threading.local()  # vLLM makes a response's reasoner and then its tool parser, and links them in no way
+
+
+class Reasoner(ReasoningParser):  # type: ignore[misc]
+    engine_based_streaming = True
+    reasoning_start_str = (MODEL.format.reasoning_open or "").strip() or None
+    reasoning_end_str = MODEL.reasoning_close
+
+    def __init__(self, tokenizer: Any, *arguments: Any, **options: Any) -> None:
+        super().__init__(tokenizer, *arguments, **options)
+        # Before 0.33, vLLM does not always show the prompt.
+        self.reasoning = MODEL.reasoning_after(MODEL.prompt_for(options.get("chat_template_kwargs") or {}))
+        self.message = Message("", "", [])
+        self.tokens = 0
+        _newest.reasoner = self
+
+    def _text(self, ids: Sequence[int], count: int) -> str:
+        return str(self.model_tokenizer.decode(list(ids[-count:]), skip_special_tokens=False))
+
+    def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
+        self.reasoning = MODEL.reasoning_after(self._text(prompt_token_ids, PROMPT_END))
+
+    def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
+        """vLLM asks this of the prompt. If not, a grammar waits until `is_reasoning_end_streaming`."""
+        self.set_prompt_token_ids(input_ids)
+        return self.reasoning != "open"
+
+    def is_reasoning_end_streaming(self, input_ids: Sequence[int], delta_ids: Sequence[int]) -> bool:
+        """Asked at every step, and of drafts that may be taken back. So it reads only the end, and keeps no state."""
+        opening, close = self.reasoning_start_str or "", self.reasoning_end_str or ""
+        text = self._text(input_ids, len(delta_ids) + len(close.encode()))
+        return text.rfind(close) > text.rfind(opening)
+
+    def extract_reasoning(self, model_output: str, request: Any) -> tuple[str | None, str]:
+        self.message = parse(model_output, MODEL.format, MODEL.markers, _schemas(request), self.reasoning == "open")
+        if self.message.reasoning:
+            self.tokens = len(self.model_tokenizer.encode(self.message.reasoning, add_special_tokens=False))
+        return self.message.reasoning or None, self.message.content
+
+    def extract_reasoning_streaming(self, previous_text: str, current_text: str, delta_text: str, *_: Any) -> Any:
+        return DeltaMessage(content=delta_text)
+
+    def has_engine_confirmed_reasoning_end(self) -> bool:
+        return True
+
+    def extract_content_ids(self, input_ids: list[int]) -> list[int]:
+        return input_ids
+
+    def finish_streaming(self) -> None:
+        return None
+
+    def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
+        return self.tokens
+
+
+class Calls(ToolParser):  # type: ignore[misc]
+    engine_based_streaming = True
+    supports_required_and_named = False  # or vLLM would force plain JSON, and parse that itself
+    structural_tag_model = __package__  # so that `get_structural_tag` is told the server's --tool-strict-level
+
+    def __init__(self, tokenizer: Any, tools: Any = None) -> None:
+        super().__init__(tokenizer, tools)
+        if "reasoner" not in vars(_newest):
+            raise ValueError(f"--tool-call-parser {__package__} needs --reasoning-parser {__package__}.")
+        self._reasoner: Reasoner = vars(_newest).pop("reasoner")
+        self._parser: Parser | None = None
+        self._held: list[Delta] = []
+        self._strict_level, self._index, self._tokens = 0, -1, 0
+
+    def get_structural_tag(self, request: Any, *, reasoning: bool = False, strict_level: int = 0) -> None:
+        """Releases differ in what they make of a tag, so `adjust_request` sets ours."""
+        self._strict_level = strict_level
+
+    def adjust_request(self, request: Any) -> Any:
+        request.skip_special_tokens = request.spaces_between_special_tokens = False
+        reasoning = self._reasoner.reasoning
+        # Before 0.32, a grammar does not wait for reasoning that the client asks not to see.
+        is_hidden = hasattr(request, "messages") and not request.include_reasoning
+        if reasoning == "open" and (hasattr(request, "resolve_reasoning_ended") or not is_hidden):
+            reasoning = "closed"
+        own = request.extract_structured_outputs()
+        try:
+            tag = MODEL.grammar(_demand(request, self._strict_level), _answer(own), own is not None, reasoning)
+        except Unenforceable as error:
+            raise VLLMValidationError(str(error)) from None
+        if tag:
+            request.structured_outputs = StructuredOutputsParams(structural_tag=tag)
+            setattr(request, "response_format" if hasattr(request, "messages") else "text", None)
+        return request
+
+    def extract_tool_calls(self, model_output: str, request: Any) -> Any:
+        message = self._reasoner.message
+        calls = [
+            {"id": call.id or _new_id(), "function": {"name": call.name, "arguments": call.arguments}}
+            for call in message.calls
+        ]
+        return ExtractedToolCallInformation(tools_called=bool(calls), tool_calls=calls, content=message.content or None)
+
+    def extract_tool_calls_streaming(
+        self,
+        previous_text: str,
+        current_text: str,
+        delta_text: str,
+        previous_token_ids: Sequence[int],
+        current_token_ids: Sequence[int],
+        delta_token_ids: Sequence[int],
+        request: Any,
+    ) -> Any:
+        if self._parser is None:
+            self._parser = Parser(MODEL.format, MODEL.markers, _schemas(request), self._reasoner.reasoning == "open")
+        self._tokens += len(delta_token_ids)
+        return self._message(self._parser.feed(delta_text))
+
+    def finish_streaming(self) -> Any:
+        return self._message(self._parser.finish(), is_last=True) if self._parser else None
+
+    def _message(self, deltas: list[Delta], is_last: bool = False) -> Any:
+        if self._held:
+            deltas, self._held = self._held + deltas, []
+        fields: dict[str, Any] = {}
+        for place, (kind, text, id) in enumerate(deltas):
+            if kind == "arguments" and "tool_calls" in fields:
+                fields["tool_calls"][-1]["function"]["arguments"] += text
+            elif kind == "arguments":
+                fields["tool_calls"] = [{"index": self._index, "function": {"arguments": text}}]
+            elif kind == "name":
+                self._index += 1
+                call = {"index": self._index, "id": id or _new_id(), "type": "function"}
+                fields.setdefault("tool_calls", []).append(call | {"function": {"name": text, "arguments": ""}})
+            elif "tool_calls" in fields and not is_last:
+                self._held = deltas[place:]  # vLLM sends a message's text first, which would cut the call in two
+                break
+            else:
+                fields[kind] = fields.get(kind, "") + text
+                if kind == "reasoning":
+                    self._reasoner.tokens = self._tokens
+        return DeltaMessage(**fields) if fields else None
+
+
+def _tools(request: Any) -> list[Tool]:
+    if not request.tools or request.tool_choice == "none":
+        return []
+    if hasattr(request, "messages"):
+        functions = [vars(tool.function) for tool in request.tools]
+    else:
+        functions = iter_response_function_tool_dicts(request.tools)
+    return [Tool(it["name"], it.get("parameters"), bool(it.get("strict"))) for it in functions]
+
+
+def _schemas(request: Any) -> dict[str, object]:
+    return {tool.name: tool.parameters for tool in _tools(request)}
+
+
+def _demand(request: Any, strict_level: int) -> Demand:
+    tools, choice = _tools(request), request.tool_choice or "auto"
+    if not isinstance(choice, str):
+        name = getattr(getattr(choice, "function", choice), "name", None)
+        tools, choice = [tool for tool in tools if tool.name == name], "named"
+    required = choice in ("required", "named")
+    if required and not tools:
+        raise Unenforceable("This tool_choice cannot be enforced. Use auto, none, required or a function's name.")
+    return Demand(tools, required, request.parallel_tool_calls is not False and choice != "named", strict_level)
+
+
+def _answer(constraint: Any) -> dict[str, Any] | None:
+    """None for one that vLLM must be left to enforce with another backend."""
+    if constraint is None:
+        return None
+    answer = answer_format({"type": "object"} if constraint.json_object else constraint.json, constraint.regex)
+    schema = answer and answer.get("json_schema")
+    return None if schema and has_xgrammar_unsupported_json_features(schema) else answer
+
+
+def _new_id() -> str:
+    return uuid.uuid4().hex[:9]  # Mistral's templates take no other length
+
+
+ReasoningParserManager.register_module(__package__, module=Reasoner)
+ToolParserManager.register_module(__package__, module=Calls)
