@@ -72,6 +72,7 @@ def _texts(deltas: list[Delta]) -> tuple[str, str]:
 class Calls(BaseFormatDetector):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
+        self.eot_token = MODEL.stops[0]  # for Kimi K3 SGLang stops at this, and would at once if it were empty
         self._parser: Parser | None = None
         self._held: list[Delta] = []
         self._index = -1
