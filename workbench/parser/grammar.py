@@ -58,9 +58,9 @@ def call_grammar(
     runs = {calls: _run(format, markers, calls, tools, parallel, stops, gap) for calls in format.calls}
 
     closes = [close.strip() for close in format.reasoning_close]
-    thought = sequence(text_without(*closes), either(*closes))
+    thought = sequence(text_without(*closes), either(*closes)) if closes else ""
     reasoning = sequence(gap, format.reasoning_open.strip(), thought) if format.reasoning_open else ""
-    start = thought if in_reasoning and closes else optional(reasoning)
+    start = thought if in_reasoning else optional(reasoning)
     if required:
         # Some templates write the markup of a text even where it is empty.
         opens, closes = ([markup(text, gap) for text in texts] for texts in (format.text_open, format.text_close))
@@ -154,16 +154,17 @@ def _call(
     try:
         arguments = grammar.arguments()
     except Unenforceable as error:
-        advice = "Simplify its schema, or leave out `strict`."
-        raise Unenforceable(f"Tool {json.dumps(tool.name)} cannot be strict: {error}. {advice}") from None
+        problem = f"This model's format cannot enforce {error}, which strict tool {json.dumps(tool.name)} has."
+        raise Unenforceable(f"{problem} Simplify the schema, or leave out `strict`.") from None
     except (AttributeError, LookupError, TypeError, ValueError):
         raise Unenforceable(f"The `parameters` of tool {json.dumps(tool.name)} are no valid JSON Schema.") from None
 
     envelope = ArgumentGrammar(replace(format, quoted_arguments=False), markers, ends, {})
     name = envelope.member(keys.name, either(*(envelope.literal(tool.name) for tool in tools)))
+    id = regex(r'"[\w.:-]{0,64}"|[0-9]{1,9}')
     given, comma = envelope.member(keys.arguments, arguments), sequence(BLANK, ",")
-    others = repeat(sequence(envelope.member(keys.ignored, envelope.value({})), comma), 0, len(keys.ignored))
-    last = optional(sequence(comma, envelope.member(keys.ignored, envelope.value({}))))
+    others = repeat(sequence(envelope.member(keys.ignored, id), comma), 0, len(keys.ignored))
+    last = optional(sequence(comma, envelope.member(keys.ignored, id)))
     members = either(sequence(name, comma, others, given), sequence(given, comma, others, name))
     slots = {
         NAME: either(*(escaped(tool.name, format.key_escapes) for tool in tools)),
@@ -171,7 +172,9 @@ def _call(
         ENVELOPE: sequence("{", others, members, last, BLANK, "}"),
     }
     options = []
-    for pattern in calls.call:
+    # With no arguments to write one by one, the whitespace before them is left out too.
+    without = [re.sub(rf"\s+{re.escape(ARGUMENTS)}", "", it) for it in calls.call if format.arguments]
+    for pattern in dict.fromkeys([*calls.call, *without]):
         if ARGUMENTS in pattern or ENVELOPE in pattern or not (isinstance(schema, dict) and schema.get("required")):
             pattern, stop = _without_stop(pattern, stops)
             options.append(sequence(markup(pattern, gap, slots), stop))

@@ -4,14 +4,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .patterns import ID, NUMBER, SLOT
+from .patterns import ID, NUMBER, SLOT, opener
 
 Tag = dict[str, Any]
 Part = Tag | str
 
 MOST_BLANKS = 24  # enough for indented JSON, and few enough that a model cannot loop on whitespace
-# Slots, and whitespace that may vary: a line break, unless a word follows that it must set apart.
-_PIECES = re.compile(rf"{SLOT.pattern}|\s*\n\s*(?![\s\w$])")
+# A line break before a word or a slot has to stay, as it sets that apart.
+_SLOT_OR_BREAK = re.compile(rf"{SLOT.pattern}|\s*\n\s*(?![\s\w$])")
 
 
 def regex(pattern: str) -> Tag:
@@ -23,7 +23,11 @@ _COUNTERS = {ID: regex(r"[\w.:-]{1,64}"), NUMBER: regex("[0-9]{1,9}")}
 
 
 def _group(type: str, parts: list[Part]) -> Tag:
-    tags = [{"type": "const_string", "value": part} if isinstance(part, str) else part for part in parts]
+    """Groups of one type are merged, as vLLM refuses a tag that is nested deeply."""
+    tags: list[Tag] = []
+    for part in parts:
+        tag = {"type": "const_string", "value": part} if isinstance(part, str) else part
+        tags += tag["elements"] if tag["type"] == type else [tag]
     return tags[0] if len(tags) == 1 else {"type": type, "elements": tags}
 
 
@@ -32,7 +36,9 @@ def sequence(*parts: Part) -> Tag:
 
 
 def either(*parts: Part) -> Tag:
-    return _group("or", list(parts))
+    if not parts:
+        raise ValueError("nothing is admitted")
+    return _group("or", [part for place, part in enumerate(parts) if part not in parts[:place]])
 
 
 def repeat(part: Part, least: int = 0, most: int = -1) -> Tag:
@@ -54,8 +60,11 @@ def text_without(*texts: str) -> Tag:
 
 
 def markup(pattern: str, gap: Part, slots: Mapping[str, Part] | None = None) -> Tag:
-    """A pattern with its slots filled, after a `gap`. Any other whitespace may stand for that of the pattern."""
-    filled = {**_COUNTERS, **(slots or {})}
-    pieces = _PIECES.split(re.sub(r"^\s+(?=[<\[])", "", pattern).rstrip() if gap else pattern)
-    parts = [gap if piece is None else filled.get(piece, piece) for piece in pieces]
-    return sequence(gap if pattern else "", *parts)
+    """A pattern with its slots filled. A `gap` stands before it and for its line breaks; with none, it is exact."""
+    filled = _COUNTERS | dict(slots or {})
+    pieces = SLOT.split(pattern)
+    if gap and pattern:
+        before, start, rest = pattern.rstrip().partition(opener(pattern)) if opener(pattern) else ("", "", pattern)
+        # The reader looks for an opener as it is, and a word needs the whitespace before it.
+        pieces = [start if start[:1] in "<[" else before + start, *_SLOT_OR_BREAK.split(rest.rstrip())]
+    return sequence(pattern and gap, *(gap if piece is None else filled.get(piece, piece) for piece in pieces))
