@@ -3,7 +3,6 @@
 import json
 import subprocess
 from collections import defaultdict
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -58,8 +57,9 @@ KNOWN = ["Qwen3-0.6B", "Qwen3.8-27B", "GLM-4.7", "gemma-4-31B-it", "gpt-oss-20b"
 LEARNED = ["typed", "python-dict", "quoted-arguments", "headers", "lisp", "other-keys"]
 
 
-@contextmanager
-def xgrammar_of(engine, version):
+@pytest.fixture(scope="module", params=[(Sglang, "0.5.20"), (Vllm, Vllm.tested[-1])], ids=["oldest", "newest"])
+def admitted(request):
+    engine, version = request.param
     command = [install(engine.distribution, version), "-B", Path(__file__).with_name("matcher.py")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
@@ -68,12 +68,6 @@ def xgrammar_of(engine, version):
             print(json.dumps([tag, list(texts.values())]), file=process.stdin, flush=True)
             return {name for name, fits in zip(texts, json.loads(process.stdout.readline()), strict=True) if fits}
 
-        yield admitted
-
-
-@pytest.fixture(scope="module", params=[(Sglang, "0.5.20"), (Vllm, Vllm.tested[-1])], ids=["oldest", "newest"])
-def admitted(request):
-    with xgrammar_of(*request.param) as admitted:
         yield admitted
 
 

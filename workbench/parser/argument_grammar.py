@@ -158,11 +158,20 @@ class ArgumentGrammar:
 
     # Arguments that are written one by one
 
+    @property
+    def _are_closed(self) -> bool:
+        return all(opener(form.pattern.partition(VALUE)[2]) for form in self.format.arguments)
+
+    @property
+    def _argument_gap(self) -> Part:
+        """Where nothing closes a value, whitespace after it would be part of it."""
+        return BLANK if self._are_closed or self.format.arguments[0].holds == "literal" else ""
+
     def _keyed(self, schema: dict[str, Any]) -> Tag:
-        inner, form, separator = self._inside(schema), self.format.arguments[0], self.format.argument_separator
-        if opener(form.pattern.partition(VALUE)[2]):
+        inner, separator = self._inside(schema), self.format.argument_separator
+        if self._are_closed:
             separator = separator.strip()  # each argument is closed, so whitespace has no work to do
-        between = markup(separator, _gap_around(form)) if separator.strip() else separator
+        between = markup(separator, self._argument_gap) if separator.strip() else separator
         if schema.get("type") == "array":
             item = inner._argument(self.format.list_item, schema.get("items", True))
             return _small(joined(item, between, *_counts(schema)))
@@ -186,7 +195,7 @@ class ArgumentGrammar:
             else:
                 slots[KEY] = regex(rf'[^\s<>\[\]{{}}()"\u{ord(after[0]):04x}]+')
             if values := self._values(form, schema, tail):
-                start = markup(head + VALUE, _gap_around(form), slots | {VALUE: either(*values)})
+                start = markup(head + VALUE, self._argument_gap, slots | {VALUE: either(*values)})
                 options.append(sequence(start, markup(tail, "", slots)))
         return either(*options)
 
@@ -251,11 +260,6 @@ def _text_rules(name: str, ends: Sequence[str], escapes: Escapes) -> str:
     more = f"(({' | '.join(map(_ebnf, written))}) {name}_plain)*" if written else ""
     plain = f"TagDispatch(excludes=({', '.join(map(_ebnf, ends))}), loop_after_dispatch=false)"
     return f"{name} ::= {name}_plain {more}\n{name}_plain ::= {plain}"
-
-
-def _gap_around(form: Argument) -> Part:
-    """Where nothing closes a value, whitespace after it would be part of it."""
-    return BLANK if form.holds == "literal" or opener(form.pattern.partition(VALUE)[2]) else ""
 
 
 def _constrained(schema: dict[str, Any], escapes: Escapes) -> Tag:

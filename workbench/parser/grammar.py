@@ -49,7 +49,10 @@ def call_grammar(
     in_reasoning: bool = False,
     stops: Sequence[str] = (),
 ) -> Tag:
-    """The grammar of a whole turn. With `required` it has calls and no text. `stops` are the model's stop tokens."""
+    """The grammar of a whole turn. With `required` it has calls and no text.
+
+    Pass the model's stop tokens as `stops`, or a model whose calls are closed by one cannot end its turn.
+    """
     if format.harmony:
         format, stops = _HARMONY, ("<|call|>", "<|return|>")
     if not tools or not format.calls:
@@ -57,8 +60,8 @@ def call_grammar(
     gap = "" if format.harmony else BLANK
     runs = {calls: _run(format, markers, calls, tools, parallel, stops, gap) for calls in format.calls}
 
-    closes = [close.strip() for close in format.reasoning_close]
-    thought = sequence(text_without(*closes), either(*closes)) if closes else ""
+    ends = [close.strip() for close in format.reasoning_close]
+    thought = sequence(text_without(*ends), either(*ends)) if ends else ""
     reasoning = sequence(gap, format.reasoning_open.strip(), thought) if format.reasoning_open else ""
     start = thought if in_reasoning else optional(reasoning)
     if required:
@@ -85,7 +88,7 @@ def _text_and_calls(
     elif bare:
         text = sequence(BLANK, regex(_unlike(_bare_starts(format, bare))), text)
     closed = [sequence(either(text, gap), either(*closes))] if closes else []
-    parts = repeat(either(*closed, reasoning)) if headers else repeat(*closed) if closed else ""
+    parts = repeat(either(*closed, reasoning)) if headers else repeat(closed[0]) if closed else ""
     run = either(*(runs[calls] for calls in bare), *(sequence(optional(text), runs[calls]) for calls in marked))
     if any((calls.close or calls.call[0]).rstrip().endswith(tuple(stops)) for calls in runs):
         return sequence(parts, either(run, text, gap))  # the calls end the turn

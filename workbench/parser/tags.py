@@ -26,7 +26,7 @@ def _group(type: str, parts: list[Part]) -> Tag:
     """Groups of one type are merged, as vLLM refuses a tag that is nested deeply."""
     tags: list[Tag] = []
     for part in parts:
-        tag = {"type": "const_string", "value": part} if isinstance(part, str) else part
+        tag: Tag = {"type": "const_string", "value": part} if isinstance(part, str) else part
         tags += tag["elements"] if tag["type"] == type else [tag]
     return tags[0] if len(tags) == 1 else {"type": type, "elements": tags}
 
