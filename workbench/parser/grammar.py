@@ -49,7 +49,10 @@ def call_grammar(
     in_reasoning: bool = False,
     stops: Sequence[str] = (),
 ) -> Tag:
-    """The grammar of a whole turn. With `required` it has calls and no text. `stops` are the model's stop tokens."""
+    """The grammar of a whole turn. With `required` it has calls and no text.
+
+    Pass the model's stop tokens as `stops`, or a model whose calls are closed by one cannot end its turn.
+    """
     if format.harmony:
         format, stops = _HARMONY, ("<|call|>", "<|return|>")
     if not tools or not format.calls:
@@ -57,10 +60,10 @@ def call_grammar(
     gap = "" if format.harmony else BLANK
     runs = {calls: _run(format, markers, calls, tools, parallel, stops, gap) for calls in format.calls}
 
-    closes = [close.strip() for close in format.reasoning_close]
-    thought = sequence(text_without(*closes), either(*closes))
+    ends = [close.strip() for close in format.reasoning_close]
+    thought = sequence(text_without(*ends), either(*ends)) if ends else ""
     reasoning = sequence(gap, format.reasoning_open.strip(), thought) if format.reasoning_open else ""
-    start = thought if in_reasoning and closes else optional(reasoning)
+    start = thought if in_reasoning else optional(reasoning)
     if required:
         # Some templates write the markup of a text even where it is empty.
         opens, closes = ([markup(text, gap) for text in texts] for texts in (format.text_open, format.text_close))
@@ -85,7 +88,7 @@ def _text_and_calls(
     elif bare:
         text = sequence(BLANK, regex(_unlike(_bare_starts(format, bare))), text)
     closed = [sequence(either(text, gap), either(*closes))] if closes else []
-    parts = repeat(either(*closed, reasoning)) if headers else repeat(*closed) if closed else ""
+    parts = repeat(either(*closed, reasoning)) if headers else repeat(closed[0]) if closed else ""
     run = either(*(runs[calls] for calls in bare), *(sequence(optional(text), runs[calls]) for calls in marked))
     if any((calls.close or calls.call[0]).rstrip().endswith(tuple(stops)) for calls in runs):
         return sequence(parts, either(run, text, gap))  # the calls end the turn
@@ -154,16 +157,17 @@ def _call(
     try:
         arguments = grammar.arguments()
     except Unenforceable as error:
-        advice = "Simplify its schema, or leave out `strict`."
-        raise Unenforceable(f"Tool {json.dumps(tool.name)} cannot be strict: {error}. {advice}") from None
+        problem = f"This model's format cannot enforce {error}, which strict tool {json.dumps(tool.name)} has."
+        raise Unenforceable(f"{problem} Simplify the schema, or leave out `strict`.") from None
     except (AttributeError, LookupError, TypeError, ValueError):
         raise Unenforceable(f"The `parameters` of tool {json.dumps(tool.name)} are no valid JSON Schema.") from None
 
     envelope = ArgumentGrammar(replace(format, quoted_arguments=False), markers, ends, {})
     name = envelope.member(keys.name, either(*(envelope.literal(tool.name) for tool in tools)))
+    id = regex(r'"[\w.:-]{0,64}"|[0-9]{1,9}')
     given, comma = envelope.member(keys.arguments, arguments), sequence(BLANK, ",")
-    others = repeat(sequence(envelope.member(keys.ignored, envelope.value({})), comma), 0, len(keys.ignored))
-    last = optional(sequence(comma, envelope.member(keys.ignored, envelope.value({}))))
+    others = repeat(sequence(envelope.member(keys.ignored, id), comma), 0, len(keys.ignored))
+    last = optional(sequence(comma, envelope.member(keys.ignored, id)))
     members = either(sequence(name, comma, others, given), sequence(given, comma, others, name))
     slots = {
         NAME: either(*(escaped(tool.name, format.key_escapes) for tool in tools)),
@@ -171,7 +175,9 @@ def _call(
         ENVELOPE: sequence("{", others, members, last, BLANK, "}"),
     }
     options = []
-    for pattern in calls.call:
+    # With no arguments to write one by one, the whitespace before them is left out too.
+    without = [re.sub(rf"\s+{re.escape(ARGUMENTS)}", "", it) for it in calls.call if format.arguments]
+    for pattern in dict.fromkeys([*calls.call, *without]):
         if ARGUMENTS in pattern or ENVELOPE in pattern or not (isinstance(schema, dict) and schema.get("required")):
             pattern, stop = _without_stop(pattern, stops)
             options.append(sequence(markup(pattern, gap, slots), stop))
