@@ -24,7 +24,7 @@ class Build:
 
     @property
     def run_name(self) -> str:
-        """`<engine>-<version>[-<api>][-<made parser>][-<label>]`, fit to be a file name whatever a results file holds."""
+        """`<engine>-<version>[-<api>][-<parser>][-<label>]`, fit to be a file name whatever a results file holds."""
         parts = (self.name, self.version, self.api, self.made_parser, self.label)
         return re.sub(r"[^\w.+-]", "_", "-".join(filter(None, parts)))[:100]
 
