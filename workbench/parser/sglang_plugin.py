@@ -5,6 +5,7 @@ grammar that raises. So the plugin also uses SGLang's hook registry. Those hooks
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from .grammar import Tool
@@ -69,12 +70,33 @@ def _texts(deltas: list[Delta]) -> tuple[str, str]:
     return reasoning, "".join(delta.text for delta in deltas if delta.kind == "content")
 
 
+# SGLang only reads the fields of what a stream gives it, and its own validated classes cost as much as our parsing.
+@dataclass(slots=True)
+class _CallPiece:
+    tool_index: int
+    name: str | None
+    parameters: str
+    source_text: None = None
+
+
+@dataclass(slots=True)
+class _Segment:
+    normal_text: str
+    calls: list[_CallPiece]
+
+
+def _joined(segments: list[_Segment]) -> _Segment:
+    if len(segments) == 1:
+        return segments[0]
+    return _Segment("".join(it.normal_text for it in segments), [call for it in segments for call in it.calls])
+
+
 class Calls(BaseFormatDetector):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.eot_token = MODEL.stops[0]  # for Kimi K3 SGLang stops at this, and would at once if it were empty
         self._parser: Parser | None = None
-        self._held: list[Delta] = []
+        self._held: list[_Segment] = []
         self._index = -1
 
     def has_tool_call(self, text: str) -> bool:
@@ -88,37 +110,37 @@ class Calls(BaseFormatDetector):  # type: ignore[misc]
         ]
         return StreamingParseResult(normal_text=message.reasoning + message.content, calls=calls)
 
-    def parse_streaming_increment(self, new_text: str, tools: list[Any]) -> Any:
+    def parse_streaming_segments(self, new_text: str, tools: list[Any]) -> list[_Segment]:
         if self._parser is None:
             self._parser = Parser(MODEL.format, MODEL.markers, _schemas(tools), False)
-        return self._result(self._parser.feed(new_text))
+        return self._segments(self._parser.feed(new_text))
 
-    def finish(self, tools: list[Any]) -> Any:
-        return self._result(self._parser.finish() if self._parser else [], is_last=True)
+    def finish_streaming_segments(self, tools: list[Any]) -> list[_Segment]:
+        return self._segments(self._parser.finish() if self._parser else [])
 
-    def parse_streaming_segments(self, new_text: str, tools: list[Any]) -> list[Any]:
-        results = [self.parse_streaming_increment(new_text, tools)]
-        while self._held:
-            results.append(self._result([]))
-        return results
-
-    def _result(self, deltas: list[Delta], is_last: bool = False) -> Any:
-        """Text and then calls, which is the order in which SGLang sends them. Text after a call waits its turn."""
-        if self._held:
-            deltas, self._held = self._held + deltas, []
-        text, calls = "", []
-        for place, (kind, piece, _) in enumerate(deltas):
-            if kind == "name":
+    def _segments(self, deltas: list[Delta]) -> list[_Segment]:
+        segments = []
+        for kind, text, _ in deltas:
+            if kind == "arguments":
+                segments.append(_Segment("", [_CallPiece(self._index, None, text)]))
+            elif kind == "name":
                 self._index += 1
-                calls.append(ToolCallItem(tool_index=self._index, name=piece, parameters=""))
-            elif kind == "arguments":
-                calls.append(ToolCallItem(tool_index=self._index, parameters=piece))
-            elif calls and not is_last:
-                self._held = deltas[place:]
-                break
+                segments.append(_Segment("", [_CallPiece(self._index, text, "")]))
             else:
-                text += piece  # reasoning comes here only if the client wants it left in the text
-        return StreamingParseResult(normal_text=text, calls=calls)
+                segments.append(_Segment(text, []))  # reasoning too, if the client wants it left in the text
+        return segments
+
+    def parse_streaming_increment(self, new_text: str, tools: list[Any]) -> _Segment:
+        """Before 1.0, a step has one segment, whose text is sent first. So text after a call waits for the next."""
+        segments = self._held + self.parse_streaming_segments(new_text, tools)
+        end = 1
+        while end < len(segments) and not (segments[end - 1].calls and segments[end].normal_text):
+            end += 1
+        self._held = segments[end:]
+        return _joined(segments[:end])
+
+    def finish(self, tools: list[Any]) -> _Segment:
+        return _joined(self._held + self.finish_streaming_segments(tools))
 
     def structure_info(self) -> Any:
         raise NotImplementedError  # SGLang asks only a detector that has no structural tag

@@ -138,7 +138,10 @@ class Calls(ToolParser):  # type: ignore[misc]
         if self._parser is None:
             self._parser = Parser(MODEL.format, MODEL.markers, _schemas(request), self._reasoner.reasoning == "open")
         self._tokens += len(delta_token_ids)
-        return self._message(self._parser.feed(delta_text))
+        deltas = self._parser.feed(delta_text)
+        if len(deltas) == 1 and deltas[0].kind == "arguments" and not self._held:  # most tokens of a long call
+            return DeltaMessage(tool_calls=[{"index": self._index, "function": {"arguments": deltas[0].text}}])
+        return self._message(deltas)
 
     def finish_streaming(self) -> Any:
         return self._message(self._parser.finish(), is_last=True) if self._parser else None
