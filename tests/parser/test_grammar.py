@@ -16,10 +16,10 @@ from workbench.engines.sglang.engine import Sglang
 from workbench.engines.vllm.engine import Vllm
 from workbench.formats.models import Template, model_named, models
 from workbench.formats.read import without_stop
-from workbench.formats.turn import opens_reasoning
 from workbench.models.model_files import ModelFiles
 from workbench.parser.description import Calls, Format
 from workbench.parser.grammar import Tool, Unenforceable, call_grammar
+from workbench.parser.turn import opens_reasoning
 
 SCHEMA = {
     "type": "object",
@@ -57,9 +57,7 @@ KNOWN = ["Qwen3-0.6B", "Qwen3.8-27B", "GLM-4.7", "gemma-4-31B-it", "gpt-oss-20b"
 LEARNED = ["typed", "python-dict", "quoted-arguments", "headers", "lisp", "other-keys"]
 
 
-@pytest.fixture(scope="module", params=[(Sglang, "0.5.20"), (Vllm, Vllm.tested[-1])], ids=["oldest", "newest"])
-def admitted(request):
-    engine, version = request.param
+def xgrammar_of(engine, version):
     command = [install(engine.distribution, version), "-B", Path(__file__).with_name("matcher.py")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
@@ -69,6 +67,17 @@ def admitted(request):
             return {name for name, fits in zip(texts, json.loads(process.stdout.readline()), strict=True) if fits}
 
         yield admitted
+
+
+@pytest.fixture(scope="module")
+def admitted():
+    """By the oldest xgrammar that a made parser is served with."""
+    yield from xgrammar_of(Sglang, "0.5.20")
+
+
+@pytest.fixture(scope="module")
+def admitted_by_newest():
+    yield from xgrammar_of(Vllm, Vllm.tested[-1])
 
 
 @pytest.fixture(scope="module")
@@ -148,14 +157,15 @@ def written(model, arguments):
 
 
 @pytest.mark.parametrize("required", [True, False])
-def test_only_a_strict_tool_is_held_to_its_schema(admitted, model, required):
+def test_only_a_strict_tool_is_held_to_its_schema(admitted, admitted_by_newest, model, required):
     schema, right, wrong = SCHEMA, {"least": LEAST, "most": MOST, "null": LEAST | {"note": None}}, WRONG
     if model.format.quoted_arguments:  # it has no way to hold a pattern
         schema = SCHEMA | {"properties": SCHEMA["properties"] | {"zip": {"enum": ["015x"]}}}
     texts = {name: written(model, arguments) for name, arguments in (right | wrong).items()}
     for strict, wanted in ((True, right), (False, texts)):
         tools = [Tool("clock", None, False), Tool("weather", schema, strict)]
-        assert admitted(grammar(model, tools, model.prompt, required), texts) == wanted.keys()
+        tag = grammar(model, tools, model.prompt, required)
+        assert admitted(tag, texts) == admitted_by_newest(tag, texts) == wanted.keys()
 
 
 def test_free_arguments_are_well_formed(admitted, model):
