@@ -182,6 +182,14 @@ def test_a_strict_tool_with_no_keys_takes_none(admitted, model):
     assert admitted(tag, {"none": written(model, {}), "some": written(model, LEAST)}) == {"none"}
 
 
+@pytest.mark.parametrize("name", ["Qwen3.8-27B", "GLM-4.7"])
+def test_a_value_cannot_run_on_into_the_next_argument(admitted, name):
+    model = model_named(name)
+    raw, closer = written(model, LEAST), model.format.arguments[0].pattern.partition("$VALUE")[2]
+    texts = {"whole": raw, "runs on": raw.replace(closer, "", 1)}
+    assert admitted(grammar(model, [Tool("weather", None, False)]), texts) == {"whole"}
+
+
 def test_reasoning_must_end_before_a_required_call(admitted):
     model, tools = model_named("Qwen3-0.6B"), [Tool("weather", None, False)]
     call = written(model, LEAST)

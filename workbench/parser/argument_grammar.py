@@ -231,6 +231,10 @@ class ArgumentGrammar:
             ends = [*self.ends]
         else:
             ends = [close] if close else [tail + self.format.argument_separator or start, *self.ends]
+        # The reader takes a value that holds the start of another argument for one that has run on.
+        before, _, after = form.pattern.partition(VALUE)[0].partition(KEY)
+        sign = (opener(after) if after.startswith("</") else before).strip()
+        ends += [sign] if close and len(sign) > 2 else []
         # Nor may it start as another form goes on, such as the one with `<![CDATA[`.
         heads = [other.pattern.partition(VALUE)[0] for other in self.format.arguments]
         head = form.pattern.partition(VALUE)[0]
