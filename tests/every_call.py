@@ -41,6 +41,7 @@ wb.hunt("vllm", family="glm", seconds=5)
 wb.cost("sglang", longest=1000)
 wb.fit(model, "vllm")
 wb.fit_output("<tool_call>f</tool_call>")
+wb.make_parser(model, "parser", "vllm")
 
 wb.prompt("request.json", "ollama")
 wb.paste_box()

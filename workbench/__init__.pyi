@@ -7,6 +7,7 @@ from .api.fitting import fit_output as fit_output
 from .api.hunting import cost as cost
 from .api.hunting import hunt as hunt
 from .api.loading import load_runs as load_runs
+from .api.making_parser import make_parser as make_parser
 from .api.own_models import load_fixtures as load_fixtures
 from .api.own_models import model as model
 from .api.prompting import prompt as prompt

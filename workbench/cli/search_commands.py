@@ -55,6 +55,22 @@ def fit(
 
 @app.command()
 @with_settings
+def make_parser(
+    settings: "EngineOptions",
+    model: Annotated[str, Argument(help=f"The model: {_SOURCES}.", metavar="MODEL")],
+    out: Annotated[Path, Option(help="A new folder for the package.")],
+    engine: options.Engines = ["vllm", "sglang"],
+    as_json: options.AsJson = False,
+) -> None:
+    """Write a parser for the model that vLLM and SGLang load, and try it in them beside their own."""
+    made = wb.make_parser(model, out, engine, **settings)
+    _show([made], as_json)
+    if made.harms_calls:
+        raise typer.Exit(1)
+
+
+@app.command()
+@with_settings
 def sweep(
     settings: "EngineOptions",
     engine: options.Engines,

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-import shlex
 import shutil
 import tomllib
 from dataclasses import dataclass
@@ -13,7 +12,6 @@ import workbench.parser
 from workbench.errors import InputError
 from workbench.files import cached, write_atomically, write_json, writing
 from workbench.formats.models import Model
-from workbench.models.templates import template_flags
 from workbench.parser.description import Format, to_data
 from workbench.parser.served import FILE, FILE_VERSION, ServedModel
 
@@ -53,17 +51,6 @@ class MadeParser:
         module = f"{self.name}.vllm_plugin"
         return ("--tool-parser-plugin", module, "--reasoning-parser-plugin", module) if engine == "vllm" else ()
 
-    def serve_command(self, engine: str, model: Model, weights: str | None = None) -> str:
-        """Two lines for a shell in the engine's environment. `weights` are the model's, if not its name on the Hub."""
-        if engine == "vllm":
-            words = ["vllm", "serve", weights or model.repo, "--enable-auto-tool-choice", *self.plugin_flags(engine)]
-            words += ["--tokenizer-mode", "mistral"] if model.tokenizer_mode == "mistral" else []
-        else:
-            words = ["python", "-m", "sglang.launch_server", "--model-path", weights or model.repo]
-        words += ["--tool-call-parser", self.name, "--reasoning-parser", self.name]
-        words += template_flags(model.engines.get(engine, {}).get("chat_template"))
-        return f"{shlex.join(['pip', 'install', str(self.folder)])}\n{shlex.join(words)}"
-
     def installed(self) -> Path:
         """A folder for `PYTHONPATH`, in which an engine finds the package and its entry point as if pip had run."""
         return cached(f"parsers/{self.sha256[:32]}", self._install)
@@ -84,6 +71,11 @@ def _packages_in(folder: Path) -> list[Path]:
     return [path.parent for path in folder.glob(f"*/{FILE}") if _NAME.fullmatch(path.parent.name)]
 
 
+def check_free(folder: Path) -> None:
+    if folder.exists() and len(_packages_in(folder)) != 1 and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} holds something other than a made parser. Choose a new or empty folder.")
+
+
 def write_parser(model: Model, folder: Path) -> MadeParser:
     """An earlier made parser in the folder is replaced, and files beside it are left."""
     if not (model.format.calls or model.format.harmony):
@@ -92,11 +84,9 @@ def write_parser(model: Model, folder: Path) -> MadeParser:
     facts = {"version": FILE_VERSION, "repo": model.repo, "format": to_data(model.format)}
     facts |= {fact: getattr(model, fact) for fact in ("markers", "stops", "prompt", "thinking_prompt", "thinks")}
     facts |= {"thinking_on": model.history.switches(True), "thinking_off": model.history.switches(False)}
+    check_free(folder)
     with writing(folder):
-        earlier = _packages_in(folder)
-        if folder.exists() and len(earlier) != 1 and (not folder.is_dir() or any(folder.iterdir())):
-            raise InputError(f"{folder} holds something other than a made parser. Choose a new or empty folder.")
-        for package in earlier:
+        for package in _packages_in(folder):
             shutil.rmtree(package)
     write_json(folder / name / FILE, facts, indent=2)
     for source in Path(workbench.parser.__file__).parent.glob("*.py"):

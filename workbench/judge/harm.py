@@ -11,6 +11,7 @@ from workbench.trace import Call, Parse, Trace
 Harm = Literal["wrong-call", "lost-call", "client-error", "cut-call", "damaged-text", "harmless"]
 HARMS: tuple[Harm, ...] = get_args(Harm)  # the worst first
 HARMFUL = tuple(harm for harm in HARMS if harm != "harmless")
+HARMS_TO_CALLS: tuple[Harm, ...] = ("wrong-call", "lost-call", "client-error")
 HARM_TITLES: dict[Harm, str] = {
     "wrong-call": "A wrong call runs",
     "lost-call": "A call is lost",

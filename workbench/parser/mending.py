@@ -100,11 +100,14 @@ def _edits(raw: str, reading: Reading, model: Syntax, names: list[str]) -> Itera
                 yield "unclosed-reasoning" if sign in closes else "left-out", raw[:place] + sign + raw[place:]
 
 
+def _typos(sign: str) -> list[str]:
+    return [sign[:at] + sign[at + 1 :] for at in range(len(sign))] if len(sign) > 2 else []
+
+
 def _misspelling_at(raw: str, place: int, sign: str, signs: list[str]) -> re.Match[str] | None:
     """The sign with one character missing, next to the place."""
-    typos = [sign[:at] + sign[at + 1 :] for at in range(len(sign))] if len(sign) > 2 else []
     start = max(len(raw[:place].rstrip()) - len(sign) + 1, 0)
-    near = stops(*typos).whole.finditer(raw, start, past_blank(raw, place) + len(sign) - 1)
+    near = stops(*_typos(sign)).whole.finditer(raw, start, past_blank(raw, place) + len(sign) - 1)
     for typo in near:
         around = raw[max(typo.start() - 1, 0) : typo.end() + 1]
         if sign not in around and typo[0] not in signs:
@@ -121,8 +124,10 @@ def _gaps(raw: str, reading: Reading, at: int, model: Syntax, names: list[str]) 
     following = stops(*model.markers).whole.search(raw, at)
     places = [at, marker, name, after, following.start() if following else at]
     places += [raw.rfind("\n", 0, place) + 1 for place in (at, name) if place > 0]
-    if raw.endswith("\n", 0, at) and any(it.role == "value" and it.start < at <= it.end for it in reading.spans):
-        places.append(at - 1)  # that newline may be the value's or the format's, and then the mends differ
+    for place in {at, marker}:
+        is_in_a_value = any(it.role == "value" and it.start < place <= it.end for it in reading.spans)
+        if is_in_a_value and raw.endswith("\n", 0, place):
+            places.append(place - 1)  # that newline may be the value's or the format's, and then the mends differ
     return [place for place in dict.fromkeys(places) if place >= 0]
 
 
@@ -141,8 +146,8 @@ def _is_credible(after: Reading, before: Reading, model: Syntax, names: list[str
         return False
     if any(span.path and not _KEY.fullmatch(str(span.path[-1])) for span in after.spans):
         return False
-    if _quoted_values(after) > _quoted_values(before):
-        return False  # the model may have meant those quotes as the missing marker
+    if _values_after_a_sign(after, model) > _values_after_a_sign(before, model):
+        return False  # the model may have meant that sign as the missing marker
     if _count_of_keys(after) < _count_of_keys(before) or _prose(after) > _prose(before):
         return False
     data = (span for span in after.spans if span.role != "markup")
@@ -153,9 +158,10 @@ def _prose(reading: Reading) -> int:
     return len("".join(span.text for span in reading.spans if span.role in ("content", "reasoning")).strip())
 
 
-def _quoted_values(reading: Reading) -> int:
+def _values_after_a_sign(reading: Reading, model: Syntax) -> int:
+    starts = ("'", '"', "=", ":", ">", *(typo for sign in signs_of(model) if len(sign) > 4 for typo in _typos(sign)))
     values = (span for span in reading.spans if span.role == "value" and span.end - span.start == len(span.text))
-    return sum(span.text.startswith(("'", '"')) for span in values)
+    return sum(span.text.startswith(starts) for span in values)
 
 
 def _count_of_keys(reading: Reading) -> int:

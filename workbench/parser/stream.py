@@ -4,6 +4,7 @@ At the first doubt it holds the rest back. When the output ends, it sends the ca
 else their text as content.
 """
 
+import json
 from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -15,6 +16,7 @@ from .draft import Delta as Delta
 from .mending import mended
 from .reading import Call as Call
 from .reading import Reading
+from .schema import Schema
 from .turn import TurnReader, has_headers
 
 _PATIENCE = 1_000_000  # characters that guesses at a mistake may read, while the server's other requests wait
@@ -111,11 +113,17 @@ class Parser:
         if not mend or len((mend.parse.content or "").strip()) > len(content.strip()):
             return ()
         calls = mend.parse.tool_calls
+        if not all(map(self._has_its_required_keys, calls)):
+            return ()  # so the mistake was elsewhere
         carries_on = all(
             call.name == start.name and str(call.arguments).startswith(str(start.arguments))
             for start, call in zip(begun, calls, strict=False)
         )
         return calls if carries_on and len(calls) >= len(begun) else ()
+
+    def _has_its_required_keys(self, call: Call) -> bool:
+        given = json.loads(call.arguments or "{}", parse_int=str)  # Python refuses an integer of thousands of digits
+        return Schema.of(self._tools[call.name]).required() <= set(given)
 
     def _read(self, text: str) -> Reading:
         cursor = Cursor(Source(text), self._syntax.markers, self._tools, forgiving=True)

@@ -19,6 +19,7 @@ from workbench.formats.finder import call_writers, marker_owners
 from workbench.formats.models import Model
 from workbench.formats.read import read, without_stop
 from workbench.judge.case import Case
+from workbench.judge.harm import HARMS_TO_CALLS
 from workbench.models.templates import template_flags
 from workbench.parser.reading import Reading
 from workbench.redact import masked_flags
@@ -33,7 +34,6 @@ _TELLING_LIKENESS = 3  # letters in a row
 _WEIGHTS = "MODEL"  # stands for them where the source does not say where they are
 _TEMPLATE_FLAGS = frozenset({"--chat-template", "--chat-template-file"})
 _FINALISTS = 2
-_TO_CALLS = ("wrong-call", "lost-call", "client-error")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Advice:
     @property
     def confirmed_harms(self) -> set[str]:
         """The fixtures whose calls it harms."""
-        return {case.fixture_id for case in self.trial.cases if case.harm in _TO_CALLS and not case.caveats}
+        return {case.fixture_id for case in self.trial.cases if case.harm in HARMS_TO_CALLS and not case.caveats}
 
     @property
     def broken(self) -> set[str]:
@@ -195,13 +195,24 @@ class _Adviser:
         return [], search
 
     def _tried(self, parsers: Parsers, basis: Basis) -> Advice:
-        engine = WithParsers(self._engine, parsers)
-        flags = ["--tool-call-parser", str(parsers.tool)]
-        if parsers.reasoning:
-            flags += ["--reasoning-parser", parsers.reasoning]
-        flags += [*self._engine.choice.flags_for(self._model, parsers), *self._engine.choice.own_flags]
-        trial = ParserTrial(parsers, _replayed(engine, self._fixtures, self._stopping))
-        return Advice(trial, basis, tuple(flags), self._safeguards(parsers), _shows_tools(engine, self._fixtures[0]))
+        return advice_for(self._engine, parsers, basis, self._fixtures, self._stopping, self._safeguards(parsers))
+
+
+def advice_for(
+    engine: PythonEngine,
+    parsers: Parsers,
+    basis: Basis,
+    fixtures: Sequence[Fixture],
+    stopping: Event,
+    safeguards: dict[str, bool],
+) -> Advice:
+    replayer = WithParsers(engine, parsers)
+    flags = ["--tool-call-parser", str(parsers.tool)]
+    if parsers.reasoning:
+        flags += ["--reasoning-parser", parsers.reasoning]
+    flags += [*engine.choice.flags_for(fixtures[0].model, parsers), *engine.choice.own_flags]
+    trial = ParserTrial(parsers, _replayed(replayer, fixtures, stopping))
+    return Advice(trial, basis, tuple(flags), safeguards, _shows_tools(replayer, fixtures[0]))
 
 
 def _own_choice(engine: Engine, fixtures: Sequence[Fixture], stopping: Event) -> tuple[list[Advice], Ranking]:

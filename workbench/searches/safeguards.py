@@ -40,6 +40,7 @@ def _disobedient_outputs(by_name: dict[str, Fixture]) -> Iterator[tuple[str, Fix
     call = by_name["one-call"]
     if answer := by_name.get("answer"):
         yield "tool_choice: required", _asked_with(answer, tools=call.tools, tool_choice="required"), None
+        yield "structured output", _asked_with(answer, response_format={"type": "json_object"}), None
     named = {"type": "function", "function": {"name": "other"}}
     yield "a named tool_choice", _asked_with(call, tools=[*call.tools, OTHER_TOOL], tool_choice=named), 0
     strict = {

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from workbench.engines.base import EngineOptions
+from workbench.engines.made_parser import OLDEST
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.causes import footnotes_among
@@ -58,7 +59,8 @@ class FitView(Rows):
             {"engine": it.engine, "build": it.build, "tried": it.search.tried, "not_judged": it.search.not_judged}
             for it in self.fits
         ]
-        return {"fits": self.rows(), "model": self.fits[0].model.repo, "engines": engines, "notes": self.notes}
+        about = {"model": self.fits[0].model.repo, "engines": engines, "notes": self.notes, "offer": self.offer}
+        return {"fits": self.rows(), **about}
 
     def _of(self, engine: str) -> Fit:
         for fit in self.fits:
@@ -148,6 +150,15 @@ class FitView(Rows):
         lines += [f"{name} returns the call only without streaming." for name in sorted(fit.search.only_whole)]
         return lines + [f"{name} was not judged: {shortened(visible(why))}" for name, why in fit.obstacles.items()]
 
+    @property
+    def offer(self) -> str | None:
+        """To make a parser, for the engines that could load one and have none that serves every call."""
+        wanting = [fit for fit in self.fits if all(advice.confirmed_harms for advice in _working(fit))]
+        if not (engines := [fit.engine for fit in wanting if fit.engine in OLDEST and _may_take_a_plugin(fit)]):
+            return None
+        command = shlex.join(["workbench", "make-parser", self.fits[0].source, "--out", "parser"])
+        return f"A parser made from the model's template may serve it better on {' and '.join(engines)}: {command}"
+
     def __repr__(self) -> str:
         lines = [self.fits[0].model.repo]
         for fit in self.fits:
@@ -158,7 +169,7 @@ class FitView(Rows):
                     lines += ["  Still breaks:", *(f"    {cases[0].verdict:<13}{words}" for cases, words in breaks)]
             if why := self.none_fits(fit):
                 lines += ["", f"{fit.build}: {why[0]}", *(f"  {line}" for line in why[1:])]
-        return "\n".join([*lines, "", *self.notes]).rstrip()
+        return "\n".join([*lines, *(["", self.offer] if self.offer else []), "", *self.notes]).rstrip()
 
     def _repr_html_(self) -> str:
         return render("fit", view=self)._repr_html_()
@@ -166,6 +177,10 @@ class FitView(Rows):
 
 def _working(fit: Fit) -> list[Advice]:
     return [advice for advice in fit.advice if advice.trial.returns_the_call]
+
+
+def _may_take_a_plugin(fit: Fit) -> bool:
+    return not (fit.engine == "vllm" and fit.model.format.harmony)
 
 
 def _names(fixture_ids: Iterable[str]) -> str:
