@@ -68,7 +68,7 @@ def with_releases(page, found):
 
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-parser.add_argument("engines", nargs="*", default=[listing.name for listing in wb.list_engines()])
+parser.add_argument("engines", nargs="*", default=[listing.name for listing in wb.list_engines() if listing.tested])
 parser.add_argument("--hub")
 arguments = parser.parse_args()
 for name in arguments.engines:

@@ -9,7 +9,7 @@ from typing import Unpack
 from workbench.api.arguments import Names, several
 from workbench.api.choices import all_started, started
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.generate import fixtures_for, notify_skipped
+from workbench.corpus.generate import fixtures_for
 from workbench.corpus.identify import ModelSource, load_model
 from workbench.engines.base import Engine, EngineOptions
 from workbench.engines.made_parser import OLDEST, check_free, write_parser
@@ -41,7 +41,6 @@ def make_parser(
     with TemporaryDirectory() as scratch:
         trial = write_parser(loaded, Path(scratch))
         built = fixtures_for(loaded, hub=hub)
-        notify_skipped(built.skipped)
         check_writable(folder.parent)
         notify(f"Trying the parser on {len(built.fixtures)} scenarios")
         ours = options | EngineOptions(parser=trial.folder, tool_parser=None, reasoning_parser=None)
@@ -53,7 +52,7 @@ def make_parser(
     with started("transformers", EngineOptions(hub=hub)) as transformers:
         template, cases = tried_template(transformers.engine, built.fixtures)
 
-    view = MadeParserView(loaded, folder, write_parser(loaded, folder).name, pairs, template, cases)
+    view = MadeParserView(loaded, folder, write_parser(loaded, folder).name, pairs, template, cases, built.skipped)
     (folder / TEMPLATE_FILE).unlink(missing_ok=True)
     if template.data:
         write_json(folder / TEMPLATE_FILE, template.data, indent=2)

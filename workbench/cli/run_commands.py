@@ -225,6 +225,9 @@ def list_engines() -> None:
     """The engines, with their tested and installed versions."""
     for listing in wb.list_engines():
         tested, installed = ", ".join(listing.tested), ", ".join(listing.installed) or "none"
+        if listing.name == "reference":
+            say(f"{listing.name:13} the workbench's own parser, which needs no install")
+            continue
         say(f"{listing.name:13} tested: {tested:18} installed: {installed}")
         if listing.system:
             say(f"{'':13} on PATH: {listing.system}, which {listing.name}@system runs")

@@ -47,9 +47,8 @@ def served(engine: Engine, fixtures: Sequence[Fixture], source: str, stopping: E
     first = replay_case(replayer, sound[0])
     if not ParserTrial(parsers, (first,)).returns_the_call:
         return Served(nothing, obstacle=first.reason or f"it does not return a plain call. {first.message}")
-    advice = advice_for(
-        engine, parsers, "given", [*sound, *by_default(sound)], stopping, safeguards_of(replayer, sound)
-    )
+    safeguards = safeguards_of(replayer, sound)
+    advice = advice_for(engine, parsers, "given", [*sound, *by_default(sound)], stopping, safeguards)
     malformed = tuple(replay_case(replayer, it) for it in fixtures if it.is_malformed and not stopping.is_set())
     return Served(replace(nothing, advice=[advice]), malformed)
 

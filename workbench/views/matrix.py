@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from workbench.engines.reference import REFERENCE
 from workbench.judge.case import Case
 from workbench.judge.fault import Mode
 from workbench.judge.harm import HARMFUL
@@ -54,6 +55,8 @@ def matrix(runs: Runs, links: bool = False, notes: Sequence[str] = ()) -> Html:
         notes: Sentences to show at the top.
     """
     builds = _builds(runs)
+    if len(builds) > 1:
+        builds.pop(REFERENCE, None)  # it reads as the judge does, so it is no rival of the engines
     leading = [group[0] for group in builds.values()]
     others = [run for run in runs.members if run not in leading]
     columns = [*leading, *others]

@@ -6,16 +6,22 @@ from itertools import pairwise
 from typing import NamedTuple, NotRequired, TypedDict
 
 from workbench.corpus.strategies import units
+from workbench.engines.base import Settings
+from workbench.engines.reference import REFERENCE, Reference
 from workbench.engines.server.proof import character_ends
 from workbench.judge.case import Case
 from workbench.judge.findings import Finding
+from workbench.judge.harm import HARMFUL
 from workbench.judge.response import Response, emissions
 from workbench.judge.source_map import SourceMap
-from workbench.trace import Json, Parse, Token, Trace, offsets
+from workbench.runs.replay import replay_case
+from workbench.trace import NONSTREAM, Json, Parse, Token, Trace, offsets
 from workbench.views.next_turn import lined_up
 from workbench.views.notes import notes_on, parser_line, prefix_note
 
 _FINDING_FIELDS = ("kind", "message", "start", "end", "token", "soft", "got", "wanted")
+_REFERENCE = Reference(Settings())
+_AVOIDABLE = f"This harm can be avoided: {REFERENCE}, under Beside, gets the same tokens and does none."
 
 
 class Chip(NamedTuple):
@@ -66,6 +72,23 @@ class CaseView(TypedDict):
 def stepper_payload(cases: Sequence[Case]) -> Json:
     """One fixture, on one engine or several."""
     return {"title": cases[0].fixture_id, "views": [case_view(case) for case in cases]}
+
+
+def with_reference(cases: Sequence[Case]) -> Json:
+    """With what the workbench's own parser sends for the same tokens, to put beside any of the cases."""
+    payload = stepper_payload(cases)
+    case = next((case for case in cases if case.fixture and case.tokenization), None)
+    if not case or not case.fixture or any(each.build.name == REFERENCE for each in cases):
+        return payload
+    strategies = dict.fromkeys(["token", *(view["opens"] for view in payload["views"])])
+    streams = [name for name in strategies if name not in ("", NONSTREAM)]
+    reference = replay_case(_REFERENCE, case.fixture, streams, case.tokenization)
+    if not reference.parses:
+        return payload
+    for view, each in zip(payload["views"], cases, strict=True):
+        if each.harm in HARMFUL and reference.harm not in HARMFUL and not each.caveats:
+            view["notes"].append(_AVOIDABLE)
+    return payload | {"reference": case_view(reference) | {"engine": REFERENCE}}
 
 
 def case_view(case: Case) -> CaseView:

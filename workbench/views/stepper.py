@@ -10,7 +10,7 @@ from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.trace import Json
 from workbench.views.actions import Actions
-from workbench.views.payload import stepper_payload
+from workbench.views.payload import with_reference
 from workbench.views.runs import Runs
 from workbench.views.stepper_state import StepperState
 
@@ -38,7 +38,7 @@ class Stepper(StepperState):
         with self.hold_sync():
             self.buttons.forget()
             self.cases = among or [case]
-            self.load(stepper_payload(self.cases) | {"cuttable": cuttable}, case.engine, strategy)
+            self.load(with_reference(self.cases) | {"cuttable": cuttable}, case.engine, strategy)
 
     def load(self, payload: Json, engine: str = "", strategy: str | None = None, beside: str = "") -> None:
         with self.hold_sync():
@@ -94,7 +94,7 @@ def stepper(
         widget.cases = cases = source if isinstance(source, list) else [source]
         if not cases:
             raise InputError("There is no case to step through. Give at least one.")
-        widget.load(stepper_payload(cases) | {"problem": problem}, engine or "", strategy, beside)
+        widget.load(with_reference(cases) | {"problem": problem}, engine or "", strategy, beside)
     else:
         from workbench.views.capture_payload import captures_payload
 

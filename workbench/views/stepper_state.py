@@ -11,7 +11,7 @@ from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.trace import Json
 from workbench.views.html import fragment
-from workbench.views.payload import stepper_payload
+from workbench.views.payload import with_reference
 from workbench.views.widget import Widget
 
 _FIRST_FAULT = -1  # as a step, it has the page find the first fault of the traces on show
@@ -52,7 +52,7 @@ class StepperState(Widget):
     def turn_to(self, case: Case, strategy: str | None) -> None:
         """As `show`, but a sweep and the way back are kept."""
         self.cases = [case]
-        self.load(stepper_payload([case]), case.engine, strategy)
+        self.load(with_reference([case]), case.engine, strategy)
 
     def load(self, payload: Json, engine: str = "", strategy: str | None = None, beside: str = "") -> None:
         with self.hold_sync(), self._placing():
@@ -147,12 +147,13 @@ class StepperState(Widget):
         if name in _strategies(self._view):
             name = f"{self.engine} {name}"
         engine, _, strategy = name.partition(" ")
-        for view in sorted(self._views, key=lambda view: view["engine"] != engine.replace("@", "-")):
+        views = [*self._views, *filter(None, [self.data.get("reference")])]
+        for view in sorted(views, key=lambda view: view["engine"] != engine.replace("@", "-")):
             for choice in [strategy] if strategy else [self.strategy, *_strategies(view)]:
                 is_other = (view["engine"], choice) != (self.engine, self.strategy)
                 if is_other and is_named(view["engine"], engine) and choice in _strategies(view):
                     return f"{view['engine']} {choice}"
-        engines = ", ".join(view["engine"] for view in self._views if _strategies(view))
+        engines = ", ".join(view["engine"] for view in views if _strategies(view))
         raise InputError(f"There is no other trace {name!r} to put beside it. Name a chunking, or one of {engines}.")
 
     def _first_fault(self) -> int:

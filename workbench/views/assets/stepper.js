@@ -77,10 +77,10 @@ export class Stepper {
 
   build() {
     const { state } = this;
-    const { views, problem, cuttable } = state.get("data");
+    const { views, reference, problem, cuttable } = state.get("data");
     const view = views.find(({ engine }) => engine === state.get("engine")) ?? views[0];
     const trace = traceOf(view, state.get("strategy"));
-    const others = views.flatMap((each) =>
+    const others = (reference ? [...views, reference] : views).flatMap((each) =>
       each.traces
         .filter((it) => it.steps.length && it !== trace)
         .map((it) => [`${each.engine} ${it.strategy}`, each, it]),

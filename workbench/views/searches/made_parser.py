@@ -9,7 +9,7 @@ from pathlib import Path
 from workbench.formats.models import Model
 from workbench.formats.response_template import ResponseTemplate
 from workbench.judge.case import Case
-from workbench.judge.causes import footnotes_among
+from workbench.judge.caveats import CAVEAT_MEANINGS
 from workbench.judge.harm import HARMFUL, HARMS_TO_CALLS
 from workbench.judge.recovery import HARM_OF
 from workbench.searches.making_parser import Served
@@ -63,6 +63,7 @@ class MadeParserView(Rows):
     pairs: list[tuple[Served, Served]]  # for each engine, with the made parser and with the built-in one
     template: ResponseTemplate
     template_cases: list[Case]
+    skipped: dict[str, str]  # the scenarios that the template cannot write, and why
     columns = ("engine", "parser", "is_made", *_MEASURES, "command")
 
     @property
@@ -96,7 +97,10 @@ class MadeParserView(Rows):
         cases = [case for made, _ in self.pairs if made.advice for case in made.advice.trial.cases]
         shown = [case for case in cases if case is cases[0] or case.harm in HARMFUL]
         only = f"Only the {cases[0].api} endpoint was tried. Choose another with --api."
-        return [*_LIMITS, only, *footnotes_among(shown)]
+        skipped = ", ".join(id.partition("--")[2] for id in self.skipped)
+        untried = [shortened(f"Not tried, as the template cannot write them: {skipped}.", 300)] if skipped else []
+        caveats = dict.fromkeys(caveat for case in shown for caveat in case.caveats)
+        return [*_LIMITS, only, *untried, *(f"{it}: {CAVEAT_MEANINGS[it]}" for it in caveats)]
 
     def _engine_lines(self, made: Served, usual: Served) -> Iterator[str]:
         if not made.advice:
