@@ -1,6 +1,7 @@
 """Reading calls by a format's patterns."""
 
 import re
+from functools import lru_cache
 
 from .cursor import Convinced, Cursor, Cut, OffFormat
 from .description import Calls, Format
@@ -112,7 +113,10 @@ async def _read_call(cursor: Cursor, calls: Calls, format: Format) -> None:
 
 async def _best_pattern(cursor: Cursor, calls: Calls, format: Format) -> str:
     """The first that fits as far as a key, or else the one that gets furthest."""
-    reached, patterns = [], (*calls.call, *(_other_patterns(calls, format) if cursor.forgiving else ()))
+    other = _other_pattern(calls.call[0], bool(format.arguments)) if cursor.forgiving else ""
+    if other and await cursor.sees(steps(other.partition(ENVELOPE)[0] + " {"), whole=True):
+        return other
+    reached, patterns = [], calls.call
     for pattern in patterns if patterns[1:] else ():
         trial = cursor.trial(is_easily_convinced=True)
         try:
@@ -128,14 +132,14 @@ async def _best_pattern(cursor: Cursor, calls: Calls, format: Format) -> str:
     return patterns[reached.index(max(reached)) if reached else 0]
 
 
-def _other_patterns(calls: Calls, format: Format) -> list[str]:
+@lru_cache(maxsize=128)
+def _other_pattern(usual: str, has_keyed_arguments: bool) -> str:
     """Models leave out a name that is written twice, and write the JSON that they know best between their markers."""
-    usual = calls.call[0]
     if NAME in usual and ENVELOPE in usual:
-        return [usual.replace(NAME, "")]
+        return usual.replace(NAME, "")
     markers = markers_in(usual)
     is_enclosed = len(markers) > 1 and usual.strip().startswith(markers[0]) and usual.strip().endswith(markers[-1])
-    return [markers[0] + ENVELOPE + markers[-1]] if format.arguments and is_enclosed else []
+    return markers[0] + ENVELOPE + markers[-1] if has_keyed_arguments and is_enclosed else ""
 
 
 async def _by_pattern(cursor: Cursor, pattern: str, calls: Calls, format: Format) -> None:
@@ -163,6 +167,7 @@ async def _by_pattern(cursor: Cursor, pattern: str, calls: Calls, format: Format
             after_marker = len(cursor.passed)
 
 
+@lru_cache(maxsize=1024)
 def _after_arguments(pattern: str, calls: Calls) -> tuple[str, ...]:
     rest = pattern.partition(ARGUMENTS)[2]
     if rest.strip():

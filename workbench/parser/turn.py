@@ -1,6 +1,7 @@
 """Reading a turn: reasoning first, then text with calls in it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 
 from .calls import closer, looks_like_calls, openers, read_calls
 from .cursor import Cursor, Cut, OffFormat
@@ -45,12 +46,13 @@ def has_headers(format: Format) -> bool:
     return format.harmony or any(text.strip() for text in format.text_open)
 
 
-def _spellings(texts: Iterable[str]) -> list[str]:
+@lru_cache(maxsize=1024)
+def _spellings(*texts: str) -> tuple[str, ...]:
     """Each text with and without the whitespace at its edges, the longest first."""
     found: set[str] = set()
     for text in texts:
         found |= {text, text.lstrip(), text.rstrip(), text.strip()}
-    return sorted(filter(None, found), key=lambda text: (-len(text), text))
+    return tuple(sorted(filter(None, found), key=lambda text: (-len(text), text)))
 
 
 class TurnReader:
@@ -67,12 +69,12 @@ class TurnReader:
             await read_harmony(cursor)
             return
         if not await self.read_reasoning(in_reasoning) and cursor.forgiving:
-            await cursor.skip(*_spellings(format.reasoning_close))  # of an empty thought that the prompt has closed
+            await cursor.skip(*_spellings(*format.reasoning_close))  # of an empty thought that the prompt has closed
         while await cursor.peek():
             # Here no text has begun: the output starts, or a part of it has just ended.
             if has_headers(format) and await self.read_reasoning(is_open=False):
                 continue
-            if not await cursor.skip(*_spellings(format.text_open)):
+            if not await cursor.skip(*_spellings(*format.text_open)):
                 if has_headers(format) and any(text.startswith(cursor.ahead) for text in format.text_open):
                     self._pass_cut_marker()
                     break
@@ -90,7 +92,7 @@ class TurnReader:
         """Read text, and then the calls or the closer that end it."""
         cursor, format, marked = self._cursor, self._format, self._openers
         ends_any_part = format.reasoning_close if cursor.forgiving and has_headers(format) else ()
-        closes = _spellings([*format.text_close, *ends_any_part])
+        closes = _spellings(*format.text_close, *ends_any_part)
         strays = call_signs(format, cursor.markers) if cursor.forgiving else ()
 
         async def is_stray() -> bool:
@@ -142,7 +144,7 @@ class TurnReader:
                     cursor.remark("the prompt has already opened the reasoning", cursor.at + start)
                 cursor.advance(start + len(written))
                 cursor.mark()
-            closes = _spellings([*format.reasoning_close, *self._closers_without_their_start()])
+            closes = _spellings(*format.reasoning_close, *self._closers_without_their_start())
             await self._reasoning.read(stops(*closes, *self._openers), lambda: self._is_still_reasoning(closes))
             if not await cursor.skip(*closes) and not cursor.stop:
                 self._pass_cut_marker()
@@ -158,7 +160,7 @@ class TurnReader:
         start = await cursor.past_blank()
         first, *label = steps(opening) or [""]  # a label, such as `thought`, is often left out
         is_labelled = cursor.forgiving and first in cursor.markers and not cursor.holds_marker("".join(label))
-        for text in _spellings([opening, first if is_labelled else ""]):
+        for text in _spellings(opening, first if is_labelled else ""):
             if await cursor.starts(text, start):
                 return text
         rest = cursor.ahead[start:]
@@ -171,10 +173,10 @@ class TurnReader:
         rests = (close.partition(steps(close)[0])[2] for close in self._format.reasoning_close if steps(close))
         return [rest for rest in rests if rest.startswith(tuple(self._cursor.markers))]
 
-    async def _is_still_reasoning(self, closes: list[str]) -> bool:
+    async def _is_still_reasoning(self, closes: tuple[str, ...]) -> bool:
         """A model may draft a call while it reasons. Calls that end the output are meant, and the closer is missing."""
         cursor = self._cursor
-        if cursor.ahead.startswith(tuple(closes)):
+        if cursor.ahead.startswith(closes):
             return False
         if self._first_call_in_reasoning is None:
             self._first_call_in_reasoning = cursor.at + await cursor.past_blank()
