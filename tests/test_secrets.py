@@ -122,6 +122,7 @@ COMMANDS = [
     ("prompt --request IN/request.json --engine llamacpp --model IN/tune.jinja --json", 0),
     ("fit --raw IN/raw.txt --tools IN/request.json --json", 0),
     ("fit IN/tune.jinja --engine llamacpp", 0),
+    ("make-parser IN/tune.jinja --out parser --engine sglang --engine-arg FLAGS", 0),
     (f"sweep {MINE}", 0),
     (f"shrink {MINE} --seconds 1 --json", 0),
     (f"shrink {ID}.first-52 --engine vllm --fixtures IN/fixtures --seconds 0", 0),  # which ends inside a key

@@ -24,7 +24,7 @@ NO_CLOSER = glm_call("milk").removesuffix("</tool_call>")
 NO_VALUE_OPENER = "<tool_call>write\n<arg_key>text</arg_key>\nmilk</arg_value></tool_call>"
 LONG = glm_call("the quick brown fox jumps").removesuffix("</tool_call>")
 # No small edit mends these two.
-MISSPELT = glm_call("milk", 3).replace("<arg_value>3", "<arg_valu>3")
+MISSPELT = glm_call("milk", 3).replace("<arg_value>3", "<arg_val>3")
 ENDLESS = "<tool_call>write <no, let me think again"
 TWICE = glm_call("milk").replace("</tool_call>", "<arg_key>text</arg_key><arg_value>eggs</arg_value></tool_call>")
 
@@ -46,7 +46,7 @@ TWICE = glm_call("milk").replace("</tool_call>", "<arg_key>text</arg_key><arg_va
         (MISSPELT, [MISSPELT], "returned", None),
         (MISSPELT, [], "swallowed", "missing-call"),
         (MISSPELT, [call("milk")], "wrong-call", "phantom-call"),
-        (MISSPELT, [call("milk", count="<arg_valu>3")], "wrong-call", "phantom-call"),
+        (MISSPELT, [call("milk", count="<arg_val>3")], "wrong-call", "phantom-call"),
         (MISSPELT, [call("mil", count=3)], "wrong-call", "phantom-call"),
         (MISSPELT, [call("milk", count=-3)], None, None),
         (MISSPELT, [call("3", count="milk")], None, None),

@@ -62,6 +62,7 @@ def test_none_fits_is_an_answer(vllm, tmp_path):
     found = wb.fit(model, vllm)
     assert found.to_json()["fits"] == [] and "None fits" in repr(found) and "None fits" in found._repr_html_()
     assert "mistral" in found.to_json()["engines"][0]["not_judged"] and found.options("vllm") == {}
+    assert "workbench make-parser" in repr(found) and "make-parser" in found._repr_html_()
     case = vllm.replay("Hello.", model=model)
     assert case.status == "unsupported" and "none of the tool parsers" in case.reason
 

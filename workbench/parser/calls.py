@@ -216,8 +216,8 @@ async def _object(cursor: Cursor, format: Format) -> None:
         await text.inner.blank()
         if text.inner.ahead:
             raise OffFormat
-    except (Cut, OffFormat):
-        if not await cursor.peek():
+    except (Cut, OffFormat) as error:
+        if not await cursor.peek() or (isinstance(error, Cut) and not text.has_ended):
             raise Cut from None
         raise OffFormat("this string does not hold an object of arguments", start) from None
     text.take_as_read()

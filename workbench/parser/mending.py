@@ -63,7 +63,7 @@ def mended(raw: str, model: Syntax, names: list[str], read: Callable[[str], Read
     Each guess reads the whole text, and `patience` is how many characters they may read in all.
     """
     guesses: dict[str, tuple[Mendable | None, Reading]] = {raw: (None, read(raw))}
-    for _ in range(_MOST_EDITS):
+    for edits in range(1, _MOST_EDITS + 1):
         better: dict[str, tuple[Mendable, Reading]] = {}
         for text, (first, before) in guesses.items():
             for mistake, edited in _edits(text, before, model, names):
@@ -74,6 +74,8 @@ def mended(raw: str, model: Syntax, names: list[str], read: Callable[[str], Read
                 if is_only_markup and _gets_further(after, before) and _is_credible(after, before, model, names):
                     better[edited] = first or mistake, after
         sound = [Mend(it.parse, mistake) for mistake, it in better.values() if it.is_sound and it.parse.tool_calls]
+        if edits > 1 and any('": ""' in str(call.arguments) for mend in sound for call in mend.parse.tool_calls):
+            return None  # edits can make an empty argument out of any word
         if sound:
             return sound[0] if len({mend.parse.tool_calls for mend in sound}) == 1 else None
         guesses = dict(sorted(better.items(), key=lambda guess: _unread(guess[1][1]))[:2])
@@ -121,7 +123,8 @@ def _gaps(raw: str, reading: Reading, at: int, model: Syntax, names: list[str]) 
         return [at]
     marker, name = (max((raw.rfind(text, 0, at) for text in texts), default=-1) for texts in (model.markers, names))
     after = past_blank(raw, at + len(next((sign for sign in signs_of(model) if raw.startswith(sign, at)), "")))
-    following = stops(*model.markers).whole.search(raw, at)
+    is_in_a_key = any(span.role == "key" and span.start == at for span in reading.spans)
+    following = stops(*model.markers).whole.search(raw, at) if is_in_a_key else None
     places = [at, marker, name, after, following.start() if following else at]
     places += [raw.rfind("\n", 0, place) + 1 for place in (at, name) if place > 0]
     for place in {at, marker}:
