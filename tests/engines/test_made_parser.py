@@ -112,6 +112,13 @@ def test_tool_choice_none_gives_the_call_as_text(live):
         assert (parse.content, parse.tool_calls) == (call(), ())
 
 
+def test_a_call_that_is_cut_short_does_not_break_a_stream_of_responses(live, monkeypatch):
+    monkeypatch.setattr(live.engine, "settings", replace(live.engine.settings, api="responses"))
+    case = live.replay("qwen3-hermes/qwen3--cut-in-second-call")
+    assert case.parses
+    assert not any(parse.exception for parse in case.parses.values())
+
+
 def test_a_result_is_never_taken_for_the_engines_own(live, made):
     case = live.replay("qwen3-hermes/qwen3--reasoned-call")
     assert case.status == "pass"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .grammar import Tool
+from .grammar import Tool, Unenforceable
 from .served import PROMPT_END, Demand, ServedModel, answer_format
 from .stream import Delta, Parser, ReasoningSplitter, parse
 
@@ -192,6 +192,8 @@ def _carry_demand(original: Callable[..., Any], request: Any, *arguments: Any, *
     if _tokenizer is None:
         return original(request, *arguments, **options)
     _, demand = options.pop("tool_call_constraint", None) or (None, Demand())
+    if not demand.tools and request.tools and request.tool_choice == "auto" and request.parallel_tool_calls is False:
+        raise Unenforceable("parallel_tool_calls=false needs a server with --grammar-backend xgrammar. Leave it out.")
     return original(request, *arguments, **options) | {NAME: (request, demand)}
 
 

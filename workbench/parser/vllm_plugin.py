@@ -94,6 +94,7 @@ class Calls(ToolParser):  # type: ignore[misc]
         self._reasoner: Reasoner = vars(_newest).pop("reasoner")
         self._parser: Parser | None = None
         self._held: list[Delta] = []
+        self._latest: Any = None
         self._strict_level, self._index, self._tokens = 0, -1, 0
 
     def get_structural_tag(self, request: Any, *, reasoning: bool = False, strict_level: int = 0) -> None:
@@ -104,7 +105,7 @@ class Calls(ToolParser):  # type: ignore[misc]
         request.skip_special_tokens = request.spaces_between_special_tokens = False
         reasoning = self._reasoner.reasoning
         # Before 0.32, a grammar does not wait for reasoning that the client asks not to see.
-        is_hidden = hasattr(request, "messages") and not request.include_reasoning
+        is_hidden = _is_chat(request) and not request.include_reasoning
         if reasoning == "open" and (hasattr(request, "resolve_reasoning_ended") or not is_hidden):
             reasoning = "closed"
         own = request.extract_structured_outputs()
@@ -114,7 +115,7 @@ class Calls(ToolParser):  # type: ignore[misc]
             raise VLLMValidationError(str(error)) from None
         if tag:
             request.structured_outputs = StructuredOutputsParams(structural_tag=tag)
-            setattr(request, "response_format" if hasattr(request, "messages") else "text", None)
+            setattr(request, "response_format" if _is_chat(request) else "text", None)
         return request
 
     def extract_tool_calls(self, model_output: str, request: Any) -> Any:
@@ -137,14 +138,19 @@ class Calls(ToolParser):  # type: ignore[misc]
     ) -> Any:
         if self._parser is None:
             self._parser = Parser(MODEL.format, MODEL.markers, _schemas(request), self._reasoner.reasoning == "open")
+            self._is_chat = _is_chat(request)
         self._tokens += len(delta_token_ids)
-        deltas = self._parser.feed(delta_text)
-        if len(deltas) == 1 and deltas[0].kind == "arguments" and not self._held:  # most tokens of a long call
-            return DeltaMessage(tool_calls=[{"index": self._index, "function": {"arguments": deltas[0].text}}])
-        return self._message(deltas)
+        self._latest = self._message(self._parser.feed(delta_text))
+        return self._latest
 
     def finish_streaming(self) -> Any:
-        return self._message(self._parser.finish(), is_last=True) if self._parser else None
+        """vLLM adds this to the latest message."""
+        if self._parser is None:
+            return None
+        last = self._message(self._parser.finish(), is_last=True)
+        if not self._is_chat:
+            _keep_call_or_text([it for it in (self._latest, last) if it], len(self._parser.whole_calls()))
+        return last
 
     def _message(self, deltas: list[Delta], is_last: bool = False) -> Any:
         if self._held:
@@ -169,10 +175,27 @@ class Calls(ToolParser):  # type: ignore[misc]
         return DeltaMessage(**fields) if fields else None
 
 
+def _keep_call_or_text(messages: list[Any], whole_calls: int) -> None:
+    """Responses fails on a last message that carries on a call and has text too, as it sends the text first."""
+    calls = [call for message in messages for call in message.tool_calls]
+    if not calls or calls[0].id or not any(message.content or message.reasoning for message in messages):
+        return
+    for message in messages:
+        if calls[0].index < whole_calls:
+            message.content = message.reasoning = None
+        else:  # the text has all of a broken call
+            message.tool_calls = [call for call in message.tool_calls if call.index != calls[0].index]
+
+
+def _is_chat(request: Any) -> bool:
+    """Anthropic's requests have become these. The others are of Responses."""
+    return hasattr(request, "messages")
+
+
 def _tools(request: Any) -> list[Tool]:
     if not request.tools or request.tool_choice == "none":
         return []
-    if hasattr(request, "messages"):
+    if _is_chat(request):
         functions = [vars(tool.function) for tool in request.tools]
     else:
         functions = iter_response_function_tool_dicts(request.tools)
