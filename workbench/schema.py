@@ -105,7 +105,7 @@ class _SchemaOfValue(Schema):
             found += [branch["if"], branch.get("then")] if self._fits(branch["if"]) else [branch.get("else")]
         return found + [part for key, part in object_in(branch, "dependentSchemas").items() if key in self.value]
 
-    def _by_pattern(self, patterns: Json, key: str, is_listed: bool) -> list[Any]:
+    def _patterned(self, patterns: Json, key: str, is_listed: bool) -> list[Any]:
         with suppress(re.error):
             return [part for pattern, part in patterns.items() if re.search(pattern, key)]
         return []

@@ -204,6 +204,11 @@ def test_what_the_format_leaves_open_is_not_the_models_fault():
     assert (case.verdict, case.model_fault) == ("ambiguous", None)
 
 
+def test_a_value_that_quotes_an_argument_is_not_taken_for_two():
+    quoted = "a<arg_key>x</arg_key><arg_value>b"
+    assert case_of(glm_call(quoted), call(quoted)).verdict == "ambiguous"
+
+
 def test_a_refused_request_is_a_result_in_the_engines_words(monkeypatch, tmp_path):
     fixture, live = fixture_of("Hi"), wb.engine(saying("Hi"))
     before = save_run(live.run([fixture]), tmp_path)

@@ -73,6 +73,11 @@ def test_each_recovery_has_its_harm_and_a_finding_beside_the_models_mistake(raw,
     assert not kind or case.faults[0].finding.step is not None
 
 
+def test_a_python_word_that_is_read_as_json_is_not_gone():
+    case = case_of(glm_call("milk", "True"), call("milk", count=True), truncated=False)
+    assert (case.is_malformed, case.harm) == (True, None)
+
+
 def test_sound_output_has_no_recovery():
     case = case_of(glm_call("a"), call("a"))
     assert (case.recovery, case.is_malformed, case_to_json(case)["recovery"]) == (None, False, None)

@@ -72,3 +72,7 @@ def test_nothing_is_written_where_no_engine_takes_it(model, engine, error, words
 def test_another_folder_is_left_alone(source, tmp_path):
     with pytest.raises(InputError, match="new or empty folder"):
         wb.make_parser(source, tmp_path)
+    made = making_parser.write_parser(wb.model(source), tmp_path / "parser")
+    (made.folder / made.name / "mine.py").write_text("")
+    with pytest.raises(InputError, match="edited parser"):
+        wb.make_parser(source, made.folder)

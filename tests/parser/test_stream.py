@@ -193,6 +193,8 @@ def test_what_is_certain_is_sent_at_once(name, start, sent):
             {"path": "<parameter>a</parameter>"},
         ),
         (CODER, XML_CALL.format(PATH + "<parameter=rows>\n['x']\n</parameter>\n"), {"path": "a", "rows": ["x"]}),
+        (CODER, XML_CALL.format(PATH.replace("\na", "\n<parameter=x>\nrewrite")), {"path": "<parameter=x>\nrewrite"}),
+        (CODER, XML_CALL.format(PATH.replace("path", "file path")), {"file path": "a"}),
         (GEMMA, '<|tool_call>call:write{"path":"a"}<tool_call|>', {"path": "a"}),
         (LLAMA4, "[write(path='a' \"b\", rows=(+1, r'\\d'),)]", {"path": "ab", "rows": [1, "\\d"]}),
     ],
@@ -210,6 +212,12 @@ def test_a_slip_with_one_meaning_gives_the_call(name, raw, arguments):
         (HERMES, JSON_CALL.format('{"path": "a"}, "text": "b"')),
         (HERMES, '<tool_call>{"name": "write", "arguments": {"path": "a"'),
         (HERMES, '{"name": "write", "arguments": {"path": "a"}}'),
+        (HERMES, '<tool_call><tool_call>{"name": "write", "arguments": {"path": "a",'),
+        (LLAMA4, "[write(path=" + "{" * 500),
+        (
+            CODER,
+            "<tool_call><function=write><parameter=rows>[]</parameter><parameter=path>a</parameter><parameter=text><parameter n></parameter>",
+        ),
         (GLM, "<tool_call> and </tool_call>"),
         (GLM, "<tool_call>write<arg_key>path</arg_key><arg_value>a</arg_value>"),
         (CODER, XML_CALL.format("<parameter=text>\nb\n</paramete>\n" + PATH)),
@@ -224,6 +232,31 @@ def test_anything_else_comes_back_as_text_and_no_call_can_run(name, raw):
         if kind == "arguments":
             with pytest.raises(json.JSONDecodeError):
                 json.loads(sent)
+
+
+@pytest.mark.parametrize("name", [HERMES, CODER])
+def test_a_long_call_is_mended_too(name):
+    code = 'if a < b:\n    print("a")\n' * 4000
+    without_a_closer = {
+        HERMES: JSON_CALL.format(json.dumps({"path": code})[:-1]),
+        CODER: XML_CALL.format(f"<parameter=path>\n{code}pass\n"),
+    }
+    [call] = calls_of(parse(without_a_closer[name], *setup_of(name)))
+    assert call["arguments"]["path"].removesuffix("pass") == code
+
+
+def test_under_a_grammar_no_call_is_recovered_from_text_that_it_has_not_checked():
+    call = XML_CALL.format(PATH)
+    for raw, in_reasoning in ((call, True), (call.removeprefix("<tool_call>"), False)):
+        assert parse(raw, *setup_of(CODER, in_reasoning)).calls
+        assert not parse(raw, *setup_of(CODER, in_reasoning), is_constrained=True).calls
+
+
+def test_a_call_keeps_its_id_only_where_that_tells_it_apart():
+    call = "<|tool_call_begin|>functions.write:0<|tool_call_argument_begin|>{}<|tool_call_end|>"
+    raw = f"<|tool_calls_section_begin|>{call}{call}<|tool_calls_section_end|>"
+    assert [call.id for call in parse(raw, *setup_of("Kimi-K2.6")).calls] == ["functions.write:0", None]
+    assert parse('<tool_call>{"id": "0", "name": "write", "arguments": {}}', *setup_of(HERMES)).calls[0].id is None
 
 
 def test_a_drafted_call_stays_in_the_reasoning():

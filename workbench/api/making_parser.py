@@ -29,20 +29,20 @@ def make_parser(
 
     Args:
         model: A known name, a Hub id, a folder, a `.gguf`, a `.jinja` template, `ollama:NAME`, or a model.
-        out: A new or empty folder for the package, or one that holds an earlier made parser.
+        out: A new or empty folder for the package.
         engine: The versions to try it in, such as `vllm@0.30.0`.
         options: How to set the engines up. `tool_parser` and `reasoning_parser` name the built-in ones to compare.
     """
     names, folder, hub = several(engine), Path(out).expanduser(), hub_folder(options.get("hub"))
     if not names or any(str(name).partition("@")[0] not in OLDEST for name in names) or options.get("parser"):
         raise InputError(f"A new parser is made for {' and '.join(OLDEST)}. Name one or both, and give no --parser.")
-    check_free(folder)
     loaded, source = load_model(model, hub), model.repo if isinstance(model, Model) else str(model)
     with TemporaryDirectory() as scratch:
         trial = write_parser(loaded, Path(scratch))
+        check_free(folder, trial)
         built = fixtures_for(loaded, hub=hub)
         check_writable(folder.parent)
-        notify(f"Trying the parser on {len(built.fixtures)} scenarios")
+        notify("Trying the new parser")
         ours = options | EngineOptions(parser=trial.folder, tool_parser=None, reasoning_parser=None)
         made = _served_by_each(names, ours, built.fixtures, source)
     if not any(side.advice for side in made):
@@ -56,7 +56,7 @@ def make_parser(
     (folder / TEMPLATE_FILE).unlink(missing_ok=True)
     if template.data:
         write_json(folder / TEMPLATE_FILE, template.data, indent=2)
-    write_atomically(folder / "README.txt", f"{view!r}\n")
+    write_atomically(folder / "README.txt", view.readme())
     return view
 
 

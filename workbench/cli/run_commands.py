@@ -223,9 +223,11 @@ def list_or_manage(context: typer.Context) -> None:
 @engines.command("list")
 def list_engines() -> None:
     """The engines, with their tested and installed versions."""
+    from workbench.engines.reference import REFERENCE
+
     for listing in wb.list_engines():
         tested, installed = ", ".join(listing.tested), ", ".join(listing.installed) or "none"
-        if listing.name == "reference":
+        if listing.name == REFERENCE:
             say(f"{listing.name:13} the workbench's own parser, which needs no install")
             continue
         say(f"{listing.name:13} tested: {tested:18} installed: {installed}")

@@ -59,7 +59,7 @@ def make_parser(
     settings: "EngineOptions",
     model: Annotated[str, Argument(help=f"The model: {_SOURCES}.", metavar="MODEL")],
     out: Annotated[Path, Option(help="A new folder for the package.")],
-    engine: options.Engines = ["vllm", "sglang"],
+    engine: Annotated[list[str], Option(help="vllm or sglang, with @VERSION if you like.")] = ["vllm", "sglang"],
     as_json: options.AsJson = False,
 ) -> None:
     """Write a parser for the model that vLLM and SGLang load, and try it in them beside their own."""

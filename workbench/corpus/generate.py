@@ -22,6 +22,7 @@ from workbench.formats.models import Model, Template, models
 from workbench.models.downloads import hub_folder
 from workbench.models.templates import find_template
 from workbench.redact import mask
+from workbench.text import counted
 from workbench.trace import Json, Token
 
 Made = list[tuple[Fixture, list[Token]]]
@@ -50,7 +51,7 @@ def fixtures_for(model: Model, tools: list[Json] | None = None, hub: Path | None
 def notify_skipped(skipped: dict[str, str]) -> None:
     if skipped:
         first, reason = next(iter(skipped.items()))
-        notify(f"{len(skipped)} scenarios cannot be written in that format, such as {first}: {reason}")
+        notify(f"{counted(len(skipped), 'scenario')} cannot be written in that format, such as {first}: {reason}")
 
 
 def _in_our_corpus(model: Model) -> list[Fixture]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import workbench.parser
 from workbench.errors import InputError
-from workbench.files import cached, write_atomically, write_json, writing
+from workbench.files import cached, write_atomically, write_json
 from workbench.formats.models import Model
 from workbench.parser.description import Format, to_data
 from workbench.parser.served import FILE, FILE_VERSION, ServedModel
@@ -71,23 +71,21 @@ def _packages_in(folder: Path) -> list[Path]:
     return [path.parent for path in folder.glob(f"*/{FILE}") if _NAME.fullmatch(path.parent.name)]
 
 
-def check_free(folder: Path) -> None:
-    if folder.exists() and len(_packages_in(folder)) != 1 and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} holds something other than a made parser. Choose a new or empty folder.")
+def check_free(folder: Path, made: MadeParser) -> None:
+    """Only the very same parser may be written over, as someone may have edited it."""
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    if not _packages_in(folder) or load_parser(folder).sha256 != made.sha256:
+        raise InputError(f"{folder} holds other files, or another or an edited parser. Choose a new or empty folder.")
 
 
 def write_parser(model: Model, folder: Path) -> MadeParser:
-    """An earlier made parser in the folder is replaced, and files beside it are left."""
     if not (model.format.calls or model.format.harmony):
         raise InputError(f"The format of {model.repo} is not known, so no parser can be made. Give its chat template.")
     name = _name_for(model)
     facts = {"version": FILE_VERSION, "repo": model.repo, "format": to_data(model.format)}
     facts |= {fact: getattr(model, fact) for fact in ("markers", "stops", "prompt", "thinking_prompt", "thinks")}
     facts |= {"thinking_on": model.history.switches(True), "thinking_off": model.history.switches(False)}
-    check_free(folder)
-    with writing(folder):
-        for package in _packages_in(folder):
-            shutil.rmtree(package)
     write_json(folder / name / FILE, facts, indent=2)
     for source in Path(workbench.parser.__file__).parent.glob("*.py"):
         write_atomically(folder / name / source.name, source.read_bytes())

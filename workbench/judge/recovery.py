@@ -213,7 +213,7 @@ def _word_gone(parse: Parse, written: list[str], source_map: SourceMap, start: i
     inside = list(dropwhile(lambda piece: piece not in names, inside))
     said = " ".join([parse.content or "", parse.reasoning_content or "", *map(_as_text, parse.tool_calls)])
     notation = list(_words(" ".join([*signs_of(source_map.fixture.model), _ENVELOPE_WORDS])))
-    gone = (word for word in inside if word[1:].isalpha() and word not in said)
+    gone = (word for word in inside if word[1:].isalpha() and word.lower() not in said.lower())
     return next((word for word in gone if not get_close_matches(word.lower(), notation, 1)), None)
 
 

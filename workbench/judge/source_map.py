@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from workbench.corpus.fixture import MISTAKE, Fixture
 from workbench.corpus.off_format import Problem, problem_in
-from workbench.formats.read import read
+from workbench.formats.read import read, schemas_of
 from workbench.judge.align import JsonPath, align
 from workbench.parser.mending import Mend, mended
 from workbench.parser.reading import Span
@@ -17,7 +17,6 @@ from workbench.trace import Parse, Token, offsets
 
 Range = tuple[int, int]
 _CANDIDATES = 200  # occurrences of a stray text that are weighed as its source
-_PATIENCE = 50_000_000  # characters that guesses at a mistake may read
 
 
 class Leaf(NamedTuple):
@@ -126,7 +125,7 @@ class SourceMap:
         if reading.ambiguous and self.raw.startswith("\r\n", self.problem.at):
             return None  # no marker is missing there
         reader = partial(read, model=fixture.model, tools=fixture.tools, generation_prompt=fixture.generation_prompt)
-        return mended(self.raw, fixture.model, list(fixture.request.functions), reader, _PATIENCE)
+        return mended(self.raw, fixture.model, schemas_of(fixture.tools), reader)
 
     @cached_property
     def meant(self) -> Parse | None:

@@ -1,6 +1,7 @@
 """Reading calls by a format's patterns."""
 
 import re
+from contextlib import suppress
 from functools import lru_cache
 
 from .cursor import Convinced, Cursor, Cut, OffFormat
@@ -178,7 +179,9 @@ def _after_arguments(pattern: str, calls: Calls) -> tuple[str, ...]:
 
 async def _name(cursor: Cursor, calls: Calls, format: Format, followers: list[Steps]) -> None:
     start, is_in_a_sentence = cursor.at, await cursor.peek() == " "
-    name = scheme_of(format.key_escapes).decoded(await cursor.word("a name", word_before(*followers)))
+    name = await cursor.word("a name", word_before(*followers))
+    with suppress(ValueError):
+        name = scheme_of(format.key_escapes).decoded(name)
     cursor.mark(_name_role(cursor), text=name)
     await _take_name(cursor, name, start, _is_unmarked(calls) or is_in_a_sentence)
 

@@ -7,13 +7,13 @@ step, so its result is the same however the text is cut into pieces.
 import types
 from collections.abc import Coroutine, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from re import Match
 from typing import Any, TypeVar
 
 from .draft import Draft
 from .patterns import SLOTS, Steps, Stops, past_blank, reach
-from .reading import Call, Parse, Path, Reading, Role, Span
+from .reading import Parse, Path, Reading, Role, Span
 
 Result = TypeVar("Result")
 # These two bound the text that a cursor holds, which keeps the time linear. A trial may look further.
@@ -310,7 +310,7 @@ class Cursor:
         return spans
 
     def parse(self) -> Parse:
-        calls = tuple(Call(call.name, call.arguments) for call in self.draft.calls if call)
+        calls = tuple(call if self.forgiving else replace(call, id=None) for call in self.draft.calls if call)
         return Parse(self.draft.text("content") or None, self.draft.text("reasoning") or None, calls)
 
     def reading(self) -> Reading:

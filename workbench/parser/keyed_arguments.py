@@ -102,16 +102,15 @@ class ArgumentReader:
             await members.read(head.key, partial(member, head))
             count += 1
         if self.cursor.forgiving and not self.path:
-            self._check_keys(self.cursor.draft.keys)
+            self._check_keys()
         members.close()
 
-    def _check_keys(self, given: set[str]) -> None:
-        """Where a sign is missing, a key takes in the text around it, or a value takes in the next key."""
-        if any(not IDENTIFIER.fullmatch(key) and not self.schema.member(key).parts for key in given):
-            raise OffFormat(_RUNS_ON)
-        missing = self.schema.required() - given
-        if any(key in "".join(self.cursor.draft.arguments) for key in missing):
-            raise OffFormat("a value seems to have taken in the next argument")
+    def _check_keys(self) -> None:
+        """Where a sign is missing or doubled, a key takes in the text around it."""
+        declared = self.schema.declared()
+        for key in self.cursor.draft.keys - declared:
+            if not IDENTIFIER.fullmatch(key.replace(" ", "")) and any(known in key for known in declared):
+                raise OffFormat(_RUNS_ON)
 
     async def _read_list(self) -> None:
         self.cursor.draft.write("[")
@@ -299,7 +298,13 @@ class _Unquoted:
         if closer is None or (closer.isspace() and await cursor.starts(closer, len(closer))):
             return False  # of several blank closers in a row, only the last is one
         after = await cursor.reach(steps(self._tail))
+        if after is not None and cursor.forgiving and await cursor.is_over(after) and self._opens_its_closer():
+            return False  # a file may be cut short just after a tag of its own
         return after is not None and (await self._reader.argument_at(after) or await self._reader.ends_at(after))
+
+    def _opens_its_closer(self) -> bool:
+        close = self._close
+        return close.startswith("</") and "<" + close[2:-1] in self._cursor.since(self._passed).partition(close)[0]
 
     def _note_markup(self) -> None:
         cursor = self._cursor
@@ -325,11 +330,12 @@ class _Unquoted:
         """Whether the markup in the value is more likely the call's own than a quotation."""
         cursor, close = self._cursor, self._close
         text, declared = cursor.since(self._passed), self._reader.schema.declared()
-        if self._next_argument.strip() in text and (not declared or any(it in text for it in cursor.schemas or ())):
-            return True  # into another argument, or another call
+        starts = [opener(calls.call[0]) for calls in self._reader.format.calls]
+        holds_a_call = any(start in text for start in starts) and any(name in text for name in cursor.schemas or ())
+        if self._next_argument.strip() in text and (holds_a_call or not declared):
+            return True
         for key in declared - cursor.draft.keys:
             if re.search(rf"(?<!\w){re.escape(key + self._after_key[:1])}", text):
                 return True
-        before, closer, after = text.partition(close)
-        closes_its_own_tag = close.startswith("</") and "<" + close[2:-1] in before
-        return bool(closer) and not closes_its_own_tag and after.lstrip()[:1] in ("", close[0])
+        _, closer, after = text.partition(close)
+        return bool(closer) and not self._opens_its_closer() and after.lstrip()[:1] in ("", close[0])

@@ -1,18 +1,22 @@
 """What a model meant by output that is off format: guess a few small edits, and check them with the reader."""
 
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
+from itertools import groupby
 from typing import Literal, NamedTuple, Protocol
 
 from .description import Format
 from .patterns import MARKER, SLOTS, past_blank, steps, stops
 from .reading import Parse, Reading
+from .schema import Schema
 
 Mendable = Literal["left-out", "misspelt", "doubled", "trailing-comma", "unclosed-reasoning"]
 _MOST_EDITS = 4
-_COST_OF_A_SPAN = 50  # in characters of plain text
+# Guesses may read so many characters in all, and a span costs as much as some characters do.
+_PATIENCE, _PATIENCE_OF_A_SERVER, _COST_OF_A_SPAN = 20_000_000, 400_000, 50
+_EDGE = 100  # characters at each end of a long text that guesses read
 _KEY = re.compile(r"[\w .:$@/-]+")
 _ALIKE = 0.88  # of a marker with one letter wrong
 
@@ -57,27 +61,62 @@ def is_broken_off(reading: Reading) -> bool:
     return reading.unfinished and (reading.spans[-1].role == "value" or roles[-1:] == ["key"])
 
 
-def mended(raw: str, model: Syntax, names: list[str], read: Callable[[str], Reading], patience: int) -> Mend | None:
-    """None unless the fewest edits give calls to these `names`, and all such edits give the same calls.
+def mended(
+    raw: str, model: Syntax, tools: Mapping[str, object], read: Callable[[str], Reading], is_for_a_client: bool = False
+) -> Mend | None:
+    """None unless the fewest edits give calls to these `tools`, and all such edits give the same calls.
 
-    Each guess reads the whole text, and `patience` is how many characters they may read in all.
+    For a client it guesses less long, as a server's other requests wait, and it finishes no call that may be cut short.
     """
+    reading = read(raw)
+    start, rest = _abridged(raw, reading)
+    found = _fewest_edits(start + raw[rest:], model, list(tools), read, is_for_a_client)
+    if not found or not found[0].startswith(start):
+        return None
+    whole = read(raw[:rest] + found[0][len(start) :])
+    for span in whole.spans if whole.is_sound and reading.ambiguous else ():
+        if span.role == "key" and span.call is not None and len(span.path) == 1:
+            declared = Schema.of(tools.get(whole.parse.tool_calls[span.call].name)).declared()
+            if declared and span.path[0] not in declared:
+                return None  # so a value only quotes the markup
+    return Mend(whole.parse, found[1]) if whole.is_sound else None
+
+
+def _abridged(raw: str, reading: Reading) -> tuple[str, int]:
+    """Each guess reads all of the text. So this gives a short text for its start, and the place where that ends."""
+    limit, kept, at = reading.problem[0] if reading.problem else len(raw), [], 0
+    for (role, _, _), row in groupby(reading.spans, lambda span: (span.role, span.call, span.path)):
+        spans = list(row) if role in ("value", "content") else []
+        for span in spans:
+            start, end = max(span.start, spans[0].start + _EDGE), min(span.end, min(spans[-1].end, limit) - _EDGE)
+            is_in_an_escape = len(span.text) != span.end - span.start and (start, end) != (span.start, span.end)
+            if start < end and not is_in_an_escape:
+                kept.append(raw[at:start])
+                at = end
+    return "".join(kept), at
+
+
+def _fewest_edits(
+    raw: str, model: Syntax, names: list[str], read: Callable[[str], Reading], is_for_a_client: bool
+) -> tuple[str, Mendable] | None:
+    patience = _PATIENCE_OF_A_SERVER if is_for_a_client else _PATIENCE
     guesses: dict[str, tuple[Mendable | None, Reading]] = {raw: (None, read(raw))}
     for edits in range(1, _MOST_EDITS + 1):
         better: dict[str, tuple[Mendable, Reading]] = {}
         for text, (first, before) in guesses.items():
-            for mistake, edited in _edits(text, before, model, names):
+            for mistake, edited in _edits(text, before, model, names) if before.problem or not is_for_a_client else ():
                 after = read(edited)
                 if (patience := patience - len(edited) - _COST_OF_A_SPAN * len(after.spans)) < 0:
                     return None
                 is_only_markup = all(edited[it.start : it.end].strip() in raw for it in after.spans if it.path)
                 if is_only_markup and _gets_further(after, before) and _is_credible(after, before, model, names):
                     better[edited] = first or mistake, after
-        sound = [Mend(it.parse, mistake) for mistake, it in better.values() if it.is_sound and it.parse.tool_calls]
-        if edits > 1 and any('": ""' in str(call.arguments) for mend in sound for call in mend.parse.tool_calls):
-            return None  # edits can make an empty argument out of any word
+        sound = {text: it.parse.tool_calls for text, (_, it) in better.items() if it.is_sound and it.parse.tool_calls}
         if sound:
-            return sound[0] if len({mend.parse.tool_calls for mend in sound}) == 1 else None
+            text, calls = next(iter(sound.items()))
+            # Several edits can make an empty argument out of any word.
+            is_made_up = edits > 1 and any('": ""' in str(call.arguments) for call in calls)
+            return None if is_made_up or len(set(sound.values())) > 1 else (text, better[text][0])
         guesses = dict(sorted(better.items(), key=lambda guess: _unread(guess[1][1]))[:2])
     return None
 

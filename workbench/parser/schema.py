@@ -50,14 +50,14 @@ class Schema:
         found = []
         for branch in self.branches():
             own = [object_in(branch, "properties")[key]] if key in object_in(branch, "properties") else []
-            own += self._by_pattern(object_in(branch, "patternProperties"), key, is_listed=bool(own))
+            own += self._patterned(object_in(branch, "patternProperties"), key, is_listed=bool(own))
             others = branch.get("additionalProperties", branch.get("unevaluatedProperties", False))
             if not own and (others is not False or key in list_in(branch, "required")):
                 own.append(others)
             found += own
         return replace(self, parts=found)
 
-    def _by_pattern(self, patterns: dict[str, Any], key: str, is_listed: bool) -> list[Any]:
+    def _patterned(self, patterns: dict[str, Any], key: str, is_listed: bool) -> list[Any]:
         """Any of them may apply. To run a client's regular expression could stall a server."""
         return [] if is_listed else list(patterns.values())
 

@@ -19,8 +19,6 @@ from .reading import Reading
 from .schema import Schema
 from .turn import TurnReader, has_headers
 
-_PATIENCE = 1_000_000  # characters that guesses at a mistake may read, while the server's other requests wait
-
 
 @dataclass(frozen=True, eq=False)
 class _Syntax:
@@ -37,14 +35,6 @@ def _resume(reader: Coroutine[Any, Any, object]) -> bool:
     return True
 
 
-def _joined(deltas: Iterable[Delta]) -> list[Delta]:
-    joined: list[Delta] = []
-    for kind, row in groupby(deltas, lambda delta: delta.kind):
-        parts = list(row)  # no two names are in a row
-        joined.append(Delta(kind, "".join([delta.text for delta in parts]), parts[0].id))
-    return [delta for delta in joined if delta.text]
-
-
 def _calls_in(deltas: Iterable[Delta]) -> list[Call]:
     calls: list[tuple[Delta, list[str]]] = []
     for delta in deltas:
@@ -56,15 +46,27 @@ def _calls_in(deltas: Iterable[Delta]) -> list[Call]:
 
 
 class Parser:
-    """For one response. `tools` has the parameters of each tool that may be called, by its name."""
+    """For one response. `tools` has the parameters of each tool that may be called, by its name.
 
-    def __init__(self, format: Format, markers: Sequence[str], tools: Mapping[str, object], in_reasoning: bool) -> None:
+    If the response `is_constrained` by a grammar, no call is recovered from text that the grammar has not checked.
+    """
+
+    def __init__(
+        self,
+        format: Format,
+        markers: Sequence[str],
+        tools: Mapping[str, object],
+        in_reasoning: bool,
+        is_constrained: bool = False,
+    ) -> None:
         self._syntax, self._tools = _Syntax(format if tools else replace(format, calls=()), markers), tools
         self._source = Source(has_ended=False)
         self._cursor = Cursor(self._source, markers, tools, forgiving=True)
         self._draft = self._cursor.draft
-        self._reader = TurnReader(self._cursor, self._syntax.format).read(in_reasoning)
+        self._reader = TurnReader(self._cursor, self._syntax.format, is_constrained).read(in_reasoning)
+        self._may_mend = bool(tools) and not is_constrained
         self._sent = 0
+        self._ids: set[str] = set()
         self._ending, self._last = format.ending, ""  # the last text, while it may be the format's ending
         _resume(self._reader)
 
@@ -77,7 +79,7 @@ class Parser:
         self._reader.send(None)
         new = self._draft.deltas[self._sent : self._draft.certain]
         self._sent += len(new)
-        return new if len(new) == 1 and new[0].text else _joined(new)
+        return new if len(new) == 1 and new[0].text else self._joined(new)
 
     def finish(self) -> list[Delta]:
         if self._source.has_ended:
@@ -87,7 +89,21 @@ class Parser:
         _resume(self._reader)
         deltas, certain = self._draft.deltas, self._draft.certain
         rest = self._settled(deltas[:certain], deltas[certain:]) if certain is not None else []
-        return _joined([*deltas[self._sent : certain], *rest])
+        return self._joined([*deltas[self._sent : certain], *rest])
+
+    def _joined(self, deltas: list[Delta]) -> list[Delta]:
+        joined = []
+        for kind, row in groupby(deltas, lambda delta: delta.kind):
+            parts = list(row)  # no two names are in a row
+            text, id = "".join([delta.text for delta in parts]), parts[0].id
+            # A template may need an id such as `functions.add:0` back. A mere counter would repeat in the next turn.
+            if id and (text not in id or id in self._ids):
+                id = None
+            if id:
+                self._ids.add(id)
+            if text:
+                joined.append(Delta(kind, text, id))
+        return joined
 
     def whole_calls(self) -> list[Call]:
         return [call for call in self._draft.calls if call]
@@ -107,9 +123,9 @@ class Parser:
 
     def _meant(self, begun: list[Call], content: str) -> Sequence[Call]:
         """The calls that small edits give, if they carry on what was sent and leave no text after them."""
-        if not self._cursor.problem or not self._tools:
+        if not self._cursor.problem or not self._may_mend:
             return ()
-        mend = mended(self._cursor.since(0), self._syntax, list(self._tools), self._read, _PATIENCE)
+        mend = mended(self._cursor.since(0), self._syntax, self._tools, self._read, is_for_a_client=True)
         if not mend or len((mend.parse.content or "").strip()) > len(content.strip()):
             return ()
         calls = mend.parse.tool_calls
@@ -138,10 +154,15 @@ class Message(NamedTuple):
 
 
 def parse(
-    text: str, format: Format, markers: Sequence[str], tools: Mapping[str, object], in_reasoning: bool
+    text: str,
+    format: Format,
+    markers: Sequence[str],
+    tools: Mapping[str, object],
+    in_reasoning: bool,
+    is_constrained: bool = False,
 ) -> Message:
     """A whole output. A stream cannot take back the start of a call that breaks, and here that is left out."""
-    parser = Parser(format, markers, tools, in_reasoning)
+    parser = Parser(format, markers, tools, in_reasoning, is_constrained)
     deltas = [*parser.feed(text), *parser.finish()]
     reasoning, content = ("".join(it.text for it in deltas if it.kind == kind) for kind in ("reasoning", "content"))
     return Message(reasoning, content, _calls_in(deltas)[: len(parser.whole_calls())])
@@ -150,12 +171,14 @@ def parse(
 class ReasoningSplitter:
     """For an engine that takes the reasoning off first. Each step gives reasoning, and the raw text around it."""
 
-    def __init__(self, format: Format, markers: Sequence[str], in_reasoning: bool) -> None:
+    def __init__(
+        self, format: Format, markers: Sequence[str], in_reasoning: bool, is_constrained: bool = False
+    ) -> None:
         self._source = Source(has_ended=False)
         self._cursor = cursor = Cursor(self._source, markers, forgiving=True)
         self._deltas, self._passed = cursor.draft.deltas, cursor.passed
         self._sent = self._passed_on = 0
-        turn = TurnReader(cursor, format)
+        turn = TurnReader(cursor, format, is_constrained)
         self._reader = turn.read(in_reasoning) if has_headers(format) else turn.read_reasoning(in_reasoning)
         self._is_reading = _resume(self._reader)
 

@@ -56,8 +56,10 @@ def _spellings(*texts: str) -> tuple[str, ...]:
 
 
 class TurnReader:
-    def __init__(self, cursor: Cursor, format: Format) -> None:
+    def __init__(self, cursor: Cursor, format: Format, is_constrained: bool = False) -> None:
+        """A grammar waits for the reasoning's closer, so nothing else ends the reasoning if it `is_constrained`."""
         self._cursor, self._format, self._openers = cursor, format, marked_openers(format)
+        self._forgives_open_reasoning = cursor.forgiving and not is_constrained
         self._content = Prose(cursor, "content", format.padded)
         self._reasoning = Prose(cursor, "reasoning", format.padded)
         self._first_call_in_reasoning: int | None = None
@@ -168,7 +170,7 @@ class TurnReader:
 
     def _closers_without_their_start(self) -> list[str]:
         """The header of the next part shows that the reasoning is over."""
-        if not self._cursor.forgiving:
+        if not self._forgives_open_reasoning:
             return []
         rests = (close.partition(steps(close)[0])[2] for close in self._format.reasoning_close if steps(close))
         return [rest for rest in rests if rest.startswith(tuple(self._cursor.markers))]
@@ -180,7 +182,7 @@ class TurnReader:
             return False
         if self._first_call_in_reasoning is None:
             self._first_call_in_reasoning = cursor.at + await cursor.past_blank()
-        if not cursor.forgiving or cursor.at < self._tried_until:
+        if not self._forgives_open_reasoning or cursor.at < self._tried_until:
             return True
         trial = cursor.trial()
         ends_in_calls = await self._are_calls_to_the_end(trial)
@@ -196,7 +198,7 @@ class TurnReader:
                     return False
                 await read_calls(trial, calls[0], self._format)
         except Cut:
-            return trial.draft.is_complete or (trial.draft.call is None and any(trial.draft.calls))
+            return trial.draft.call is None and any(trial.draft.calls)  # only the end of their section is missing
         except OffFormat:
             return False
         return True

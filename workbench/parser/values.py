@@ -171,12 +171,10 @@ class ValueReader:
     async def _key(self) -> str:
         cursor = self.cursor
         role: Role = "key" if self.role == "value" else self.role
-        if await self.sees_quote() or not (self.notation.bare_keys or self.is_python):
+        if self.is_python and (await cursor.peek()).isdigit():
+            return await replace(self, role=role)._scalar(())
+        if await self.sees_quote() or not self.notation.bare_keys:
             return await self.text(role)
-        if self.is_python:
-            with cursor.aside() as number:
-                await replace(self, role=role).value(("",))
-            return "".join(number.arguments).strip('"')
         written = await cursor.word("a key", _BARE_KEY_END)
         key = written.rstrip()
         cursor.mark(role, end=cursor.at - len(written) + len(key))

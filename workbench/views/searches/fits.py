@@ -156,7 +156,9 @@ class FitView(Rows):
         wanting = [fit for fit in self.fits if all(advice.confirmed_harms for advice in _working(fit))]
         if not (engines := [fit.engine for fit in wanting if fit.engine in OLDEST and _may_take_a_plugin(fit)]):
             return None
-        command = shlex.join(["workbench", "make-parser", self.fits[0].source, "--out", "parser"])
+        command = shlex.join(
+            ["workbench", "make-parser", self.fits[0].source, "--out", f"{self.fits[0].model.label}-parser"]
+        )
         return f"A parser made from the model's template may serve it better on {' and '.join(engines)}: {command}"
 
     def __repr__(self) -> str:

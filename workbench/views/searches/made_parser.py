@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from workbench.engines.made_parser import OLDEST
 from workbench.formats.models import Model
 from workbench.formats.response_template import ResponseTemplate
 from workbench.judge.case import Case
@@ -35,6 +36,19 @@ _LIMITS = (
     "The parser knows what the chat template writes. No weights were run, so the model may write other things.",
     "Try it on a log of the model's real output with `workbench run --outputs FILE --parser DIR`.",
 )
+_README = """\
+{name} reads the reasoning and the tool calls of {repo}.
+toolcall-workbench made it from the model's chat template, for vLLM from {vllm} and SGLang from {sglang}.
+The format is in model.json. Start to read at stream.py, which also works without an engine:
+
+    from {name}.served import ServedModel
+    from {name}.stream import parse
+
+    model = ServedModel.load()
+    parse(output, model.format, model.markers, {{"tool name": parameters}}, in_reasoning=False)
+
+This is how it did when it was made.
+"""
 
 
 def _counts(sound: list[Case], malformed: list[Case]) -> dict[str, int]:
@@ -98,11 +112,15 @@ class MadeParserView(Rows):
         shown = [case for case in cases if case is cases[0] or case.harm in HARMFUL]
         only = f"Only the {cases[0].api} endpoint was tried. Choose another with --api."
         skipped = ", ".join(id.partition("--")[2] for id in self.skipped)
-        untried = [shortened(f"Not tried, as the template cannot write them: {skipped}.", 300)] if skipped else []
+        untried = (
+            [shortened(f"Not tried, as the template loses them or was not understood: {skipped}.", 300)]
+            if skipped
+            else []
+        )
         caveats = dict.fromkeys(caveat for case in shown for caveat in case.caveats)
         return [*_LIMITS, only, *untried, *(f"{it}: {CAVEAT_MEANINGS[it]}" for it in caveats)]
 
-    def _engine_lines(self, made: Served, usual: Served) -> Iterator[str]:
+    def _engine_lines(self, made: Served, usual: Served, folder: str) -> Iterator[str]:
         if not made.advice:
             yield f"{usual.fit.build} cannot serve with it: {shortened(visible(made.obstacle), 300)}"
             return
@@ -121,7 +139,7 @@ class MadeParserView(Rows):
             yield "  Still breaks:"
             yield from (f"    {cases[0].verdict:<13}{words}" for cases, words in breaks)
         if ours["command"]:
-            install = shlex.join(["pip", "install", str(self.folder.absolute())])
+            install = shlex.join(["pip", "install", folder])
             yield from ("  To serve with it, in the engine's environment:", f"    {install}", f"    {ours['command']}")
         else:
             yield "  No command is given, as the tools never reach the prompt. Use a template that writes them."
@@ -136,11 +154,17 @@ class MadeParserView(Rows):
             yield "  For transformers and trl, put it into tokenizer_config.json as `response_template`."
         yield from (f"  {shortened(visible(limit), 300)}" for limit in self.template.limits)
 
+    def _results(self, folder: str) -> str:
+        engines = ["\n".join(self._engine_lines(*pair, folder)) for pair in self.pairs]
+        return "\n\n".join([*engines, "\n".join(self._template_lines()), "\n".join(self.limits)])
+
+    def readme(self) -> str:
+        about = _README.format(name=self.name, repo=self.model.repo, **OLDEST)
+        return f"{about}\n{self._results('.')}\n"
+
     def __repr__(self) -> str:
-        lines = [f"Wrote the parser {self.name} for {self.model.repo} to {visible(str(self.folder))}."]
-        for pair in self.pairs:
-            lines += ["", *self._engine_lines(*pair)]
-        return "\n".join([*lines, "", *self._template_lines(), "", *self.limits])
+        wrote = f"Wrote the parser {self.name} for {self.model.repo} to {visible(str(self.folder))}."
+        return f"{wrote}\n\n{self._results(str(self.folder.absolute()))}"
 
     def _repr_html_(self) -> str:
         return render("made_parser", text=repr(self))._repr_html_()
