@@ -102,11 +102,11 @@ class Calls(ToolParser):  # type: ignore[misc]
         self._strict_level = strict_level
 
     def adjust_request(self, request: Any) -> Any:
-        request.skip_special_tokens = request.spaces_between_special_tokens = False
+        # Mistral's tokenizer keeps its markers anyway, and in 0.30 it breaks characters if it may skip nothing.
+        request.skip_special_tokens = getattr(self.model_tokenizer, "IS_MISTRAL_TOKENIZER", False)
+        request.spaces_between_special_tokens = False
         reasoning = self._reasoner.reasoning
-        # Before 0.32, a grammar does not wait for reasoning that the client asks not to see.
-        is_hidden = _is_chat(request) and not request.include_reasoning
-        if reasoning == "open" and (hasattr(request, "resolve_reasoning_ended") or not is_hidden):
+        if reasoning == "open" and _waits_for_reasoning(request):
             reasoning = "closed"
         own = request.extract_structured_outputs()
         try:
@@ -185,6 +185,13 @@ def _keep_call_or_text(messages: list[Any], whole_calls: int) -> None:
             message.content = message.reasoning = None
         else:  # the text has all of a broken call
             message.tool_calls = [call for call in message.tool_calls if call.index != calls[0].index]
+
+
+def _waits_for_reasoning(request: Any) -> bool:
+    """Whether a grammar does. In the earlier releases it does not, if the client asks not to see the reasoning."""
+    if hasattr(request, "resolve_reasoning_ended"):
+        return not request.resolve_reasoning_ended(None, [])
+    return bool(request.include_reasoning) or not _is_chat(request)
 
 
 def _is_chat(request: Any) -> bool:

@@ -125,8 +125,11 @@ class WorkerHost:
             if "bad_flags" in done:
                 raise InputError(f"{self._name} rejects the --engine-arg: {self.quoted(done['bad_flags'])}")
             if "bad_parser" in done:
-                cause = self.quoted(done["bad_parser"])
-                raise InputError(f"{self._name} cannot load the parser in {self._settings.parser}: {cause}")
+                raise InputError(
+                    f"{self._name} cannot load the parser in {self._settings.parser}: "
+                    f"{self.quoted(done['bad_parser'])}. Make it again, or use a release from "
+                    f"{OLDEST[self._name]} to {self.distribution.tested[-1]}."
+                )
             raise self.undriveable(done["fault"])
         self._found, self._greeted = cast(Found, answers[0]), True
         return connection
