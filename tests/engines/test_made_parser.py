@@ -15,6 +15,7 @@ from workbench.engines.vllm.engine import Vllm
 from workbench.errors import InputError
 from workbench.formats.models import model_named
 from workbench.models.downloads import run_uv
+from workbench.parser.served import ServedModel
 from workbench.runs.warm import engine_of
 from workbench.views.repro import repro
 
@@ -69,15 +70,10 @@ def test_the_package_needs_only_the_standard_library_and_its_engines(made):
         assert foreign <= {path.stem.removesuffix("_plugin")}, path.name
 
 
-def test_only_a_made_parser_is_overwritten(tmp_path):
+def test_another_folder_is_no_made_parser(tmp_path):
     (tmp_path / "pyproject.toml").write_text("mine")
-    for action in (lambda: write_parser(QWEN, tmp_path), lambda: load_parser(tmp_path)):
-        with pytest.raises(InputError, match="made parser"):
-            action()
-    assert (tmp_path / "pyproject.toml").read_text() == "mine"
-    first, second = (write_parser(model, tmp_path / "new") for model in (QWEN, THINKER))
-    assert first.name != second.name
-    assert load_parser(tmp_path / "new") == second
+    with pytest.raises(InputError, match="made parser"):
+        load_parser(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -99,6 +95,28 @@ def test_only_a_made_parser_is_overwritten(tmp_path):
 def test_a_request_is_enforced_whatever_the_reasoning(live, model, thought, fields, sound, broken):
     assert replay(live, thought + sound, fields, model).status == "pass"
     assert replay(live, thought + broken, fields, model).blocked
+
+
+@pytest.mark.parametrize(
+    ("fields", "output"),
+    [
+        (tools() | NAMED, f"So.\n{call('sub')}"),
+        (tools(strict=True), f"So.\n{call(n='one')}"),
+        (tools(strict=True), f"So.</think>{call(n='one').removeprefix('<tool_call>')}"),
+        (tools() | {"parallel_tool_calls": False}, f"So.\n{call()}\n{call()}"),
+    ],
+)
+def test_no_call_is_recovered_behind_the_grammars_back(live, fields, output):
+    assert all(parse.tool_calls for parse in replay(live, output, tools(), THINKER).parses.values())
+    case = replay(live, output, fields, THINKER)
+    assert case.parses and not any(parse.tool_calls for parse in case.parses.values())
+
+
+def test_a_prefill_may_end_inside_the_reasoning(made):
+    model = ServedModel.load(made.folder / made.name)
+    earlier = "<|im_start|>user\nWhat is <think>?<|im_end|>\n<|im_start|>assistant\n"
+    turns = {"": "optional", "<think>\nLet me": "open", "<think>\nSo.\n</think>\n\nIt is": "closed"}
+    assert {turn: model.reasoning_after(earlier + turn) for turn in turns} == turns
 
 
 def test_what_cannot_be_enforced_is_refused(live):

@@ -216,7 +216,7 @@ def test_a_slip_with_one_meaning_gives_the_call(name, raw, arguments):
         (LLAMA4, "[write(path=" + "{" * 500),
         (
             CODER,
-            "<tool_call><function=write><parameter=rows>[]</parameter><parameter=path>a</parameter><parameter=text><parameter n></parameter>",
+            f"<tool_call><function=write>{PATH}<parameter=rows>[]</parameter><parameter=text><parameter></parameter>",
         ),
         (GLM, "<tool_call> and </tool_call>"),
         (GLM, "<tool_call>write<arg_key>path</arg_key><arg_value>a</arg_value>"),

@@ -14,12 +14,12 @@ from .tags import BLANK, Part, Tag, either, joined, markup, optional, regex, rep
 __all__ = ["Tool", "Unenforceable", "call_grammar"]
 
 # The headers that Harmony's models write. An engine that waits for the reasoning to end starts at `<|start|>`.
-_HARMONY_HEADERS = (" to=functions.$NAME<|channel|>commentary", "<|channel|>commentary to=functions.$NAME")
-_HARMONY_TYPES = (" <|constrain|>json", "<|constrain|>json", " json", "")
-_HARMONY = Format(
+HARMONY_HEADERS = (" to=functions.$NAME<|channel|>commentary", "<|channel|>commentary to=functions.$NAME")
+HARMONY_TYPES = (" <|constrain|>json", "<|constrain|>json", " json", "")
+HARMONY = Format(
     calls=(
         Calls(
-            tuple(f"{header}{type}<|message|>$ARGUMENTS" for header in _HARMONY_HEADERS for type in _HARMONY_TYPES),
+            tuple(f"{header}{type}<|message|>$ARGUMENTS" for header in HARMONY_HEADERS for type in HARMONY_TYPES),
             separator="<|call|><|start|>assistant",
             close="<|call|>",
             bare=True,
@@ -54,7 +54,7 @@ def call_grammar(
     Pass the model's stop tokens as `stops`, or a model whose calls are closed by one cannot end its turn.
     """
     if format.harmony:
-        format, stops = _HARMONY, ("<|call|>", "<|return|>")
+        format, stops = HARMONY, ("<|call|>", "<|return|>")
     if not tools or not format.calls:
         raise Unenforceable("No call can be made: the request offers no tool, or the model has no format for calls.")
     gap = "" if format.harmony else BLANK

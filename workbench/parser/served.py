@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from .description import Format, from_data
-from .grammar import _HARMONY, Tool, Unenforceable, call_grammar
+from .grammar import HARMONY, Tool, Unenforceable, call_grammar
 from .tags import BLANK, either, optional, repeat, sequence, text_without
 from .turn import opens_reasoning
 
 Json = dict[str, Any]
 FILE = "model.json"
 FILE_VERSION = 1
-PROMPT_END = 64  # tokens, which are enough to tell how the prompt leaves the reasoning
+_PROMPT_END = 64  # tokens, which hold the start of the model's turn unless a client has prefilled that
 
 # How the prompt leaves the reasoning. It is optional where the model may open it by itself.
 Reasoning = Literal["open", "optional", "closed"]
@@ -65,11 +65,27 @@ class ServedModel:
                 thinks = switches[name] == on
         return self.thinking_prompt if thinks and self.thinking_prompt is not None else self.prompt
 
+    @property
+    def _header(self) -> str:
+        """What starts the model's turn, whether it thinks or not."""
+        header = self.prompt
+        for marker in filter(None, [self.format.reasoning_open, *self.format.reasoning_close]):
+            header = header.partition(marker.strip())[0]
+        return header.strip()
+
+    def end_of_prompt(self, tokenizer: Any, ids: Sequence[int]) -> str:
+        end = str(tokenizer.decode(list(ids[-_PROMPT_END:]), skip_special_tokens=False))
+        return end if self._header in end else str(tokenizer.decode(list(ids), skip_special_tokens=False))
+
     def reasoning_after(self, prompt: str) -> Reasoning:
-        if opens_reasoning(prompt, self.format):
+        closes = tuple(close.strip() for close in self.format.reasoning_close)
+        turn = prompt.rpartition(self._header)[2] if self._header and self._header in prompt else ""
+        if prompt.rstrip().endswith(closes) or any(close in turn for close in closes):
+            return "open" if opens_reasoning(prompt, self.format) else "closed"
+        opening = (self.format.reasoning_open or "").strip()
+        if opens_reasoning(prompt, self.format) or (opening and opening in turn):
             return "open"
-        is_closed = prompt.rstrip().endswith(tuple(close.strip() for close in self.format.reasoning_close))
-        return "closed" if is_closed or self.thinking_prompt is None else "optional"
+        return "closed" if self.thinking_prompt is None else "optional"
 
     def grammar(self, demand: Demand, answer: Json | None, is_constrained: bool, reasoning: Reasoning) -> str | None:
         """The structural tag that takes the place of the request's own constraint, or None to leave that as it is.
@@ -99,7 +115,7 @@ class ServedModel:
 
     def _turn_of(self, answer: Json, reasoning: Reasoning) -> Json:
         """An engine can only wait for reasoning to end, so it would never constrain a model that chose to skip it."""
-        format = _HARMONY if self.format.harmony else self.format
+        format = HARMONY if self.format.harmony else self.format
         start: Json | str = ""
         if format.reasoning_open and reasoning != "closed":
             closes = [close.strip() for close in format.reasoning_close]

@@ -5,11 +5,12 @@ grammar that raises. So the plugin also uses SGLang's hook registry. Those hooks
 """
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from .grammar import Tool, Unenforceable
-from .served import PROMPT_END, Demand, ServedModel, answer_format
+from .served import Demand, ServedModel, answer_format
 from .stream import Delta, Parser, ReasoningSplitter, parse
 
 try:
@@ -34,6 +35,7 @@ NAME = str(__package__)
 MODEL = ServedModel.load()
 _CONSTRAINTS = ("json_schema", "regex", "ebnf", "structural_tag")
 _tokenizer: Any = None  # the server's, if it runs with this parser
+_is_constrained = ContextVar("is_constrained", default=False)  # whether the response in hand is under a grammar
 
 
 class Reasoner(reasoning_parser.BaseReasoningFormatDetector):  # type: ignore[misc]
@@ -46,7 +48,7 @@ class Reasoner(reasoning_parser.BaseReasoningFormatDetector):  # type: ignore[mi
 
     def start(self, in_reasoning: bool) -> None:
         if self._leaves_markup:
-            splitter = ReasoningSplitter(MODEL.format, MODEL.markers, in_reasoning)
+            splitter = ReasoningSplitter(MODEL.format, MODEL.markers, in_reasoning, _is_constrained.get())
             self._feed, self._finish = splitter.feed, splitter.finish
         else:
             parser = Parser(MODEL.format, MODEL.markers, {}, in_reasoning)
@@ -103,7 +105,7 @@ class Calls(BaseFormatDetector):  # type: ignore[misc]
         return True  # text alone may have markup to take off
 
     def detect_and_parse(self, text: str, tools: list[Any]) -> Any:
-        message = parse(text, MODEL.format, MODEL.markers, _schemas(tools), False)
+        message = parse(text, MODEL.format, MODEL.markers, _schemas(tools), False, _is_constrained.get())
         calls = [
             ToolCallItem(tool_index=index, name=call.name, parameters=call.arguments)
             for index, call in enumerate(message.calls)
@@ -112,7 +114,7 @@ class Calls(BaseFormatDetector):  # type: ignore[misc]
 
     def parse_streaming_segments(self, new_text: str, tools: list[Any]) -> list[_Segment]:
         if self._parser is None:
-            self._parser = Parser(MODEL.format, MODEL.markers, _schemas(tools), False)
+            self._parser = Parser(MODEL.format, MODEL.markers, _schemas(tools), False, _is_constrained.get())
         return self._segments(self._parser.feed(new_text))
 
     def finish_streaming_segments(self, tools: list[Any]) -> list[_Segment]:
@@ -203,22 +205,27 @@ def _prepare(_: None, generation: Any, *__: Any, **___: Any) -> None:
         return
     request, demand = sampling.pop(NAME)
     sampling.update(skip_special_tokens=False, spaces_between_special_tokens=False)
-    prompt = generation.text or _tokenizer.decode(generation.input_ids[-PROMPT_END:], skip_special_tokens=False)
+    prompt = generation.text or MODEL.end_of_prompt(_tokenizer, generation.input_ids)
     reasoning = MODEL.reasoning_after(prompt)
-    # The prompt is made, so a template's variable is free to carry this to the response's reasoner.
-    request.chat_template_kwargs = (request.chat_template_kwargs or {}) | {NAME: reasoning}
     is_constrained = any(map(sampling.get, _CONSTRAINTS))
+    # The prompt is made, so a template's variable is free to carry this to the response's reasoner.
+    start = [reasoning == "open", is_constrained or demand.needs_grammar]
+    request.chat_template_kwargs = (request.chat_template_kwargs or {}) | {NAME: start}
     if is_constrained or demand.needs_grammar:
-        generation.require_reasoning = reasoning == "open"  # the grammar then waits for its end
+        # SGLang can make a grammar wait for one closer of the reasoning. For several, our grammar does the waiting.
+        is_ours = bool(MODEL.format.reasoning_close[1:]) and not is_constrained
+        generation.require_reasoning = waits = reasoning == "open" and not is_ours
         answer = answer_format(sampling.get("json_schema"), sampling.get("regex"))
-        if tag := MODEL.grammar(demand, answer, is_constrained, "closed" if reasoning == "open" else reasoning):
+        if tag := MODEL.grammar(demand, answer, is_constrained, "closed" if waits else reasoning):
             sampling.update(dict.fromkeys(_CONSTRAINTS), structural_tag=tag)
 
 
 def _start_reasoner(_: None, parser: Any, *arguments: Any, request: Any = None, **__: Any) -> None:
     request = arguments[3] if len(arguments) > 3 else request
     if isinstance(parser.detector, Reasoner) and request is not None:
-        parser.detector.start((request.chat_template_kwargs or {}).get(NAME) == "open")
+        in_reasoning, is_constrained = (request.chat_template_kwargs or {}).get(NAME) or (False, False)
+        _is_constrained.set(is_constrained)  # for the response's tool parser too, which the same task makes next
+        parser.detector.start(in_reasoning)
 
 
 def register() -> None:

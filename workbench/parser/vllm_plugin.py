@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .grammar import Tool, Unenforceable
-from .served import PROMPT_END, Demand, ServedModel, answer_format
+from .served import Demand, ServedModel, answer_format
 from .stream import Delta, Message, Parser, parse
 
 try:
@@ -41,13 +41,11 @@ class Reasoner(ReasoningParser):  # type: ignore[misc]
         self.reasoning = MODEL.reasoning_after(MODEL.prompt_for(options.get("chat_template_kwargs") or {}))
         self.message = Message("", "", [])
         self.tokens = 0
+        self.has_tool_parser = False
         _newest.reasoner = self
 
-    def _text(self, ids: Sequence[int], count: int) -> str:
-        return str(self.model_tokenizer.decode(list(ids[-count:]), skip_special_tokens=False))
-
     def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
-        self.reasoning = MODEL.reasoning_after(self._text(prompt_token_ids, PROMPT_END))
+        self.reasoning = MODEL.reasoning_after(MODEL.end_of_prompt(self.model_tokenizer, prompt_token_ids))
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
         """vLLM asks this of the prompt. If not, a grammar waits until `is_reasoning_end_streaming`."""
@@ -56,12 +54,24 @@ class Reasoner(ReasoningParser):  # type: ignore[misc]
 
     def is_reasoning_end_streaming(self, input_ids: Sequence[int], delta_ids: Sequence[int]) -> bool:
         """Asked at every step, and of drafts that may be taken back. So it reads only the end, and keeps no state."""
-        opening, close = self.reasoning_start_str or "", self.reasoning_end_str or ""
-        text = self._text(input_ids, len(delta_ids) + len(close.encode()))
-        return text.rfind(close) > text.rfind(opening)
+        closes = [close.strip() for close in MODEL.format.reasoning_close]
+        count = len(delta_ids) + max((len(close.encode()) for close in closes), default=0)
+        text = self.model_tokenizer.decode(list(input_ids[-count:]), skip_special_tokens=False)
+        return any(text.rfind(close) > text.rfind(self.reasoning_start_str or "") for close in closes)
+
+    def setup(self, request: Any) -> tuple[Any, ...]:
+        """The arguments of a `Parser`."""
+        tools = {tool.name: tool.parameters for tool in _tools(request)}
+        is_constrained = request.extract_structured_outputs() is not None
+        return MODEL.format, MODEL.markers, tools, self.reasoning == "open", is_constrained
+
+    def adjust_request(self, request: Any) -> Any:
+        if not self.has_tool_parser:
+            raise ValueError(f"--reasoning-parser {__package__} needs --tool-call-parser {__package__}.")
+        return request
 
     def extract_reasoning(self, model_output: str, request: Any) -> tuple[str | None, str]:
-        self.message = parse(model_output, MODEL.format, MODEL.markers, _schemas(request), self.reasoning == "open")
+        self.message = parse(model_output, *self.setup(request))
         if self.message.reasoning:
             self.tokens = len(self.model_tokenizer.encode(self.message.reasoning, add_special_tokens=False))
         return self.message.reasoning or None, self.message.content
@@ -92,6 +102,7 @@ class Calls(ToolParser):  # type: ignore[misc]
         if "reasoner" not in vars(_newest):
             raise ValueError(f"--tool-call-parser {__package__} needs --reasoning-parser {__package__}.")
         self._reasoner: Reasoner = vars(_newest).pop("reasoner")
+        self._reasoner.has_tool_parser = True
         self._parser: Parser | None = None
         self._held: list[Delta] = []
         self._latest: Any = None
@@ -137,7 +148,7 @@ class Calls(ToolParser):  # type: ignore[misc]
         request: Any,
     ) -> Any:
         if self._parser is None:
-            self._parser = Parser(MODEL.format, MODEL.markers, _schemas(request), self._reasoner.reasoning == "open")
+            self._parser = Parser(*self._reasoner.setup(request))
             self._is_chat = _is_chat(request)
         self._tokens += len(delta_token_ids)
         self._latest = self._message(self._parser.feed(delta_text))
@@ -209,10 +220,6 @@ def _tools(request: Any) -> list[Tool]:
     return [Tool(it["name"], it.get("parameters"), bool(it.get("strict"))) for it in functions]
 
 
-def _schemas(request: Any) -> dict[str, object]:
-    return {tool.name: tool.parameters for tool in _tools(request)}
-
-
 def _demand(request: Any, strict_level: int) -> Demand:
     tools, choice = _tools(request), request.tool_choice or "auto"
     if not isinstance(choice, str):
@@ -226,7 +233,7 @@ def _demand(request: Any, strict_level: int) -> Demand:
 
 def _answer(constraint: Any) -> dict[str, Any] | None:
     """None for one that vLLM must be left to enforce with another backend."""
-    if constraint is None:
+    if constraint is None or constraint.whitespace_pattern or constraint.disable_any_whitespace:
         return None
     answer = answer_format({"type": "object"} if constraint.json_object else constraint.json, constraint.regex)
     schema = answer and answer.get("json_schema")
