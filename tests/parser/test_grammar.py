@@ -168,6 +168,81 @@ def test_only_a_strict_tool_is_held_to_its_schema(admitted, admitted_by_newest, 
         assert admitted(tag, texts) == admitted_by_newest(tag, texts) == wanted.keys()
 
 
+STRING, INTEGER = {"type": "string"}, {"type": "integer"}
+
+
+def of_a(schema):
+    return {"type": "object", "properties": {"a": schema}, "additionalProperties": False}
+
+
+def kind(name):
+    return {"properties": {"kind": {"const": name}}, "required": ["kind"]}
+
+
+def assert_held(admitted, name, schema, right, wrong):
+    model = model_named(name)
+    texts = {json.dumps(arguments): written(model, arguments) for arguments in (*right, *wrong)}
+    assert admitted(grammar(model, [Tool("weather", schema, True)], model.prompt), texts) == set(map(json.dumps, right))
+
+
+@pytest.mark.parametrize("name", KNOWN[:4])
+@pytest.mark.parametrize(
+    ("schema", "right", "wrong"),
+    [
+        (STRING | {"maxLength": 100}, ["", "<b>1 < 2</b>", "é" * 100], ["x" * 101]),
+        (STRING | {"minLength": 1}, ["x", "<b>x</b>"], [""]),
+        (STRING | {"minLength": 2, "maxLength": 6}, ["xy", "<b>", "x" * 6], ["x", "x" * 7, "<b>xxxx"]),
+        (STRING | {"pattern": "^[a-z/]+$"}, ["a/b"], ["A"]),
+        ({"allOf": [STRING, {"maxLength": 3}]}, ["a"], ["abcd"]),
+        (STRING | {"enum": ["x", 1], "title": "A", "default": "x", "x-order": 1}, ["x"], [1]),
+        (INTEGER | {"nullable": True, "format": "int32"}, [1, None], ["x"]),
+        (INTEGER | {"anyOf": [{"maximum": 1}, {"minimum": 5}]}, [1, 5], [3, "x"]),
+        ({"minimum": 3}, [3], [1]),
+        ({"type": "array", "items": INTEGER, "uniqueItems": False}, [[1, 1]], [["x"]]),
+        ({"required": ["b"], "additionalProperties": INTEGER}, [{"b": 1}], [{}, {"b": "x"}]),
+        ({"oneOf": [kind("x"), kind("y"), INTEGER]}, [{"kind": "y"}, 1], [{"kind": "z"}]),
+    ],
+)
+def test_a_value_is_held_to_all_of_its_schema(admitted_by_newest, name, schema, right, wrong):
+    wrong = [{"a": right[0], "evil": "y"}, *({"a": value} for value in wrong)]
+    assert_held(admitted_by_newest, name, of_a(schema), [{"a": value} for value in right], wrong)
+
+
+def test_the_oldest_xgrammar_keeps_the_closer_out_of_a_string_with_a_length(admitted):
+    schema = of_a(STRING | {"minLength": 1, "maxLength": 100})
+    assert_held(admitted, "Qwen3.8-27B", schema, [{"a": "<b>x</b>"}], [{"a": "x", "evil": "y"}, {"a": ""}])
+
+
+@pytest.mark.parametrize("name", KNOWN[:4])
+def test_an_option_adds_to_the_schema_around_it(admitted, name):
+    options = [{"required": ["b"], "properties": {"a": {"minimum": 10}}}, {"required": ["c"]}]
+    schema = {"properties": dict.fromkeys("abc", INTEGER), "required": ["a"], "anyOf": options}
+    wrong = [{"b": 1}, {"a": 10}, {"a": 1, "b": 1}, {"a": 10, "b": "x"}]
+    assert_held(admitted, name, schema, [{"a": 10, "b": 1}, {"a": 1, "c": 1}], wrong)
+
+
+@pytest.mark.parametrize("name", KNOWN[:4])
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
+        (STRING | {"pattern": "^a+$", "maxLength": 3}, "`pattern` together with `maxLength`"),
+        (STRING | {"enum": ["abcd"], "maxLength": 3}, "`enum` together with `maxLength`"),
+        (STRING | {"not": {"const": "x"}}, "`not`"),
+        (STRING | {"format": "path"}, "`format`"),
+        (INTEGER | {"multipleOf": 5}, "`multipleOf`"),
+        ({"type": "array", "uniqueItems": True}, "`uniqueItems`"),
+        ({"items": {"properties": {"b": {"dependentRequired": {"c": ["d"]}}}}}, "`dependentRequired`"),
+        ({"allOf": [{"maxLength": 1}, {"maxLength": 2}]}, "two values of `maxLength`"),
+        ({"allOf": [of_a(STRING), kind("x")]}, "`additionalProperties`"),
+        ({"oneOf": [INTEGER, {"type": "number"}]}, "`oneOf`"),
+        (of_a(STRING) | {"required": ["b"]}, "admits nothing|no valid JSON Schema"),
+    ],
+)
+def test_no_constraint_is_ignored(name, schema, message):
+    with pytest.raises(Unenforceable, match=message):
+        grammar(model_named(name), [Tool("weather", of_a(schema), True)])
+
+
 def test_free_arguments_are_well_formed(admitted, model):
     raw = written(model, {"hours": [6, 18], "unit": "C"})
     texts = {
@@ -220,6 +295,10 @@ def test_what_only_json_can_hold_is_written_as_json(admitted):
         ("gemma-4-31B-it", {"properties": {"pair": {"prefixItems": [{}, {}]}}}, "`prefixItems`"),
         ("GLM-4.7", {"properties": {"day": {"type": "string", "format": "date"}}}, '`format`.*"grow"'),
         ("GLM-4.7", {"properties": {"day": {"$ref": "#/$defs/gone"}}}, "no valid JSON Schema"),
+        ("Qwen3.8-27B", of_a(STRING | {"pattern": "^.+$"}), "may match the markup"),
+        ("gemma-4-31B-it", of_a(STRING | {"pattern": "^[^ ]+$"}), "may match the markup"),
+        ("GLM-4.7", {"enum": [{"a": 1}]}, "on a whole list or object"),
+        ("GLM-4.7", of_a(STRING) | {"nullable": True}, "on a whole list or object"),
         ("GLM-4.7", {"properties": 3}, "no valid JSON Schema"),
     ],
 )

@@ -2,32 +2,33 @@
 
 import html
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import combinations
 from typing import Any
 from urllib.parse import quote as percent_encoded
 
+from . import tags
 from .description import Argument, Escapes, Format, Notation
 from .patterns import ID, KEY, VALUE, opener
-from .tags import BLANK, MOST_BLANKS, Part, Tag, either, joined, markup, optional, regex, repeat, sequence, text_without
+from .schema import Schema, type_of
+from .tags import BLANK, Part, Tag, ebnf, either, free, joined, markup, optional, regex, sequence, text_without
 
-_JSON_ONLY = {"allOf", "prefixItems", "patternProperties", "propertyNames", "minProperties", "maxProperties"}
-_OF_STRINGS = {"pattern", "format", "minLength", "maxLength"}
-# A tag cannot refer to its own parts, so each level of a schema is written out, some of them several times.
-_MOST_LEVELS, _MOST_CHARACTERS = 6, 1_000_000
-# Where escapes start with a backslash: what else cannot stand for itself, and what may follow the backslash.
-_BACKSLASHED = {
-    "json": (r"\x00-\x1f", r'["\\/bfnrt] | "u" [0-9a-fA-F]{4}'),
-    "python": (r"\r\n", '[^NUux] | "x" [0-9a-fA-F]{2} | ("u" | "U000" [0-9a-fA-F]) [0-9a-fA-F]{4}'),
+# The keywords that are enforced on each type, and those that constrain nothing. Any other is refused.
+_ENFORCED = {
+    "object": {"properties", "required", "additionalProperties"},
+    "array": {"items", "minItems", "maxItems"},
+    "string": {"pattern", "format", "minLength", "maxLength"},
+    "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"},
 }
-_STRING_IN_A_STRING = r'string ::= "\\\"" ([^"\\\x00-\x1f] | "\\u" | "\\\\" ([/bfnrtu] | "\\" ["\\]))* "\\\""'
-_VALUE_RULES = """
-value ::= string | number | array | object | word
-number ::= "-"? ("0" | [1-9] [0-9]*) ("." [0-9]+)? ([eE] [+-]? [0-9]+)?
-array ::= "[" gap (value gap ("," gap value gap)*)? "]"
-object ::= "{" gap (key ":" gap value gap ("," gap key ":" gap value gap)*)? "}"
-"""
+_NOTES = r"x-.*|\$(schema|id|anchor|comment|defs)|definitions|title|description|default|examples?|deprecated"
+_NOTES += "|(read|write)Only|content(Encoding|MediaType)|discriminator|propertyOrdering"
+_IDLE = [("uniqueItems", False), ("nullable", False), ("propertyNames", {"type": "string"})]
+_FORMATS = "email|date|time|date-time|duration|ipv[46]|hostname|uuid|uri(-reference|-template)?|json-pointer"
+# A tag cannot refer to its own parts, so each level of a schema is written out, some of them several times.
+_MOST_LEVELS, _MOST_PARTS, _MOST_CHARACTERS = 6, 1000, 1_000_000
 
 
 class Unenforceable(ValueError):
@@ -43,44 +44,37 @@ class ArgumentGrammar:
     level: int = 0
 
     def arguments(self) -> Tag:
+        schema = _merged({"type": "object"}, self.root)
         if self.format.arguments:
-            return either(*map(self._keyed, self._branches(self.root)))
-        value = self.value({"type": "object", **self.root}) if self.root else self._free("object")
+            return either(*map(self._keyed, self._branches(schema)))
+        value = self.value(schema) if self.root else free(self.format, "object")
         return sequence('"', value, '"') if self.format.quoted_arguments else value
 
     def _branches(self, schema: Any, followed: int = 0) -> list[dict[str, Any]]:
         """The alternatives of a schema. Each has one `const`, one `type`, or neither if anything goes."""
         if max(self.level, followed) > _MOST_LEVELS:
             raise Unenforceable("a schema that contains itself or is nested this deeply")
-        schema = {} if schema is True else dict(schema)
-        if "const" in schema or "enum" in schema:
-            return [{"const": value} for value in ([schema["const"]] if "const" in schema else schema["enum"])]
-        if "$ref" in schema:
-            path = [key.replace("~1", "/").replace("~0", "~") for key in schema.pop("$ref").split("/")[1:]]
-            options = [reduce(lambda part, key: part[int(key) if isinstance(part, list) else key], path, self.root)]
-        elif len(schema.get("allOf", ())) == 1:
-            options = schema.pop("allOf")
-        elif "anyOf" in schema or "oneOf" in schema:
-            options = schema.pop("anyOf" if "anyOf" in schema else "oneOf")
-        elif isinstance(schema.get("type"), list):
-            options = [{"type": type} for type in schema.pop("type")]
-        else:
-            is_list = schema.keys() & {"items", "prefixItems"}
-            return [({"type": "object"} if "properties" in schema else {"type": "array"} if is_list else {}) | schema]
-        merged = (schema | ({} if option is True else option) for option in options)
-        return [branch for option in merged for branch in self._branches(option, followed + 1)]
-
-    def _inside(self, schema: dict[str, Any]) -> "ArgumentGrammar":
-        if keywords := sorted(_JSON_ONLY & schema.keys()):
-            raise Unenforceable(f"`{keywords[0]}`")
-        return replace(self, level=self.level + 1)
+        schema = _merged({}, schema)
+        keyword = next((it for it in ("nullable", "$ref", "allOf", "anyOf", "oneOf") if it in schema), None)
+        if not keyword and not isinstance(schema.get("type"), list):
+            return _checked(schema)
+        given = schema.pop(keyword or "type")
+        if keyword == "nullable":
+            return [*self._branches(schema, followed), {"type": "null"}]
+        if keyword in ("$ref", "allOf"):
+            given = [Schema.of(self.root)._referred_to(given) if keyword == "$ref" else reduce(_merged, given)]
+        found = [self._branches(_merged(schema, it if keyword else {"type": it}), followed + 1) for it in given]
+        pairs = ((one, other) for ones, others in combinations(found, 2) for one in ones for other in others)
+        if keyword == "oneOf" and not all(_are_apart(*pair) for pair in pairs):
+            raise Unenforceable("a `oneOf` whose options may overlap")
+        return [branch for branches in found for branch in branches]
 
     # Values that show their own type
 
     def value(self, schema: Any) -> Tag:
         notation, is_quoted = self.format.notation, self.format.quoted_arguments
         if schema in (True, {}):
-            return self._free("value")
+            return free(self.format, "value")
         if notation == Notation() and not is_quoted:
             return self._json(schema)
         try:
@@ -111,13 +105,28 @@ class ArgumentGrammar:
         return optional(" ") if self.format.quoted_arguments else BLANK
 
     def _json(self, schema: Any) -> Tag:
-        if '"$ref"' in json.dumps(schema):  # a part of a schema takes the whole with it
-            part, root = json.loads(json.dumps([schema, self.root]).replace('"$ref": "#', '"$ref": "#/$defs/root'))
-            schema = part | {"$defs": {"root": root}}
-        return {"type": "json_schema", "json_schema": schema, "max_whitespace_cnt": MOST_BLANKS}
+        """xgrammar ignores much, such as whatever stands beside `anyOf`, so it gets checked branches only."""
+        parts, defined = [json.dumps(schema)], {}
+
+        def named(part: Any) -> Any:
+            if (text := json.dumps(part)) not in parts:  # as text, where `true` is not `1` and order counts
+                parts.append(text)
+            return {"$ref": f"#/$defs/part{parts.index(text)}"}
+
+        for place, part in enumerate(parts):  # which grows, and ends although a part may contain itself
+            if not (options := self._branches(json.loads(part))) or place > _MOST_PARTS:
+                raise Unenforceable("a schema this large" if options else "a schema that admits nothing")
+            for option in options:
+                if (listed := _properties(option)) is not None:
+                    option["properties"] = {key: named(it) for key, it in listed.items()}
+                inner = (key for key in ("items", "additionalProperties") if isinstance(option.get(key), dict | list))
+                option |= {key: named(option[key]) for key in inner}
+            defined[f"part{place}"] = {"anyOf": options} if options[1:] else options[0]
+        whole = named(schema) | {"$defs": defined}
+        return {"type": "json_schema", "json_schema": whole, "max_whitespace_cnt": tags.MOST_BLANKS}
 
     def _branch(self, schema: dict[str, Any]) -> Tag:
-        type, inner, comma = schema.get("type"), self._inside(schema), sequence(self._gap, ",")
+        type, inner, comma = schema.get("type"), replace(self, level=self.level + 1), sequence(self._gap, ",")
         if "const" in schema or type == "null":
             return self.literal(schema.get("const"))
         if type == "boolean":
@@ -130,31 +139,16 @@ class ArgumentGrammar:
             orders = [members]
             if self.format.notation.bare_keys:  # Gemma's template sorts keys, and so its models do
                 orders.append(sorted(members, key=lambda member: member[0].lower()))
-            return sequence("{", either(*(_in_order(order, schema, comma) for order in orders)), self._gap, "}")
+            body = either(*(tags.in_order(order, schema.get("required", ()), comma) for order in orders))
+            return sequence("{", body, self._gap, "}")
         if type == "object":
             value = inner.value(schema.get("additionalProperties", True))
-            member = sequence(self._gap, self._free("key"), ":", self._gap, value)
+            member = sequence(self._gap, free(self.format, "key"), ":", self._gap, value)
             return sequence("{", joined(member, comma), self._gap, "}")
-        if type == "string" and _OF_STRINGS & schema.keys():
-            text = _constrained(schema, self.format.notation.escapes)
-            return either(*(sequence(quote, text, quote) for quote in self.format.notation.quotes))
-        return self._free(type or "value") if type in ("string", None) else self._json(schema)
-
-    def _free(self, rule: str) -> Tag:
-        """Any well-formed `value`, `object`, `key` or `string`. These rules may recur, as only EBNF can say."""
-        notation, is_quoted = self.format.notation, self.format.quoted_arguments
-        quotes = dict(enumerate(notation.quotes))
-        strings = " | ".join(f"{_ebnf(quote)} text{place} {_ebnf(quote)}" for place, quote in quotes.items())
-        rules = [f"root ::= {rule}", _STRING_IN_A_STRING if is_quoted else f"string ::= {strings}"]
-        rules += [_text_rules(f"text{place}", [quote], notation.escapes) for place, quote in quotes.items()]
-        if rule != "string":
-            rules += [
-                _VALUE_RULES,
-                "word ::= " + " | ".join(map(_ebnf, ["true", "false", "null", *notation.words])),
-                "key ::= string" + (r' | [^ \t\r\n:,<{}[\]"] [^\t\r\n:,<{}[\]]*' if notation.bare_keys else ""),
-                'gap ::= " "?' if is_quoted else f"gap ::= {BLANK['pattern']}",
-            ]
-        return {"type": "grammar", "grammar": "\n".join(rules)}
+        if type == "string" and len(schema) > 1:
+            quotes, escapes = self.format.notation.quotes, self.format.notation.escapes
+            return either(*(sequence(quote, _constrained(schema, [quote], escapes), quote) for quote in quotes))
+        return free(self.format, type or "value") if type in ("string", None) else self._json(schema)
 
     # Arguments that are written one by one
 
@@ -168,7 +162,9 @@ class ArgumentGrammar:
         return BLANK if self._are_closed or self.format.arguments[0].holds == "literal" else ""
 
     def _keyed(self, schema: dict[str, Any]) -> Tag:
-        inner, separator = self._inside(schema), self.format.argument_separator
+        if "const" in schema or schema.get("type") == "null":
+            raise Unenforceable("`enum`, `const` or `nullable` on a whole list or object")
+        inner, separator = replace(self, level=self.level + 1), self.format.argument_separator
         if self._are_closed:
             separator = separator.strip()  # each argument is closed, so whitespace has no work to do
         between = markup(separator, self._argument_gap) if separator.strip() else separator
@@ -177,7 +173,8 @@ class ArgumentGrammar:
             return _small(joined(item, between, *_counts(schema)))
         if (listed := _properties(schema)) is None:
             return joined(inner._argument(None, schema.get("additionalProperties", True)), between)
-        return _small(_in_order([(key, inner._argument(key, part)) for key, part in listed.items()], schema, between))
+        members = [(key, inner._argument(key, part)) for key, part in listed.items()]
+        return _small(tags.in_order(members, schema.get("required", ()), between))
 
     def _argument(self, key: str | None, schema: Any) -> Tag:
         """One argument, with any key if none is given."""
@@ -205,8 +202,7 @@ class ArgumentGrammar:
             return [self.value(schema)]
         found: list[Part] = []
         for branch in self._branches(schema):
-            is_free = not branch.keys() & {"type", "const", "allOf"}
-            is_string = branch.get("type") == "string" or isinstance(branch.get("const"), str)
+            is_free, is_string = not branch, branch.get("type") == "string"
             is_container = branch.get("type") in ("array", "object")
             if (is_string or is_free) and form.holds != "other":
                 found.append(self._unquoted(form, branch, tail))
@@ -222,8 +218,6 @@ class ArgumentGrammar:
         """A string that ends at its closer, or else where the next argument or the call's end starts."""
         if "const" in schema:
             return escaped(schema["const"], form.escapes)
-        if _OF_STRINGS & schema.keys():
-            return _constrained(schema, form.escapes)
         start, close = opener(form.pattern), opener(tail)
         if self.format.list_item:
             ends = [close, start]
@@ -239,37 +233,28 @@ class ArgumentGrammar:
         heads = [other.pattern.partition(VALUE)[0] for other in self.format.arguments]
         head = form.pattern.partition(VALUE)[0]
         ends += [other.removeprefix(head) for other in heads if other.startswith(head)]
-        return {"type": "grammar", "grammar": _text_rules("root", list(filter(None, ends)), form.escapes)}
+        ends = list(filter(None, ends))
+        if len(schema) > 1:
+            return _constrained(schema, ends, form.escapes)
+        return {"type": "grammar", "grammar": tags.text_rules("root", ends, form.escapes)}
 
 
 def escaped(text: str, escapes: Escapes) -> str:
     if isinstance(escapes, dict):
         return text.translate({ord(meant): written for written, meant in escapes.items() if len(meant) == 1})
-    if escapes in _BACKSLASHED:
-        return _ebnf(text)[1:-1]
+    if escapes in tags.BACKSLASHED:
+        return ebnf(text)[1:-1]
     return html.escape(text) if escapes == "html" else percent_encoded(text) if escapes == "url" else text
 
 
-def _ebnf(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
-
-def _text_rules(name: str, ends: Sequence[str], escapes: Escapes) -> str:
-    """EBNF for the text of a string, which holds none of `ends` unless it is escaped."""
-    if isinstance(escapes, str) and escapes in _BACKSLASHED and all(len(end) == 1 for end in ends):
-        controls, escape = _BACKSLASHED[escapes]
-        special = "".join(f"\\u{ord(end):04x}" for end in ends) + controls
-        return rf'{name} ::= "" | [^{special}\\] {name} | "\\" ({escape}) {name}'
-    written = [text for text in escapes if any(end in text for end in ends)] if isinstance(escapes, dict) else []
-    more = f"(({' | '.join(map(_ebnf, written))}) {name}_plain)*" if written else ""
-    plain = f"TagDispatch(excludes=({', '.join(map(_ebnf, ends))}), loop_after_dispatch=false)"
-    return f"{name} ::= {name}_plain {more}\n{name}_plain ::= {plain}"
-
-
-def _constrained(schema: dict[str, Any], escapes: Escapes) -> Tag:
+def _constrained(schema: dict[str, Any], ends: Sequence[str], escapes: Escapes) -> Tag:
     if "format" in schema or escapes != "none":
-        raise Unenforceable(f"`{min(_OF_STRINGS & schema.keys())}`")
-    return regex(schema.get("pattern") or rf"[\s\S]{{{schema.get('minLength', 0)},{schema.get('maxLength', '')}}}")
+        raise Unenforceable(f"`{min(_ENFORCED['string'] & schema.keys())}`")
+    if "pattern" not in schema:
+        return tags.text_of_length(ends, schema.get("minLength", 0), schema.get("maxLength"))
+    if any(tags.may_hold(schema["pattern"], end) for end in ends):
+        raise Unenforceable("a `pattern` that may match the markup after its value")
+    return regex(schema["pattern"])
 
 
 def _small(tag: Tag) -> Tag:
@@ -278,34 +263,59 @@ def _small(tag: Tag) -> Tag:
     return tag
 
 
+def _merged(one: Any, other: Any) -> dict[str, Any]:
+    """What both schemas ask, without their notes."""
+    one, other = ({} if it is True else {"enum": []} if it is False else it for it in (one, other))
+    both = {key: it for key, it in (one | other).items() if not re.fullmatch(_NOTES, key) and (key, it) not in _IDLE}
+    for key in (key for key in both if key in one and key in other and one[key] != other[key]):
+        if key not in ("required", "properties"):
+            raise Unenforceable(f"two values of `{key}` at once")
+        both[key] = one[key] + other[key] if key == "required" else one[key] | other[key]
+    for key in one.get("properties", {}).keys() & other.get("properties", {}).keys():
+        both["properties"] = both["properties"] | {key: {"allOf": [one["properties"][key], other["properties"][key]]}}
+    closed = (it for it in (one, other) if it.get("additionalProperties", True) is not True)
+    if any(len(both.get("properties", ())) > len(it.get("properties", ())) for it in closed):
+        raise Unenforceable("`additionalProperties` with `properties` that are listed elsewhere")
+    return both
+
+
+def _checked(schema: dict[str, Any]) -> list[dict[str, Any]]:
+    """The branches of a schema that combines no others, with only the keywords of their type."""
+    if unknown := schema.keys() - {"type", "const", "enum"}.union(*_ENFORCED.values()):
+        raise Unenforceable(f"`{min(unknown)}`")
+    type = schema.get("type") or next((type for type, known in _ENFORCED.items() if known & schema.keys()), "")
+    own = {key: it for key, it in schema.items() if key in _ENFORCED.get(_wide(type), ())}
+    for alone in sorted(schema.keys() & {"const", "enum"} | own.keys() & {"pattern", "format"}):
+        if others := own.keys() - {alone}:
+            raise Unenforceable(f"`{alone}` together with `{min(others)}`")
+    if "format" in own and not re.fullmatch(_FORMATS, own["format"]):
+        raise Unenforceable("this `format`")
+    if "const" in schema or "enum" in schema:
+        values = [it for it in schema.get("enum", [schema.get("const")]) if it == schema.get("const", it)]
+        return [{"type": type_of(it), "const": it} for it in values if type in ("", type_of(it), _wide(type_of(it)))]
+    return [{"type": type} | own if type else {}]
+
+
+def _wide(type: str) -> str:
+    return "number" if type == "integer" else type
+
+
+def _are_apart(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Whether a type, a constant or the constant of a required key shows that no value fits both."""
+    members = [[it.get("properties", {}).get(key, {}) for it in (one, other)] for key in one.get("required", ())]
+    constants = [[it["const"] for it in pair if "const" in it] for pair in [[one, other], *members]]
+    types = {_wide(it["type"]) for it in (one, other) if it}
+    return len(types) > 1 or any(pair[1:] and pair[0] != pair[1] for pair in constants)
+
+
 def _properties(schema: dict[str, Any]) -> dict[str, Any] | None:
     """The schema of each key that an object may have. None where its keys are free."""
-    listed = dict(schema.get("properties", {}))
-    listed |= {key: True for key in schema.get("required", ()) if key not in listed}
+    listed, required = dict(schema.get("properties", {})), schema.get("required", ())
+    listed |= {key: schema.get("additionalProperties", True) for key in required if key not in listed}
     if not listed and schema.get("additionalProperties", "properties" not in schema) is not False:
         return None
-    return {key: part for key, part in listed.items() if part is not False}
+    return {key: part for key, part in listed.items() if part is not False or key in required}
 
 
 def _counts(schema: dict[str, Any]) -> tuple[int, int]:
     return schema.get("minItems", 0), schema.get("maxItems", -1)
-
-
-def _in_order(members: list[tuple[str, Tag]], schema: dict[str, Any], separator: Part) -> Tag:
-    """Each member at most once and in this order, as xgrammar has it for JSON."""
-    required = set(schema.get("required", ()))
-
-    def later(members: list[tuple[str, Tag]]) -> list[Tag]:
-        return [repeat(sequence(separator, member), int(key in required), 1) for key, member in members]
-
-    def at_least_one(members: list[tuple[str, Tag]]) -> Tag:
-        """The first has no separator. Halving keeps the number of copies low."""
-        if len(members) == 1:
-            return members[0][1]
-        first, second = members[: len(members) // 2], members[len(members) // 2 :]
-        from_first = sequence(at_least_one(first), *later(second))
-        return from_first if required & dict(first).keys() else either(from_first, at_least_one(second))
-
-    if not separator or not members:
-        return sequence(*later(members))
-    return at_least_one(members) if required else optional(at_least_one(members))
