@@ -138,3 +138,7 @@ def test_a_stub_that_a_request_touches_is_an_error_even_before_the_first_token(t
     recording = Recording({"path": "/", "body": "", "chunks": [[1]]}, True, lambda _: None)
     with pytest.raises(DriverFault, match=r"used absent\.thing, which is only a stub"):
         asyncio.run(recording.record(app))
+
+
+def test_vllm_takes_a_thinking_budget_as_its_server_does():
+    assert wb.explain("gemma4/31b--reasoned-answer", "vllm", api="messages").parses

@@ -62,7 +62,7 @@ class ArgumentGrammar:
         if keyword == "nullable":
             return [*self._branches(schema, followed), {"type": "null"}]
         if keyword in ("$ref", "allOf"):
-            given = [Schema.of(self.root)._referred_to(given) if keyword == "$ref" else reduce(_merged, given)]
+            given = [Schema.of(self.root).referred_to(given) if keyword == "$ref" else reduce(_merged, given)]
         found = [self._branches(_merged(schema, it if keyword else {"type": it}), followed + 1) for it in given]
         pairs = ((one, other) for ones, others in combinations(found, 2) for one in ones for other in others)
         if keyword == "oneOf" and not all(_are_apart(*pair) for pair in pairs):

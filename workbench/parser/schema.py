@@ -88,13 +88,13 @@ class Schema:
             if isinstance(branch, dict) and len(found) <= _MAX_BRANCHES:
                 found += [*self._choices(branch), *list_in(branch, "allOf")]
                 if isinstance(branch.get("$ref"), str):
-                    found.append(self._referred_to(branch["$ref"]))
+                    found.append(self.referred_to(branch["$ref"]))
         return [branch for branch in found if isinstance(branch, dict)]
 
     def _choices(self, branch: dict[str, Any]) -> list[Any]:
         return [*list_in(branch, "anyOf"), *list_in(branch, "oneOf")]
 
-    def _referred_to(self, reference: str) -> Any:
+    def referred_to(self, reference: str) -> Any:
         id, _, fragment = reference.partition("#")
         part = next((it for it in _objects(self.root) if str(it.get("$id")).endswith(id)), None) if id else self.root
         if fragment[:1] not in "/":

@@ -93,7 +93,7 @@ def _joined(segments: list[_Segment]) -> _Segment:
     return _Segment("".join(it.normal_text for it in segments), [call for it in segments for call in it.calls])
 
 
-class Calls(BaseFormatDetector):  # type: ignore[misc]
+class CallParser(BaseFormatDetector):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.eot_token = MODEL.stops[0]  # for Kimi K3 SGLang stops at this, and would at once if it were empty
@@ -229,7 +229,7 @@ def _start_reasoner(_: None, parser: Any, *arguments: Any, request: Any = None, 
 
 
 def register() -> None:
-    FunctionCallParser.ToolCallParserEnum[NAME] = Calls
+    FunctionCallParser.ToolCallParserEnum[NAME] = CallParser
     reasoning_parser.ReasoningParser.DetectorMap[NAME] = Reasoner
     hooks: list[tuple[type, str, Callable[..., Any], Any]] = [
         (OpenAIServingChat, "__init__", _note_server, HookType.AFTER),

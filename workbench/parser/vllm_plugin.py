@@ -92,7 +92,7 @@ class Reasoner(ReasoningParser):  # type: ignore[misc]
         return self.tokens
 
 
-class Calls(ToolParser):  # type: ignore[misc]
+class CallParser(ToolParser):  # type: ignore[misc]
     engine_based_streaming = True
     supports_required_and_named = False  # or vLLM would force plain JSON, and parse that itself
     structural_tag_model = __package__  # so that `get_structural_tag` is told the server's --tool-strict-level
@@ -245,4 +245,4 @@ def _new_id() -> str:
 
 
 ReasoningParserManager.register_module(__package__, module=Reasoner)
-ToolParserManager.register_module(__package__, module=Calls)
+ToolParserManager.register_module(__package__, module=CallParser)

@@ -138,6 +138,7 @@ class VllmApp:
             arguments.structured_outputs_config, reasoning_parser=arguments.reasoning_parser
         )
         vars(engine.vllm_config.structured_outputs_config).update(vars(arguments.structured_outputs_config))
+        releases.allow_thinking_budgets(engine.vllm_config, arguments)
         self._engine, self.tokenizer = engine, engine.tokenizer
         self.config: Json = {"tokenizer_mode": self.model_config.tokenizer_mode}
         if architecture:

@@ -1,5 +1,6 @@
 """What differs between vLLM's releases, from 0.14 on. Of a name's homes, the newest is first."""
 
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
@@ -30,6 +31,18 @@ if _serving and isinstance(vars(_serving).get("create_error_response"), Function
 
 def eos_token_id(request: Any) -> Any:
     return (request if hasattr(request, "eos_token_id") else request.sampling_params).eos_token_id
+
+
+def allow_thinking_budgets(config: Any, arguments: Any) -> None:
+    """From 0.20, a server takes them if its reasoning parser names its markers. Anthropic's `thinking` has one."""
+    kind = first_found("ReasoningConfig", "vllm.config.reasoning")
+    if not kind or not hasattr(kind, "reasoning_parser"):
+        return
+    config.reasoning_config = None
+    if arguments.reasoning_parser:
+        reasoning = replace(arguments.reasoning_config or kind(), reasoning_parser=arguments.reasoning_parser)
+        reasoning.initialize_token_ids(config.model_config)
+        config.reasoning_config = reasoning
 
 
 def grammar_accepts(manager: Any, request: Any, id: int) -> bool:
