@@ -124,6 +124,18 @@ def test_sound_output_is_admitted(admitted, sound, required, strict):
     assert refused == (set() if required else {"llama/llama33--answer-with-json"})  # which starts as a call does
 
 
+@pytest.mark.parametrize(
+    ("name", "raw"),
+    [
+        ("Mistral-7B-Instruct-v0.3", '[TOOL_CALLS][{"name": "f", "arguments": {}}]'),
+        ("DeepSeek-V3.1", "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{}<｜tool▁call▁end｜>"),
+        ("gpt-oss", " to=functions.f<|channel|>commentary <|constrain|> json<|message|>{}"),
+    ],
+)
+def test_what_a_siblings_template_writes_is_admitted(admitted, name, raw):
+    assert admitted(grammar(model_named(name), [Tool("f", {}, False)]), {name: raw}) == {name}
+
+
 def test_every_format_is_held_to_the_tool_choice(admitted, sound):
     tried = set()
     for fixture in sound:

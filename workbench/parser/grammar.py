@@ -15,7 +15,7 @@ __all__ = ["Tool", "Unenforceable", "call_grammar"]
 
 # The headers that Harmony's models write. An engine that waits for the reasoning to end starts at `<|start|>`.
 HARMONY_HEADERS = (" to=functions.$NAME<|channel|>commentary", "<|channel|>commentary to=functions.$NAME")
-HARMONY_TYPES = (" <|constrain|>json", "<|constrain|>json", " json", "")
+HARMONY_TYPES = (" <|constrain|>json", " <|constrain|> json", "<|constrain|>json", " json", "")
 HARMONY = Format(
     calls=(
         Calls(
@@ -58,7 +58,7 @@ def call_grammar(
     if not tools or not format.calls:
         raise Unenforceable("No call can be made: the request offers no tool, or the model has no format for calls.")
     gap = "" if format.harmony else BLANK
-    runs = {calls: _run(format, markers, calls, tools, parallel, stops, gap) for calls in format.calls}
+    runs = {calls: _run(format, markers, calls, tools, parallel, stops, gap, required) for calls in format.calls}
 
     ends = [close.strip() for close in format.reasoning_close]
     thought = sequence(text_without(*ends), either(*ends)) if ends else ""
@@ -128,8 +128,9 @@ def _run(
     parallel: bool,
     stops: Sequence[str],
     gap: Part,
+    is_last: bool,
 ) -> Tag:
-    """From the opener of some calls to their closer."""
+    """From the opener of some calls to their closer. Some templates leave that out where it `is_last` in the turn."""
     # Tools that are not strict share one rule, unless each name has to be written twice alike.
     names_twice = any(pattern.count(NAME) + pattern.count(ENVELOPE) > 1 for pattern in calls.call)
     groups = [[tool] for tool in tools if tool.strict or names_twice]
@@ -137,7 +138,8 @@ def _run(
     call = either(*(_call(format, markers, calls, group, stops, gap) for group in groups))
     body = joined(call, markup(calls.separator, gap), 1, -1 if parallel else 1)
     close, stop = _without_stop(calls.close, stops)
-    return sequence(markup(calls.open, gap), body, markup(close, gap), stop)
+    ending = sequence(markup(close, gap), stop)
+    return sequence(markup(calls.open, gap), body, optional(ending) if is_last and close in markers else ending)
 
 
 def _without_stop(pattern: str, stops: Sequence[str]) -> tuple[str, Part]:

@@ -154,6 +154,7 @@ def markup(pattern: str, gap: Part, slots: Mapping[str, Part] | None = None) -> 
     pieces = SLOT.split(pattern)
     if gap and pattern:
         before, start, rest = pattern.rstrip().partition(opener(pattern)) if opener(pattern) else ("", "", pattern)
+        rest = re.sub(r"^ +(?=[\[{])", "\n", rest)  # models of one family differ in a space before JSON
         # The reader looks for an opener as it is, and a word needs the whitespace before it.
         pieces = [start if start[:1] in "<[" else before + start, *_SLOT_OR_BREAK.split(rest.rstrip())]
     return sequence(pattern and gap, *(gap if piece is None else filled.get(piece, piece) for piece in pieces))
