@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from workbench.formats.models import Model
-from workbench.formats.strays import note_strays, note_unlearned_markers
+from workbench.formats.strays import note_strays
 from workbench.parser.cursor import Cursor, Source, completed
 from workbench.parser.reading import Reading, Span
 from workbench.parser.turn import TurnReader, opens_reasoning
@@ -31,8 +31,6 @@ def read(raw: str, model: Model, tools: list[Json], generation_prompt: str) -> R
     completed(TurnReader(cursor, model.format).read(opens_reasoning(generation_prompt, model.format)))
     reading = cursor.reading()
     note_strays(cursor, said, reading.spans, model)
-    if model.basis == "learned" and model.template:
-        note_unlearned_markers(cursor, reading.spans, model.template.text)
     ending = () if said == raw else (Span(len(said), len(raw), "markup"),)
     return replace(reading, spans=reading.spans + ending, problem=cursor.problem, ambiguous=cursor.ambiguous)
 

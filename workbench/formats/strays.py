@@ -21,9 +21,11 @@ def note_strays(cursor: Cursor, raw: str, spans: Sequence[Span], model: Model) -
         elif span.role == "reasoning" and not has_calls:
             # A model that goes on to make a call has only drafted it in its reasoning.
             _note_call_in_reasoning(cursor, span, model)
+    if model.basis == "learned" and model.template:
+        _note_unlearned_markers(cursor, spans, model.template.text)
 
 
-def note_unlearned_markers(cursor: Cursor, spans: Sequence[Span], template: str) -> None:
+def _note_unlearned_markers(cursor: Cursor, spans: Sequence[Span], template: str) -> None:
     """A template may name markers that it never writes, such as those of the reasoning that it strips."""
     for span in spans:
         if span.role != "content":

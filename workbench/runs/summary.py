@@ -32,7 +32,7 @@ from workbench.runs.run import Run, RunInfo
 from workbench.runs.traces_file import encode
 
 _PACKAGE = Path(__file__).parents[1]
-_JUDGING_FOLDERS = ("credentials", "wire", "formats", "models", "corpus", "prompts", "judge", "runs")
+_JUDGING_FOLDERS = ("credentials", "wire", "parser", "formats", "models", "corpus", "prompts", "judge", "runs")
 JUDGING_FILES = sorted(
     [*_PACKAGE.glob("*.py"), *_PACKAGE.glob("engines/*.py")]
     + [
