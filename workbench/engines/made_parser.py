@@ -39,7 +39,6 @@ class MadeParser:
     name: str  # of its Python package, and of both its parsers
     repo: str
     format: Format
-    markers: list[str]
     entry_points: str  # as an installed package records them
     sha256: str  # of the package's files
 
@@ -107,5 +106,4 @@ def load_parser(folder: Path) -> MadeParser:
             digest.update(hashlib.sha256(path.read_bytes()).digest())
     except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise InputError(f"The parser in {folder} cannot be read ({error}). Mend it, or make it again.") from None
-    about = facts.repo, facts.format, facts.markers
-    return MadeParser(folder.absolute(), package.name, *about, "".join(lines), digest.hexdigest())
+    return MadeParser(folder.absolute(), package.name, facts.repo, facts.format, "".join(lines), digest.hexdigest())

@@ -12,6 +12,7 @@ from urllib.parse import quote as percent_encoded
 
 from . import tags
 from .description import Argument, Escapes, Format, Notation
+from .keyed_arguments import run_on_sign
 from .patterns import ID, KEY, VALUE, opener
 from .schema import Schema, type_of
 from .tags import BLANK, Part, Tag, ebnf, either, free, joined, markup, optional, regex, sequence, text_without
@@ -226,8 +227,7 @@ class ArgumentGrammar:
         else:
             ends = [close] if close else [tail + self.format.argument_separator or start, *self.ends]
         # The reader takes a value that holds the start of another argument for one that has run on.
-        before, _, after = form.pattern.partition(VALUE)[0].partition(KEY)
-        sign = (opener(after) if after.startswith("</") else before).strip()
+        sign = run_on_sign(form).strip()
         ends += [sign] if close and len(sign) > 2 else []
         # Nor may it start as another form goes on, such as the one with `<![CDATA[`.
         heads = [other.pattern.partition(VALUE)[0] for other in self.format.arguments]

@@ -35,6 +35,13 @@ def argument_start(form: Argument) -> Steps:
     return steps(opener(form.pattern)) or steps(form.pattern.partition(VALUE)[0])
 
 
+def run_on_sign(form: Argument) -> str:
+    """The text by which a value shows that it has run on into another argument."""
+    before, _, after = form.pattern.partition(VALUE)[0].partition(KEY)
+    key_has_closing_tag = after.startswith("</") and bool(markers_in(opener(after)))
+    return opener(after) if key_has_closing_tag else before.rstrip(" ")
+
+
 class _Head:
     """What stands before an argument's value."""
 
@@ -266,8 +273,7 @@ class _Unquoted:
         self._close = close
         self._closers = (padding + close, close) if close else (gap or opener(form.pattern), *filter(None, reader.ends))
         # A value that holds the start of another argument, or the end of the call, may have run on.
-        key_has_closing_tag = self._after_key.startswith("</") and bool(markers_in(opener(self._after_key)))
-        self._next_argument = opener(self._after_key) if key_has_closing_tag else before.rstrip(" ")
+        self._next_argument = run_on_sign(form)
         signs = (self._next_argument, before.strip(), *reader.ends) if close else ()
         self._signs = [sign for sign in signs if len(sign.strip()) > 2]
         self._stops = self._scheme.stops(*self._closers, *self._signs, *(f"\n{sign}" for sign in self._signs))

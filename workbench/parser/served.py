@@ -78,12 +78,14 @@ class ServedModel:
         return end if self._header in end else str(tokenizer.decode(list(ids), skip_special_tokens=False))
 
     def reasoning_after(self, prompt: str) -> Reasoning:
+        if opens_reasoning(prompt, self.format):
+            return "open"
         closes = tuple(close.strip() for close in self.format.reasoning_close)
         turn = prompt.rpartition(self._header)[2] if self._header and self._header in prompt else ""
         if prompt.rstrip().endswith(closes) or any(close in turn for close in closes):
-            return "open" if opens_reasoning(prompt, self.format) else "closed"
+            return "closed"
         opening = (self.format.reasoning_open or "").strip()
-        if opens_reasoning(prompt, self.format) or (opening and opening in turn):
+        if opening and opening in turn:
             return "open"
         return "closed" if self.thinking_prompt is None else "optional"
 

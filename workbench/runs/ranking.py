@@ -78,7 +78,12 @@ def scenarios_of(model: Model, engine: Engine) -> list[Fixture]:
     """All the sound output that a run of the model replays, the plainest call first."""
     built = fixtures_for(model, hub=engine.settings.hub)
     notify_skipped(built.skipped)
-    sound = [fixture for fixture in built.fixtures if not fixture.is_malformed]
+    return sound_among(built.fixtures)
+
+
+def sound_among(fixtures: Iterable[Fixture]) -> list[Fixture]:
+    """The plainest call first."""
+    sound = [fixture for fixture in fixtures if not fixture.is_malformed]
     return sorted(sound, key=lambda fixture: scenario_name(fixture) != "one-call")
 
 

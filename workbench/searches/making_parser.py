@@ -12,7 +12,7 @@ from workbench.engines.python.engine import PythonEngine
 from workbench.errors import Unsupported
 from workbench.formats.response_template import ResponseTemplate, response_template, with_response_template
 from workbench.judge.case import Case
-from workbench.runs.ranking import ParserTrial, Ranking, WithParsers, by_default, scenario_name
+from workbench.runs.ranking import ParserTrial, Ranking, WithParsers, by_default, scenario_name, sound_among
 from workbench.runs.replay import describe, replay_case
 from workbench.searches.fit import Advice, Fit, advice_for
 from workbench.searches.safeguards import safeguards_of
@@ -36,8 +36,7 @@ class Served:
 def served(engine: Engine, fixtures: Sequence[Fixture], source: str, stopping: Event) -> Served:
     """With the made parser that the engine was given, or else with the parsers that a run would use."""
     assert isinstance(engine, PythonEngine)
-    sound = [fixture for fixture in fixtures if not fixture.is_malformed]
-    sound.sort(key=lambda fixture: scenario_name(fixture) != "one-call")
+    sound = sound_among(fixtures)
     nothing = Fit(engine.name, describe(engine).run_name, sound[0].model, source, [], Ranking(), True)
     try:
         parsers = engine.parsers_for(script_for(sound[0], tokenize(sound[0], engine.settings.hub)))

@@ -110,15 +110,11 @@ class MadeParserView(Rows):
     def limits(self) -> list[str]:
         cases = [case for made, _ in self.pairs if made.advice for case in made.advice.trial.cases]
         shown = [case for case in cases if case is cases[0] or case.harm in HARMFUL]
-        only = f"Only the {cases[0].api} endpoint was tried. Choose another with --api."
-        skipped = ", ".join(id.partition("--")[2] for id in self.skipped)
-        untried = (
-            [shortened(f"Not tried, as the template loses them or was not understood: {skipped}.", 300)]
-            if skipped
-            else []
-        )
+        limits = [*_LIMITS, f"Only the {cases[0].api} endpoint was tried. Choose another with --api."]
+        if skipped := ", ".join(id.partition("--")[2] for id in self.skipped):
+            limits.append(shortened(f"Not tried, as the template loses them or was not understood: {skipped}.", 300))
         caveats = dict.fromkeys(caveat for case in shown for caveat in case.caveats)
-        return [*_LIMITS, only, *untried, *(f"{it}: {CAVEAT_MEANINGS[it]}" for it in caveats)]
+        return [*limits, *(f"{it}: {CAVEAT_MEANINGS[it]}" for it in caveats)]
 
     def _engine_lines(self, made: Served, usual: Served, folder: str) -> Iterator[str]:
         if not made.advice:
