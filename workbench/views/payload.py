@@ -85,8 +85,9 @@ def with_reference(cases: Sequence[Case]) -> Json:
     reference = replay_case(_REFERENCE, case.fixture, streams, case.tokenization)
     if not reference.parses:
         return payload
+    does_no_harm = reference.status != "unsupported" and reference.harm not in HARMFUL  # unjudged is no proof
     for view, each in zip(payload["views"], cases, strict=True):
-        if each.harm in HARMFUL and reference.harm not in HARMFUL and not each.caveats:
+        if each.harm in HARMFUL and does_no_harm and not each.caveats:
             view["notes"].append(_AVOIDABLE)
     return payload | {"reference": case_view(reference) | {"engine": REFERENCE}}
 
