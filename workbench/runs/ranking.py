@@ -24,6 +24,7 @@ from workbench.formats.models import Model
 from workbench.judge.case import Case
 from workbench.judge.harm import HARMFUL, HARMS
 from workbench.runs.replay import describe, replay_case
+from workbench.runs.standing import blocks_sound_output, is_judged
 from workbench.trace import NONSTREAM
 from workbench.wire.request import Request, plain_request
 
@@ -44,8 +45,7 @@ class ParserTrial:
 
     @property
     def judged(self) -> list[Case]:
-        """A replay that went wrong says nothing of the parser. A grammar that forbids the model's output does."""
-        return [case for case in self.cases if case.parses or _is_broken(case)]
+        return list(filter(is_judged, self.cases))
 
     @property
     def broken(self) -> list[Case]:
@@ -262,8 +262,7 @@ class _Contest:
 
 
 def _is_broken(case: Case) -> bool:
-    """For a forced call, an engine may demand JSON in place of the model's format. That is how it enforces one."""
-    return case.harm in HARMFUL or (case.blocked and "x-forced" not in case.tags)
+    return case.harm in HARMFUL or blocks_sound_output(case)
 
 
 def _misses(case: Case) -> bool:

@@ -1,10 +1,8 @@
 """Which parsers to serve a model with, and which known formats read an output."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from threading import Event
 from typing import Literal
 
@@ -14,6 +12,7 @@ from workbench.corpus.tokens import tokenize
 from workbench.engines.base import Engine
 from workbench.engines.python.engine import PythonEngine
 from workbench.engines.python.parsers import Parsers
+from workbench.engines.serve_command import serve_command
 from workbench.errors import ReplayError, Unsupported
 from workbench.formats.finder import call_writers, marker_owners
 from workbench.formats.models import Model
@@ -22,7 +21,6 @@ from workbench.judge.case import Case
 from workbench.judge.harm import HARMS_TO_CALLS
 from workbench.models.templates import template_flags
 from workbench.parser.reading import Reading
-from workbench.redact import masked_flags
 from workbench.runs.ranking import ParserTrial, Ranking, WithParsers, likeness, rank_parsers, scenarios_of
 from workbench.runs.replay import describe, prepare, replay_case
 from workbench.searches.safeguards import safeguards_of
@@ -31,8 +29,6 @@ from workbench.wire.translate import with_question
 
 Basis = Literal["documented", "the engine's own", "given", "remedy", "experiment"]
 _TELLING_LIKENESS = 3  # letters in a row
-_WEIGHTS = "MODEL"  # stands for them where the source does not say where they are
-_TEMPLATE_FLAGS = frozenset({"--chat-template", "--chat-template-file"})
 _FINALISTS = 2
 
 
@@ -70,28 +66,9 @@ class Fit:
 
     def command(self, advice: Advice) -> str | None:
         """The command that serves the model as it was replayed. None if the model would see no tools."""
-        weights, flags = self._weights, masked_flags(advice.flags)
         if advice.shows_tools is False:
             return None
-        if self._template and _TEMPLATE_FLAGS.isdisjoint(flag.partition("=")[0] for flag in flags):
-            flags += ["--chat-template-file" if self.engine == "llamacpp" else "--chat-template", self._template]
-        match self.engine:
-            case "vllm":
-                if self.model.tokenizer_mode == "mistral":
-                    flags += ["--tokenizer-mode", "mistral"]
-                return shlex.join(["vllm", "serve", weights, "--enable-auto-tool-choice", *flags])
-            case "sglang":
-                return shlex.join(["python", "-m", "sglang.launch_server", "--model-path", weights, *flags])
-            case "llamacpp":
-                gguf = weights if weights.endswith(".gguf") else f"{_WEIGHTS}.gguf"
-                return shlex.join(["llama-server", "--model", gguf, "--jinja", *flags])
-            case "transformers" if not self._template:
-                return shlex.join(["transformers", "serve", weights])
-            case "mlx-lm" if not self._template:
-                return shlex.join(["mlx_lm.server", "--model", weights, *flags])
-            case "ollama" if self.source.startswith("ollama:") and not flags:
-                return shlex.join(["ollama", "run", self.source.removeprefix("ollama:")])
-        return None
+        return serve_command(self.engine, self.model, advice.flags, self.source)
 
     @property
     def obstacles(self) -> dict[str, str]:
@@ -102,20 +79,6 @@ class Fit:
             for name, why in self.search.not_judged.items()
             if not self.has_flags or name == known or likeness(name, self.model.label) > _TELLING_LIKENESS
         }
-
-    @property
-    def _template(self) -> str | None:
-        path = Path(self.source).expanduser()
-        return str(path) if path.is_file() and path.suffix not in (".gguf", ".json") else None
-
-    @property
-    def _weights(self) -> str:
-        path = Path(self.source).expanduser()
-        if self._template or self.source.startswith("ollama:"):
-            return _WEIGHTS
-        if path.exists():
-            return str(path.parent if path.suffix == ".json" else path)
-        return _WEIGHTS if self.model.repo.startswith("local/") else self.model.repo
 
 
 def fit(engine: Engine, model: Model, source: str, stopping: Event) -> Fit:
