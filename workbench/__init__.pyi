@@ -1,4 +1,5 @@
 # The public face. `__init__.py` imports each of these names when it is first used.
+from .api.checking import check as check
 from .api.comparing import compare as compare
 from .api.diagnosing import paste_box as paste_box
 from .api.diagnosing import replay_capture as replay_capture

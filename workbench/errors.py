@@ -14,7 +14,8 @@ class WorkbenchError(Exception):
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of a traceback, which would only bury the message.
-        return [f"{type(self).__name__}: {printable(str(self))}"]
+        kind = InputError if isinstance(self, InputError) else type(self)
+        return [f"{kind.__name__}: {printable(str(self))}"]
 
 
 class InputError(WorkbenchError):

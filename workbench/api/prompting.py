@@ -36,7 +36,7 @@ def prompt(
         options: How to set the engines up. Each gets those that it takes.
     """
     choices: list[EngineChoice] = several(engine)
-    asked = None if request is None else _read(request)
+    asked = None if request is None else request_from(request)
     if not choices:
         raise InputError("No engine is given. Name one, such as `ollama`.")
     with all_started(choices, options) as lives:
@@ -59,7 +59,7 @@ def prompt(
     return Prompts(found, prompts, builds, () if request is None else faults_of_request(asked, found))
 
 
-def _read(given: Json | str | Path) -> Request:
+def request_from(given: Json | str | Path) -> Request:
     source = "request" if isinstance(given, dict) else str(given)
     body, path = (given, "") if isinstance(given, dict) else body_in(Path("/dev/stdin" if source == "-" else given))
     if not isinstance(body, dict) or not (is_request(body) or "tools" in body or "input" in body):

@@ -87,7 +87,7 @@ def run(
     elif several(fixtures) or family or id or several(model)[1:] or (outputs and conversations):
         raise InputError("--outputs and --conversations each go with one --model and --tools. Leave the rest out.")
     else:
-        log = _own_data(outputs, conversations, several(model), tools, hub_folder(options.get("hub")))
+        log = own_data(outputs, conversations, several(model), tools, hub_folder(options.get("hub")))
         selected, narrowing = log.fixtures, " ".join(filter(None, [narrowing, log.gaps]))
 
     def finish(made: Run) -> Run:
@@ -110,7 +110,7 @@ def run(
     return Runs(done)
 
 
-def _own_data(
+def own_data(
     outputs: str | Path | None,
     conversations: str | Path | None,
     models: list[ModelSource],

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from workbench.cli import case_commands, diagnosis_commands, run_commands, search_commands, turn_commands
+from workbench.cli import case_commands, check_command, diagnosis_commands, run_commands, search_commands, turn_commands
 from workbench.errors import WorkbenchError
 from workbench.files import notify
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (run_commands, case_commands, search_commands, diagnosis_commands, turn_commands):
+for commands in (check_command, run_commands, case_commands, search_commands, diagnosis_commands, turn_commands):
     app.add_typer(commands.app)
 
 

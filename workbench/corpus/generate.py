@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -43,7 +44,13 @@ def fixtures_for(model: Model, tools: list[Json] | None = None, hub: Path | None
     if ours:
         # Those carry real tokens, which may not be at hand otherwise.
         author = replace(author, label=ours[0].id.partition("/")[2].partition("--")[0])
-    made, skipped = make_all(author, scenarios_for(tools) if tools else our_scenarios())
+    calls = scenarios_for(tools) if tools else []
+    scenarios: list[Scenario] = [*calls] or our_scenarios()
+    made, skipped = make_all(author, scenarios)
+    # One value that the format cannot write must not hide the call's others.
+    apart = [call.with_only(key) for call in calls if author.id_of(call) in skipped for key in call.tried]
+    with suppress(InputError):
+        made += make_all(author, apart)[0] if apart else []
     by_id = {fixture.id: fixture for fixture, _ in made} | {fixture.id: fixture for fixture in ours}
     return Built(list(by_id.values()), skipped)
 

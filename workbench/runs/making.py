@@ -113,6 +113,14 @@ class _Making:
         )
 
 
+def run_of(engine: Engine, cases: Sequence[Case]) -> Run:
+    """Cases that were replayed one by one, as a run that can be saved."""
+    build, by_id = describe(engine), {case.fixture_id: case for case in cases}
+    kept = tuple(replace(without_quoted_conversation(case), build=build, next_turn=None) for case in by_id.values())
+    info = _info(_now(), [case.fixture for case in kept if case.fixture], DEFAULT_STRATEGIES, engine.multi_token)
+    return Run(build, info, kept, f"{OUR_TOOL} {version(OUR_TOOL)}", digest_matches=True)
+
+
 def _model_name(fixture: Fixture) -> str:
     return fixture.model.repo
 

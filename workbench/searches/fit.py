@@ -10,6 +10,7 @@ from workbench.corpus.fixture import Fixture
 from workbench.corpus.script import script_for
 from workbench.corpus.tokens import tokenize
 from workbench.engines.base import Engine
+from workbench.engines.made_parser import OLDEST
 from workbench.engines.python.engine import PythonEngine
 from workbench.engines.python.parsers import Parsers
 from workbench.engines.serve_command import serve_command
@@ -63,6 +64,19 @@ class Fit:
     advice: list[Advice]  # what to follow comes first
     search: Ranking  # of the engine's parsers, if they had to be searched
     has_flags: bool  # false where the engine takes its parser from the model's files
+
+    @property
+    def working(self) -> list[Advice]:
+        return [advice for advice in self.advice if advice.trial.returns_the_call]
+
+    @property
+    def chosen(self) -> Advice | None:
+        """The first that returns a plain call, and shows the model its tools if any does."""
+        return min(self.working, key=lambda advice: advice.shows_tools is False, default=None)
+
+    @property
+    def may_take_a_plugin(self) -> bool:
+        return self.engine in OLDEST and not (self.engine == "vllm" and self.model.format.harmony)
 
     def command(self, advice: Advice) -> str | None:
         """The command that serves the model as it was replayed. None if the model would see no tools."""

@@ -36,7 +36,7 @@ def asset(name: str) -> str:
 
 
 def styles() -> str:
-    sheets = "".join(asset(f"{name}.css") for name in ("workbench", "widgets", "stepper", "pages"))
+    sheets = "".join(asset(f"{name}.css") for name in ("workbench", "widgets", "stepper", "pages", "check"))
     return re.sub(r"\n\s*", " ", sheets)  # each of a notebook's outputs carries them
 
 

@@ -6,6 +6,7 @@ from workbench.corpus.fixture import Fixture
 from workbench.corpus.generate import Built, fixtures_for
 from workbench.errors import InputError
 from workbench.formats.models import Model
+from workbench.models.downloads import hub_folder
 from workbench.views.html import Html, render
 
 # Together these show reasoning, text, parallel calls and values of several types, as far as a format can.
@@ -29,7 +30,7 @@ class Sample:
 
 def model_sample(model: Model) -> Html:
     try:
-        built = fixtures_for(model)
+        built = fixtures_for(model, hub=hub_folder(None))
     except InputError:  # it has no template, so show the model whose format it writes
         built = fixtures_for(model.original) if model.base else Built([], {})
     by_name = {fixture.id.rpartition("--")[2]: fixture for fixture in built.fixtures}

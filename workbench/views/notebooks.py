@@ -6,17 +6,20 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import msgspec
 
-from workbench.errors import WorkbenchError
+from workbench.errors import InputError, WorkbenchError
 from workbench.files import bundled, write_atomically
 from workbench.trace import Json
 from workbench.views.html import page
 
 if TYPE_CHECKING:
     from workbench.views.kernel import Kernel
+
+
+CHECK_TYPE = "application/vnd.toolcall-workbench.check+json"
 
 
 def copy_notebooks(folder: Path) -> Path:
@@ -52,17 +55,20 @@ def kernels(folder: Path, count: int) -> Iterator["SimpleQueue[Kernel]"]:
         yield idle
 
 
-def execute_on(idle: "SimpleQueue[Kernel]", name: str, parameters: Json) -> Any:
-    """One of our notebooks, run by papermill on the next idle kernel."""
+def execute_on(idle: "SimpleQueue[Kernel]", name: str, parameters: Json, notices: TextIO | None = None) -> Any:
+    """One of our notebooks, run by papermill on the next idle kernel. Its notices go to `notices` as they come."""
     import papermill
 
     kernel = idle.get()
     try:
         path = str(bundled("notebooks") / name)
         notebook = papermill.execute_notebook(
-            path, None, parameters, kernel_name="python3", progress_bar=False, km=kernel
+            path, None, parameters, kernel_name="python3", progress_bar=False, km=kernel, stderr_file=notices
         )
     except (papermill.PapermillExecutionError, RuntimeError) as error:
+        if isinstance(error, papermill.PapermillExecutionError) and len(error.traceback) == 1:  # as ours have
+            kind = InputError if error.traceback[0].startswith(InputError.__name__) else WorkbenchError
+            raise kind(error.evalue) from None
         cause = f"{error.ename}: {error.evalue}" if isinstance(error, papermill.PapermillExecutionError) else error
         raise WorkbenchError(
             f"The notebook {name} failed with {cause}. Open it with `workbench lab` to see where."
@@ -77,7 +83,7 @@ def execute_on(idle: "SimpleQueue[Kernel]", name: str, parameters: Json) -> Any:
 
 def execute(name: str, parameters: Json, folder: Path) -> Any:
     with kernels(folder, 1) as idle:
-        return execute_on(idle, name, parameters)
+        return execute_on(idle, name, parameters, sys.stderr)
 
 
 def exported(notebook: Any, title: str) -> Iterator[tuple[str, bytes]]:

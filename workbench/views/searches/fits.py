@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import chain
 
 from workbench.engines.base import EngineOptions
-from workbench.engines.made_parser import OLDEST
 from workbench.errors import InputError
 from workbench.judge.case import Case
 from workbench.judge.causes import footnotes_among
@@ -20,7 +19,7 @@ from workbench.views.score import severity
 from workbench.views.searches.rows import Rows
 
 _MOST_SHOWN = 4  # of a format's models, and of blocked scenarios
-_TITLES: dict[Basis, str] = {
+TITLES: dict[Basis, str] = {
     "documented": "With the documented flags",
     "the engine's own": "With the engine's own choice of parser",
     "given": "With your parsers",
@@ -70,14 +69,13 @@ class FitView(Rows):
 
     def found(self, engine: str) -> bool:
         """Whether any parser of that engine returns a plain call."""
-        return bool(_working(self._of(engine)))
+        return bool(self._of(engine).working)
 
     def options(self, engine: str) -> EngineOptions:
         """The first flags that return a plain call, as keywords of `wb.run`. Empty if there is nothing to choose."""
         fit = self._of(engine)
-        if not fit.has_flags or not _working(fit):
+        if not fit.has_flags or not (advice := fit.chosen):
             return {}
-        advice = min(_working(fit), key=lambda advice: advice.shows_tools is False)
         parsers = advice.trial.parsers
         options = EngineOptions(tool_parser=parsers.tool, reasoning_parser=parsers.reasoning or "")
         return options | EngineOptions(engine_args=[shlex.join(advice.flags)]) if parsers.flags else options
@@ -91,16 +89,16 @@ class FitView(Rows):
     @staticmethod
     def headline(advice: Advice) -> str:
         if not advice.trial.judged:
-            return f"{_TITLES[advice.basis]}, nothing was tested: {shortened(visible(advice.trial.cases[0].message))}"
+            return f"{TITLES[advice.basis]}, nothing was tested: {shortened(visible(advice.trial.cases[0].message))}"
         score = f"{advice.trial.passed} of {len(advice.trial.judged)} scenarios reach the client unharmed"
         if advice.shows_tools is False:
-            return f"{_TITLES[advice.basis]}, the tools never reach the prompt. If the model called one, {score}."
-        return f"{_TITLES[advice.basis]}, {score}."
+            return f"{TITLES[advice.basis]}, the tools never reach the prompt. If the model called one, {score}."
+        return f"{TITLES[advice.basis]}, {score}."
 
     @staticmethod
     def breaks(fit: Fit, advice: Advice) -> list[tuple[list[Case], str]]:
         """What still breaks, the confirmed and worst first: the cases that break alike, and what happens."""
-        if advice.basis == "experiment" and advice is not _working(fit)[0]:
+        if advice.basis == "experiment" and advice is not fit.working[0]:
             return []  # nothing but what the flags before it break
         alike: dict[object, list[Case]] = {}
         for case in sorted(advice.trial.broken, key=severity):
@@ -133,7 +131,7 @@ class FitView(Rows):
             yield "With less of a grammar, the model is also free to write malformed calls."
         if advice.basis == "experiment":
             yield "A parser that was written for another model may change with that model. Try it on real output first."
-        if advice.basis == "experiment" and (earlier := [it for it in _working(fit) if it.basis != "experiment"]):
+        if advice.basis == "experiment" and (earlier := [it for it in fit.working if it.basis != "experiment"]):
             yield f"It mends {_names(sorted(earlier[-1].broken - advice.broken))}."
         if lacking := [
             name for name, is_kept in advice.safeguards.items() if not is_kept and name.startswith("enforce")
@@ -142,7 +140,7 @@ class FitView(Rows):
 
     @staticmethod
     def none_fits(fit: Fit) -> list[str]:
-        if _working(fit) or not fit.search.tried:
+        if fit.working or not fit.search.tried:
             return []
         lines = ["None fits. The engine takes no parser flags, and did not return a plain call."]
         if fit.has_flags:
@@ -153,8 +151,8 @@ class FitView(Rows):
     @property
     def offer(self) -> str | None:
         """To make a parser, for the engines that could load one and have none that serves every call."""
-        wanting = [fit for fit in self.fits if all(advice.confirmed_harms for advice in _working(fit))]
-        if not (engines := [fit.engine for fit in wanting if fit.engine in OLDEST and _may_take_a_plugin(fit)]):
+        wanting = [fit for fit in self.fits if all(advice.confirmed_harms for advice in fit.working)]
+        if not (engines := [fit.engine for fit in wanting if fit.may_take_a_plugin]):
             return None
         command = shlex.join(
             ["workbench", "make-parser", self.fits[0].source, "--out", f"{self.fits[0].model.label}-parser"]
@@ -175,14 +173,6 @@ class FitView(Rows):
 
     def _repr_html_(self) -> str:
         return render("fit", view=self)._repr_html_()
-
-
-def _working(fit: Fit) -> list[Advice]:
-    return [advice for advice in fit.advice if advice.trial.returns_the_call]
-
-
-def _may_take_a_plugin(fit: Fit) -> bool:
-    return not (fit.engine == "vllm" and fit.model.format.harmony)
 
 
 def _names(fixture_ids: Iterable[str]) -> str:

@@ -1,0 +1,234 @@
+"""All that is known of serving one model on one engine: the fit, the user's tools, the prompt and the ways out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from threading import Event
+
+from workbench.corpus.authoring import Author, make_fixture
+from workbench.corpus.fixture import Fixture
+from workbench.corpus.generate import Built
+from workbench.corpus.logs import Log
+from workbench.corpus.own_tools import OwnCall, scenarios_for
+from workbench.corpus.render import Inexpressible
+from workbench.corpus.scenarios import THOUGHT
+from workbench.corpus.triggers import PLAIN, TRIGGERS
+from workbench.engines.base import Engine
+from workbench.engines.python.engine import PythonEngine
+from workbench.errors import ReplayError
+from workbench.judge.case import Case
+from workbench.judge.harm import HARMFUL, HARMS_TO_CALLS
+from workbench.prompts.check import PromptCheck
+from workbench.prompts.side_by_side import compare_prompt
+from workbench.prompts.survey import survey
+from workbench.runs.making import run_fixtures, run_of
+from workbench.runs.ranking import WithParsers, scenario_name
+from workbench.runs.replay import batch_of, prepare, replay_case
+from workbench.runs.run import Run
+from workbench.runs.standing import blocks_sound_output
+from workbench.searches.fit import Advice, Fit, fit
+from workbench.searches.risks import Risk, ToolResults, risks_in, try_tools
+from workbench.searches.ways_out import OtherSetup, WayOut, by_recorded_build, by_request, by_schema
+from workbench.trace import Json
+from workbench.wire.request import Request
+
+_NO_PROMPT = PromptCheck("", unchecked="No prompt was made.")
+_ABOUT_VALUES = {name for trigger in (PLAIN, *TRIGGERS) for name in trigger.scenarios}
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What is to be checked, which is the same for every engine."""
+
+    author: Author
+    source: str  # the model as the user named it
+    scenarios: Built
+    tools: list[Json] = field(default_factory=list)
+    request: Request | None = None
+    own_data: dict[str, Log] = field(default_factory=dict)  # under `log` and `dataset`
+    recorded: Sequence[Run] = ()
+    _written: dict[str, Fixture | None] = field(default_factory=dict)
+
+    @cached_property
+    def calls(self) -> list[OwnCall]:
+        """They follow reasoning if the request would have the model reason, so that each replays under that request."""
+        model, thinking = self.author.model, self.request.thinking if self.request else None
+        reasons = model.thinking_prompt is not None and (model.thinks if thinking is None else thinking)
+        can_be_written = any(scenario_name(it) == "reasoned-call" for it in self.scenarios.fixtures)
+        return scenarios_for(self.tools, THOUGHT if reasons and can_be_written else None) if self.tools else []
+
+    def fixture_of(self, call: OwnCall) -> Fixture | None:
+        """None where the format cannot write it."""
+        key = repr((call.name, call.message, call.tools))
+        if key not in self._written:
+            try:
+                self._written[key] = make_fixture(call, self.author)[0]
+            except Inexpressible:
+                self._written[key] = None
+        return self._written[key]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Cases that go wrong alike."""
+
+    source: str  # `tools`, `scenarios`, `malformed`, `prefix`, `log` or `dataset`
+    verdict: str
+    cases: list[Case]
+    risks: list[Risk] = field(default_factory=list)
+    ways_out: list[WayOut] = field(default_factory=list)
+
+    @property
+    def caveats(self) -> list[str]:
+        return list(self.cases[0].caveats)
+
+    @property
+    def is_confirmed_harm_to_calls(self) -> bool:
+        """Our malformed output does not count: nothing says that this model ever writes it."""
+        is_harm = self.verdict in (*HARMS_TO_CALLS, "refused")
+        return is_harm and self.source != "malformed" and not self.caveats
+
+
+@dataclass(frozen=True)
+class EngineCheck:
+    fit: Fit
+    advice: Advice | None = None  # None where no parser could be tried
+    scenarios: Sequence[Case] = ()  # the sound ones that bear on this user
+    malformed: Sequence[Case] = ()
+    tools: ToolResults = field(default_factory=ToolResults)
+    own_data: dict[str, Run] = field(default_factory=dict)
+    prompt: PromptCheck = _NO_PROMPT
+    has_request: bool = False  # so the prompt is that of the user's request, and not of our sample
+    problems: Sequence[Problem] = ()
+    untried_ways: Sequence[str] = ()
+    run: Run | None = None  # of all but the user's log and dataset
+
+    @cached_property
+    def sound(self) -> list[Case]:
+        """What the engines are compared on."""
+        own = (case for run in self.own_data.values() for case in run.cases if not case.is_malformed)
+        return [*self.tools.whole_calls, *self.scenarios, *own]
+
+    @property
+    def refuses_request(self) -> bool:
+        return self.has_request and any(it.kind == "prompt-refused" for it in self.prompt.findings)
+
+    @property
+    def harms_calls(self) -> bool:
+        return self.refuses_request or any(problem.is_confirmed_harm_to_calls for problem in self.problems)
+
+    @property
+    def command(self) -> str | None:
+        return self.fit.command(self.advice) if self.advice else None
+
+
+def check_engine(
+    engine: Engine, brief: Brief, others: Callable[[Fit], list[OtherSetup]], say: Callable[[str], None], stopping: Event
+) -> EngineCheck:
+    """`others` gives the setups to try as ways out, besides the fit's own flags. `say` is told of each stage."""
+    say("choosing its flags")
+    found = fit(engine, brief.author.model, brief.source, stopping)
+    if (advice := found.chosen or next((it for it in found.advice if it.trial.judged), None)) is None:
+        return EngineCheck(found)
+    served = _served(engine, found, advice)
+
+    def replay(fixture: Fixture | None) -> Case | None:
+        if stopping.is_set():
+            raise KeyboardInterrupt
+        return replay_case(served, fixture, thorough=True) if fixture else None
+
+    def replay_call(call: OwnCall) -> Case | None:
+        return replay(brief.fixture_of(call))
+
+    done = iter(range(1, len(brief.calls) + 1))
+    prepare(served, batch_of(filter(None, map(brief.fixture_of, brief.calls)), served))
+    tools = try_tools(brief.calls, replay_call, lambda: say(f"{next(done)} of {len(brief.calls)} calls to your tools"))
+    say("malformed calls and the prompt")
+    malformed = [case for it in brief.scenarios.fixtures if it.is_malformed and (case := replay(it))]
+    # With the user's tools, the triggers say more than our own values do.
+    covered = _ABOUT_VALUES if brief.calls else set()
+    scenarios = [case for case in advice.trial.cases if _scenario_of(case) not in covered]
+    own_data = {}
+    for name, log in brief.own_data.items():
+        say(f"your {name}")
+        own_data[name] = run_fixtures([served], log.fixtures)
+    checked = EngineCheck(
+        found, advice, scenarios, malformed, tools, own_data, _prompt_on(served, brief), bool(brief.request)
+    )
+
+    say("ways out")
+    setups = [*_other_flags(engine, found, advice), *others(found)]
+    problems = []
+    for problem in _problems(checked, with_risks=not brief.calls):
+        ways = [
+            *by_request(problem.cases),
+            *(setup.way for setup in setups if setup.mends(problem.cases)),
+            *by_recorded_build(_as_scenarios(problem, advice), brief.recorded),
+            *by_schema(problem.risks, replay_call),
+        ]
+        problems.append(replace(problem, ways_out=ways))
+    untried = [f"A way out could not be tried: {setup.obstacle}" for setup in setups if setup.obstacle]
+    cases = [*(risk.case for risk in tools.risks), *tools.whole_calls, *advice.trial.cases, *malformed]
+    return replace(checked, problems=problems, untried_ways=untried, run=run_of(engine, cases))
+
+
+def _served(engine: Engine, found: Fit, advice: Advice) -> Engine:
+    return WithParsers(engine, advice.trial.parsers) if found.has_flags and isinstance(engine, PythonEngine) else engine
+
+
+def _other_flags(engine: Engine, found: Fit, chosen: Advice) -> Iterator[OtherSetup]:
+    for advice in found.advice[found.advice.index(chosen) + 1 :]:
+        words = "Use parsers that nobody documents for this model, after a trial on real output."
+        if advice.basis == "remedy":
+            words = "Loosen the grammar. The model is then also free to write malformed calls."
+        if command := found.command(advice):
+            yield OtherSetup(WayOut("flags", words, command), partial(_served, engine, found, advice))
+
+
+def _prompt_on(engine: Engine, brief: Brief) -> PromptCheck:
+    model = brief.author.model
+    try:
+        return compare_prompt(engine, model, brief.request).check if brief.request else survey(engine, model)
+    except ReplayError as error:
+        return PromptCheck(model.repo, unchecked=f"The comparison failed: {error}")
+
+
+def _problems(checked: EngineCheck, with_risks: bool) -> Iterator[Problem]:
+    """`with_risks` names the damaged arguments of our own tools."""
+    alike: dict[object, Problem] = {}
+    for risk in checked.tools.risks:
+        key = risk.call and risk.call.trigger, risk.harm, risk.case.mode, *risk.case.caveats
+        problem = alike.setdefault(key, Problem("tools", risk.harm, []))
+        problem.cases.append(risk.case)
+        problem.risks.append(risk)
+    sources = {"scenarios": checked.scenarios, "malformed": checked.malformed}
+    sources |= {name: run.cases for name, run in checked.own_data.items()}
+    # A fault in the text beside a call is no argument's, and would otherwise be passed over.
+    sources["scenarios"] = [*checked.scenarios, *(it for it in checked.tools.whole_calls if it.harm == "damaged-text")]
+    for source, cases in sources.items():
+        for case in cases:
+            if case.harm in HARMFUL or blocks_sound_output(case) or (case.refused and source != "malformed"):
+                problem = alike.setdefault(
+                    (source, case.cause, case.verdict, *case.caveats), Problem(source, case.verdict, [])
+                )
+                problem.cases.append(case)
+                problem.risks.extend(risks_in(case) if with_risks and source == "scenarios" else ())
+    for case in (*checked.scenarios, *checked.tools.whole_calls):
+        if (prefix := case.setup.prefix) and prefix.is_fault and case.harm not in HARMFUL:
+            alike.setdefault(("prefix", prefix.layer, prefix.change), Problem("prefix", "broken", [])).cases.append(
+                case
+            )
+    yield from alike.values()
+
+
+def _as_scenarios(problem: Problem, advice: Advice) -> list[Case]:
+    """Our scenarios that show the problem. For the user's tools, it is the one most like their trigger."""
+    if problem.source != "tools":
+        return problem.cases if problem.source in ("scenarios", "malformed", "prefix") else []
+    call = problem.risks[0].call
+    like = call.trigger.scenarios[:1] if call and call.trigger is not PLAIN else ()
+    return [case for case in advice.trial.cases if _scenario_of(case) in like and case.verdict == problem.verdict]
+
+
+def _scenario_of(case: Case) -> str:
+    return scenario_name(case.fixture) if case.fixture else ""

@@ -1,0 +1,385 @@
+"""What `check` returns: the answer in ten lines, as a page, and as JSON."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+
+from workbench.diagnosis.symptoms import Symptom
+from workbench.engines.reference import REFERENCE
+from workbench.engines.registry import BUILT_IN
+from workbench.formats.models import Model
+from workbench.judge.case import Case
+from workbench.judge.causes import footnotes_among
+from workbench.judge.compare import arguments_or_text
+from workbench.judge.fault import Mode
+from workbench.judge.harm import HARM_TITLES, HARMFUL
+from workbench.redact import Redactor
+from workbench.runs.run import numbered
+from workbench.runs.standing import Standing, is_judged, standings
+from workbench.searches.check import Brief, EngineCheck, Problem
+from workbench.searches.risks import Risk
+from workbench.searches.ways_out import MOST_RETRIED
+from workbench.text import counted, shortened, visible
+from workbench.trace import Json
+from workbench.views.html import page, render
+from workbench.views.next_turn import prefix_tally
+from workbench.views.notebooks import CHECK_TYPE
+from workbench.views.prompts import headline
+from workbench.views.report_folder import report_folder
+from workbench.views.runs import Runs
+from workbench.views.score import VERDICTS, score
+from workbench.views.searches.fits import TITLES, FitView
+from workbench.views.searches.rows import Rows
+from workbench.views.shares import dataset_faults, lines_of, shares_of
+
+_MOST_NAMED, _MOST_ENGINE_LINES = 3, 5
+_TITLES = HARM_TITLES | {"blocked": "The engine's grammar forbids the call", "refused": "The engine refuses the tool"}
+
+
+@dataclass(frozen=True, repr=False)
+class CheckView(Rows):
+    """`frame` has a row for each argument and value that an engine damages. The safest engine comes first."""
+
+    brief: Brief
+    checks: dict[str, EngineCheck]  # by the engine's name as it was given
+    request_faults: Sequence[Symptom] = ()
+    page: Path | None = None
+    columns = ("engine", "tool", "argument", "harm", "example", "caveats")
+
+    @cached_property
+    def ranked(self) -> list[tuple[Standing, EngineCheck]]:
+        """An engine that cannot serve the request at all follows those that can."""
+        pairs = [(it, self.checks[it.name]) for it in standings({name: it.sound for name, it in self.checks.items()})]
+        return sorted(pairs, key=lambda pair: self.obstacle(pair[1]) is not None)
+
+    @property
+    def model(self) -> Model:
+        return self.brief.author.model
+
+    @cached_property
+    def runs(self) -> Runs:
+        """The scenarios and the calls to your tools, for `wb.explorer` and `wb.report`."""
+        return Runs(check.run for _, check in self.ranked if check.run)
+
+    @property
+    def harms_calls(self) -> bool:
+        """Whether any engine does a confirmed harm to a call, or refuses the request."""
+        return any(check.harms_calls for check in self.checks.values())
+
+    @property
+    def is_complete(self) -> bool:
+        """False if a replay went wrong, or if no engine serves the model."""
+        return not self.obstacle(self.ranked[0][1]) and not any(map(_errors_of, self.checks.values()))
+
+    @staticmethod
+    def obstacle(check: EngineCheck) -> str | None:
+        if check.advice is None:
+            return "no parser of it could be tried" if check.fit.advice else "no parser of it fits this model"
+        if check.refuses_request:
+            return "it refuses your request"
+        if check.advice.shows_tools is False:
+            return "the tools never reach the prompt"
+        return None if check.advice.trial.returns_the_call else "not even a plain call arrives"
+
+    @property
+    def answer(self) -> str:
+        check, model = self.ranked[0][1], self.model.repo
+        if self.obstacle(check):
+            return f"None of the engines that were tried serves {model}."
+        if len(self.ranked) == 1:
+            verdict = "a harm to calls is confirmed" if check.harms_calls else "no harm to calls is confirmed"
+            return f"For {model} on {check.fit.build}, {verdict}."
+        level = [it.fit.build for standing, it in self.ranked[1:] if standing.risk == self.ranked[0][0].risk]
+        tie = f" {' and '.join(level)} did as well." if level else ""
+        return f"Serve {model} with {check.fit.build}, the safest of the {len(self.ranked)} that were tried.{tie}"
+
+    def summary(self, check: EngineCheck) -> str:
+        """Of its harms to calls, in one sentence."""
+        if why := self.obstacle(check):
+            return f"{why[0].upper()}{why[1:]}."
+        confirmed = [it for it in check.problems if it.is_confirmed_harm_to_calls]
+        arguments = list(
+            dict.fromkeys(self.name_of(risk) for it in confirmed if it.source == "tools" for risk in it.risks)
+        )
+        parts = [f"damages {counted(len(arguments), 'argument')} ({_some(arguments)})"] if arguments else []
+        if others := [it for it in confirmed if it.source != "tools"]:
+            parts.append(f"has {counted(len(others), 'other fault' if arguments else 'fault')} with calls")
+        words = f"It {' and '.join(parts)}." if parts else "No harm to calls is confirmed."
+        sound = [it for it in check.problems if it.source != "malformed"]
+        if doubts := [it for it in sound if it.caveats and it.verdict in HARMFUL]:
+            words += f" {counted(len(doubts), 'harm')} {'is' if len(doubts) == 1 else 'are'} unconfirmed."
+        if blocked := sum(len(it.cases) for it in sound if it.verdict == "blocked"):
+            words += f" Its grammar forbids {counted(blocked, 'sound output')}."
+        return words
+
+    def __repr__(self) -> str:
+        best = self.ranked[0][1]
+        lines = [self.answer, *([f"  {best.command}"] if best.command and not self.obstacle(best) else [])]
+        lines += [f"{check.fit.build}: {self.summary(check)}" for _, check in self.ranked[:_MOST_ENGINE_LINES]]
+        if not self.obstacle(best):
+            sides = [f"Its prompt: {headline(best.prompt)}.", self.malformed_tally(best), self.prefix_tally(best)]
+            lines.append(f"With {best.fit.build}. {' '.join(filter(None, sides))}")
+        if not self.brief.calls:
+            lines.append("Your own tools were not tried. Give a request that has them.")
+        lines += [f"Open {self.page}"] if self.page else []
+        return "\n".join(shortened(line, 400) if line[0] != " " else line for line in self._masked(lines))
+
+    # The page
+
+    def _repr_html_(self) -> str:
+        helpers = {
+            "headline": headline,
+            "fits": FitView,
+            "most_retried": MOST_RETRIED,
+            "lines_of": lines_of,
+            "nothing": ...,
+        }
+        return render("check", view=self, shares_of=shares_of, dataset_faults=dataset_faults, **helpers)._repr_html_()
+
+    def _repr_mimebundle_(self, **_: object) -> Json:
+        """Which the `check` command reads from the notebook. JupyterLab would show plain JSON in place of the page."""
+        return {CHECK_TYPE: self.to_json()}
+
+    def saved_in(self, out: Path) -> "CheckView":
+        """A page that says something else never takes the place of an earlier one."""
+        content = page(f"Serving {self.model.repo}", self._repr_html_())
+        with report_folder(out) as folder:
+            name = folder.name_for(numbered(f"check-{self.model.label}"), hashlib.sha256(content).hexdigest())
+            return replace(self, page=folder.write(f"{name}.html", content))
+
+    @staticmethod
+    def name_of(risk: Risk) -> str:
+        return risk.tool if risk.argument is None else f"{risk.tool}.{risk.argument}"
+
+    @staticmethod
+    def shown(value: object) -> str:
+        return shortened(json.dumps(value, ensure_ascii=False), 70)
+
+    @property
+    def alike_arguments(self) -> list[tuple[list[str], dict[str, list[Risk]]]]:
+        """Arguments that every engine treats alike share a row."""
+        rows: dict[str, tuple[list[str], dict[str, list[Risk]]]] = {}
+        for name, by_engine in self.by_argument.items():
+            key = [
+                (engine, it.harm, it.example, it.case.caveats) for engine, risks in by_engine.items() for it in risks
+            ]
+            rows.setdefault(repr(key), ([], by_engine))[0].append(name)
+        return list(rows.values())
+
+    @staticmethod
+    def was_tried(check: EngineCheck, names: Sequence[str]) -> bool:
+        return bool(check.tools.whole_calls) and not any(
+            f"{name}.".startswith(f"{gap}.") for name in names for gap in check.tools.untried
+        )
+
+    @cached_property
+    def by_argument(self) -> dict[str, dict[str, list[Risk]]]:
+        """For each argument that any engine damages, in the order of the tools, each engine's risks."""
+        found: dict[str, dict[str, list[Risk]]] = {}
+        for name, check in self.checks.items():
+            for risk in check.tools.risks:
+                found.setdefault(self.name_of(risk), {}).setdefault(name, []).append(risk)
+        order = {f"{call.function['name']}.{key}": None for call in self.brief.calls for key in call.others}
+        places = {name: place for place, name in enumerate(order)}
+        return dict(sorted(found.items(), key=lambda item: places.get(item[0], -1)))
+
+    @cached_property
+    def arguments_tried(self) -> int:
+        return len({(call.function["name"], key) for call in self.brief.calls for key in call.tried})
+
+    @staticmethod
+    def problems_of(check: EngineCheck, *sources: str) -> list[Problem]:
+        """The confirmed and the worst first."""
+        own = [it for it in check.problems if it.source in sources]
+        ranks = {verdict: rank for rank, verdict in enumerate(VERDICTS)}
+        return sorted(own, key=lambda it: (bool(it.caveats), ranks.get(it.verdict, 0), -len(it.cases)))
+
+    @staticmethod
+    def sentence(problem: Problem) -> str:
+        case = problem.cases[0]
+        if problem.source == "prefix" and case.setup.prefix:
+            return f"The next prompt {case.setup.prefix.change}, through the {case.setup.prefix.layer}."
+        if problem.source == "tools" and (call := problem.risks[0].call):
+            mode = f", {case.mode}" if case.mode not in (None, Mode.EVERY) and case.harm == problem.verdict else ""
+            return f"{_TITLES[problem.verdict]} for {call.trigger.about}{mode}."
+        return case.cause.sentence if case.cause else shortened(visible(case.message))
+
+    def places(self, problem: Problem) -> list[str]:
+        if problem.source == "tools":
+            return list(dict.fromkeys(map(self.name_of, problem.risks)))
+        return [case.fixture_id.partition("--")[2] or case.fixture_id for case in problem.cases]
+
+    @staticmethod
+    def received(risk: Risk) -> object:
+        """What the client gets in place of the example, or `...` if it gets no value."""
+        strategy = next((name for name, harm in risk.case.harms.items() if harm == risk.harm), None)
+        calls = risk.case.parses[strategy].tool_calls if strategy else ()
+        got = arguments_or_text(calls[0]) if calls else None
+        return got.get(risk.argument, ...) if isinstance(got, dict) else ...
+
+    @staticmethod
+    def malformed_tally(check: EngineCheck) -> str | None:
+        judged = [case for case in check.malformed if case.was_replayed or case.blocked]
+        counts = ", ".join(
+            f"{count} {verdict}" for verdict, count in (score(judged).malformed or score([])).verdicts.items()
+        )
+        return f"Of {counted(len(judged), 'malformed call')}: {counts}." if judged else None
+
+    @staticmethod
+    def in_short(check: EngineCheck) -> list[str]:
+        """What becomes of malformed calls, and of the prefix."""
+        malformed = [case.harm in HARMFUL for case in check.malformed if case.was_replayed or case.blocked]
+        turns = [case.breaks_prefix for case in (*check.scenarios, *check.tools.whole_calls) if case.prefix]
+        return [
+            "not tested" if not found else bad.format(sum(found), len(found)) if any(found) else good
+            for found, bad, good in (
+                (malformed, "{} of {} do harm", "no harm"),
+                (turns, "breaks in {} of {} turns", "holds"),
+            )
+        ]
+
+    @staticmethod
+    def basis(check: EngineCheck) -> str:
+        return f"{TITLES[check.advice.basis]}." if check.advice else ""
+
+    @staticmethod
+    def prefix_tally(check: EngineCheck) -> str | None:
+        return prefix_tally([*check.scenarios, *check.tools.whole_calls])
+
+    # What was not tested
+
+    @cached_property
+    def not_tested_anywhere(self) -> list[str]:
+        brief, request = self.brief, self.brief.request
+        gaps = ["No weights were run. The outputs are those that the template writes, and a model may write others."]
+        if not brief.calls:
+            gaps.append("Your own tools. Give a request that has them.")
+        elif left_out := [
+            it["function"]["name"] for it in brief.tools if not any(it in call.tools for call in brief.calls)
+        ]:
+            gaps.append(f"The tools {', '.join(left_out)}, as no valid call could be made up for them.")
+        if brief.calls:
+            gaps.append("Values beyond the triggers of known bugs. `hunt --tools` tries many more.")
+        if request is None:
+            gaps.append("Your own prompt. A sample request stood in for it.")
+        elif fields := [name for name in request.beyond_tools if name not in ("messages", "input", "system")]:
+            gaps.append(
+                f"What these fields of your request do to a call: {', '.join(fields)}. Only its prompt had them."
+            )
+        if "log" not in brief.own_data:
+            gaps.append("The model's real output. Give a log of it.")
+        gaps += [f"Part of your {name}. {log.gaps}" for name, log in brief.own_data.items() if log.gaps]
+        if skipped := [id.partition("--")[2] for id in brief.scenarios.skipped]:
+            gaps.append(f"Scenarios that the model's format cannot write: {', '.join(skipped)}.")
+        tried = {check.fit.engine for check in self.checks.values()}
+        if others := [name for name in BUILT_IN if name not in (*tried, REFERENCE)]:
+            gaps.append(f"The engines {', '.join(others)}, and any other version.")
+        return self._masked(gaps)
+
+    def not_tested(self, check: EngineCheck) -> list[str]:
+        """On this engine in particular."""
+        return self._masked(list(self._gaps_of(check)))
+
+    def _gaps_of(self, check: EngineCheck) -> Iterator[str]:
+        if check.advice is None:
+            yield "Anything, as no parser could be tried."
+            yield from (*FitView.none_fits(check.fit), *map(FitView.headline, check.fit.advice))
+            return
+        api, request = check.advice.trial.cases[0].api, self.brief.request
+        yours = f", though your request is for {request.protocol}" if request and request.protocol != api else ""
+        yield f"Any endpoint but {api}{yours}."
+        if check.prompt.unchecked:
+            yield f"The prompt, in whole or in part. {check.prompt.unchecked}"
+        if not self.prefix_tally(check):
+            yield "Whether the prefix holds."
+        yield from (f"{name}: {why}" for name, why in check.tools.untried.items())
+        yield from check.untried_ways
+        reasons: dict[str, list[str]] = {}
+        for case in _all_cases(check):
+            if not (is_judged(case) or case.refused or (case.blocked and case.is_malformed)):
+                reasons.setdefault(shortened(visible(case.message)), []).append(case.fixture_id.partition("--")[2])
+        yield from (f"{_some(names)}: {why}" for why, names in reasons.items())
+
+    @staticmethod
+    def footnotes(check: EngineCheck) -> list[str]:
+        return list(footnotes_among(_all_cases(check)))
+
+    def _masked(self, lines: list[str]) -> list[str]:
+        return Redactor(self.brief.tools, self.brief.request and self.brief.request.body).value(lines)
+
+    # As data
+
+    def rows(self) -> list[Json]:
+        engines = self.to_json()["engines"]
+        return [{"engine": it["engine"]} | risk for it in engines for risk in (*it["risks"], *it["blocked"])]
+
+    def to_json(self) -> Json:
+        about = {
+            "page": self.page and str(self.page),
+            "model": self.model.repo,
+            "harms_calls": self.harms_calls,
+            "is_complete": self.is_complete,
+        }
+        return about | {"engines": [self._engine_json(standing.name, check) for standing, check in self.ranked]}
+
+    def _engine_json(self, name: str, check: EngineCheck) -> Json:
+        risks = [
+            _risk_json(risk, problem)
+            for problem in self.problems_of(check, "tools", "scenarios")
+            for risk in problem.risks
+        ]
+        return {
+            "engine": name,
+            "build": check.fit.build,
+            "command": check.command,
+            "obstacle": self.obstacle(check),
+            "harms_calls": check.harms_calls,
+            "risks": [risk for risk in risks if risk["harm"] != "blocked"],
+            "blocked": [risk for risk in risks if risk["harm"] == "blocked"],
+            "faults": [self._problem_json(problem) for problem in check.problems],
+            "prompt": [
+                {key: getattr(it, key) for key in ("kind", "path", "message", "layer")} for it in check.prompt.findings
+            ],
+            "not_tested": [*self.not_tested(check), *self.not_tested_anywhere],
+        }
+
+    def _problem_json(self, problem: Problem) -> Json:
+        return {
+            "source": problem.source,
+            "verdict": problem.verdict,
+            "message": self.sentence(problem),
+            "where": self.places(problem),
+            "caveats": problem.caveats,
+            "ways_out": [way._asdict() for way in problem.ways_out],
+        }
+
+
+def _risk_json(risk: Risk, problem: Problem) -> Json:
+    return {
+        "tool": risk.tool,
+        "argument": risk.argument,
+        "harm": risk.harm,
+        "example": risk.example,
+        "arguments": risk.arguments,
+        "raw": risk.case.fixture and risk.case.fixture.raw,
+        "caveats": risk.case.caveats,
+        "ways_out": [way.advice for way in problem.ways_out],
+    }
+
+
+def _all_cases(check: EngineCheck) -> list[Case]:
+    own = (run.cases for run in check.own_data.values())
+    return [*check.tools.whole_calls, *check.scenarios, *check.malformed, *chain(*own)]
+
+
+def _errors_of(check: EngineCheck) -> list[Case]:
+    return [case for case in _all_cases(check) if case.status == "error"]
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
