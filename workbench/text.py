@@ -1,14 +1,25 @@
-"""Untrusted text made fit to show or save: shortened, with what cannot be seen drawn or escaped."""
+"""Untrusted text: read as JSON, or made fit to show or save, with what cannot be seen drawn or escaped."""
 
+import json
 import re
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Sequence
+from typing import Any
 
 # A single space between two words needs no drawing. Every other kind does, as does one alone in quotes.
 _UNSEEN = re.compile(r'(?<!\S) | (?!\S)|(?<=") (?=")|[^ -~]')
 _GLYPHS = {" ": "·", "\n": "↵", "\t": "⇥", "\x7f": "␡"}
 _JOINERS = "\u200d\ufe0f"  # parts of emoji
+NOT_JSON = object()  # as None stands for `null`
+
+
+def json_value(text: str | bytes) -> Any:
+    """`NOT_JSON` if it is none, or is nested too deeply to read."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return NOT_JSON
 
 
 def shortened(text: str, limit: int = 160) -> str:

@@ -1,11 +1,11 @@
 """The parts of a request that a prompt can carry, and the request with some of them changed."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from workbench.text import json_value
 from workbench.trace import Json
 from workbench.wire.chat import json_text
 from workbench.wire.request import Request, read_request
@@ -105,11 +105,8 @@ def _opened(value: Any, key: str | None = None) -> Any:
         return [_opened(item) for item in value]
     if isinstance(value, dict):
         return value if key in ("arguments", "input") else {name: _opened(item, name) for name, item in value.items()}
-    if key == "arguments" and isinstance(value, str):
-        try:
-            return _Arguments(**json.loads(value))
-        except (ValueError, TypeError):
-            return value
+    if key == "arguments" and isinstance(value, str) and isinstance(arguments := json_value(value), dict):
+        return _Arguments(arguments)
     return value
 
 

@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
 import httpx
 from httpx_sse import EventSource
 
+from workbench.text import NOT_JSON, json_value
 from workbench.trace import Delta, Json
 from workbench.wire.chat import error_text
 from workbench.wire.envelope import Contradiction
@@ -35,19 +35,13 @@ def frames(chunks: Iterable[bytes]) -> Iterator[EventFrame]:
         if b"\n" in added:
             break
     body = chain([bytes(head)], chunks)
-    if head.startswith(b"{") and b"\n" in head and _is_json(head.partition(b"\n")[0]):
+    first_line = head.partition(b"\n")[0].decode(errors="replace")
+    if head.startswith(b"{") and b"\n" in head and json_value(first_line) is not NOT_JSON:
         yield from (EventFrame(_text(line), False) for line in _lines(body) if line.strip())
     elif head.startswith((b"{", b"[")):
         yield EventFrame(_text(b"".join(body)), False)
     else:
         yield from _sse_frames(body)
-
-
-def _is_json(line: bytearray) -> bool:
-    with suppress(ValueError, RecursionError):
-        json.loads(line.decode(errors="replace"))
-        return True
-    return False
 
 
 def _text(data: bytes) -> str:

@@ -1,10 +1,9 @@
 """OpenAI Responses: events and whole responses."""
 
-import json
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from workbench.text import NOT_JSON, json_value
 from workbench.trace import CallDelta, Delta, Json
 from workbench.wire.chat import error_text, text_of
 from workbench.wire.envelope import Contradiction, ResponseEnvelope
@@ -105,13 +104,8 @@ class ResponsesReader:
 
 def _differ(streamed: str, final: Any) -> bool:
     """As values, since a server may parse the output anew for its last event."""
-    meant = _value(streamed)
-    return meant is not None and isinstance(final, str) and _value(final) != meant
-
-
-def _value(arguments: str) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.loads(arguments)
+    meant = json_value(streamed)
+    return meant not in (None, NOT_JSON) and isinstance(final, str) and json_value(final) != meant
 
 
 def _ended(delta: Delta, response: Json) -> Delta:

@@ -4,10 +4,10 @@ Chat Completions is the middle: a request is first put in that shape, and from t
 Text, tools, calls, results and the fields that steer a call carry over. Pictures and sampling settings do not.
 """
 
-import json
 from collections.abc import Sequence
 
 from workbench.errors import Unsupported
+from workbench.text import json_value
 from workbench.trace import Call, Json
 from workbench.wire.chat import text_of
 from workbench.wire.request import Message, Request, function_of, read_request
@@ -115,10 +115,7 @@ def _with_ids(history: list[Message]) -> list[Message]:
 
 
 def _object_of(call: Call, message: Message, api: str) -> Json:
-    try:
-        arguments = json.loads(call.arguments or "{}")
-    except ValueError:
-        arguments = None
+    arguments = json_value(call.arguments or "{}")
     if not isinstance(arguments, dict):
         raise Unsupported(f"The {api} API takes a call's arguments as an object, and those at {message.path} are none.")
     return arguments

@@ -22,7 +22,7 @@ from workbench.diagnosis.reading.literals import (
     shell_words,
 )
 from workbench.errors import InputError
-from workbench.text import utf8
+from workbench.text import NOT_JSON, json_value, utf8
 from workbench.wire.events import DONE, frames
 
 STOPPED = "Capture stopped: "  # starts a line of our own in a saved exchange
@@ -113,15 +113,10 @@ def _read_stream(text: str, start: int, end: int) -> Iterator["_Found"]:
         start = text.index("\n", line)
         if frame.text == DONE:
             yield line, "done", DONE, None
-        elif (value := _event(frame.text)) is not None:
+        elif not is_too_deep(frame.text) and (value := json_value(frame.text)) is not NOT_JSON:
             yield line, "frame", frame.text, value
         else:
             yield from _read_block_at(text, line, start + 1)
-
-
-def _event(text: str) -> Any:
-    with suppress(ValueError):
-        return None if is_too_deep(text) else json.loads(text)
 
 
 def _unquoted(text: str) -> Iterator[tuple[int, str]]:

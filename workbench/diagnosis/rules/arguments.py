@@ -11,7 +11,7 @@ from workbench.diagnosis.symptoms import Symptom
 from workbench.judge.call_fragments import SentCall, why_unusable
 from workbench.judge.compare import decode_arguments
 from workbench.schema import BrokenSchema, argument_problems, check_tool_schema
-from workbench.text import brief
+from workbench.text import NOT_JSON, brief, json_value
 from workbench.trace import Json
 
 if TYPE_CHECKING:
@@ -82,15 +82,8 @@ def _is_mistyped(error: "ValidationError") -> bool:
         return False
     if not isinstance(error.instance, str):
         return "string" in str(error.validator_value)
-    return error.instance.strip()[:1] in ("[", "{") or _is_json(error.instance.lower().replace("none", "null"))
-
-
-def _is_json(text: str) -> bool:
-    try:
-        json.loads(text)
-    except (ValueError, RecursionError):
-        return False
-    return True
+    text = error.instance.lower().replace("none", "null")
+    return text.strip()[:1] in ("[", "{") or json_value(text) is not NOT_JSON
 
 
 def _broken(sent: SentCall, problem: str, pasted: bool) -> Symptom:

@@ -1,6 +1,5 @@
 """Writes each exchange to its file as it arrives, already masked, and has it diagnosed when it ends."""
 
-import json
 import os
 import sys
 import threading
@@ -26,7 +25,7 @@ from workbench.diagnosis.stream_masking import EventSplitter, MaskedEvent, Strea
 from workbench.errors import WorkbenchError
 from workbench.formats.models import Model
 from workbench.redact import Redactor
-from workbench.text import printable, utf8
+from workbench.text import json_value, printable, utf8
 from workbench.trace import Json
 
 _LONGEST_DIAGNOSED = 4 << 20  # reading an answer takes many times its size in memory
@@ -255,7 +254,6 @@ class CaptureFolder:
 
 def _body(data: bytes) -> Json:
     text = data.decode("utf-8-sig", "replace")
-    with suppress(ValueError):
-        if not is_too_deep(text) and isinstance(body := json.loads(text), dict):
-            return body
+    if not is_too_deep(text) and isinstance(body := json_value(text), dict):
+        return body
     return {"messages": [], "unreadable_request": text}

@@ -4,6 +4,7 @@ import copy
 import json
 
 from workbench.engines.base import check_is_text
+from workbench.text import json_value
 from workbench.trace import Json
 from workbench.wire.request import Request, plain_request
 from workbench.wire.translate import body_for
@@ -32,10 +33,7 @@ def replay_body(request: Request, api: str, takes_template_arguments: bool) -> J
 
 def exchange_body(sent: bytes) -> str:
     """What is no JSON object goes as it is, for the engine to refuse."""
-    try:
-        body = json.loads(sent)
-    except (ValueError, RecursionError):
-        body = None
+    body = json_value(sent)
     return json.dumps(_answerable(body)) if isinstance(body, dict) else sent.decode("latin-1")
 
 

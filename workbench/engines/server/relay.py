@@ -1,6 +1,5 @@
 """How Ollama and llama-server answer a real client's request with a script, as `serve` needs."""
 
-import json
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
@@ -13,6 +12,7 @@ from workbench.engines.server.engine import ServerEngine, as_a_gguf_ends
 from workbench.engines.server.proof import Stopped
 from workbench.engines.server.reply import encoded
 from workbench.errors import Refused, Unsupported
+from workbench.text import json_value
 from workbench.wire.protocols import PATHS
 from workbench.wire.request import Request
 
@@ -37,10 +37,7 @@ class RelayingServerEngine(ServerEngine):
 
         The request is tried first, so that no client gets an answer that is off script.
         """
-        try:
-            body = json.loads(sent)
-        except ValueError:
-            body = None
+        body = json_value(sent)
         if not isinstance(body, dict):
             self._serve(self._needs(script.model, api, {}))
             return self._send(api, sent), False  # for the server to refuse

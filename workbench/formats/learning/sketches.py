@@ -8,6 +8,7 @@ from workbench.formats.learning.outline import Outline
 from workbench.formats.learning.probes import NAMES, PLAIN, TEXT, THOUGHT, message
 from workbench.parser.description import Envelope
 from workbench.parser.patterns import ARGUMENTS, ENVELOPE, ID, NAME
+from workbench.text import NOT_JSON, json_value
 from workbench.trace import Json
 
 CALL_SLOT = re.compile("|".join(map(re.escape, (NAME, ENVELOPE, ARGUMENTS, ID))))
@@ -48,11 +49,8 @@ def _envelopes(text: str) -> dict[str, Json]:
     """The JSON objects that hold both a call's name and its arguments, by their text."""
     found = {}
     for written in re.findall(rf"\{{[^{{}}]*{re.escape(ARGUMENTS)}[^{{}}]*\}}", text):
-        try:
-            members = json.loads(written.replace(ARGUMENTS, json.dumps(ARGUMENTS)))
-        except ValueError:
-            continue
-        if any(value in NAMES for value in members.values()):
+        members = json_value(written.replace(ARGUMENTS, json.dumps(ARGUMENTS)))
+        if members is not NOT_JSON and any(value in NAMES for value in members.values()):
             found[written] = members
     return found
 
