@@ -1,6 +1,6 @@
 """Changes to what only shows once a stream's fragments are joined, such as a surrogate pair or a key."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -32,19 +32,16 @@ def fields(steps: Sequence[Step]) -> list[list[Fragment]]:
     return list(found.values())
 
 
-def changes(steps: Sequence[Step], change: Callable[[list[str]], list[str]]) -> Iterator[tuple[Fragment, str]]:
-    """Each fragment that `change` alters, with its new text. `change` gets all the fragments of one field."""
+def rewritten(steps: Sequence[Step], change: Callable[[list[str]], list[str]]) -> list[Step]:
+    """`change` gets the texts of all the fragments of one field, and gives each its new text."""
+    changed = list(steps)
     for fragments in fields(steps):
-        texts = change([fragment.text for fragment in fragments])
-        for fragment, text in zip(fragments, texts, strict=True):
+        for fragment, text in zip(fragments, change([fragment.text for fragment in fragments]), strict=True):
             if text != fragment.text:
-                yield fragment, text
-
-
-def with_text(step: Step, fragment: Fragment, text: str) -> Step:
-    deltas = list(step.deltas)
-    deltas[fragment.delta] = _with_text(deltas[fragment.delta], fragment.slot, text)
-    return replace(step, deltas=tuple(deltas))
+                deltas = list(changed[fragment.step].deltas)
+                deltas[fragment.delta] = _with_text(deltas[fragment.delta], fragment.slot, text)
+                changed[fragment.step] = replace(changed[fragment.step], deltas=tuple(deltas))
+    return changed
 
 
 def _with_text(delta: Delta, slot: int, text: str) -> Delta:
@@ -58,10 +55,7 @@ def _with_text(delta: Delta, slot: int, text: str) -> Delta:
 
 
 def join_surrogates(steps: Sequence[Step]) -> tuple[Step, ...]:
-    joined = list(steps)
-    for fragment, text in changes(steps, _paired):
-        joined[fragment.step] = with_text(joined[fragment.step], fragment, text)
-    return tuple(joined)
+    return tuple(rewritten(steps, _paired))
 
 
 def _paired(texts: list[str]) -> list[str]:

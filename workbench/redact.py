@@ -145,9 +145,7 @@ class Redactor:
 
     def trace(self, trace: Trace) -> Trace:
         """A stream spells a key over many deltas."""
-        steps = list(trace.steps)
-        for fragment, hidden in fragments.changes(trace.steps, self.pieces):
-            steps[fragment.step] = fragments.with_text(steps[fragment.step], fragment, hidden)
+        steps = fragments.rewritten(trace.steps, self.pieces)
         for number, step in enumerate(steps):
             for delta in step.deltas:
                 if delta.error or delta.finish_reason or any(call.id or call.name for call in delta.calls):
