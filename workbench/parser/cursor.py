@@ -147,10 +147,6 @@ class Cursor:
             pass
         return self.ahead.startswith(literal, at)
 
-    async def ends_in(self, literal: str, at: int = 0) -> bool:
-        """Whether the output ends where `literal` should be, after only a part of it or none."""
-        return not await self.starts(literal, at) and literal.startswith(self.ahead[at:])
-
     async def past_blank(self, at: int = 0) -> int:
         """The place in `ahead` of the first character from `at` on that is no whitespace."""
         while (at := past_blank(self.ahead, at)) == len(self.ahead) < _LOOKAHEAD and await self.more():
