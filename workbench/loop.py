@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,7 +18,7 @@ from workbench.diagnosis.reading.sources import as_text
 from workbench.diagnosis.symptoms import Symptom
 from workbench.errors import InputError, WorkbenchError
 from workbench.judge.call_fragments import why_unusable
-from workbench.judge.compare import decode_arguments, same_arguments, strings_in
+from workbench.judge.compare import decode_arguments, same_call, strings_in
 from workbench.parser.escapes import SURROGATE
 from workbench.redact import Redactor
 from workbench.schema import BrokenSchema, argument_problems, check_tool_schema, unlisted_keys
@@ -159,7 +158,9 @@ class _Loop:
         return [f"{call.name}: {problem}." for problem in problems]
 
     def _damaged_values(self, arguments: Json) -> Iterator[str]:
-        if not all(map(math.isfinite, _floats_in(arguments))):
+        try:
+            json.dumps(arguments, allow_nan=False)
+        except ValueError:
             yield "a number is too large"
         text = "".join(strings_in(arguments))
         if SURROGATE.search(text):
@@ -181,7 +182,7 @@ class _Loop:
         outcome: list[tuple[Call, str]] = []
         for call in parse.tool_calls:
             # Only straight after the same call, as any call between them may have changed what it does.
-            if outcome and _is_same(outcome[-1][0], call):
+            if outcome and same_call(outcome[-1][0], call):
                 reply = _NOT_RUN_AGAIN + outcome[-1][1]
             else:
                 reply = self._result(call)
@@ -196,7 +197,7 @@ class _Loop:
         if len(self._outcomes) < 2:
             return False
         for call in calls:
-            before, last = ({text for ran, text in turn if _is_same(ran, call)} for turn in self._outcomes[-2:])
+            before, last = ({text for ran, text in turn if same_call(ran, call)} for turn in self._outcomes[-2:])
             if not last or before != last:
                 return False
         return True
@@ -228,23 +229,11 @@ def _is_fatal(symptom: Symptom) -> bool:
     return symptom.code in _FATAL or (symptom.told and symptom.code not in _MENDABLE_REFUSALS)
 
 
-def _is_same(left: Call, right: Call) -> bool:
-    return left.name == right.name and same_arguments(left, right)
-
-
 def _unforced(choice: Any) -> Any:
     """Under a forced choice the model could never answer. A narrowed list of tools stays narrow."""
     if isinstance(choice, dict) and isinstance(choice.get("allowed_tools"), dict):
         return choice | {"allowed_tools": choice["allowed_tools"] | {"mode": "auto"}}
     return "auto"
-
-
-def _floats_in(value: Any) -> Iterator[float]:
-    if isinstance(value, float):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _floats_in(item)
 
 
 def _repair_turn(capture: Capture, parse: Parse, problems: list[str]) -> list[Json]:
