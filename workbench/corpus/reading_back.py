@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from workbench.corpus.record import message_of
-from workbench.corpus.render import Inexpressible, express, render
+from workbench.corpus.render import Inexpressible, render, why_inexpressible
 from workbench.corpus.scenarios import Scenario, our_scenarios
 from workbench.formats.models import Model
 from workbench.formats.read import read
@@ -28,11 +28,9 @@ def _misreading(scenario: Scenario, model: Model) -> str | None:
         rendered = render(message, scenario.tools, model)
     except Inexpressible:
         return None
-    try:
-        express(message, scenario.tools, model)
-    except Inexpressible as error:
-        if not _is_the_templates_limit(message, scenario.tools, model):
-            return f"{error}, in {rendered.raw[:300]!r}"
+    reason = why_inexpressible(message, scenario.tools, model)
+    if reason and not _is_the_templates_limit(message, scenario.tools, model):
+        return f"{reason}, in {rendered.raw[:300]!r}"
     return None
 
 
@@ -62,11 +60,7 @@ def _is_the_templates_limit(message: Json, tools: list[Json], model: Model) -> b
             plain[field] = "Plain."
     if message["content"] and any(calls.bare for calls in model.format.calls) and not model.format.text_close:
         plain["content"] = None  # nothing shows where it ends
-    try:
-        express(plain, tools, model)
-    except Inexpressible:
-        return False
-    return True
+    return why_inexpressible(plain, tools, model) is None
 
 
 def _signs(model: Model) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from workbench.judge.compare import decode_arguments
+from workbench.judge.checks import not_an_object
 from workbench.text import brief
 from workbench.trace import Call, CallDelta, Trace
 
@@ -55,10 +55,8 @@ class SentCall:
 
 
 def why_unusable(arguments: str | None) -> str | None:
-    try:
-        return None if isinstance(decode_arguments(arguments), dict) else f"not a JSON object: {brief(arguments)}"
-    except ValueError as error:
-        return f"not JSON ({error}): {brief(arguments)}"
+    problem = not_an_object(Call("", arguments))
+    return problem and f"{problem}: {brief(arguments)}"
 
 
 def follow_calls(trace: Trace, has_gaps: bool = False) -> tuple[list[SentCall], list[ProtocolViolation]]:
