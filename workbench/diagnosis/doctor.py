@@ -135,14 +135,14 @@ def diagnose(
     symptoms.sort(key=weight)
     unread = [f"{capture.envelope.unread} at {capture.where()}" for capture in captures if capture.envelope.unread]
     skipped = (*skipped, *unread)
-    verdict = verdict_of(captures, symptoms, raw_outputs, skipped)
+    layer, verdict = verdict_of(captures, symptoms, raw_outputs, skipped)
     redactor = CaptureRedactor(captures, *redactors)
     return Diagnosis(
         captures=tuple(map(redactor.capture, captures)),
         findings=tuple(map(redactor.symptom, symptoms)),
         parse=redactor.value(next(iter(faulty_parses or parses), None)),
-        verdict=redactor.message(verdict.words),
-        layer=verdict.layer,
+        verdict=redactor.message(verdict),
+        layer=layer,
         rates=redactor.value(_rates(failures)),
         raw_outputs=tuple(map(redactor.raw_output, raw_outputs)),
         read=what_was_read(captures),

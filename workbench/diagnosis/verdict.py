@@ -1,7 +1,7 @@
 """The verdict: the one layer that the symptoms point at, or the capture that would settle it."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, cast
+from typing import Literal, cast
 
 from workbench.diagnosis.capture import Capture
 from workbench.diagnosis.raw_output import RawOutput
@@ -27,9 +27,7 @@ _BEFORE_ANY_REQUEST = {
 _CAPTURE_IT = "a capture of the response (`curl -N … > stream.sse`)"
 
 
-class LayerVerdict(NamedTuple):
-    layer: Layer
-    words: str
+LayerVerdict = tuple[Layer, str]  # with its words
 
 
 def weight(symptom: Symptom) -> tuple[int, int]:
@@ -58,7 +56,7 @@ def verdict_of(
         words += f" Skipped: {'; '.join(skipped[:3])}{more}."
     if len(raw_outputs) > 1:
         words += f" {len(raw_outputs)} responses hold raw output, and a replay takes only the first."
-    return LayerVerdict(layer, words)
+    return layer, words
 
 
 def _cited(symptom: Symptom) -> str:
@@ -68,13 +66,9 @@ def _cited(symptom: Symptom) -> str:
 def _of_errors(errors: Sequence[Symptom], raw_outputs: Sequence[RawOutput]) -> LayerVerdict:
     lead = errors[0]
     if lead.code in _BEFORE_ANY_REQUEST:
-        return LayerVerdict(
-            "unknown", f"{_BEFORE_ANY_REQUEST[lead.code]} {_cited(lead)}, so there is no traffic to blame."
-        )
+        return "unknown", f"{_BEFORE_ANY_REQUEST[lead.code]} {_cited(lead)}, so there is no traffic to blame."
     if lead.layer not in _WORDS:
-        return LayerVerdict(
-            "unknown", f"There is a fault {_cited(lead)}, but its layer is not known; {_settler(lead)}."
-        )
+        return "unknown", f"There is a fault {_cited(lead)}, but its layer is not known; {_settler(lead)}."
     firsts: dict[str, Symptom] = {}
     for symptom in errors:
         if symptom.layer in _WORDS and (symptom is lead or symptom.code != "history-invalid-json"):
@@ -89,7 +83,7 @@ def _of_errors(errors: Sequence[Symptom], raw_outputs: Sequence[RawOutput]) -> L
         has_raw = any(raw.capture is lead.capture for raw in raw_outputs)
         step = "replaying the recovered raw output" if has_raw else "a capture with logprobs"
         then = f"; {step} would show whether the parser did it or the model wrote it so"
-    return LayerVerdict(cast(Layer, lead.layer), f"The fault lies with {named}{then}.")
+    return cast(Layer, lead.layer), f"The fault lies with {named}{then}."
 
 
 def _settler(symptom: Symptom) -> str:
@@ -115,23 +109,21 @@ def _without_errors(captures: Sequence[Capture], symptoms: Sequence[Symptom], sk
         words = (
             "The paste is incomplete, so no layer can be blamed; the whole capture, saved to a file, would settle it."
         )
-        return LayerVerdict("unknown", words)
+        return "unknown", words
     if "capture-stopped" in codes:
-        return LayerVerdict("unknown", "An answer was not captured to its end, so it could not be checked.")
+        return "unknown", "An answer was not captured to its end, so it could not be checked."
     suspects = [each for each in symptoms if each.severity == "warning" and each.layer != "capture"]
     suspects += [each for each in symptoms if each.layer == "unknown"]
     if suspects and suspects[0].layer not in _WORDS:
-        return LayerVerdict(
-            "unknown", f"No error shows, but something may be wrong {_cited(suspects[0])}; {_settler(suspects[0])}."
-        )
+        return "unknown", f"No error shows, but something may be wrong {_cited(suspects[0])}; {_settler(suspects[0])}."
     if suspects:
         start = f"No error shows, but suspect {_WORDS[suspects[0].layer]} ({suspects[0].code})"
-        return LayerVerdict(cast(Layer, suspects[0].layer), f"{start}; {_next_step(captures)}.")
+        return cast(Layer, suspects[0].layer), f"{start}; {_next_step(captures)}."
     if not any(capture.protocol or capture.request for capture in captures):
-        return LayerVerdict("unknown", f"Nothing here could be checked; {_CAPTURE_IT} would settle it.")
+        return "unknown", f"Nothing here could be checked; {_CAPTURE_IT} would settle it."
     if skipped:
-        return LayerVerdict("unknown", "What was read is sound, but not everything was read.")
-    return LayerVerdict("none", f"No fault shows; {_next_step(captures)}.")
+        return "unknown", "What was read is sound, but not everything was read."
+    return "none", f"No fault shows; {_next_step(captures)}."
 
 
 def _next_step(captures: Sequence[Capture]) -> str:
