@@ -33,9 +33,9 @@ def schema_problems(name: str, value: Any) -> list[str]:
     return [describe_error(error) for error in errors]
 
 
-def part_problems(name: str, part: str, value: Any) -> list[str]:
-    """What is wrong with `value` as one field of such a record."""
-    errors = _ours(name).iter_errors({part: value})
+def part_problems(part: str, value: Any) -> list[str]:
+    """What is wrong with `value` as one field of a fixture."""
+    errors = _ours("fixture").iter_errors({part: value})
     return [describe_error(error) for error in errors if error.path]
 
 

@@ -41,7 +41,7 @@ def pasted_fixture(
     if SURROGATE.search(raw):
         raise InputError("The raw output holds half of a surrogate pair, which is not text. Mend it.")
     request = _replayable(request)
-    if problems := part_problems("fixture", "tools", request.tools):
+    if problems := part_problems("tools", request.tools):
         raise InputError(f"The tools cannot be used: {problems[0]}. Mend them.")
     prompt = model.generation_prompt(request.thinking)
     reading = read(raw, model, request.tools, prompt)
@@ -137,6 +137,6 @@ def _given_parse(expected: Any) -> Parse:
     """It may leave out what is empty."""
     if isinstance(expected, dict):
         expected = {"content": None, "reasoning_content": None, "tool_calls": []} | expected
-    if problems := part_problems("fixture", "expected", expected):
+    if problems := part_problems("expected", expected):
         raise InputError(f"The expected parse cannot be used: {problems[0]}. Mend it.")
     return parse_from_json(expected)

@@ -141,15 +141,9 @@ def _findings(
         with suppress(Unsupported):
             for conversation in rounds:
                 if (words := _drift(model, conversation, render)) and _drift(model, conversation, as_sent):
-                    line = (
-                        _line_of(template, "add_generation_prompt")
-                        if "does not start" in words and conversation is rounds[0]
-                        else None
-                    )
-                    yield (
-                        conversation,
-                        PromptFinding("template-fault", "$.messages", words, layer="template", line=line),
-                    )
+                    is_of_the_start = "does not start" in words and conversation is rounds[0]
+                    found = PromptFinding("template-fault", "$.messages", words, layer="template")
+                    yield conversation, replace(found, line=_generation_line(template) if is_of_the_start else None)
                     break
 
 
@@ -181,10 +175,10 @@ def _from_the_difference(one: str, other: str) -> list[str]:
     return [json_text(f"…{text[max(at - 12, 0) : at + 36]}") for text in (one, other)]
 
 
-def _line_of(template: Template, word: str) -> int | None:
-    """The last in which a condition tests it."""
-    lines = [number for number, line in enumerate(template.text.split("\n"), 1) if re.search(rf"if\b.*{word}", line)]
-    return lines[-1] if lines else None
+def _generation_line(template: Template) -> int | None:
+    """The last in which a condition tests whether to start the model's turn."""
+    numbered = enumerate(template.text.split("\n"), 1)
+    return max((number for number, line in numbered if re.search(r"if\b.*add_generation_prompt", line)), default=None)
 
 
 def edits(model: Model, template: Template, hub: Path | None) -> Iterator[PromptFinding]:
