@@ -1,11 +1,12 @@
 """The messages that a template is asked to write, and ways to compare what it writes."""
 
 import re
-from collections.abc import Sequence
+from os.path import commonprefix
 
 from workbench.errors import InputError
 from workbench.parser.patterns import NUMBER, atoms
 from workbench.parser.schema import type_of
+from workbench.text import alike_at_first
 from workbench.trace import Json
 
 # Keys are in the order of the alphabet, as some templates sort them.
@@ -45,23 +46,13 @@ def counted(pattern: str) -> str:
     return re.sub("[0-9]+", NUMBER, pattern)
 
 
-def _shared(*rows: Sequence[str]) -> list[str]:
-    """The items with which all the rows start."""
-    found = []
-    for column in zip(*rows, strict=False):
-        if len(set(column)) > 1:
-            break
-        found.append(column[0])
-    return found
-
-
 def common_start(*texts: str) -> str:
     """It never ends inside a marker or a word."""
-    return "".join(_shared(*map(atoms, texts)))
+    return "".join(commonprefix([atoms(text) for text in texts]))  # noqa: RUF071
 
 
 def common_end(*texts: str) -> str:
-    backwards = _shared(*(atoms(text)[::-1] for text in texts))
+    backwards = commonprefix([atoms(text)[::-1] for text in texts])  # noqa: RUF071
     return "".join(reversed(backwards))
 
 
@@ -85,4 +76,4 @@ def _best_cut(joint: str, first: int, last: int) -> int:
         if atom.isspace():
             return cuts[-1]
         cuts.append(cuts[-1] + len(atom))
-    return max(reversed(cuts), key=lambda cut: len(_shared(joint, joint[cut:])) if cut else 0)
+    return max(reversed(cuts), key=lambda cut: alike_at_first(joint, joint[cut:]) if cut else 0)
