@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+from contextlib import suppress
 
 import httpx
 
@@ -11,6 +12,15 @@ from workbench.diagnosis.exchange import Exchange
 from workbench.diagnosis.reading.sources import MAX_CAPTURE_BYTES
 from workbench.errors import InputError
 from workbench.trace import Json
+
+
+def plain_url(text: str, subject: str) -> httpx.URL:
+    """The error does not repeat what was given, which may be a key."""
+    with suppress(httpx.InvalidURL):
+        url = httpx.URL(text)
+        if url.scheme in ("http", "https") and url.host and not (url.userinfo or url.query or url.fragment):
+            return url
+    raise InputError(f"{subject} must look like https://HOST/v1, with no password or query. Fix it.")
 
 
 class Endpoint:
@@ -21,15 +31,10 @@ class Endpoint:
     """
 
     def __init__(self, base_url: str, key_env: str | None = None, timeout: float = 120) -> None:
-        try:
-            url = httpx.URL(base_url.strip().rstrip("/").removesuffix("/chat/completions") + "/chat/completions")
-        except httpx.InvalidURL:
-            url = httpx.URL()
-        # Neither message repeats what was given, which may be a key.
-        if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query or url.fragment:
-            raise InputError("A base URL must look like https://HOST/v1, with no password or query. Fix it.")
+        route = base_url.strip().rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        url = plain_url(route, "A base URL")
         self._key = os.environ.get(key_env, "").strip() if key_env else ""
-        if key_env and not re.fullmatch(r"[!-~]+", self._key):
+        if key_env and not re.fullmatch(r"[!-~]+", self._key):  # the name that was given may be the key itself
             cause = f"The environment variable named for {url.host} is not set, or holds no key"
             raise InputError(f"{cause}. Give the variable's name, not its value.")
         self.url, self.timeout = url, timeout

@@ -6,8 +6,8 @@ from contextlib import aclosing, asynccontextmanager
 
 import httpx
 
+from workbench.diagnosis.endpoint import plain_url
 from workbench.diagnosis.serve.backend import BackendResponse, ClientRequest, Headers
-from workbench.errors import InputError
 from workbench.wire.protocols import PATHS
 
 # These describe one connection, and each side of a proxy has its own.
@@ -26,13 +26,7 @@ class Upstream:
         base_url = base_url.strip().rstrip("/")
         for path in PATHS.values():
             base_url = base_url.removesuffix(path.removeprefix("/v1"))
-        try:
-            url = httpx.URL(base_url)
-        except httpx.InvalidURL:
-            url = httpx.URL()
-        # The message does not repeat what was given, which may be a key.
-        if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query or url.fragment:
-            raise InputError("--upstream must look like https://HOST/v1, with no password or query. Fix it.")
+        url = plain_url(base_url, "--upstream")
         self._url, self._timeout = url, httpx.Timeout(timeout)
         is_tls = url.scheme == "https"
         self._client = httpx.AsyncClient(
