@@ -38,7 +38,7 @@ TRIGGERS = (
     Trigger("digits", "text of digits", ("any-of-types",), "2024"),
     Trigger("leading-zeros", "digits with zeros in front", ("leading-zeros",), "007"),
     Trigger("underscored-digits", "digits with an underscore", ("underscored-digits",), "7041_2280"),
-    Trigger("zeros", "a long run of one character", ("hunted-run-of-zeros",), "0" * 80),
+    Trigger("repeats", "one token many times over", ("hunted-run-of-zeros",), "a" + " a" * 33),
     Trigger("true", "the word true", ("true-as-string",), "true"),
     Trigger("null", "the word null", ("null-as-string",), "null"),
     Trigger("json-text", "text that is JSON", ("json-as-string",), '{"a": [1, true]}'),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from threading import Event
+from typing import Any
 
 from workbench.corpus.authoring import Author, make_fixture
 from workbench.corpus.fixture import Fixture
@@ -12,6 +13,7 @@ from workbench.corpus.logs import Log
 from workbench.corpus.own_tools import OwnCall, scenarios_for
 from workbench.corpus.render import Inexpressible
 from workbench.corpus.scenarios import THOUGHT
+from workbench.corpus.strategies import DEFAULT_STRATEGIES
 from workbench.corpus.triggers import PLAIN, TRIGGERS
 from workbench.engines.base import Engine
 from workbench.engines.python.engine import PythonEngine
@@ -23,7 +25,7 @@ from workbench.prompts.side_by_side import compare_prompt
 from workbench.prompts.survey import survey
 from workbench.runs.making import run_fixtures, run_of
 from workbench.runs.ranking import WithParsers, scenario_name
-from workbench.runs.replay import batch_of, prepare, replay_case
+from workbench.runs.replay import batch_of, prepare, replay_case, with_smallest_delta_found
 from workbench.runs.run import Run
 from workbench.runs.standing import blocks_sound_output
 from workbench.searches.fit import Advice, Fit, fit
@@ -32,6 +34,8 @@ from workbench.searches.ways_out import OtherSetup, WayOut, by_recorded_build, b
 from workbench.trace import Json
 from workbench.wire.request import Request
 
+_FIRST_STRATEGIES = ("token", "every:3")  # plain streaming, and speculative decoding
+_VALUES = ("const", "enum", "default", "examples")
 _NO_PROMPT = PromptCheck("", unchecked="No prompt was made.")
 _ABOUT_VALUES = {name for trigger in (PLAIN, *TRIGGERS) for name in trigger.scenarios}
 
@@ -55,7 +59,8 @@ class Brief:
         model, thinking = self.author.model, self.request.thinking if self.request else None
         reasons = model.thinking_prompt is not None and (model.thinks if thinking is None else thinking)
         can_be_written = any(scenario_name(it) == "reasoned-call" for it in self.scenarios.fixtures)
-        return scenarios_for(self.tools, THOUGHT if reasons and can_be_written else None) if self.tools else []
+        tools = _undescribed(self.tools)
+        return scenarios_for(tools, THOUGHT if reasons and can_be_written else None) if tools else []
 
     def fixture_of(self, call: OwnCall) -> Fixture | None:
         """None where the format cannot write it."""
@@ -110,6 +115,11 @@ class EngineCheck:
         return [*self.tools.whole_calls, *self.scenarios, *own]
 
     @property
+    def next_turns(self) -> list[Case]:
+        """The cases whose prefix was tried."""
+        return [case for case in self.advice.trial.cases if case.prefix] if self.advice else []
+
+    @property
     def refuses_request(self) -> bool:
         return self.has_request and any(it.kind == "prompt-refused" for it in self.prompt.findings)
 
@@ -132,19 +142,24 @@ def check_engine(
         return EngineCheck(found)
     served = _served(engine, found, advice)
 
-    def replay(fixture: Fixture | None) -> Case | None:
+    def replay(fixture: Fixture, strategies: Sequence[str] = DEFAULT_STRATEGIES) -> Case:
         if stopping.is_set():
             raise KeyboardInterrupt
-        return replay_case(served, fixture, thorough=True) if fixture else None
+        case = replay_case(served, fixture, strategies)
+        return with_smallest_delta_found(served, case) if strategies == DEFAULT_STRATEGIES else case
 
     def replay_call(call: OwnCall) -> Case | None:
-        return replay(brief.fixture_of(call))
+        return replay(fixture) if (fixture := brief.fixture_of(call)) else None
 
-    done = iter(range(1, len(brief.calls) + 1))
-    prepare(served, batch_of(filter(None, map(brief.fixture_of, brief.calls)), served))
-    tools = try_tools(brief.calls, replay_call, lambda: say(f"{next(done)} of {len(brief.calls)} calls to your tools"))
+    batch, whole = batch_of(filter(None, map(brief.fixture_of, brief.calls)), served), {}
+    prepare(served, batch)
+    for place, (fixture, _) in enumerate(batch):
+        say(f"{place} of {len(batch)} calls to your tools")
+        whole[fixture.id] = replay(fixture, _FIRST_STRATEGIES)
+    say("each damaged argument alone")
+    tools = try_tools([(call, whole.get(brief.author.id_of(call))) for call in brief.calls], replay_call)
     say("malformed calls and the prompt")
-    malformed = [case for it in brief.scenarios.fixtures if it.is_malformed and (case := replay(it))]
+    malformed = [replay(it) for it in brief.scenarios.fixtures if it.is_malformed]
     # With the user's tools, the triggers say more than our own values do.
     covered = _ABOUT_VALUES if brief.calls else set()
     scenarios = [case for case in advice.trial.cases if _scenario_of(case) not in covered]
@@ -213,7 +228,7 @@ def _problems(checked: EngineCheck, with_risks: bool) -> Iterator[Problem]:
                 )
                 problem.cases.append(case)
                 problem.risks.extend(risks_in(case) if with_risks and source == "scenarios" else ())
-    for case in (*checked.scenarios, *checked.tools.whole_calls):
+    for case in checked.next_turns:
         if (prefix := case.setup.prefix) and prefix.is_fault and case.harm not in HARMFUL:
             alike.setdefault(("prefix", prefix.layer, prefix.change), Problem("prefix", "broken", [])).cases.append(
                 case
@@ -232,3 +247,15 @@ def _as_scenarios(problem: Problem, advice: Advice) -> list[Case]:
 
 def _scenario_of(case: Case) -> str:
     return scenario_name(case.fixture) if case.fixture else ""
+
+
+def _undescribed(value: Any) -> Any:
+    """No parser reads a description, and a server would spend most of each replay on them."""
+    if isinstance(value, list):
+        return list(map(_undescribed, value))
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: part if key in _VALUES else "" if key == "description" and isinstance(part, str) else _undescribed(part)
+        for key, part in value.items()
+    }

@@ -56,15 +56,14 @@ class ToolResults:
     untried: dict[str, str] = field(default_factory=dict)  # why, for each tool or `TOOL.ARGUMENT`
 
 
-def try_tools(calls: Sequence[OwnCall], replay: Replay, advance: Callable[[], None]) -> ToolResults:
-    results = ToolResults()
-    for _, group in groupby(calls, key=lambda call: call.function["name"]):
+def try_tools(whole: Sequence[tuple[OwnCall, Case | None]], replay: Replay) -> ToolResults:
+    """`whole` has each call with all its arguments, as it went. A tool's plain call comes first."""
+    results = ToolResults(whole_calls=[case for _, case in whole if case])
+    for _, group in groupby(whole, key=lambda pair: pair[0].function["name"]):
         plain, *others = group
-        trial = _ToolTrial(plain, replay, results)
-        advance()
-        for call in others:
-            trial.try_trigger(call)
-            advance()
+        trial = _ToolTrial(*plain, replay, results)
+        for call, case in others:
+            trial.follow_up(call, case)
         results.untried.update(trial.gaps())
     return results
 
@@ -77,7 +76,7 @@ def risks_in(case: Case) -> list[Risk]:
 
 
 class _ToolTrial:
-    def __init__(self, plain: OwnCall, replay: Replay, results: ToolResults) -> None:
+    def __init__(self, plain: OwnCall, whole: Case | None, replay: Replay, results: ToolResults) -> None:
         self._plain, self._replay, self._results = plain, replay, results
         self._unwritten: dict[str, list[str]] = {}  # by argument, what the format cannot write
         self._in_plain: dict[str, set[Damage]] = {}  # by argument, with a plain value there
@@ -89,7 +88,7 @@ class _ToolTrial:
             harm = _worst(self._in_least)
             results.risks += [Risk(case, harm, key, least) for key in self._causes(least, self._in_least)]
         self._in_whole: set[Damage] = set()
-        self._in_whole = self.try_trigger(plain)
+        self._in_whole = self.follow_up(plain, whole)
 
     def _causes(self, call: OwnCall, damage: set[Damage]) -> list[str | None]:
         """The arguments that are changed, or else those whose name alone does the damage."""
@@ -101,9 +100,7 @@ class _ToolTrial:
                 keys.remove(None)
         return sorted(keys, key=str)
 
-    def try_trigger(self, call: OwnCall) -> set[Damage]:
-        case = self._replay(call)
-        self._results.whole_calls += [case] if case else []
+    def follow_up(self, call: OwnCall, case: Case | None) -> set[Damage]:
         damage = damage_of(case)
         # A plain value's damage to one argument hides nothing, but the loss of a call may.
         unexplained = {it for it in damage if it.argument is None or it not in self._in_whole}

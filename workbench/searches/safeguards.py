@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
 
 from workbench.corpus.fixture import MISTAKE, Fixture
 from workbench.corpus.generate import fixtures_for
 from workbench.corpus.mistakes import OTHER_TOOL
 from workbench.engines.base import Engine
+from workbench.formats.models import Model
 from workbench.runs.ranking import by_default, scenario_name
 from workbench.runs.replay import replay_case
 from workbench.wire.request import read_request
@@ -24,7 +27,7 @@ def safeguards_of(engine: Engine, fixtures: Sequence[Fixture]) -> dict[str, bool
         counts = [len(parse.tool_calls) for parse in case.parses.values()]
         holds_back = allowed is not None and bool(counts) and max(counts) <= allowed
         found[f"enforce {rule}"] = case.blocked or case.refused or holds_back
-    for mistake, fixture in _malformed_outputs(fixtures_for(fixtures[0].model, hub=engine.settings.hub).fixtures):
+    for mistake, fixture in _malformed_outputs(fixtures[0].model, engine.settings.hub):
         case = replay_case(engine, fixture, ["token"])
         for strategy, way in (("nonstream", "without streaming"), ("token", "when streaming")):
             is_recovered = case.recoveries.get(strategy) == "recovered"
@@ -57,11 +60,13 @@ def _asked_with(fixture: Fixture, **fields: object) -> Fixture:
     return replace(fixture, request=with_question(read_request(fixture.request.body | fields)))
 
 
-def _malformed_outputs(fixtures: Sequence[Fixture]) -> Iterator[tuple[str, Fixture]]:
+@lru_cache(maxsize=1)  # a fit asks for each choice of parsers
+def _malformed_outputs(model: Model, hub: Path | None) -> list[tuple[str, Fixture]]:
     """The two commonest mistakes."""
+    fixtures = fixtures_for(model, hub=hub).fixtures
     by_kind = {fixture.tagged(MISTAKE): fixture for fixture in fixtures}  # of a kind, the last in the output
     names = {
         "left-out": "a call without its last marker",
         "unclosed-reasoning": "a call in reasoning that never closes",
     }
-    yield from ((words, by_kind[kind]) for kind, words in names.items() if kind in by_kind)
+    return [(words, by_kind[kind]) for kind, words in names.items() if kind in by_kind]

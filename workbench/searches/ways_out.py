@@ -18,7 +18,7 @@ from workbench.searches.risks import Replay, Risk
 from workbench.trace import NONSTREAM
 
 Kind = Literal["request", "flags", "release", "schema", "made parser"]
-MOST_RETRIED = 40  # cases of one fault; a log may have thousands
+MOST_RETRIED = 10  # cases of one fault; a log may have thousands
 
 
 class WayOut(NamedTuple):

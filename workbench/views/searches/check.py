@@ -233,7 +233,7 @@ class CheckView(Rows):
     def in_short(check: EngineCheck) -> list[str]:
         """What becomes of malformed calls, and of the prefix."""
         malformed = [case.harm in HARMFUL for case in check.malformed if case.was_replayed or case.blocked]
-        turns = [case.breaks_prefix for case in (*check.scenarios, *check.tools.whole_calls) if case.prefix]
+        turns = [case.breaks_prefix for case in check.next_turns]
         return [
             "not tested" if not found else bad.format(sum(found), len(found)) if any(found) else good
             for found, bad, good in (
@@ -248,7 +248,7 @@ class CheckView(Rows):
 
     @staticmethod
     def prefix_tally(check: EngineCheck) -> str | None:
-        return prefix_tally([*check.scenarios, *check.tools.whole_calls])
+        return prefix_tally(check.next_turns)
 
     # What was not tested
 
@@ -258,9 +258,7 @@ class CheckView(Rows):
         gaps = ["No weights were run. The outputs are those that the template writes, and a model may write others."]
         if not brief.calls:
             gaps.append("Your own tools. Give a request that has them.")
-        elif left_out := [
-            it["function"]["name"] for it in brief.tools if not any(it in call.tools for call in brief.calls)
-        ]:
+        elif left_out := sorted(_names(brief.tools) - _names([call.tools[0] for call in brief.calls])):
             gaps.append(f"The tools {', '.join(left_out)}, as no valid call could be made up for them.")
         if brief.calls:
             gaps.append("Values beyond the triggers of known bugs. `hunt --tools` tries many more.")
@@ -383,3 +381,7 @@ def _errors_of(check: EngineCheck) -> list[Case]:
 def _some(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
+
+
+def _names(tools: Sequence[Json]) -> set[str]:
+    return {tool["function"]["name"] for tool in tools}
