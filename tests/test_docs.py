@@ -62,7 +62,7 @@ def test_committed_notebooks_have_no_outputs():
 @pytest.mark.parametrize(
     ("name", "parameters", "shows"),
     [
-        ("investigate", {}, "dropped-text"),
+        ("investigate", {}, "dropped-whitespace"),
         ("matrix", {}, "Engines disagree"),
         ("compare", {}, "ollama-0.17.7 → ollama-0.24.0"),
         ("report", {}, "Tool calls on ollama 0."),

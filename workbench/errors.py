@@ -1,7 +1,7 @@
 """Errors that users meet. Each message is one line: the cause, then the next step."""
 
 from workbench.redact import mask
-from workbench.text import printable
+from workbench.text import for_python, printable
 
 
 class WorkbenchError(Exception):
@@ -14,7 +14,7 @@ class WorkbenchError(Exception):
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of a traceback, which would only bury the message.
-        return [f"{type(self).__name__}: {printable(str(self))}"]
+        return [f"{type(self).__name__}: {printable(for_python(str(self)))}"]
 
 
 class InputError(WorkbenchError):

@@ -20,7 +20,7 @@ from filelock import FileLock
 
 from workbench.errors import InputError, WorkbenchError
 from workbench.redact import mask
-from workbench.text import printable, utf8
+from workbench.text import for_python, printable, utf8
 
 MAX_FILE_BYTES = 512 << 20
 _BLANK = re.compile(r"\s*")
@@ -33,7 +33,10 @@ def bundled(name: str) -> Path:
 
 
 def notify(message: str) -> None:
-    print(printable(mask(message)), file=sys.stderr, flush=True)
+    if type(sys.stderr).__module__.startswith("ipykernel"):  # where standard error shows in red, as if it had failed
+        print(printable(for_python(mask(message))), flush=True)
+    else:
+        print(printable(mask(message)), file=sys.stderr, flush=True)
 
 
 def is_gzip(path: Path) -> bool:

@@ -9,6 +9,13 @@ from collections.abc import Sequence
 _UNSEEN = re.compile(r'(?<!\S) | (?!\S)|(?<=") (?=")|[^ -~]')
 _GLYPHS = {" ": "·", "\n": "↵", "\t": "⇥", "\x7f": "␡"}
 _JOINERS = "\u200d\ufe0f"  # parts of emoji
+# Our own flags, each of which is a keyword in Python. Any other flag in a message is an engine's.
+_KEYWORDS = (
+    "api bin conversations engine engine-arg expected family fixtures hub id key-env max-requests model out outputs "
+    "parser python repeat request say seconds source strategy template test timeout tools upstream"
+)
+_FLAG = re.compile(rf"(?<![^ ])--({_KEYWORDS.replace(' ', '|')})(?![\w=-])(?: ([A-Z]+\b|(?<=strategy )[\w:,]+))?")
+_COMMAND = re.compile(r"`workbench (probe|run) --(\w+)[^`]*`")
 
 
 def shortened(text: str, limit: int = 160) -> str:
@@ -34,6 +41,17 @@ def where_they_differ(one: str, other: str, limit: int) -> tuple[str, str]:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def for_python(advice: str) -> str:
+    """Messages name flags, as a terminal needs. A notebook gets the keywords and calls that do the same."""
+
+    def keyword(flag: re.Match[str]) -> str:
+        name, value = flag[1].replace("engine-arg", "engine-args").replace("-", "_"), flag[2] or ""
+        return f'`{name}="{value}"`' if value.islower() else f"`{name}={value}`"
+
+    parts = re.split(r"(`[^`]*`)", _COMMAND.sub(r"`wb.\1(\2=…)`", advice))  # other whole commands stay as they are
+    return "".join(part if part.startswith("`") else _FLAG.sub(keyword, part) for part in parts)
 
 
 def utf8(text: str) -> bytes:

@@ -37,6 +37,30 @@ def investigation(lab):
     return lab.notebook
 
 
+def test_the_first_screen_shows_one_confirmed_fault_at_a_numbered_token(lab, investigation):
+    stepper = lab.stepper()
+    bring_to_top(investigation.locator("h1"))
+    finding, chip = stepper.locator(".sentence .finding"), stepper.locator(".chip:has(mark)")
+    assert [in_view(part) for part in (stepper.locator(".subject"), chip, finding)] == [True] * 3
+    expect(stepper.locator(".subject")).to_have_text(f"wrong-call {NEWLINE}")
+    number = chip.evaluate(
+        "node => { const it = getComputedStyle(node, '::before'); return [it.content, it.fontSize] }"
+    )
+    assert number == [json.dumps(re.search(r"token (\d+)", finding.inner_text())[1]), "10px"]
+    expect(stepper.locator(".small-print")).to_contain_text(re.compile("spec: fail. .*expected_match.*build/"))
+
+
+def test_beside_offers_each_engine_once(lab, investigation):
+    stepper = lab.stepper()
+    lab.python("stepper.engine = 'vllm'")
+    expect(stepper.get_by_label("Engine")).to_have_value("vllm-0.36.0")
+    offered = [text.split(" ", 1)[-1] for text in stepper.get_by_label("Beside").locator("option").all_inner_texts()]
+    assert offered[1:5] == ["reference token", "vllm-0.36.0 one", "vllm-0.36.0 nonstream", "vllm-0.30.0 token"]
+    assert [name.partition("-")[0] for name in offered[5:]] == ["llamacpp", "mlx", "ollama", "sglang"]
+    lab.python("stepper.beside = 'sglang rand:1:8'")
+    expect(stepper.get_by_label("Beside")).to_have_value(re.compile("sglang.* rand:1:8"))
+
+
 def test_the_controls_the_tokens_and_a_readable_finding_are_in_view_together(lab, investigation):
     stepper = lab.stepper()
     lab.python("stepper.engine = 'ollama@0.24.0'; stepper.beside = 'ollama@0.17.7'")
@@ -124,6 +148,28 @@ def test_all_chunkings_stand_under_the_same_tokens_and_a_click_steps_that_row(la
     expect(stepper.locator(".controls")).to_contain_text("step 2 of")
 
 
+def test_the_explorer_shows_whole_ids_and_a_harmless_fail_has_its_reason(lab, investigation):
+    explorer, stepper = investigation.locator(".wb-live.wb-explorer"), lab.stepper(1)
+    explorer.get_by_label("family").select_option("qwen3-hermes")
+    explorer.get_by_label("Search").fill("malformed")
+    expect(explorer.locator("tbody tr").first).to_contain_text("qwen3-hermes/")
+    cut = "cells => cells.filter((cell) => cell.scrollWidth > cell.clientWidth).map((cell) => cell.innerText)"
+    assert max(map(len, explorer.locator("tbody code").all_inner_texts())) > 40
+    assert explorer.locator("tbody td").evaluate_all(cut) == []
+    explorer.get_by_label("Search").fill("qwen3--cut-in-name")
+    explorer.locator("tbody tr").first.click()
+    expect(stepper.locator(".subject")).to_contain_text("harmless")
+    expect(stepper.locator(".small-print")).to_contain_text("spec: fail. Streaming (token) and not streaming")
+
+
+def test_the_fault_charts_labels_are_shown_large_enough_to_read(investigation):
+    image = investigation.locator("img.wb-figure").last
+    svg = ElementTree.fromstring(base64.b64decode(image.get_attribute("src").partition(",")[2]))
+    bring_to_top(image)
+    scale = image.bounding_box()["width"] / float(svg.get("width"))
+    assert min(float(text.get("font-size").removesuffix("px")) for text in svg.iterfind(".//{*}text")) * scale >= 10.5
+
+
 def test_the_token_chart_runs_in_order_and_is_shown_at_its_own_size(investigation):
     image = investigation.locator("img.wb-figure").first
     svg = ElementTree.fromstring(base64.b64decode(image.get_attribute("src").partition(",")[2]))
@@ -143,12 +189,60 @@ def test_from_a_sweeps_red_cell_to_a_bug_report_on_the_clipboard(lab, investigat
     stepper.get_by_role("button", name="Save", exact=True).click()
     stepper.get_by_label("Fixture name").fill("small")
     lab.page.keyboard.press("Enter")
-    expect(stepper.locator(".news")).to_contain_text(f"--fixtures {lab.folder}/notebooks/my-fixtures")
+    expect(stepper.locator(".news")).to_contain_text(f"wb.load_fixtures('{lab.folder}/notebooks/my-fixtures')")
     stepper.get_by_role("button", name="Bug report").click()
     stepper.get_by_role("button", name="Copy").click()
     expect(stepper.get_by_role("button", name="Copied")).to_be_visible()
     [saved] = wb.load_fixtures(lab.folder / "notebooks/my-fixtures", id="qwen3-hermes/small")
     assert json.dumps(saved.raw) in lab.page.evaluate("navigator.clipboard.readText()")
+
+
+def test_a_sweeps_cell_takes_the_last_report_away_and_the_way_back_stays(lab, investigation):
+    stepper = lab.stepper(3)
+    report, original = stepper.get_by_role("tab", name="Report"), stepper.get_by_role("button", name="Original")
+    expect(report).to_be_visible()
+    for _ in range(2):
+        stepper.get_by_role("tab", name="Sweep").click()
+        stepper.locator("button.is-pass[data-point]").first.click()
+        expect(stepper.locator("button.is-pass.chosen")).to_be_attached()
+        expect(report).to_have_count(0)
+        expect(stepper.locator(".news")).to_be_hidden()
+        original.click()
+        expect(stepper.locator(".sentence .finding")).to_be_visible()
+
+
+def test_the_playground_reads_a_paste_as_its_own_models_or_asks(lab, investigation):
+    playground, stepper = investigation.locator(".wb-live.wb-playground"), lab.stepper(2)
+    box, replay = playground.get_by_label("Raw output"), playground.get_by_role("button", name="Replay")
+    box.fill("Check first.\n</think>\n\n<tool_call>\n<function=tides>\n</function>\n</tool_call>")
+    replay.click()
+    expect(playground.locator(".news")).to_contain_text(re.compile("Read as the output of Qwen/.*thinking on"))
+    expect(stepper.locator(".subject")).to_contain_text("qwen3-xml/pasted")
+    expect(stepper).not_to_contain_text("model's")
+    box.fill("<tool_call>tides(Oban)</tool_call>")
+    replay.click()
+    expect(playground.locator(".news")).to_contain_text("Which model wrote this?")
+    expect(stepper).to_be_hidden()
+    playground.get_by_role("button", name="Start over").click()
+    expect(playground.get_by_label("model", exact=True)).to_have_value("zai-org/GLM-4.7")
+
+
+def test_a_narrow_stepper_shows_all_of_its_finding(lab, investigation):
+    stepper = lab.stepper()
+    stepper.evaluate("node => { node.style.width = '300px' }")
+    height, shown = stepper.locator(".sentence").evaluate("node => [node.scrollHeight, node.clientHeight]")
+    stepper.evaluate("node => { node.style.width = '' }")
+    assert height == shown > 68
+
+
+def test_advice_names_keywords_and_a_notice_is_not_red(lab, investigation):
+    code = "from workbench.files import notify; notify('Pass --hub DIR.'); wb.load_fixtures(id='glm/none')"
+    lab.session(f"it.content.model.sharedModel.addCell({{ cell_type: 'code', source: {json.dumps(code)} }})")
+    lab.session("it.content.activeCellIndex = it.content.widgets.length - 1")
+    lab.command("notebook:run-cell")
+    cell = investigation.locator(".jp-CodeCell").last
+    expect(cell.locator("[data-mime-type$='stdout']")).to_have_text("Pass `hub=DIR`.")
+    expect(cell.locator(".jp-OutputArea")).to_contain_text("pass `fixtures=PATH`")
 
 
 def test_a_step_goes_on_while_the_kernel_is_busy_and_a_restart_is_told(lab, investigation):

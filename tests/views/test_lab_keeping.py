@@ -220,8 +220,16 @@ def test_nothing_of_a_paste_is_saved_with_the_state_of_widgets(lab):
     expect(lab.stepper()).to_contain_text("arguments-invalid-json")
     expect(box).to_have_value("")
     pages = [lab.page.content()]
+    diagnose(lab, json.dumps({"model": "m", "messages": [{"role": "user", "content": f"The foghorn is {key}"}]}))
+    expect(shown(lab, "Read so far: paste, paste 2.")).to_be_visible()
+    expect(lab.stepper()).to_contain_text("arguments-invalid-json")
+    assert lab.python("print([bool(each.request) for each in box.diagnosis.captures])") == "[True]"
+    pages.append(lab.page.content())
+    start_over = lab.notebook.get_by_role("button", name="Start over")
+    start_over.click()
     diagnose(lab, json.dumps(whole(content="a letter from the coastguard")))
     expect(lab.stepper()).to_contain_text("coastguard")
+    start_over.click()
     files = lab.page.evaluate_handle(
         "text => { const data = new DataTransfer(); data.items.add(new File([text], 'log.txt')); return data; }",
         header + error(f"{key} does not support tools"),
@@ -237,7 +245,7 @@ def test_nothing_of_a_paste_is_saved_with_the_state_of_widgets(lab):
     kept = files_of(lab, "diagnose*.ipynb", "history.sqlite")
     assert ("widget-state" in kept["diagnose-checkpoint.ipynb"], "paste_box" in kept["history.sqlite"]) == (True, True)
     everything = "".join(kept.values())
-    traces = ("lighthouse", "coastguard", "log.txt", "arguments-invalid-json", "tools-unsupported")
+    traces = ("lighthouse", "foghorn", "coastguard", "log.txt", "arguments-invalid-json", "tools-unsupported")
     assert [trace for trace in traces if trace in everything] == []
     assert scraps_of(key, "".join([everything, *pages])) == []
 

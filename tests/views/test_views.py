@@ -1,5 +1,6 @@
 """Frames, tables, charts and widgets, without a browser."""
 
+import inspect
 import re
 from pathlib import Path
 
@@ -7,7 +8,9 @@ import pytest
 from helpers import call, case_of, glm_call, saying
 
 import workbench as wb
-from workbench.text import visible
+from workbench.engines.base import EngineOptions
+from workbench.runs.live import LiveEngine
+from workbench.text import _KEYWORDS, for_python, visible
 from workbench.views.frames import COLUMNS
 from workbench.views.runs import Runs
 from workbench.views.score import check_table
@@ -23,6 +26,26 @@ def runs():
 
 def test_whitespace_and_control_characters_are_drawn():
     assert visible(" a b  c\t\r\n\x00\u00a0\u202e👩\u200d💻") == "·a b··c⇥␍↵␀‹U+00A0›‹U+202E›👩\u200d💻"
+
+
+@pytest.mark.parametrize(
+    ("advice", "in_python"),
+    [
+        ("Pass it with --model or --hub DIR.", "Pass it with `model=` or `hub=DIR`."),
+        ("Enough for this harm: --strategy every:3", 'Enough for this harm: `strategy="every:3"`'),
+        ("Check --engine-arg against its --help.", "Check `engine_args=` against its --help."),
+        ("`workbench probe --request` measures it", "`wb.probe(request=…)` measures it"),
+        ("Start vLLM with --tool-call-parser, as `vllm serve --model m` on glm--model", None),
+    ],
+)
+def test_advice_names_our_flags_as_keywords_and_leaves_an_engines(advice, in_python):
+    assert for_python(advice) == (in_python or advice)
+
+
+def test_each_keyword_that_advice_names_is_taken_by_a_public_call():
+    calls = [getattr(wb, name) for name in wb.__all__ if inspect.isfunction(getattr(wb, name))] + [LiveEngine.replay]
+    taken = {name for each in calls for name in inspect.signature(each).parameters} | set(EngineOptions.__annotations__)
+    assert {for_python(f"--{flag}").strip("`=") for flag in _KEYWORDS.split()} <= taken
 
 
 @pytest.mark.parametrize("name", ["fixtures", "cases", "checks", "steps", "findings", "causes"])

@@ -155,7 +155,7 @@ def test_the_playground_opens_on_the_engine_of_its_case_or_of_its_saved_fixture(
     playground = wb.playground(recorded.case(NEWLINE, "vllm@0.30.0"))
     assert (playground.engine, playground.stepper.engine) == ("vllm@0.30.0", "vllm-0.30.0")
     playground.name = "mine"
-    assert click(playground, "save")["text"].endswith(f"--fixtures {tmp_path.resolve()}/my-fixtures")
+    assert click(playground, "save")["text"].endswith(f"wb.load_fixtures('{tmp_path.resolve()}/my-fixtures')")
     assert wb.playground(wb.load_fixtures("my-fixtures")[0]).engine == "vllm"
 
 
@@ -166,6 +166,46 @@ def test_a_schema_typo_is_named_and_takes_the_last_pass_off_the_screen():
     news = click(playground, "replay")
     assert (news["tone"], "'write' are not a JSON Schema" in news["text"]) == ("error", True)
     assert (playground.case, playground.stepper.data) == (None, {})
+
+
+def pasted_over_the_sample(recorded, raw, **boxes):
+    playground = wb.playground(recorded.case(NEWLINE, OLLAMA).fixture, engine=FirstOfEachDelta)
+    return playground, click(playground, "replay", raw=raw, **boxes)["text"]
+
+
+def test_a_sound_paste_of_any_family_is_never_the_models_fault_by_a_preset(recorded, corpus):
+    scenarios = ("--reasoned-call", "--reasoned-answer", "--numbers-and-booleans")
+    by_family = {(each.family, each.id.partition("--")[2]): each for each in corpus if each.id.endswith(scenarios)}
+    playground, _ = pasted_over_the_sample(recorded, "Hello")
+    for fixture in by_family.values():
+        click(playground, "replay", raw=fixture.raw)
+        read, meant = playground.case.fixture.expected, fixture.expected
+        assert (fixture.id, playground.case.model_fault) == (fixture.id, None)
+        assert [call.name for call in read.tool_calls] == [call.name for call in meant.tool_calls], fixture.id
+        assert bool(read.reasoning_content) == bool(meant.reasoning_content), fixture.id
+    assert len(by_family) > 60
+
+
+def test_a_box_that_the_reader_set_and_a_requests_own_settings_are_not_guessed(recorded):
+    raw = '<tool_call>\n{"name": "write", "arguments": {"text": "hi"}}\n</tool_call>'
+    playground, news = pasted_over_the_sample(recorded, raw)
+    assert ("Qwen" in playground.model, "fits others too" in news, "tools were inferred" in news) == (True,) * 3
+    click(playground, "replay", model="zai-org/GLM-4.7")
+    assert (playground.model, bool(playground.case.model_fault)) == ("zai-org/GLM-4.7", True)
+
+    request = {"model": "Qwen/Qwen3-0.6B", "messages": [], "chat_template_kwargs": {"enable_thinking": True}}
+    playground, _ = pasted_over_the_sample(recorded, raw, tools=json.dumps(request | {"tools": [WRITE]}))
+    assert (playground.model, playground.case.fixture.thinking) == ("Qwen/Qwen3-0.6B", True)
+
+
+def test_a_paste_that_no_format_reads_is_asked_about_and_the_sample_gets_its_settings_back(recorded):
+    playground, news = pasted_over_the_sample(recorded, "<function=write>\n</function>\n</tool_call>")
+    assert (news.startswith("Which model wrote this?"), playground.case) == (True, None)
+    click(playground, "replay")
+    assert (playground.case.family, bool(playground.case.model_fault)) == ("qwen3-xml", True)
+    sample = recorded.case(NEWLINE, OLLAMA).fixture
+    click(playground, "replay", raw=sample.raw)
+    assert playground.case.fixture.id == sample.id
 
 
 def test_playgrounds_share_one_engine(recorded):
@@ -278,5 +318,6 @@ def test_the_playground_masks_a_password_in_any_format_and_in_half_typed_boxes()
         playground.raw = fixture.raw.replace(value, secret).replace(name, "password")
         playground.tools = '[{"api_key": {"type": "string", "default": "Wq7MadeUp01'
         assert secret in playground.raw
-        leaking += [fixture.id] * ("MadeUp" in str(playground.saved_state()))
+        pasted = wb.playground(playground.raw, engine=FirstOfEachDelta)  # whose model is not yet known
+        leaking += [fixture.id] * ("MadeUp" in str([playground.saved_state(), pasted.saved_state()]))
     assert (leaking, len(fixtures) > 30) == ([], True)

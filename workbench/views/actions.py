@@ -1,6 +1,5 @@
 """The stepper's buttons, which lead from a case to a bug report: sweep, shrink, save and report."""
 
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -66,7 +65,7 @@ class Actions:
 
     def forget(self) -> None:
         self._origin = self._swept = self._shrunk = None
-        self._stepper.sweep = self._stepper.report = ""
+        self._stepper.sweep = ""
         self._stepper.news = {}
         if self._stepper.tab in ("inside", "sweep", "report"):
             self._stepper.tab = "step"
@@ -74,9 +73,10 @@ class Actions:
     def back(self) -> None:
         stepper, origin = self._stepper, self._origin
         if origin:
-            self._origin, stepper.cases = None, origin.cases
-            stepper.load(origin.payload, origin.engine, origin.strategy)
-            stepper.tab, stepper.news = "step", {}
+            with stepper.hold_sync():
+                stepper.cases = origin.cases
+                stepper.load(origin.payload, origin.engine, origin.strategy)
+                stepper.tab, stepper.news, stepper.point = "step", {}, -1
 
     def sweep(self) -> None:
         engine, remark = self._start("Sweeping")
@@ -95,7 +95,7 @@ class Actions:
         assert self._swept
         point = self._swept.points[number]
         with self._stepper.hold_sync():
-            self._stepper.point = number
+            self._stepper.point, self._stepper.news = number, {}
             self._stepper.turn_to(point.case, point.strategy if point.case.parses else None)
 
     def shrink(self) -> ShrinkView:
@@ -106,7 +106,7 @@ class Actions:
         self._remember_origin()
         with self._stepper.hold_sync():
             self._stepper.turn_to(shrunk.case, shrunk.chunking)
-            self._stepper.tab, self._stepper.report = "step", ""
+            self._stepper.tab = "step"
             self._stepper.say(f"Shrunk {shrunk.summary} {remark}".strip(), "done")
         return shrunk
 
@@ -168,7 +168,7 @@ def save_as_seen(
         tags.append(_ENGINE_TAG + engine)
     saved = save_fixture(replace(fixture, tags=tuple(tags)), tokens, name.strip(), folder)
     remark = ", with its keys masked" if (saved.raw, saved.request.body) != (fixture.raw, fixture.request.body) else ""
-    return saved, f"Saved {saved.id}{remark}. To replay it: --fixtures {shlex.quote(str(folder.resolve()))}"
+    return saved, f"Saved {saved.id}{remark}. To load it: wb.load_fixtures({str(folder.resolve())!r})"
 
 
 def engine_seen_on(fixture: Fixture) -> str | None:

@@ -22,10 +22,11 @@ INK = "#7d8794"
 _RED = "#dc4b52"
 _DESTINATIONS = {"reasoning": "#b07cd8", "content": "#3a9d5d", "call": "#4c7fd9", "markup": "#aab2bd", "lost": _RED}
 _MOST_BARS = 40  # what fits a notebook's width
+_WIDEST_GRID = 500  # with its labels; a notebook scales a wider chart down, and its text with it
 _LABEL_LENGTH = 16
 # Labels are measured here and drawn in the reader's browser, whose font may be wider.
 _FONT = "Liberation Sans, Arial, Helvetica, sans-serif"
-_MARGIN = {"left": 36, "right": 36, "top": 6, "bottom": 14}
+_MARGIN = {"left": 36, "right": 36, "top": 6, "bottom": 26}
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,7 +42,7 @@ class Figure:
 
     @cached_property
     def svg(self) -> str:
-        text = {"labelColor": INK, "titleColor": INK, "labelFontSize": 11}
+        text = {"labelColor": INK, "titleColor": INK, "labelFontSize": 12}
         lines = {"gridColor": INK, "gridOpacity": 0.2, "domainColor": INK, "tickColor": INK}
         config = {
             "font": _FONT,
@@ -92,13 +93,13 @@ def fault_chart(runs: Runs) -> Figure:
         numbers = bars.mark_text(color=INK, align="left", dx=4).encode(text="fixtures:Q")
         return Figure((bars.mark_bar(color=_RED, opacity=0.7) + numbers).properties(width=260, title=title))
 
-    # A run's name is too wide for its column, so each part of it gets a line.
-    names = alt.Axis(labelAngle=0, orient="bottom", ticks=False, labelExpr="split(datum.label, '-')", labelLimit=70)
+    names = alt.Axis(labelAngle=-40, labelLimit=250, labelOverlap=False)
     base = base.encode(x=alt.X("engine:N", title=None, axis=names, sort=[run.name for run in runs.members]))
     shade = alt.Opacity("fixtures:Q", scale=alt.Scale(range=[0.06, 0.35]), legend=None)
     cells = base.mark_rect(color=_RED).encode(opacity=shade)
+    width = min(76 * len({engine for engine, _ in counts}), _WIDEST_GRID)
     numbers = base.mark_text(color=_RED, fontWeight="bold").encode(text="fixtures:Q")
-    return Figure((cells + numbers).properties(width=alt.Step(76), height=alt.Step(20), title=title))
+    return Figure((cells + numbers).properties(width=width, height=alt.Step(20), title=title))
 
 
 def token_chart(case: Case, strategy: str | None = None) -> Figure:

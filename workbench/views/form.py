@@ -15,7 +15,7 @@ from workbench.schema import BrokenSchema, check_tool_schema
 from workbench.views.html import pretty
 from workbench.wire.request import Request, plain_request, read_request
 
-_THINKING = {"default": None, "on": True, "off": False}
+THINKING = {"default": None, "on": True, "off": False}
 
 
 class Form(msgspec.Struct, frozen=True):
@@ -33,7 +33,7 @@ def form_of(fixture: Fixture) -> Form:
         raw=fixture.raw,
         model=fixture.model.repo,
         tools=pretty(request.body if request.beyond_tools else request.tools),
-        thinking=next(word for word, flag in _THINKING.items() if flag is fixture.thinking),
+        thinking=next(word for word, flag in THINKING.items() if flag is fixture.thinking),
         truncated=fixture.truncated,
     )
     if _reader_agrees(form, fixture):
@@ -54,7 +54,7 @@ def _reader_agrees(form: Form, fixture: Fixture) -> bool:
 
 def fixture_of(form: Form, model: Model, earlier: Request | None = None) -> Fixture:
     """`earlier` is the request that the box first held, whose protocol its body may not show."""
-    request = _request(form, earlier)
+    request = request_of(form, earlier)
     for name, function in request.functions.items():
         try:
             check_tool_schema(function.get("parameters"))
@@ -73,9 +73,9 @@ def fixture_of(form: Form, model: Model, earlier: Request | None = None) -> Fixt
     return replace(pasted_fixture(form.raw, model, request, truncated=truncated), right=failure)
 
 
-def _request(form: Form, earlier: Request | None) -> Request:
+def request_of(form: Form, earlier: Request | None = None) -> Request:
     given = _json(form.tools.strip() or "[]", "The tool list")
-    thinking = _THINKING[form.thinking]
+    thinking = THINKING[form.thinking]
     if not isinstance(given, dict):
         return plain_request(given, thinking)
     if not given.keys() & {"tools", "messages", "input"}:

@@ -18,7 +18,7 @@ from workbench.judge.case import Case
 from workbench.judge.compare import parse_to_json
 from workbench.judge.harm import HARM_MEANINGS, HARM_TITLES
 from workbench.judge.recovery import RECOVERY_MEANINGS
-from workbench.text import counted, shortened, utf8, visible
+from workbench.text import counted, for_python, shortened, utf8, visible
 from workbench.views.notes import notes_on
 
 _HERE = Path(__file__).parent
@@ -114,6 +114,7 @@ def _environment() -> jinja2.Environment:
         "notes_on": notes_on,
         "shortened": shortened,
         "counted": counted,
+        "for_python": for_python,
     }
     environment.globals |= {
         "HARM_TITLES": HARM_TITLES,

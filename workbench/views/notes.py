@@ -6,6 +6,7 @@ from workbench.corpus.fixture import PASTED
 from workbench.diagnosis.request_faults import explains_the_mistake, request_faults
 from workbench.judge.case import Case
 from workbench.searches.recorded_bisections import bad_releases_of
+from workbench.text import shortened
 
 _MOST_OF_THE_REQUEST = 3
 
@@ -48,6 +49,18 @@ def prefix_note(case: Case) -> str | None:
     if (prefix := case.setup.prefix) and prefix.layer:
         return f"{'prefix broken' if prefix.is_fault else 'note'} [{prefix.layer}]: {prefix.message(case.tokens)}"
     return None
+
+
+def spec_failure(case: Case) -> str | None:
+    """Why the spec's status is `fail`, which no finding of the response on show may say."""
+    if case.status != "fail":
+        return None
+    for finding in case.findings:
+        if finding.kind == "modes-disagree" and not finding.soft:
+            return finding.message
+    if row := next((row for row in case.failed_rows if row.status == "fail"), None):
+        return f"Its check {row.check} fails on the chunking {row.strategy}: {shortened(row.detail or 'no detail')}"
+    return case.reason
 
 
 def _is_plain(case: Case) -> bool:

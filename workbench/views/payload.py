@@ -17,7 +17,7 @@ from workbench.judge.source_map import SourceMap
 from workbench.runs.replay import replay_case
 from workbench.trace import NONSTREAM, Json, Parse, Token, Trace, offsets
 from workbench.views.next_turn import lined_up
-from workbench.views.notes import notes_on, parser_line, prefix_note
+from workbench.views.notes import notes_on, parser_line, prefix_note, spec_failure
 
 _FINDING_FIELDS = ("kind", "message", "start", "end", "token", "soft", "got", "wanted")
 _REFERENCE = Reference(Settings())
@@ -52,6 +52,7 @@ class TraceView(TypedDict):
 
 class CaseView(TypedDict):
     engine: str
+    build: tuple[str, str | None]  # the engine without its version, and the endpoint
     verdict: str
     is_unconfirmed: bool
     meaning: str
@@ -65,7 +66,7 @@ class CaseView(TypedDict):
     wanted: dict[str, str] | None
     accepted: str | None  # why no parse is right, where none is
     is_malformed: bool
-    disagreement: str | None
+    spec_failure: str | None
     next_turn: dict[str, str | None] | None
 
 
@@ -94,14 +95,13 @@ def with_reference(cases: Sequence[Case]) -> Json:
 
 def case_view(case: Case) -> CaseView:
     fixture, meant = case.fixture, case.source_map.meant if case.source_map else None
-    disagreements = [found.message for found in case.findings if found.kind == "modes-disagree" and not found.soft]
-    notes = [note for note in notes_on(case) if note != prefix_note(case)]  # which has a tab
-    if case.reason and case.blocked:
-        notes.insert(0, case.reason)
+    notes = [case.reason] if case.reason and case.blocked else []
+    notes += [note for note in notes_on(case) if note != prefix_note(case)]  # which has a tab
     if fixture is None:
         notes.append("Its fixture was not loaded. Load the run with `fixtures=`.")
     return CaseView(
         engine=case.engine,
+        build=(case.build.subject, case.build.api),
         verdict=case.verdict,
         is_unconfirmed=case.is_unconfirmed,
         meaning=case.meaning,
@@ -115,7 +115,7 @@ def case_view(case: Case) -> CaseView:
         wanted=_channels(meant) if meant else None,
         accepted=fixture.expected_error.reason if fixture and fixture.expected_error and not meant else None,
         is_malformed=case.is_malformed,
-        disagreement=disagreements[0] if disagreements else None,
+        spec_failure=spec_failure(case),
         next_turn=lined_up(case),
     )
 

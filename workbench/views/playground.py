@@ -20,6 +20,7 @@ from workbench.engines.base import Engine
 from workbench.engines.registry import list_engines
 from workbench.errors import InputError, WorkbenchError
 from workbench.files import cache_dir, write_atomically
+from workbench.formats.finder import call_writers
 from workbench.formats.models import Model, find_model, models
 from workbench.judge.case import Case
 from workbench.models.downloads import hub_folder
@@ -31,10 +32,16 @@ from workbench.trace import Json
 from workbench.views.actions import engine_seen_on, save_as_seen
 from workbench.views.form import Form, fixture_of, form_of
 from workbench.views.html import fragment, pretty
+from workbench.views.presets import PRESETS, Guess, guess
 from workbench.views.stepper import Stepper
 from workbench.views.widget import Widget
 
 _CUTS = "cuts:"
+_FIRST_MODEL = "zai-org/GLM-4.7"  # for raw output, until it shows whose it is
+_QUESTION = (
+    "Which model wrote this? No known format reads it as sound, and the nearest is that of {}. If that is right, "
+    "press Replay again. If not, put yours in the model box, or tick “cut by max_tokens” if that ended it."
+)
 
 
 class _Draft(msgspec.Struct, frozen=True):
@@ -44,6 +51,7 @@ class _Draft(msgspec.Struct, frozen=True):
     engine: str
     name: str
     strategies: tuple[str, ...]
+    presets: frozenset[str] = frozenset()  # the boxes that the reader has not set
     # In the cache, keys are masked. A box that was not edited gets its own back from the playground's start.
     unedited: tuple[str, ...] = ()
     has_stars: bool = False
@@ -51,6 +59,8 @@ class _Draft(msgspec.Struct, frozen=True):
 
 class Playground(Widget):
     """A form over a stepper. Each box is an attribute that can be read and set.
+
+    Once the output is changed, the boxes that you have not set follow it.
 
     Attributes:
         raw: The model's output.
@@ -83,6 +93,7 @@ class Playground(Widget):
         engine: tuple[str, Callable[[], Engine]],
         folder: Path,
         hub: Path | None,
+        presets: frozenset[str] = PRESETS,
     ) -> None:
         """`engine` is the first choice's label, and what gives that engine."""
         self._folder, self._hub, self._model, self._own_engine = folder, hub, model, engine
@@ -91,7 +102,8 @@ class Playground(Widget):
         assert opened
         self._fixture = opened if isinstance(opened, Fixture) else None
         form = form_of(opened) if isinstance(opened, Fixture) else opened
-        self._first = _Draft(form, engine[0], "", self._fixture.strategies if self._fixture else ())
+        self._first = _Draft(form, engine[0], "", self._fixture.strategies if self._fixture else (), presets)
+        self._presets, self._asked_about = presets, ""
         self._shown = self._kept = self._first  # as its cell left it, and as the cache last had it
         # Chunkings count tokens, so they hold only for the text and the model that they were made for.
         self._strategies: dict[tuple[str, str], tuple[str, ...]] = {}
@@ -111,6 +123,7 @@ class Playground(Widget):
     def replay(self) -> Case:
         """Replay what is in the boxes."""
         try:
+            guessed = self._follow_output()
             fixture, tokens = self._entered()
             engine = self._engine()
             self.say(f"Replaying on {self.engine}. If it is not yet installed, that comes first.", "busy")
@@ -119,16 +132,17 @@ class Playground(Widget):
             self._drop_result()  # or it would stand under the error as if it were this text's
             raise
         self._show(case, engine.multi_token)
+        remarks = [guessed.remark] if guessed else []
         if engine.multi_token and case.parses:
-            self.say("Click between two tokens to cut the stream there.")
+            remarks.append("Click between two tokens to cut the stream there.")
         elif not engine.multi_token and fixture.strategies:
-            self.say(f"{self.engine} streams one token a delta, so it cannot replay your cuts. They are kept.")
-        else:
-            self.news = {}
+            remarks.append(f"{self.engine} streams one token a delta, so it cannot replay your cuts. They are kept.")
+        self.say(" ".join(remarks))
         return case
 
     def save(self) -> Fixture:
         """Keep what is in the boxes as a fixture, with its tokens and cuts, whichever engine is chosen."""
+        self._follow_output()
         fixture, tokens = self._entered()
         first = self._first_case
         seen_on = first.build.name if first and self.engine == first.engine else self.engine
@@ -152,7 +166,7 @@ class Playground(Widget):
         Widget.close(self)  # the engines are shared, so they outlive a playground that is merely dropped
 
     def requests(self) -> dict[str, Callable[..., object]]:
-        return {"replay": self.replay, "save": self.save, "start_over": self.start_over}
+        return {"replay": self._replay_or_ask, "save": self.save, "start_over": self.start_over}
 
     def static_text(self, state: Json) -> Markup:
         return fragment("static_playground", form=state, engine=state["engine"])
@@ -186,8 +200,37 @@ class Playground(Widget):
     def _redactor(self) -> Redactor:
         """The boxes may be half typed, so no fixture can be asked for its keys."""
         model = (self.model != self._first.form.model and find_model(self.model)) or self._model
-        prompts = {model.generation_prompt(thinking) for thinking in (True, False)}
-        return Redactor(self._draft, [arguments_in(self.raw, model, prompt) for prompt in prompts])
+        writers = [model, *call_writers(self.raw)]  # until a replay, the model box may be that of another paste
+        readers = {(each, each.generation_prompt(thinking)) for each in writers for thinking in (True, False)}
+        return Redactor(self._draft, [arguments_in(self.raw, *reader) for reader in readers])
+
+    def _replay_or_ask(self) -> None:
+        """Output is called a model's mistake only once the reader has agreed that this model wrote it."""
+        self._drop_result()
+        guessed = self._follow_output()
+        if guessed and guessed.is_off_format and "model" in self._presets and self._asked_about != self.model:
+            self._asked_about = self.model
+            self.say(_QUESTION.format(self.model))
+        else:
+            self.replay()
+
+    def _follow_output(self) -> Guess | None:
+        presets = self._presets
+        if self._fixture and self.raw == self._fixture.raw:  # its own settings are known
+            self._fill({box: getattr(self._first.form, box) for box in presets}, presets)
+            return None
+        guessed = guess(self._form, self._chosen_model(), presets)
+        self._fill(msgspec.structs.asdict(guessed.form), presets)
+        return guessed if presets & {"model", "thinking"} else None
+
+    def _fill(self, boxes: Json, presets: frozenset[str]) -> None:
+        with self.hold_sync():
+            for box, value in boxes.items():
+                setattr(self, box, value)
+        self._presets = presets
+
+    def _chosen_model(self) -> Model:
+        return self._model if self.model == self._first.form.model else load_model(self.model.strip(), self._hub)
 
     def _draft_to_keep(self) -> _Draft:
         draft = self._draft
@@ -215,7 +258,7 @@ class Playground(Widget):
 
     @property
     def _draft(self) -> _Draft:
-        return _Draft(self._form, self.engine, self.name, self._chunkings)
+        return _Draft(self._form, self.engine, self.name, self._chunkings, self._presets)
 
     @property
     def _draft_path(self) -> Path:
@@ -225,11 +268,8 @@ class Playground(Widget):
 
     def _enter(self, draft: _Draft) -> None:
         self._strategies = {(draft.form.raw, draft.form.model): draft.strategies}
-        with self.hold_sync():
-            for field, value in msgspec.structs.asdict(draft.form).items():
-                setattr(self, field, value)
-            self.name = draft.name
-            self.engine = draft.engine if draft.engine in self.engines else self._first.engine
+        engine = draft.engine if draft.engine in self.engines else self._first.engine
+        self._fill(msgspec.structs.asdict(draft.form) | {"name": draft.name, "engine": engine}, draft.presets)
         self._drop_result()
 
     def _drop_result(self) -> None:
@@ -240,9 +280,8 @@ class Playground(Widget):
     def _entered(self) -> tuple[Fixture, Tokenization]:
         """The fixture that it opened on stays whole until it is edited, and keeps its tokens while its text stands."""
         form, first, opened = self._form, self._first.form, self._fixture
-        model = self._model if form.model == first.model else load_model(form.model.strip(), self._hub)
         request = opened.request if opened else None
-        fixture = opened if opened and form == first else fixture_of(form, model, request)
+        fixture = opened if opened and form == first else fixture_of(form, self._chosen_model(), request)
         fixture = replace(fixture, strategies=self._chunkings)
         if opened is None or (fixture.raw, form.model) != (opened.raw, first.model):
             return fixture, tokenize(fixture, self._hub)
@@ -278,7 +317,8 @@ class Playground(Widget):
             self.replay()
 
     @traitlets.observe(*Form.__struct_fields__, "engine")
-    def _edited(self, change: object) -> None:
+    def _edited(self, change: traitlets.Bunch) -> None:
+        self._presets -= {change.name}
         self.stepper.stale = self._replayed not in (None, (self._form, self.engine))
 
     def _ipython_display_(self) -> None:
@@ -289,7 +329,7 @@ class Playground(Widget):
 def playground(
     start: Case | Fixture | str = "",
     *,
-    model: ModelSource = "zai-org/GLM-4.7",
+    model: ModelSource | None = None,
     tools: list[Json] | Json | None = None,
     engine: str | type | LiveEngine | None = None,
     folder: str | Path = "my-fixtures",
@@ -300,16 +340,18 @@ def playground(
     Args:
         start: A case, a fixture, or raw output.
         model: For raw output, whose it is: a `Model`, or any source that `wb.model` takes.
-        tools: For raw output, the tools on offer or the whole request.
+            The default is the known model whose format reads it best.
+        tools: For raw output, the tools on offer or the whole request. The default is what its calls imply.
         engine: A name, a parser class or a warm engine. The default is the one that showed the case, or else Ollama.
         folder: Where fixtures are saved.
         hub: A folder of tokenizers and templates.
     """
     hub = hub_folder(hub)
     if isinstance(start, str):
-        model = load_model(model, hub)
+        presets = PRESETS - {box for box, given in (("model", model), ("tools", tools)) if given}
+        model = load_model(model or _FIRST_MODEL, hub)
         choice = _first_engine(engine or "ollama", hub)
-        return Playground(Form(start, model.repo, pretty(tools or [])), model, choice, Path(folder), hub)
+        return Playground(Form(start, model.repo, pretty(tools or [])), model, choice, Path(folder), hub, presets)
     fixture = start.fixture if isinstance(start, Case) else start
     if fixture is None:
         raise InputError(f"The fixture of {start!r} was not loaded. Load its run with `fixtures=`.")

@@ -9,6 +9,7 @@ from markupsafe import Markup
 from workbench.engines.build import is_named
 from workbench.errors import InputError
 from workbench.judge.case import Case
+from workbench.text import for_python
 from workbench.trace import Json
 from workbench.views.html import fragment
 from workbench.views.payload import with_reference
@@ -55,8 +56,11 @@ class StepperState(Widget):
         self.load(with_reference([case]), case.engine, strategy)
 
     def load(self, payload: Json, engine: str = "", strategy: str | None = None, beside: str = "") -> None:
+        for view in payload.get("views", ()):
+            view["notes"] = [for_python(note) for note in view.get("notes", ())]
+            view["reason"] = view.get("reason") and for_python(view["reason"])
         with self.hold_sync(), self._placing():
-            self.data, self.stale, self.coverage_diff = payload, False, {}
+            self.data, self.stale, self.coverage_diff, self.report = payload, False, {}, ""
             if self._views:
                 self.engine = self._engine_named(engine) if engine else self._views[0]["engine"]
                 self.strategy = self._opening_strategy() if strategy is None else self._strategy_named(strategy)

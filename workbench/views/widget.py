@@ -21,6 +21,7 @@ from markupsafe import Markup
 
 from workbench.errors import WorkbenchError
 from workbench.redact import mask
+from workbench.text import for_python
 from workbench.trace import Json
 from workbench.views.html import Html, bundle, render, styles
 
@@ -77,7 +78,7 @@ class Widget(anywidget.AnyWidget):
                 handle.update(self._static_bundle(), raw=True)  # type: ignore[no-untyped-call]
 
     def say(self, text: str, tone: Tone = "note") -> None:
-        self.news = {"text": mask(text), "tone": tone}
+        self.news = {"text": for_python(mask(text)), "tone": tone}
 
     def close(self) -> None:
         if self.comm:  # a constructor may have failed before it came to ours

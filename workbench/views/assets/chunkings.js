@@ -1,6 +1,6 @@
 // All chunkings of a case at once: one row each under the same tokens, with its cuts and its damage.
 import { el, verdictBadge } from "./dom.js";
-import { describeChip } from "./lane.js";
+import { describeChip, numberOf } from "./lane.js";
 import { drawn, markClass } from "./text.js";
 import { Track } from "./track.js";
 
@@ -35,7 +35,14 @@ export class Chunkings {
     [this.first, this.last] = columnsAround(focus < 0 ? shown.chips.length : focus, shown.chips.length);
     const header = shown.chips
       .slice(this.first, this.last)
-      .map((chip) => el(`th.${chip.role}`, { title: describeChip(chip) }, drawn(chip.text)));
+      .map((chip) =>
+        el(
+          `th.${chip.role}`,
+          { title: describeChip(chip) },
+          el("small", {}, numberOf(shown.view, chip)),
+          drawn(chip.text),
+        ),
+      );
     const rows = shown.view.traces.map((trace) => this.row(new Track(shown.view, trace), choose));
     const table = el("table", {}, el("tr", {}, el("th.lead", {}, "A bar is one delta"), header), rows);
     const isPart = this.last - this.first < shown.chips.length;

@@ -112,11 +112,11 @@ export class Explorer {
         "tr",
         { onclick: () => this.choose(row) },
         el("td", {}, verdictBadge(row.verdict), row.unconfirmed && verdictBadge("unconfirmed")),
-        el("td", { title: row.fixture }, el("code", {}, row.fixture)),
-        el("td", { title: row.engine }, row.engine),
+        el("td", {}, el("code", {}, row.fixture)),
+        el("td", {}, row.engine),
         el("td.where", {}, row.status.replace("_", " ")),
         el("td.where", {}, row.prefix),
-        el("td", { title: row.finding }, drawn(row.finding)),
+        el("td", { title: row.finding }, el("div.says", {}, drawn(row.finding))),
       );
       this.nodes.set(row.number, this.body.appendChild(node));
     }

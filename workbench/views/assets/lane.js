@@ -33,6 +33,12 @@ export function describeChip(chip) {
   return lines.join("\n");
 }
 
+/** As findings cite it. A capture's chunks count from 1. */
+export function numberOf(view, { token, ids }) {
+  if (view.capture) return token + 1;
+  return ids.length > 1 ? `${token}–${token + ids.length - 1}` : token;
+}
+
 function chipText(track, chip) {
   const characters = [...chip.text];
   const place = (byte) => {
@@ -73,6 +79,7 @@ export class Lane {
         group.append(el(`button.gap.${look}`, { title, ariaLabel: title, onclick: () => cutting.toggle(chip.token) }));
       }
       const node = el(`span.chip.${chip.role}`, { onclick: () => seek(track, chip.step) }, chipText(track, chip));
+      node.dataset.number = numberOf(track.view, chip);
       node.onmouseenter = () => {
         node.title = track.view.capture ? `chunk ${chip.token + 1}` : describeChip(chip);
       };
@@ -136,7 +143,7 @@ export class Lane {
     const faulty = view.traces.filter((other) => other.counts && other.findings.some(({ soft }) => !soft));
     const why = faulty.length
       ? `It fails with ${faulty.map(({ strategy }) => strategy).join(", ")}.`
-      : view.disagreement;
+      : view.spec_failure;
     return el("p", {}, "No fault with this chunking. ", el("span.note", {}, drawn(why ?? "")));
   }
 }

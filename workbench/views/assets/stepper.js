@@ -7,6 +7,8 @@ import { drawn } from "./text.js";
 import { Track, timeline } from "./track.js";
 
 const PLAY_MS = 280;
+const FEW_TRACES = 6;
+const PLAIN_CHUNKINGS = ["token", "one", "nonstream"];
 const NO_TRACE = { strategy: "", steps: [], findings: [], out: [], counts: true };
 const CHOICES = ["data", "engine", "strategy", "beside", "cuts"];
 
@@ -18,6 +20,29 @@ function traceOf(view, strategy) {
 function signOf({ findings }) {
   if (findings.some(({ soft }) => !soft)) return "✗";
   return findings.length ? "≈" : "✓";
+}
+
+/**
+ * Of `others`, each [key, view, trace], those worth comparing with: the workbench's own parser, this build's plainest
+ * chunkings, and one trace of each other engine and of each other version of this one. Python can name any.
+ */
+function worthComparing(others, view, trace) {
+  if (others.length <= FEW_TRACES) return [...others];
+  const [name, api] = view.build;
+  const chosen = new Map();
+  for (const other of others) {
+    const [key, each, { strategy }] = other;
+    const offer = (slot) => chosen.has(slot) || chosen.set(slot, other);
+    const isAlike = each.traces.some((it) => it.strategy === trace.strategy && it.steps.length);
+    if (each === view) {
+      if ([...PLAIN_CHUNKINGS, view.opens].includes(strategy)) offer(key);
+    } else if (strategy === (isAlike ? trace.strategy : each.opens)) {
+      if (each.build[0] !== name) offer(each.build[0]);
+      else if (each.build[1] === api) offer(each.engine);
+    }
+  }
+  const nearness = ([, each]) => (each.engine === "reference" ? 3 : (each === view) + (each.build[0] === name));
+  return [...chosen.values()].sort((a, b) => nearness(b) - nearness(a));
 }
 
 export class Stepper {
@@ -33,8 +58,8 @@ export class Stepper {
     });
     root.classList.add("wb-stepper");
     root.tabIndex = 0;
-    this.parser = el("p.parser");
-    fill(root, this.head, this.notes, this.panels.node, this.parser);
+    this.small = el("div.small-print");
+    fill(root, this.head, this.notes, this.panels.node, this.small);
     this.listen();
   }
 
@@ -86,6 +111,8 @@ export class Stepper {
         .map((it) => [`${each.engine} ${it.strategy}`, each, it]),
     );
     const other = others.find(([key]) => key === state.get("beside"));
+    const besides = view.capture ? [] : worthComparing(others, view, trace);
+    if (other && !besides.includes(other)) besides.push(other);
     this.stop();
     this.tracks = [new Track(view, trace)];
     if (other) this.tracks.push(new Track(other[1], other[2]));
@@ -97,12 +124,18 @@ export class Stepper {
     this.root.classList.toggle("paired", Boolean(other));
     fill(
       this.head,
-      this.titleBar(others),
+      this.titleBar(besides),
       this.controls(),
       this.lanes.map(({ node }) => node),
     );
     fill(this.notes, this.footing());
-    fill(this.parser, view.parser && drawn(view.parser));
+    const spec =
+      !other && !view.capture && !view.is_malformed && `CanIToolCall spec: ${view.status.replace("_", " ")}.`;
+    const lines = [spec && `${spec} ${view.spec_failure ?? ""}`.trim(), view.parser].filter(Boolean);
+    fill(
+      this.small,
+      lines.map((line) => el("p", {}, drawn(line))),
+    );
   }
 
   cutting() {
@@ -148,18 +181,13 @@ export class Stepper {
         " ",
         el("span.title", {}, drawn(title)),
         views.length === 1 && el("span.where", {}, " on ", drawn(view.engine)),
-        verdict !== view.status &&
-          !view.is_malformed &&
-          el("span.where", {}, ` · spec: ${view.status.replace("_", " ")}`),
       ),
       el(
         "div.choices",
         {},
         views.length > 1 && select(view.capture ? "Capture" : "Engine", engines, view.engine, chooseEngine),
         strategies.length > 1 && select("Chunking", strategies, trace.strategy, (strategy) => choose({ strategy })),
-        others.length > 0 &&
-          !view.capture &&
-          select("Beside", besides, other?.name ?? "", (beside) => choose({ beside })),
+        others.length > 0 && select("Beside", besides, other?.name ?? "", (beside) => choose({ beside })),
       ),
     );
   }
