@@ -204,3 +204,10 @@ def test_a_pasted_stop_token_is_markup():
 def test_a_bare_line_break_in_a_python_string_is_off_format():
     model = model_named("meta-llama/Llama-4-Scout-17B-16E-Instruct")
     assert read('[f(a="x\n")]', model, [], model.prompt).problem[0] == 7
+
+
+def test_a_last_call_needs_no_separator_after_it():
+    invoke = '<atem:invoke name="f">\n</atem:invoke>'
+    raw = f" to=f<|message|><atem:function_calls>\n{invoke}\n</atem:function_calls>"
+    assert reading_of(raw, "meta-models/Muse-Glimmer-30B").is_sound
+    assert not reading_of(raw + "<|eom|>", "meta-models/Muse-Glimmer-30B").is_sound

@@ -48,7 +48,8 @@ async def read_calls(cursor: Cursor, calls: Calls, format: Format) -> None:
     separator, close = steps(calls.separator), steps(calls.close)
     if not steps(calls.open) and not close:
         await _read_call(cursor, calls, format)
-        if separator and await cursor.sees(separator, whole=len(calls.separator.strip()) < 3):
+        is_short = len(calls.separator.strip()) < 3
+        if separator and not await cursor.is_over() and await cursor.sees(separator, whole=is_short):
             await follow(cursor, separator)
         return
     try:
