@@ -221,8 +221,8 @@ def test_nothing_of_a_paste_is_saved_with_the_state_of_widgets(lab):
     expect(box).to_have_value("")
     pages = [lab.page.content()]
     diagnose(lab, json.dumps({"model": "m", "messages": [{"role": "user", "content": f"The foghorn is {key}"}]}))
-    expect(shown(lab, "Read so far: paste, paste 2.")).to_be_visible()
-    expect(lab.stepper()).to_contain_text("arguments-invalid-json")
+    expect(shown(lab, "Read so far: paste 1, paste 2.")).to_be_visible()
+    expect(lab.stepper()).to_contain_text("The request has no tool named")
     assert lab.python("print([bool(each.request) for each in box.diagnosis.captures])") == "[True]"
     pages.append(lab.page.content())
     start_over = lab.notebook.get_by_role("button", name="Start over")

@@ -178,9 +178,11 @@ def test_a_sound_paste_of_any_family_is_never_the_models_fault_by_a_preset(recor
     by_family = {(each.family, each.id.partition("--")[2]): each for each in corpus if each.id.endswith(scenarios)}
     playground, _ = pasted_over_the_sample(recorded, "Hello")
     for fixture in by_family.values():
-        click(playground, "replay", raw=fixture.raw)
-        read, meant = playground.case.fixture.expected, fixture.expected
-        assert (fixture.id, playground.case.model_fault) == (fixture.id, None)
+        playground.raw = fixture.raw
+        playground._follow_output()  # which a replay does first
+        pasted, _ = playground._entered()
+        read, meant = pasted.expected, fixture.expected
+        assert not pasted.is_malformed, fixture.id
         assert [call.name for call in read.tool_calls] == [call.name for call in meant.tool_calls], fixture.id
         assert bool(read.reasoning_content) == bool(meant.reasoning_content), fixture.id
     assert len(by_family) > 60

@@ -44,7 +44,7 @@ export class PasteBox {
   /** The text in the box goes along with any files. */
   async send(chosen) {
     const { state, text: box } = this;
-    const name = this.earlier.length ? `paste ${this.earlier.length + 1}` : "paste";
+    const name = `paste ${this.earlier.length + 1}`;
     const added = box.value.trim() ? [new File([box.value], name), ...chosen] : chosen;
     if (!added.length) return;
     const files = [...this.earlier.filter((old) => !added.some((file) => file.name === old.name)), ...added];
