@@ -20,9 +20,10 @@ from filelock import FileLock
 
 from workbench.errors import InputError, WorkbenchError
 from workbench.redact import mask
-from workbench.text import printable, utf8
+from workbench.text import for_python, printable, utf8
 
 MAX_FILE_BYTES = 512 << 20
+KERNEL_OF_A_COMMAND = "WORKBENCH_HEADLESS"  # set in a kernel whose notices are read in a terminal
 _BLANK = re.compile(r"\s*")
 
 
@@ -33,7 +34,11 @@ def bundled(name: str) -> Path:
 
 
 def notify(message: str) -> None:
-    print(printable(mask(message)), file=sys.stderr, flush=True)
+    # A notebook shows standard error in red, as if something had failed.
+    if type(sys.stderr).__module__.startswith("ipykernel") and KERNEL_OF_A_COMMAND not in os.environ:
+        print(printable(for_python(mask(message))), flush=True)
+    else:
+        print(printable(mask(message)), file=sys.stderr, flush=True)
 
 
 def is_gzip(path: Path) -> bool:

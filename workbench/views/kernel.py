@@ -9,6 +9,8 @@ from jupyter_client.asynchronous.client import AsyncKernelClient
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
+from workbench.files import KERNEL_OF_A_COMMAND
+
 _QUICK_START = "import sys; sys.modules['rfc3987_syntax'] = None"  # as the command line does, and for its reason
 _OPTIONS = [
     f"--IPKernelApp.exec_lines={_QUICK_START}",
@@ -38,7 +40,7 @@ class Kernel(KernelManager):
     def __init__(self, folder: Path) -> None:
         super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), client_factory=_Client)
         # glibc would otherwise keep the room of each page's text, and the kernel would grow by a third.
-        environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
+        environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": str(1 << 20), KERNEL_OF_A_COMMAND: "1"}
         self.start_kernel(cwd=str(folder), env=environment, stderr=subprocess.DEVNULL, extra_arguments=_OPTIONS)
         self._client = super().client()
 
