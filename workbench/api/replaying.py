@@ -253,6 +253,4 @@ def report(
         notify(notes[-1])
     replayed = [done.engine.run_name for done in live.members if not done.partial]
     recorded = [run for run in recorded if run.name not in replayed]
-    if recorded and replayed:
-        notes.append(f"Replayed just now: {', '.join(replayed)}. The others were recorded earlier.")
-    return write_reports(live + given + Runs(recorded), Path(out), several(fixtures), hub_folder(hub), notes)
+    return write_reports(live + given, Path(out), several(fixtures), hub_folder(hub), notes, recorded)

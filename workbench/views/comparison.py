@@ -1,6 +1,7 @@
 """Two runs side by side."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, TypedDict
 
@@ -13,7 +14,7 @@ from workbench.runs.changes import Change, changes
 from workbench.runs.run import renamed
 from workbench.text import counted
 from workbench.views.case_details import fitted
-from workbench.views.html import fragment, render
+from workbench.views.html import Html, fragment, render
 from workbench.views.payload import stepper_payload
 from workbench.views.runs import Runs
 from workbench.views.score import score, severity
@@ -86,6 +87,10 @@ class Comparison:
         return stepper([before, after], **_start(before, after))
 
     def _repr_html_(self) -> str:
+        return self.html()._repr_html_()
+
+    def html(self, pages: Sequence[str | None] = (), index: str | None = None) -> Html:
+        """`pages` names the page of each run, and `index` the file of the index, where they are beside this one."""
         details = fitted({change.after.fixture_id: _both_traces(change) for change in self.found})
         return render(
             "changes",
@@ -99,7 +104,10 @@ class Comparison:
             unshared=len(self._added) + self._dropped,
             new_failures=self.new_failures,
             details=details,
-        )._repr_html_()
+            pages=pages or [None, None],
+            is_a_page=bool(pages),
+            index=index,
+        )
 
 
 class _Start(TypedDict, total=False):

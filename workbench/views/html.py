@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import json
 import re
+import shlex
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -15,6 +16,7 @@ import jinja2
 from markupsafe import Markup
 
 from workbench.judge.case import Case
+from workbench.judge.caveats import CAVEAT_MEANINGS
 from workbench.judge.compare import parse_to_json
 from workbench.judge.harm import HARM_MEANINGS, HARM_TITLES
 from workbench.judge.recovery import RECOVERY_MEANINGS
@@ -114,8 +116,10 @@ def _environment() -> jinja2.Environment:
         "notes_on": notes_on,
         "shortened": shortened,
         "counted": counted,
+        "quoted": shlex.quote,
     }
     environment.globals |= {
+        "CAVEAT_MEANINGS": CAVEAT_MEANINGS,
         "HARM_TITLES": HARM_TITLES,
         "HARM_MEANINGS": HARM_MEANINGS,
         "RECOVERY_MEANINGS": RECOVERY_MEANINGS,

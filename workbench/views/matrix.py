@@ -1,4 +1,4 @@
-"""The matrix: families against engines, and under it each fixture that fails somewhere."""
+"""The index: models against engines, then every run, and each fixture that fails somewhere."""
 
 import re
 from collections import Counter
@@ -7,130 +7,73 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from workbench.engines.reference import REFERENCE
 from workbench.judge.case import Case
 from workbench.judge.fault import Mode
 from workbench.judge.harm import HARMFUL
-from workbench.runs.changes import has_regressed
-from workbench.runs.endpoints import endpoint_pairs
-from workbench.runs.run import Run
+from workbench.runs.standing import blocks_sound_output
+from workbench.views.columns import Column, columns_of
 from workbench.views.endpoint_section import endpoints
-from workbench.views.html import Html, render
+from workbench.views.html import Html, asset, render
+from workbench.views.model_rows import model_rows
 from workbench.views.next_turn import prefix_tally
 from workbench.views.runs import Runs
-from workbench.views.score import VERDICTS, Score, score, severity
+from workbench.views.score import score, severity
 from workbench.views.sections import age
 
-_LABELS = {"soft_pass": "soft", "unsupported": "–"}
-_MODE_LABELS = {
-    Mode.STREAMING: "stream",
-    Mode.MULTI_TOKEN: "multi-token",
-    Mode.NONSTREAM: "no stream",
-    Mode.NOT_BY_TOKEN: "not by token",
-}
-
 
 @dataclass(frozen=True)
-class Cell:
-    verdict: str
-    label: str
-    mode: str | None
-    cause: str | None
-    has_regressed: bool
-
-
-@dataclass(frozen=True)
-class Row:
+class FixtureRow:
     fixture_id: str
     flags: set[str]  # the filters that keep it
-    cells: list[Cell | None]
+    cases: list[Case | None]
 
 
-def matrix(runs: Runs, links: bool = False, notes: Sequence[str] = ()) -> Html:
-    """Model families against engines, with each engine's newest build first, and every fixture that fails somewhere.
+def matrix(runs: Runs, links: bool = False, notes: Sequence[str] = (), latest: Sequence[str] = ()) -> Html:
+    """For each model, the engines from the safest on, with their commands and faults. The runs and fixtures follow.
 
     Args:
         runs: The runs to compare.
-        links: Have cells lead to the pages that `wb.report` writes beside the matrix.
+        links: Have faults lead to the pages that `wb.report` writes beside the index.
         notes: Sentences to show at the top.
+        latest: The names of runs to point out at the top.
     """
-    builds = _builds(runs)
-    if len(builds) > 1:
-        builds.pop(REFERENCE, None)  # it reads as the judge does, so it is no rival of the engines
-    leading = [group[0] for group in builds.values()]
-    others = [run for run in runs.members if run not in leading]
-    columns = [*leading, *others]
-    # These have a section of their own, and would make the grid of fixtures too wide to read.
-    in_section = {pair.other for pair in endpoint_pairs(runs.members)}
-    in_grid = [run for run in columns if run not in in_section]
-    regressed = _regressed(builds)
-    by_fixture = Runs(in_grid).by_fixture.values()
-    failing = [cases for cases in by_fixture if any(case.fails for case in cases) or regressed.intersection(cases)]
-    failing.sort(key=lambda cases: (_worst_in(leading, cases), cases[0].fixture_id))
-    rows = [_row(cases, in_grid, leading, regressed) for cases in failing]
-    counts = Counter(flag for row in rows for flag in row.flags)
+    everything = columns_of(runs.members)
+    columns = [column for column in everything if not column.aside] or everything
+    asides = [column for column in everything if column not in columns]
+    regressed = {case for column in columns for case in column.regressed}
+    fixtures = _fixture_rows(columns, regressed)
+    counts = Counter(flag for row in fixtures for flag in row.flags)
     return render(
         "matrix",
-        prefixes={run.name: prefix_tally(run.cases) for run in columns},
-        leading=leading,
-        others=others,
-        columns=in_grid,
-        totals={run.name: score(run.cases) for run in columns},
-        ages={run.name: age(run.engine) for run in columns},
-        families_of=lambda shown: sorted({case.family for run in shown for case in run.cases}),
-        scores={run.name: _by_family(run) for run in columns},
-        filters=[(name, label, counts[name]) for name, label in _filters(builds).items()],
-        rows=rows,
+        columns=columns,
+        asides=asides,
+        models=model_rows(columns, asides),
+        fixtures=fixtures,
+        regressed=regressed,
+        filters=[(name, label, counts[name]) for name, label in _filters(columns).items()],
+        endpoints=Markup(endpoints(runs, links).body),
+        index_styles=Markup(asset("index.css")),
         links=links,
         notes=notes,
-        endpoints=Markup(endpoints(runs, links).body),
+        latest=latest,
+        score=score,
+        age=age,
+        prefix_tally=prefix_tally,
     )
 
 
-def _builds(runs: Runs) -> dict[str, list[Run]]:
-    """Each engine's runs. The first stands for it: the first whole and plain one, if there is such."""
-    builds: dict[str, list[Run]] = {}
-    for run in sorted(runs.members, key=lambda run: (run.engine.subject, not run.engine.is_plain, bool(run.partial))):
-        builds.setdefault(run.engine.subject, []).append(run)
-    return builds
-
-
-def _regressed(builds: dict[str, list[Run]]) -> set[Case]:
-    """The cases that are worse on the newest build that ran their fixture than on the one before it.
-
-    It goes fixture by fixture, so that a small run hides nothing that the larger ones show.
-    """
-    found = set()
-    for leading, *rest in builds.values():
-        by_fixture: dict[str, dict[object, Case]] = {}  # and then by build, the newest first
-        for run in [leading, *(run for run in rest if run.engine.is_plain and not run.partial)]:
-            build = run.engine.version, run.engine.commit, run.engine.own_code
-            for case in run.cases:
-                by_fixture.setdefault(case.fixture_id, {}).setdefault(build, case)
-        for newest, *earlier in (cases.values() for cases in by_fixture.values()):
-            if earlier and has_regressed(earlier[0], newest):
-                found.add(newest)
-    return found
-
-
-def _by_family(run: Run) -> dict[str, Score]:
-    groups: dict[str, list[Case]] = {}
-    for case in run.cases:
-        groups.setdefault(case.family, []).append(case)
-    return {family: score(cases) for family, cases in groups.items()}
-
-
-def _filters(builds: dict[str, list[Run]]) -> dict[str, str]:
+def _filters(columns: list[Column]) -> dict[str, str]:
     filters = {"any": "All sound output", "malformed": "All malformed output", "regressed": "Regressed"}
     filters |= {str(harm): str(harm) for harm in HARMFUL}
     filters |= {
+        "blocked": "Blocked",
         "unconfirmed": "Unconfirmed",
         "disagree": "Engines disagree",
         "stream": "Only when streaming",
         "multi": "Only with multi-token deltas",
     }
-    if len(builds) > 1:
-        filters |= {_only(name): f"Only {name} fails" for name in builds}
+    if len(columns) > 1:
+        filters |= {_only(column.name): f"Only {column.name} fails" for column in columns}
     return filters
 
 
@@ -139,23 +82,36 @@ def _only(engine: str) -> str:
     return "only-" + re.sub(r"[^A-Za-z0-9]", "_", engine)
 
 
-def _worst_in(runs: list[Run], cases: list[Case]) -> int:
-    names = {run.name for run in runs}
-    return min((severity(case) for case in cases if case.engine in names), default=2 * len(VERDICTS) ** 2)
+def _goes_wrong(case: Case) -> bool:
+    return case.fails or blocks_sound_output(case)
 
 
-def _row(cases: list[Case], columns: list[Run], leading: list[Run], regressed: set[Case]) -> Row:
-    by_run = {case.engine: case for case in cases}
-    # Engines are compared by their leading runs. One that could not judge, or not for sure, has no say.
-    fails = {}
-    for run in leading:
-        case = by_run.get(run.name)
-        if case and case.shown_status in ("pass", "soft_pass", "fail") and not case.is_unconfirmed:
-            fails[run.engine.subject] = case.fails
+def _fixture_rows(columns: list[Column], regressed: set[Case]) -> list[FixtureRow]:
+    """The worst first."""
+    by_fixture: dict[str, dict[str, Case]] = {}
+    for column in columns:
+        for case in column.cases:
+            by_fixture.setdefault(case.fixture_id, {})[column.name] = case
+    rows = [
+        FixtureRow(fixture_id, _flags(cases, regressed), [cases.get(column.name) for column in columns])
+        for fixture_id, cases in by_fixture.items()
+        if any(_goes_wrong(case) or case in regressed for case in cases.values())
+    ]
+    return sorted(rows, key=lambda row: (min(map(severity, filter(None, row.cases))), row.fixture_id))
+
+
+def _flags(by_engine: dict[str, Case], regressed: set[Case]) -> set[str]:
+    cases = list(by_engine.values())
+    # An engine that could not judge, or not for sure, has no say.
+    fails = {
+        name: _goes_wrong(case)
+        for name, case in by_engine.items()
+        if (case.shown_status in ("pass", "soft_pass") or _goes_wrong(case)) and not case.is_unconfirmed
+    }
     failing = [name for name, failed in fails.items() if failed]
     modes = {case.mode for case in cases}
 
-    flags = {"any", *(case.counted_as for case in cases if case.harm)}
+    flags = {"any", *(case.counted_as for case in cases if case.harm or blocks_sound_output(case))}
     if 0 < len(failing) < len(fails):
         flags.add("disagree")
         if len(failing) == 1:
@@ -168,14 +124,4 @@ def _row(cases: list[Case], columns: list[Run], leading: list[Run], regressed: s
         flags = {"malformed"}  # so that every other filter counts sound output alone
     if regressed.intersection(cases):
         flags.add("regressed")
-    cells = [_cell(by_run[run.name], regressed) if run.name in by_run else None for run in columns]
-    return Row(cases[0].fixture_id, flags, cells)
-
-
-def _cell(case: Case, regressed: set[Case]) -> Cell:
-    label = _LABELS.get(case.verdict, case.verdict)
-    if case.footnotes and case.was_replayed:
-        label += " ≈"
-    mode = _MODE_LABELS.get(case.mode) if case.mode else None
-    title = " ".join([case.cause.sentence, *case.caveats]) if case.cause else None
-    return Cell(case.counted_as, label, mode, title, case in regressed)
+    return flags

@@ -1,4 +1,4 @@
-"""Reports: papermill runs one notebook for each run, and the matrix links them."""
+"""Reports: papermill runs one notebook for each run, and the index links them."""
 
 import os
 from collections.abc import Sequence
@@ -22,9 +22,17 @@ from workbench.views.runs import Runs
 
 
 def write_reports(
-    runs: Runs, out: Path, fixtures: Sequence[Source] = (), hub: Path | None = None, notes: Sequence[str] = ()
+    runs: Runs,
+    out: Path,
+    fixtures: Sequence[Source] = (),
+    hub: Path | None = None,
+    notes: Sequence[str] = (),
+    recorded: Sequence[Run] = (),
 ) -> Path:
-    """Add the runs to the folder, and return its index. `fixtures` and `hub` are for runs that have no traces."""
+    """Add `runs` and `recorded` to the folder, and return its index, which points out the former.
+
+    `fixtures` and `hub` are for runs that have no traces.
+    """
 
     def seen_from_out(path: Source) -> str:
         return str(path) if is_public(path) else os.path.relpath(Path(path).resolve(), out.resolve())
@@ -46,18 +54,20 @@ def write_reports(
         notebook.cells.clear()  # papermill leaves the notebook in a cycle, with tens of megabytes of outputs
 
     one_at_a_time = Lock()
-    jobs = max(min(cores(), len(runs)), 1)
+    jobs = max(min(cores(), len(runs) + len(recorded)), 1)
     with report_folder(out) as folder, kernels(out, jobs) as idle:
         added: dict[str, Run] = {}
         fixtures_of: dict[str, list[str]] = {}
-        for run, own in chain(((run, sources) for run in runs.members), folder.outdated(hub)):
+        for run, own in chain(((run, sources) for run in (runs + Runs(recorded)).members), folder.outdated(hub)):
             if kept := folder.add(run, own):
                 added[kept.name], fixtures_of[kept.name] = kept, own  # two that are equal share a page
         with progress_bar("reports", len(added)) as advance, ThreadPoolExecutor(jobs) as pool:
             pages = pool.map(write_page, sorted(added.values(), key=_size_of_page, reverse=True))
             with one_at_a_time:
                 listed = Runs([*added.values(), *folder.runs_besides(added, hub)])
-            index = page("How engines treat tool calls", matrix(listed, True, notes).body)
+            given = {run.identity for run in runs.members}
+            latest = [run.name for run in added.values() if run.identity in given and len(given) < len(listed)]
+            index = page("Which engine for your model?", matrix(listed, True, notes, latest).body)
             list(pages)
         return folder.write_index(index)
 
@@ -69,7 +79,7 @@ def _size_of_page(run: Run) -> int:
 
 def write_comparison(comparison: Comparison, out: Path) -> Path:
     before, after = comparison.before, comparison.after
-    content = page(f"From {before.name} to {after.name}", comparison._repr_html_())
     with report_folder(out) as folder:
         name = folder.name_for(numbered(f"{before.name}-to-{after.name}"), before.identity + after.identity)
-        return folder.write(f"{name}.html", content)
+        body = comparison.html([folder.page_of(before), folder.page_of(after)], folder.index).body
+        return folder.write(f"{name}.html", page(f"From {before.name} to {after.name}", body))

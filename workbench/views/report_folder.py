@@ -56,6 +56,19 @@ class ReportFolder:
         pages[name] = _Page(identity, fixtures_shown=0)
         return name
 
+    def page_of(self, run: Run) -> str | None:
+        """The name of the page that shows this run, if there is one."""
+        names = (name for name, page in self._manifest.pages.items() if page.identity == run.identity)
+        return next((name for name in names if (self.path / f"{name}.html").exists()), None)
+
+    @property
+    def index(self) -> str | None:
+        """The file of the index, once there is one."""
+        return self._index_file() if (self.path / self._index_file()).exists() else None
+
+    def _index_file(self) -> str:
+        return next(filter(self._may_write, (f"{name}.html" for name in numbered("index"))))
+
     def _has_files_named(self, name: str) -> bool:
         files = [f"{name}.html", f"{name}.ipynb", f"{_RESULTS}/{name}.json", f"{_RESULTS}/{name}.json.gz"]
         return any((self.path / file).exists() for file in files)
@@ -131,8 +144,7 @@ class ReportFolder:
         return path
 
     def write_index(self, content: bytes) -> Path:
-        files = (f"{name}.html" for name in numbered("index"))
-        file = next(filter(self._may_write, files))
+        file = self._index_file()
         if file != "index.html":
             notify(f"{self.path / 'index.html'} is not this folder's list of runs, so it stays as it is.")
         return self.write(file, content)

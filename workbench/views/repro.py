@@ -13,6 +13,7 @@ from workbench.corpus.saving import entries_of
 from workbench.corpus.strategies import DEFAULT_STRATEGIES
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, pieces_file
 from workbench.engines.build import Build
+from workbench.engines.reference import REFERENCE
 from workbench.engines.registry import BUILT_IN
 from workbench.formats.models import model_to_json
 from workbench.judge.case import Case
@@ -22,8 +23,6 @@ from workbench.trace import NONSTREAM, Json
 from workbench.views.notes import notes_on
 
 _SPARE_SINGLE_TOKENS = (Mode.MULTI_TOKEN, Mode.NOT_BY_TOKEN)
-# A clone has `./start` and nothing on PATH. An installed package has `workbench` and no `./start`.
-_PROGRAM = '"$(command -v workbench || echo ./start)"'
 
 
 class Repro(NamedTuple):
@@ -43,8 +42,8 @@ def repro(case: Case, strategy: str | None = None, standalone: bool = False, is_
     """
     fixture, build = case.fixture, case.build
     options = shlex.join(["explain", case.fixture_id, *_engine_options(build, case), *_strategy_option(case, strategy)])
-    command = f"{_PROGRAM} {options}"
-    advice = ["Run it in a clone of toolcall-workbench, or wherever that is installed.", *_build_advice(build)]
+    command = f"workbench {options}"
+    advice = ["In a clone of toolcall-workbench, write ./start for workbench.", *_build_advice(build)]
     is_written = fixture is not None and (standalone or not fixture.is_published)
     if fixture is None:
         command += " --fixtures public"
@@ -64,7 +63,7 @@ def repro(case: Case, strategy: str | None = None, standalone: bool = False, is_
 def prompt_command(build: Build, model: str) -> str:
     """The command that shows a model's whole prompt for the reports' sample request."""
     source = "YOUR_MODEL" if model.startswith("local/") else model  # which only its owner has
-    return f"{_PROGRAM} {shlex.join(['prompt', *_engine_options(build), '--model', source])}"
+    return f"workbench {shlex.join(['prompt', *_engine_options(build), '--model', source])}"
 
 
 def _fit_to_publish(fixture: Fixture) -> tuple[Fixture, list[str]]:
@@ -84,8 +83,20 @@ def _build_advice(build: Build) -> Iterator[str]:
         yield "This run used a made parser. Put its folder in the place of PARSER_DIR."
     if build.name not in BUILT_IN:
         yield "This engine is not built in. Install its package, or give its class to `wb.explain`."
-    elif not build.is_installable:
-        yield f"This run used build {build.commit or build.version}. Add --bin, --python or --source to use it."
+    elif own := _own_build(build):
+        commit = f" (commit {build.commit})" if build.commit else ""
+        yield (
+            f"This run used {build.name} {build.version}{commit}, which the workbench cannot install. Put its path in "
+            f"the place of {own[1]}. Without {own[0]} a release runs, and may give another result."
+        )
+
+
+def _own_build(build: Build) -> tuple[str, ...]:
+    """The option that gives a build which no release is, and a word that stands for its path."""
+    if build.is_installable or build.name not in BUILT_IN or build.name == REFERENCE:
+        return ()
+    option = "--bin" if build.name in ("ollama", "llamacpp") else "--source" if build.own_code else "--python"
+    return option, f"PATH_TO_{build.name}-{build.version}"
 
 
 def _needs_hub(case: Case, has_tokens: bool) -> bool:
@@ -104,7 +115,7 @@ def _strategy_option(case: Case, strategy: str | None) -> list[str]:
 
 def _engine_options(build: Build, case: Case | None = None) -> Iterator[str]:
     """As the command line spells what the stepper's buttons would start."""
-    yield from ("--engine", spec_of(build) or build.name)
+    yield from ("--engine", spec_of(build) or build.name, *_own_build(build))
     if build.go_template:
         yield from ("--template", build.go_template)
     for name, value in options_of(build, case).items():

@@ -12,6 +12,7 @@ from workbench.judge.causes import CauseGroup, by_cause
 from workbench.runs.run import Run
 from workbench.text import counted
 from workbench.views.case_details import LEFT_OUT, fitted, report_details
+from workbench.views.columns import other_tool
 from workbench.views.html import Html, render
 from workbench.views.next_turn import breaks_among, prefix_tally
 from workbench.views.runs import Runs
@@ -74,6 +75,7 @@ def headline(runs: Runs) -> Html:
         score=score(run.cases),
         families=_families(run),
         age=age(run.engine),
+        other_tool=other_tool(run),
         shares=shares_of(run),
         commonest=commonest_causes,
         dataset_faults=dataset_faults(run),
@@ -96,7 +98,7 @@ def leaks_and_drops(runs: Runs) -> Html:
 
 def run_details(runs: Runs) -> Html:
     run = runs.only
-    return render("details", run=run, checks=check_table(run.cases))
+    return render("details", run=run, tool=other_tool(run) or run.tool, checks=check_table(run.cases))
 
 
 def family_sections(runs: Runs) -> Html:

@@ -1,9 +1,14 @@
 // An exported page. The address holds all that the reader has chosen, so that it can be linked and reloaded:
 // `#glm` is a family, `#glm/one-call?step=3` a case and the place in its stepper, and `#?show=regressed` a filter.
+// In the index, `#zai-org/GLM-4.7` is a model.
 import { copyText, el } from "./dom.js";
+import { findModels } from "./finder.js";
+import { keepPlace, restorePlace } from "./place.js";
 import { startSaved, startWhenSeen, unpack } from "./views.js";
 
 const POSITION = ["engine", "strategy", "beside", "tab", "step"];
+const PAGE_BESIDE = /^\w[\w.%+-]*\.html($|[?#])/;
+const finder = document.querySelector("[name=find]");
 const lacking = el("p.notice.lacking", { role: "alert", hidden: true });
 
 function address() {
@@ -17,7 +22,8 @@ function address() {
 
 function setAddress(id, values = {}) {
   const query = String(new URLSearchParams(values));
-  history.replaceState(null, "", `#${encodeURI(id)}${query ? `?${query}` : ""}`);
+  // The whole address, as JupyterLab gives the page another base.
+  history.replaceState(history.state, "", `${location.href.split("#")[0]}#${encodeURI(id)}${query ? `?${query}` : ""}`);
 }
 
 function addressedPosition(id) {
@@ -71,31 +77,40 @@ async function followAddress() {
   const target = id ? document.getElementById(id) : null;
   showFamily(target?.closest(".family"));
   document.querySelector(".addressed")?.classList.remove("addressed");
-  lacking.hidden = !id || Boolean(target);
+  lacking.hidden = !id || Boolean(target || finder);
   lacking.textContent = `This page has no ${id.includes("/") ? "fixture" : "family"} ${id}. The link may be to another run, or to a fuller one.`;
 
   const filter = [...document.querySelectorAll("[name=show]")].find(
     ({ value }) => value === (query.get("show") ?? "any"),
   );
   if (filter) filter.checked = true;
-  if (query.has("show")) return filter?.form.scrollIntoView();
+  if (await restorePlace(furnish)) return;
+  if (finder && id && !target?.closest(".model-row:not([hidden])")) findModels(target ? "" : id);
+  if (query.has("show") && filter) {
+    filter.closest("details").open = true;
+    return filter.form.scrollIntoView();
+  }
   if (!target || target.matches("section")) return scrollTo(0, 0);
 
   target.classList.add("addressed");
   for (let node = target.closest("details"); node; node = node.parentElement.closest("details")) node.open = true;
-  const started = target.querySelector("[data-view]")?.state;
-  started?.set(addressedPosition(id));
-  await furnish(target);
-  target.scrollIntoView({ block: target.matches("details") ? "start" : "center" });
+  if (target.matches("details.case")) {
+    target.querySelector("[data-view]")?.state?.set(addressedPosition(id));
+    await furnish(target);
+  }
+  (target.closest(".model-row") ?? target).scrollIntoView({ block: target.matches("code") ? "center" : "start" });
 }
 
 document.addEventListener(
   "toggle",
   ({ target }) => {
-    if (!target.matches("details.case")) return;
+    if (!target.matches(".case, .model-row")) return;
     if (target.open) furnish(target);
-    const isAddressed = address().id === target.id;
-    if (target.open && !isAddressed) setAddress(target.id);
+    if (target.isRestored) return delete target.isRestored;
+    // A model's id is inside its row, so that a browser with no script opens the row for it.
+    const { id } = target.matches(".case") ? target : target.lastElementChild;
+    const isAddressed = address().id === id;
+    if (target.open && !isAddressed) setAddress(id);
     if (!target.open && isAddressed) setAddress(target.closest(".family.shown")?.id ?? "");
   },
   true,
@@ -105,16 +120,40 @@ document.addEventListener("change", ({ target }) => {
   if (target.name === "show") setAddress("", { show: target.value });
 });
 
-// A page cannot see whether the index is beside it, so it offers the way back only to those who came from there.
+/** What a link to another page carries: the way back to the index, and the token that Jupyter's server asks for. */
+function withContext(link) {
+  const query = new URLSearchParams();
+  if (link.closest(".index")) {
+    const file = new URL(document.baseURI).pathname.split("/").pop() || "index.html";
+    const model = link.closest(".model-row > div")?.id;
+    query.set("from", model ? `${file}#${model}` : file);
+  }
+  const token = new URL(document.baseURI).searchParams.get("_xsrf");
+  if (token) query.set("_xsrf", token);
+  link.search = query;
+}
+
 for (const kind of ["click", "auxclick", "contextmenu"]) {
-  document.addEventListener(kind, ({ target }) => {
-    const link = target.closest?.(":is(.matrix, .grid, .runs) a[href]");
-    if (link) link.search = `?from=${location.pathname.split("/").pop() || "index.html"}`;
+  document.addEventListener(kind, (event) => {
+    const link = event.target.closest?.("a[href]");
+    if (!link) return;
+    keepPlace();
+    const href = link.getAttribute("href");
+    if (PAGE_BESIDE.test(href)) withContext(link);
+    if (href.startsWith("#")) link.href = location.href.split("#")[0] + href;
   });
 }
-const index = /^\?from=(\w[\w.-]*\.html)$/.exec(location.search)?.[1];
-for (const home of index ? document.querySelectorAll(".home") : []) Object.assign(home, { href: index, hidden: false });
 
+// A page cannot see whether the index is beside it, so it offers the way back only to those who came from there.
+const index = new URLSearchParams(location.search).get("from") ?? "";
+for (const home of PAGE_BESIDE.test(index) ? document.querySelectorAll(".home") : []) {
+  Object.assign(home, { href: index, hidden: false });
+}
+
+if (finder) {
+  finder.parentElement.hidden = false;
+  finder.addEventListener("input", () => findModels(finder.value));
+}
 document.body.prepend(lacking);
 addEventListener("hashchange", followAddress);
 followAddress();

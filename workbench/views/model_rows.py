@@ -1,0 +1,156 @@
+"""What the index says of each model: how to serve it on each engine, and what still breaks there.
+
+It reads only what a run's summary holds, so that no trace is loaded.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from workbench.corpus.scenarios import our_scenarios
+from workbench.engines.serve_command import serve_command
+from workbench.formats.models import Model, known_model, models, without_format
+from workbench.judge.case import Case
+from workbench.judge.harm import HARM_TITLES, HARMFUL
+from workbench.runs.standing import Standing, blocks_sound_output, is_judged, standings
+from workbench.views.columns import Column
+from workbench.views.score import severity
+
+Faults = dict[tuple[str, str], list[Case]]  # by the verdict, and the cause in words
+_BLOCKED = "The engine's grammar forbids sound output, so the model has to write something else."
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One engine for one model."""
+
+    column: Column
+    model: Model
+    standing: Standing
+    cases: list[Case]
+
+    @cached_property
+    def judged(self) -> list[Case]:
+        return [case for case in self.cases if is_judged(case) and not case.is_malformed]
+
+    @property
+    def broken(self) -> int:
+        return _broken(self.standing)
+
+    @cached_property
+    def broken_elsewhere(self) -> int:
+        """In fixtures that some other engine does not judge."""
+        return _broken(Standing(self.column.name, tuple(self.judged))) - self.broken
+
+    @property
+    def command(self) -> str | None:
+        """As `fit` gives it, but for the folder of a template, which there is in the cache of one machine."""
+        setup, build = self.judged[0].setup, self.judged[0].build
+        if setup.hides_tools or build.made_parser:
+            return None
+        chosen = {
+            "--tool-call-parser": setup.tool_parser,
+            "--reasoning-parser": setup.reasoning_parser,
+            "--chat-template": setup.template.file and f"examples/{setup.template.file}",
+        }
+        given = {word.partition("=")[0] for word in build.flags}
+        flags = [word for flag, value in chosen.items() if value and flag not in given for word in (flag, value)]
+        return serve_command(build.name, self.model, [*flags, *build.flags], self.model.repo)
+
+    @property
+    def setup_caveats(self) -> list[str]:
+        """Those that every result has, passes too."""
+        replayed = [case for case in self.judged if case.was_replayed] or self.judged
+        return [caveat for caveat in replayed[0].caveats if all(caveat in case.caveats for case in replayed)]
+
+    @property
+    def confirmed(self) -> Faults:
+        return _by_sentence(case for case in self.judged if case.counted_as in HARMFUL or blocks_sound_output(case))
+
+    @property
+    def unconfirmed(self) -> Faults:
+        return _by_sentence(case for case in self.judged if case.is_unconfirmed)
+
+    @property
+    def not_tested(self) -> Counter[str]:
+        """Sound output, by the reason."""
+        left = [case for case in self.cases if not is_judged(case) and not case.is_malformed]
+        forced = "the request forces a call, and the engine then demands a syntax of its own"
+        return Counter(forced if case.blocked else case.reason or case.shown_status for case in left)
+
+    @staticmethod
+    def trigger_of(case: Case) -> str | None:
+        """What sort of output it is, if it is one of our scenarios."""
+        return _scenarios().get(_scenario_tag(case))
+
+
+@dataclass(frozen=True)
+class ModelRow:
+    model: Model
+    answers: list[Answer]  # the safest first
+    asides: list[Answer]  # on the same fixtures, but not ranked
+    alike: list[Model]  # known to write its format, and not replayed
+
+    @property
+    def compared(self) -> int:
+        return len(self.answers[0].standing.compared) if self.answers else 0
+
+    @property
+    def safest(self) -> list[Answer]:
+        return [it for it in self.answers if it.standing.compared and it.broken == self.answers[0].broken]
+
+    @cached_property
+    def size(self) -> int:
+        return max(len(answer.judged) for answer in (*self.answers, *self.asides))
+
+
+def model_rows(columns: list[Column], asides: list[Column]) -> list[ModelRow]:
+    repos = {repo for column in (*columns, *asides) for repo in column.by_model if repo}
+    in_order = sorted(repos, key=lambda repo: (repo.rpartition("/")[2].lower(), repo))
+    others = [model for model in models() if model.repo not in repos]
+    return [_row(repo, columns, asides, others) for repo in in_order]
+
+
+def _row(repo: str, columns: list[Column], asides: list[Column], others: list[Model]) -> ModelRow:
+    model = known_model(repo) or without_format(repo, "", "", ())
+    ran = {column.name: column for column in columns if repo in column.by_model}
+    ranked = standings({name: column.by_model[repo] for name, column in ran.items()})
+    answers = [Answer(ran[it.name], model, it, ran[it.name].by_model[repo]) for it in ranked]
+    compared = {case.fixture_id for it in ranked for case in it.compared}
+    apart = []
+    for column in asides:
+        cases = column.by_model.get(repo, [])
+        [standing] = standings({column.name: [case for case in cases if case.fixture_id in compared or not compared]})
+        if cases:
+            apart.append(Answer(column, model, standing, cases))
+    alike = [other for other in others if (other.family, other.variant) == (model.family, model.variant)]
+    return ModelRow(model, answers, apart, alike)
+
+
+def _broken(standing: Standing) -> int:
+    return len(standing.harmed) + len(standing.blocked) + len(standing.in_doubt)
+
+
+@cache
+def _scenarios() -> dict[str, str]:
+    return {f"x-scenario-{scenario.name}": scenario.about for scenario in our_scenarios()}
+
+
+def _scenario_tag(case: Case) -> str:
+    return next((tag for tag in case.tags if tag in _scenarios()), "")
+
+
+def _by_sentence(cases: Iterable[Case]) -> Faults:
+    """The worst first, and of each the commonest output first, which is the order of the scenarios."""
+    places = {tag: place for place, tag in enumerate(_scenarios())}
+    groups: Faults = {}
+    for case in sorted(cases, key=lambda case: (_gravity(case), places.get(_scenario_tag(case), len(places)))):
+        sentence = case.cause.sentence if case.cause else f"{HARM_TITLES[case.harm]}." if case.harm else _BLOCKED
+        groups.setdefault((case.verdict, sentence), []).append(case)
+    return groups
+
+
+def _gravity(case: Case) -> tuple[int, int]:
+    """A blocked call counts against an engine, so it comes before the harms that do not."""
+    return case.harm in ("cut-call", "damaged-text"), severity(case)
