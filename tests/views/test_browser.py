@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from firefox import firefox
 from helpers import fixture_of, glm_call, saying, write_lines
-from lab import characters_a_line, in_view
+from lab import Lab, characters_a_line, in_view, serving
 from markupsafe import Markup
 from playwright.sync_api import expect
 
@@ -22,13 +22,15 @@ from workbench.corpus.record import to_record
 from workbench.engines.base import Build
 from workbench.runs.results_file import results_bytes
 from workbench.views import case_details, html, sections
+from workbench.views.report import write_comparison
+from workbench.views.report_folder import report_folder
 from workbench.views.runs import Runs
 
 expect.set_options(timeout=60_000)
 NASTY = '</script><img src=x onerror="document.title=1"> $x$ \x1b[31m\x00 {{7*7}} \u202e'
 DRAWN = '</script><img src=x onerror="document.title=1"> $x$ ␛[31m␀ {{7*7}} ‹U+202E›'
 NEWLINE, MARKERS = "glm/glm47--trailing-newline", "glm/glm47--call-markers-in-value"
-OLLAMA = "ollama-0.24.0"
+OLLAMA, CODER = "ollama-0.24.0", "Qwen3-Coder-30B-A3B-Instruct"
 PHONE = {"width": 390, "height": 844}
 
 
@@ -51,9 +53,16 @@ def reports(recorded, tmp_path_factory):
         case["fixture_id"] += "-of-theirs"
     runs += wb.load_runs(write_lines(folder / "theirs.json", theirs))
     wb.report(runs, out=folder / "pages")
-    index = html.page("Index", wb.matrix(runs + Runs([earlier]), links=True).body).decode()
-    (folder / "pages/index.html").write_text(index)
+    with report_folder(folder / "pages") as pages:
+        pages.write_index(html.page("Index", wb.matrix(runs + Runs([earlier]), links=True).body))
     return folder / "pages"
+
+
+@pytest.fixture(scope="module")
+def index(recorded, reports):
+    """The address of the index of all the recorded runs. Of their pages, only Ollama's is beside it."""
+    (path := reports / "recorded.html").write_bytes(html.page("Index", wb.matrix(recorded, links=True).body))
+    return path.as_uri()
 
 
 @pytest.fixture
@@ -80,7 +89,8 @@ def is_wider_than_its_window(page):
 
 def test_from_the_matrix_to_a_token_and_back(reports, page):
     page.goto((reports / "index.html").as_uri())
-    page.locator(f'.matrix a[href="{OLLAMA}.html#glm"]').click()
+    page.get_by_text("GLM-4.7", exact=True).click()
+    page.locator(".model-row[open]").get_by_role("link", name="ollama 0.24.0").click()
     expect(page.locator("#gpt-oss")).to_be_hidden()
     expect(page.locator("#glm .own-causes")).to_contain_text("Whitespace is dropped")
     page.locator(".case summary", has_text=NEWLINE).click()
@@ -98,8 +108,8 @@ def test_from_the_matrix_to_a_token_and_back(reports, page):
     expect(chip).to_have_attribute("title", re.compile(r"token 0 · id 151352 · bytes 3c 74"))
     page.get_by_role("link", name="All families").click()
     expect(page.locator("#gpt-oss")).to_be_visible()
-    page.get_by_role("link", name="All engines").click()
-    expect(page.locator(".matrix").first).to_be_visible()
+    page.get_by_role("link", name="All models").click()
+    expect(page.locator(".model-row[open] .name")).to_have_text("GLM-4.7")
 
 
 def test_the_address_holds_the_open_case_and_its_step(reports, page):
@@ -107,7 +117,7 @@ def test_the_address_holds_the_open_case_and_its_step(reports, page):
     expect(page.locator(".score").first).to_contain_text(
         re.compile(r"A client is harmed in \d+ of .* strict pass", re.S)
     )
-    expect(page.get_by_text("All engines")).to_be_hidden()  # it may have been sent alone
+    expect(page.get_by_text("All models")).to_be_hidden()  # it may have been sent alone
     page.locator(".case summary", has_text=NEWLINE).click()
     expect(page).to_have_url(re.compile(f"#{NEWLINE}$"))
     stepper = page.locator(".wb-stepper")
@@ -130,17 +140,148 @@ def test_a_link_to_a_fixture_that_passes_or_is_not_there_says_so(reports, page):
 
 def test_the_index_filters_by_its_address_and_keeps_its_header_in_view(reports, page):
     page.goto((reports / "index.html").as_uri())
-    expect(page.locator(".matrix").first.locator("thead")).not_to_contain_text("ollama-0.1.0")
+    expect(page.locator(".heads").first).not_to_contain_text("0.1.0")
+    page.get_by_role("link", name="Failing fixtures").click()
     page.set_viewport_size({"width": 1280, "height": 400})
-    last = page.locator(".grid tbody tr").last
-    page.mouse.wheel(0, 10_000)
-    last.scroll_into_view_if_needed()
-    page.wait_for_timeout(300)
-    assert page.locator(".grid").bounding_box()["height"] > 400
-    assert in_view(last.locator("th")) and in_view(page.locator(".grid thead th").nth(1))
+    (last := page.locator(".fixture.is-any").last).scroll_into_view_if_needed()
+    assert page.locator(".filtered").bounding_box()["height"] > 800
+    assert in_view(last.locator("code")) and in_view(page.locator(".filtered .heads"))
+    for label in page.locator(".filters label").all():
+        label.click()
+        assert page.locator(".fixture:visible").count() == int(label.locator(".where").inner_text())
     page.get_by_label("Regressed").check()
     page.reload()
-    expect(page.locator(".grid tbody tr:visible")).to_have_text([re.compile(f"{NEWLINE}.*↓ wrong-call")])
+    expect(page.locator(".fixture:visible")).to_have_text([re.compile(f"{NEWLINE}.*↓ wrong-call")])
+
+
+def test_a_model_is_found_by_any_of_its_names(index, page):
+    page.goto(index)
+    assert all(map(in_view, (page.get_by_label("Find a model"), page.locator(".cell-key"))))
+    cells = set(page.locator(".model-row > summary .answer").evaluate_all("all => all.map((it) => it.lastChild.data)"))
+    assert [it for it in cells if not re.fullmatch(r"(intact\??|\d+ (breaks?|blocked)|up to \d+|–)\*?", it)] == []
+    for typed, found, is_its_own in [
+        ("qwen/QWEN3-coder-30b-a3b-instruct", [CODER], True),
+        ("qwen3-coder:30b", [CODER], True),
+        ("https://huggingface.co/zai-org/GLM-4.7", ["GLM-4.7"], True),
+        ("openai/gpt-oss-120b", ["gpt-oss-20b"], False),
+        ("nobody/nothing", [], False),
+    ]:
+        page.get_by_label("Find a model").fill(typed)
+        expect(page.locator(".model-row:visible .name")).to_have_text(found)
+        assert page.get_by_role("status").is_visible() != is_its_own
+    expect(page.get_by_role("status")).to_contain_text("workbench check nobody/nothing --request request.json")
+
+
+def test_a_models_address_gives_the_engines_in_order_with_commands_and_faults(index, page, recorded):
+    page.goto(index + "#qwen/qwen3.8-27b")
+    expect(page).to_have_url(re.compile("#Qwen/Qwen3.8-27B$"))
+    page.reload()
+    row = page.locator(".model-row[open]")
+    assert in_view(row.locator(".score"))
+    counts = [int(text.split()[0]) for text in row.locator("h4 .answer").all_inner_texts()]
+    assert counts == sorted(counts) and len(counts) == 6
+    sglang = row.locator(".engine", has_text="sglang 1.0.1")
+    expect(sglang.locator("pre")).to_contain_text("--tool-call-parser qwen3_coder --reasoning-parser qwen3")
+    fault = sglang.get_by_role("link", name="The word null as a string.")
+    name, _, fixture = fault.get_attribute("href").partition(".html#")
+    assert recorded.case(fixture, name).counted_as == "wrong-call"
+    expect(sglang.get_by_text("pass strictly")).to_be_hidden()
+    sglang.get_by_text("The spec's rate").click()
+    expect(sglang.get_by_text("pass strictly")).to_be_visible()
+    expect(row.locator("pre").last).to_have_text("workbench check Qwen/Qwen3.8-27B --request request.json")
+
+
+def test_the_index_reads_without_a_script(index, browser):
+    with browser.new_context(java_script_enabled=False) as context:
+        page = context.new_page()
+        page.goto(f"{index}#Qwen/{CODER}")
+        expect(page.get_by_text(f"vllm serve Qwen/{CODER} --enable-auto-tool-choice")).to_be_visible()
+        page.get_by_text("GLM-4.7", exact=True).click()
+        expect(page.get_by_text("vllm serve zai-org/GLM-4.7")).to_be_visible()
+        expect(page.get_by_label("Find a model")).to_be_hidden()
+
+
+def test_back_keeps_the_place(reports, page):
+    def leave_and_return(link):
+        link.scroll_into_view_if_needed()
+        top, here = link.bounding_box()["y"], page.url
+        assert page.evaluate("scrollY") > 200
+        link.click()
+        expect(page.locator(".case[open] .wb-stepper").first).to_be_visible()
+        page.go_back()
+        expect(page).to_have_url(here)
+        page.wait_for_function("history.state === null")
+        expect(link).to_be_in_viewport()
+        assert link.bounding_box()["y"] == pytest.approx(top, abs=3)
+
+    page.goto((reports / "index.html").as_uri())
+    page.get_by_text("GLM-4.7", exact=True).click()
+    ollama = page.locator(".model-row[open] .engine", has_text="ollama 0.24.0")
+    ollama.get_by_text("Unconfirmed:").click()
+    leave_and_return(ollama.locator("details li a:visible").last)
+    page.get_by_text("Fixtures that fail somewhere").click()
+    leave_and_return(page.locator(f".fixture.is-any a[href^='{OLLAMA}']").last)
+    page.goto((reports / f"{OLLAMA}.html").as_uri())
+    (cause := page.locator(".cause:visible").last).locator("summary").click()
+    leave_and_return(cause.locator("a").first)
+
+
+@pytest.mark.parametrize("size", [{"width": 1280, "height": 720}, PHONE], ids=["laptop", "phone"])
+def test_every_engine_and_endpoint_link_is_in_sight(index, page, size):
+    page.set_viewport_size(size)
+    page.goto(f"{index}#Qwen/{CODER}")
+    cells = page.locator(".model-row[open] > summary .answer")
+    expect(cells.last).to_contain_text("vllm")
+    assert all(map(in_view, cells.all())) and not is_wider_than_its_window(page)
+    endpoint = page.locator(".cause:has(table a[href])").first
+    expect(endpoint.get_by_role("link", name="its report")).to_be_visible()
+    endpoint.locator("summary b").first.click()
+    expect(endpoint.locator("table a[href]").first).to_have_css("text-decoration-line", "underline")
+    page.get_by_role("link", name="Failing fixtures").click()
+    expect(last := page.locator(".filtered .heads a").last).to_have_text("vllm")
+    expect(last).to_be_in_viewport(ratio=1)
+    assert not is_wider_than_its_window(page)
+
+
+def test_a_comparison_links_its_runs_pages_and_the_index(recorded, reports, page):
+    before, after = narrowed(recorded["ollama-0.17.7"]), wb.load_runs(reports / f"results/{OLLAMA}.json.gz")
+    page.goto(write_comparison(wb.compare(before, after), reports).as_uri())
+    expect(page.locator(".run a[href]")).to_have_text([OLLAMA])  # the other has no page here
+    assert (reports / page.get_by_role("link", name="All models").get_attribute("href")).exists()
+    page.locator(".score a").last.click()
+    (change := page.locator(".kind.addressed .case").first).locator("summary").first.click()
+    fixture = change.get_attribute("id")
+    change.get_by_role("link", name=f"On {OLLAMA}").click()
+    expect(page).to_have_url(re.compile(f"/{OLLAMA}.html#{fixture}"))
+
+
+def test_links_between_pages_work_inside_jupyterlab(reports, browser):
+    with serving(reports.parent) as address:
+        lab = Lab(browser, address, reports.parent)
+        lab.command("docmanager:open", path="pages/index.html")
+        page = lab.page.frame_locator(".jp-HTMLViewer iframe")
+        expect(page.locator("noscript p")).to_be_visible()
+        lab.page.get_by_text("Trust HTML").click()
+        page.get_by_label("Find a model").fill("glm-4.7")
+        with lab.page.expect_popup() as opened:
+            page.get_by_role("link", name="A file that ends in a newline.").click()
+        page = opened.value
+        expect(page.locator(".case[open] .finding.current")).to_contain_text("dropped-whitespace")
+        page.get_by_role("link", name="All models").click()
+        expect(page.locator(".model-row[open] .name")).to_have_text("GLM-4.7")
+        lab.page.context.close()
+
+
+def test_an_engines_page_has_each_fact_of_the_specs_own(reports, page):
+    page.goto((reports / f"{OLLAMA}.html").as_uri() + f"#{NEWLINE}")
+    expect(page.locator(".case[open] .wb-stepper")).to_be_visible()
+    facts = {
+        ".columns": ["ollama 0.24.0", "Time", "Python", "soft-v1", "match the run", "Engine details", "Results file"],
+        "#glm": ["strict pass", "Strict pass rate", "expected_match"],
+        ".case[open]": ["did not pass", "workbench explain", "observed", "Tags:", "Line ", "expected parse", "vendor"],
+    }
+    for place, wanted in facts.items():
+        assert [fact for fact in wanted if fact not in page.locator(place).text_content()] == []
 
 
 def test_every_failure_reads_on_a_phone(reports, page):
@@ -232,9 +373,9 @@ def test_the_pages_in_firefox(reports, tmp_path):
         pytest.skip("no Firefox is on PATH")
     with firefox(program, tmp_path) as browser:
         browser.call("Navigate", url=(reports / "index.html").as_uri() + "#?show=regressed")
-        shown = "[...document.querySelectorAll('.grid tbody tr')].filter((row) => row.offsetHeight).length"
+        shown = "[...document.querySelectorAll('.fixture')].filter((row) => row.offsetHeight).length"
         assert browser.evaluate(shown) == 1
-        browser.click(f".grid a[href$={json.dumps(f'{OLLAMA}.html#{NEWLINE}')}]")
+        browser.click(f".fixture a[href$={json.dumps(f'{OLLAMA}.html#{NEWLINE}')}]")
         assert "dropped-whitespace" in browser.text(".wb-stepper .finding.current")
         browser.call("ElementSendKeys", id=browser.find(".wb-stepper"), text="\ue011\ue014")  # Home, then →
         assert browser.text(".wb-stepper .counter").startswith("step 1 of")

@@ -191,10 +191,10 @@ def report(
     jobs: int | None = None,
     **options: Unpack[EngineOptions],
 ) -> Path:
-    """Write a page for each run, and the matrix, whose path is returned.
+    """Write a page for each run, and the index, whose path is returned.
 
     With neither results nor an engine, it replays Ollama and adds the recorded runs. The folder keeps the pages of
-    earlier runs, and the matrix lists them too.
+    earlier runs, and the index lists them too.
 
     Args:
         results: Runs, or results files or folders.

@@ -42,15 +42,11 @@ class Column:
     def regressed(self) -> Iterator[Case]:
         """The cases that are worse than on the latest earlier build that ran their fixture."""
         for run in self.shown:
-            later_in_rank = self.runs[self.runs.index(run) + 1 :]
-            earlier = [it for it in later_in_rank if it.engine.is_plain and not it.partial]
-            before = {
-                case.fixture_id: case for it in reversed(earlier) if _code_of(it) != _code_of(run) for case in it.cases
-            }
-            for case in self.cases:
-                if case.engine == run.name and case.fixture_id in before:
-                    if has_regressed(before[case.fixture_id], case):
-                        yield case
+            others = [it for it in self.runs[self.runs.index(run) :] if _code_of(it) != _code_of(run)]
+            earlier = [it for it in others if it.engine.is_plain and not it.partial]
+            before = {case.fixture_id: case for it in reversed(earlier) for case in it.cases}
+            cases = (case for case in self.cases if case.engine == run.name and case.fixture_id in before)
+            yield from (case for case in cases if has_regressed(before[case.fixture_id], case))
 
 
 def columns_of(runs: Iterable[Run]) -> list[Column]:

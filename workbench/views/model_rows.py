@@ -3,13 +3,14 @@
 It reads only what a run's summary holds, so that no trace is loaded.
 """
 
+import tomllib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from workbench.corpus.scenarios import our_scenarios
 from workbench.engines.serve_command import serve_command
+from workbench.files import bundled, read_json, read_text
 from workbench.formats.models import Model, known_model, models, without_format
 from workbench.judge.case import Case
 from workbench.judge.harm import HARM_TITLES, HARMFUL
@@ -58,11 +59,11 @@ class Answer:
         flags = [word for flag, value in chosen.items() if value and flag not in given for word in (flag, value)]
         return serve_command(build.name, self.model, [*flags, *build.flags], self.model.repo)
 
-    @property
+    @cached_property
     def setup_caveats(self) -> list[str]:
         """Those that every result has, passes too."""
-        replayed = [case for case in self.judged if case.was_replayed] or self.judged
-        return [caveat for caveat in replayed[0].caveats if all(caveat in case.caveats for case in replayed)]
+        found = [set(case.caveats) for case in self.judged if case.was_replayed]
+        return sorted(set.intersection(*found) - {"ambiguous-output", "large-deltas"}) if found else []
 
     @property
     def confirmed(self) -> Faults:
@@ -80,9 +81,8 @@ class Answer:
         return Counter(forced if case.blocked else case.reason or case.shown_status for case in left)
 
     @staticmethod
-    def trigger_of(case: Case) -> str | None:
-        """What sort of output it is, if it is one of our scenarios."""
-        return _scenarios().get(_scenario_tag(case))
+    def trigger_of(case: Case) -> str:
+        return _triggers().get(_scenario_of(case), case.fixture_id)
 
 
 @dataclass(frozen=True)
@@ -120,9 +120,8 @@ def _row(repo: str, columns: list[Column], asides: list[Column], others: list[Mo
     compared = {case.fixture_id for it in ranked for case in it.compared}
     apart = []
     for column in asides:
-        cases = column.by_model.get(repo, [])
-        [standing] = standings({column.name: [case for case in cases if case.fixture_id in compared or not compared]})
-        if cases:
+        if cases := column.by_model.get(repo):
+            [standing] = standings({column.name: [it for it in cases if it.fixture_id in compared or not compared]})
             apart.append(Answer(column, model, standing, cases))
     alike = [other for other in others if (other.family, other.variant) == (model.family, model.variant)]
     return ModelRow(model, answers, apart, alike)
@@ -133,19 +132,22 @@ def _broken(standing: Standing) -> int:
 
 
 @cache
-def _scenarios() -> dict[str, str]:
-    return {f"x-scenario-{scenario.name}": scenario.about for scenario in our_scenarios()}
+def _triggers() -> dict[str, str]:
+    """What each of our outputs holds, by the end of its id. To check the scenarios' file would take a second."""
+    scenarios = read_json(bundled("fixtures") / "scenarios.json")["scenarios"]
+    hunted = tomllib.loads(read_text(bundled("fixtures") / "hunted.toml"))
+    return {scenario["name"]: scenario["about"] for scenario in scenarios} | hunted
 
 
-def _scenario_tag(case: Case) -> str:
-    return next((tag for tag in case.tags if tag in _scenarios()), "")
+def _scenario_of(case: Case) -> str:
+    return case.fixture_id.rpartition("--")[2]
 
 
 def _by_sentence(cases: Iterable[Case]) -> Faults:
     """The worst first, and of each the commonest output first, which is the order of the scenarios."""
-    places = {tag: place for place, tag in enumerate(_scenarios())}
+    places = {name: place for place, name in enumerate(_triggers())}
     groups: Faults = {}
-    for case in sorted(cases, key=lambda case: (_gravity(case), places.get(_scenario_tag(case), len(places)))):
+    for case in sorted(cases, key=lambda case: (_gravity(case), places.get(_scenario_of(case), len(places)))):
         sentence = case.cause.sentence if case.cause else f"{HARM_TITLES[case.harm]}." if case.harm else _BLOCKED
         groups.setdefault((case.verdict, sentence), []).append(case)
     return groups

@@ -23,7 +23,7 @@ function address() {
 function setAddress(id, values = {}) {
   const query = String(new URLSearchParams(values));
   // The whole address, as JupyterLab gives the page another base.
-  history.replaceState(history.state, "", `${location.href.split("#")[0]}#${encodeURI(id)}${query ? `?${query}` : ""}`);
+  history.replaceState(null, "", `${location.href.split("#")[0]}#${encodeURI(id)}${query ? `?${query}` : ""}`);
 }
 
 function addressedPosition(id) {
@@ -131,6 +131,8 @@ function withContext(link) {
   const token = new URL(document.baseURI).searchParams.get("_xsrf");
   if (token) query.set("_xsrf", token);
   link.search = query;
+  // Jupyter gives a served page no origin, so inside JupyterLab's frame its own links would lack the login's cookie.
+  if (token && window !== top) link.target = "_blank";
 }
 
 for (const kind of ["click", "auxclick", "contextmenu"]) {
@@ -154,6 +156,7 @@ if (finder) {
   finder.parentElement.hidden = false;
   finder.addEventListener("input", () => findModels(finder.value));
 }
+history.scrollRestoration = "manual"; // a page is not as tall on loading as when it was left
 document.body.prepend(lacking);
 addEventListener("hashchange", followAddress);
 followAddress();
