@@ -240,6 +240,7 @@ def test_every_engine_and_endpoint_link_is_in_sight(index, page, size):
     page.get_by_role("link", name="Failing fixtures").click()
     expect(last := page.locator(".filtered .heads a").last).to_have_text("vllm")
     expect(last).to_be_in_viewport(ratio=1)
+    assert min(cell.bounding_box()["width"] for cell in page.locator(".fixture").first.locator("a").all()) > 50
     assert not is_wider_than_its_window(page)
 
 

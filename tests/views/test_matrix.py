@@ -72,7 +72,9 @@ def test_a_fault_of_an_older_build_alone_is_in_no_filter():
 
 
 def test_engines_are_compared_on_the_fixtures_that_all_judge():
-    row = rows_of([run_of(saying(call()), "a", "1", [FIXTURE, OTHER]), run_of(saying(), "b", "1")])[GLM]
+    runs = [run_of(saying(call()), "a", "1", [FIXTURE, OTHER]), run_of(saying(), "b", "1")]
+    assert "In other outputs, calls break on <b>a</b>." in wb.matrix(Runs(runs)).body
+    row = rows_of(runs)[GLM]
     assert broken(row.answers) == [("a", 0, 1), ("b", 1, 1)]
     assert (row.answers[0].broken_elsewhere, len(row.answers[0].confirmed)) == (1, 1)
 
