@@ -75,7 +75,11 @@ def build_corpus(hub: Path, out: Path) -> Built:
             skipped |= {id: reason for id, reason in earlier.items() if id.startswith(f"{entry.family}/")}
             continue
         author = _author(entry, model_named(entry.repo), hub)
-        chosen = [scenario for scenario in our_scenarios() if scenario.core or entry.main]
+        chosen = [
+            scenario
+            for scenario in our_scenarios()
+            if scenario.core or entry.main or (entry.all_sound and not scenario.mistakes)
+        ]
         built = write_all(out / author.model.family / f"{entry.label}.jsonl", author, chosen)
         fixtures += built.fixtures
         skipped |= built.skipped

@@ -46,7 +46,7 @@ def test_every_scenario_is_rendered_or_skipped_with_a_reason(ours, public):
         f"{model_named(repo).family}/{entry['label']}--{name}"
         for repo, entry in PLAN.items()
         for name, scenario in SCENARIOS.items()
-        if (scenario.core or entry.get("main")) and not scenario.mistakes
+        if (scenario.core or entry.get("main") or entry.get("all_sound")) and not scenario.mistakes
     ]
     assert sorted([*skipped, *(fixture.id for fixture, _ in ours)]) == sorted(planned)
     assert all(skipped.values())

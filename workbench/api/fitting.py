@@ -14,6 +14,7 @@ from workbench.files import notify, read_json
 from workbench.formats.models import Model
 from workbench.models.downloads import hub_folder
 from workbench.redact import Redactor
+from workbench.runs.ranking import scenarios_of
 from workbench.runs.sharing import on_each
 from workbench.searches import fit as fitting
 from workbench.views.searches.fits import FitView, FormatsView
@@ -37,7 +38,8 @@ def fit(model: ModelSource, engine: EngineChoices = ("vllm", "sglang"), **option
         notify(f"Trying the parsers of {', '.join(live.name for live in lives)} on {loaded.repo}")
         stopping = threading.Event()
         engines = [live.engine for live in lives]
-        return FitView(on_each(engines, lambda engine: fitting.fit(engine, loaded, source, stopping), stopping.set))
+        sound = scenarios_of(loaded, engines[0])
+        return FitView(on_each(engines, lambda engine: fitting.fit(engine, sound, source, stopping), stopping.set))
 
 
 def fit_output(raw: str, tools: ToolsSource | None = None) -> FormatsView:

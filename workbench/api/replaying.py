@@ -191,10 +191,10 @@ def report(
     jobs: int | None = None,
     **options: Unpack[EngineOptions],
 ) -> Path:
-    """Write a page for each run, and the matrix, whose path is returned.
+    """Write a page for each run, and the index, whose path is returned.
 
     With neither results nor an engine, it replays Ollama and adds the recorded runs. The folder keeps the pages of
-    earlier runs, and the matrix lists them too.
+    earlier runs, and the index lists them too.
 
     Args:
         results: Runs, or results files or folders.
@@ -253,6 +253,4 @@ def report(
         notify(notes[-1])
     replayed = [done.engine.run_name for done in live.members if not done.partial]
     recorded = [run for run in recorded if run.name not in replayed]
-    if recorded and replayed:
-        notes.append(f"Replayed just now: {', '.join(replayed)}. The others were recorded earlier.")
-    return write_reports(live + given + Runs(recorded), Path(out), several(fixtures), hub_folder(hub), notes)
+    return write_reports(live + given, Path(out), several(fixtures), hub_folder(hub), notes, recorded)

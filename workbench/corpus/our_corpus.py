@@ -36,6 +36,7 @@ class Entry(msgspec.Struct, forbid_unknown_fields=True):
     license: str = "NOASSERTION"
     notes: str = ""
     main: bool = False
+    all_sound: bool = False
     template_file: str | None = None
     source: Source | None = None
     # These are for a model whose format is learned from its template.

@@ -42,25 +42,28 @@ class Standing:
         return [case for case in unconfirmed if _CAVEATS_OF_THE_OUTPUT.isdisjoint(case.caveats)]
 
     @property
+    def broken(self) -> int:
+        return len(self.harmed) + len(self.blocked) + len(self.in_doubt)
+
+    @property
     def risk(self) -> tuple[int, ...]:
         """Lower is safer: by the calls that go wrong, then by those that run wrong unnoticed, then by other harms."""
         return (
             not self.compared,
-            len(self.harmed) + len(self.blocked) + len(self.in_doubt),
+            self.broken,
             sum(case.harm == "wrong-call" for case in (*self.harmed, *self.in_doubt)),
             sum(case.counted_as in HARMFUL for case in self.compared),
         )
 
 
 def standings(cases_of: Mapping[str, Sequence[Case]]) -> list[Standing]:
-    """The safest first. An engine that judges none of the fixtures comes last, and takes none from the others."""
+    """The safest first. An engine that judges only a few fixtures is not compared, as it would leave the others few."""
     judged = {
         name: {case.fixture_id: case for case in cases if is_judged(case) and not case.is_malformed}
         for name, cases in cases_of.items()
     }
-    rivals = [cases for cases in judged.values() if cases]
-    found = [
-        Standing(name, tuple(case for fixture, case in cases.items() if all(fixture in rival for rival in rivals)))
-        for name, cases in judged.items()
-    ]
+    most = max(map(len, judged.values()), default=0)
+    rivals = {name: cases for name, cases in judged.items() if 2 * len(cases) > most}
+    shared = [fixture for fixture in next(iter(rivals.values()), ()) if all(fixture in it for it in rivals.values())]
+    found = [Standing(name, tuple(map(rivals[name].__getitem__, shared)) if name in rivals else ()) for name in judged]
     return sorted(found, key=lambda standing: standing.risk)

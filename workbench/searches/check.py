@@ -24,7 +24,7 @@ from workbench.prompts.check import PromptCheck
 from workbench.prompts.side_by_side import compare_prompt
 from workbench.prompts.survey import survey
 from workbench.runs.making import run_fixtures, run_of
-from workbench.runs.ranking import WithParsers, scenario_name
+from workbench.runs.ranking import WithParsers, scenario_name, sound_among
 from workbench.runs.replay import batch_of, prepare, replay_case, with_smallest_delta_found
 from workbench.runs.run import Run
 from workbench.runs.standing import blocks_sound_output
@@ -137,7 +137,7 @@ def check_engine(
 ) -> EngineCheck:
     """`others` gives the setups to try as ways out, besides the fit's own flags. `say` is told of each stage."""
     say("choosing its flags")
-    found = fit(engine, brief.author.model, brief.source, stopping)
+    found = fit(engine, sound_among(brief.scenarios.fixtures), brief.source, stopping)
     if (advice := found.chosen or next((it for it in found.advice if it.trial.judged), None)) is None:
         return EngineCheck(found)
     served = _served(engine, found, advice)

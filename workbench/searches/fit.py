@@ -22,7 +22,7 @@ from workbench.judge.case import Case
 from workbench.judge.harm import HARMS_TO_CALLS
 from workbench.models.templates import template_flags
 from workbench.parser.reading import Reading
-from workbench.runs.ranking import ParserTrial, Ranking, WithParsers, likeness, rank_parsers, scenarios_of
+from workbench.runs.ranking import ParserTrial, Ranking, WithParsers, likeness, rank_parsers
 from workbench.runs.replay import describe, prepare, replay_case
 from workbench.searches.safeguards import safeguards_of
 from workbench.trace import Json
@@ -95,14 +95,14 @@ class Fit:
         }
 
 
-def fit(engine: Engine, model: Model, source: str, stopping: Event) -> Fit:
-    fixtures = scenarios_of(model, engine)
+def fit(engine: Engine, fixtures: Sequence[Fixture], source: str, stopping: Event) -> Fit:
+    """`fixtures` are one model's sound scenarios, the plainest call first."""
     has_flags = "tool_parser" in engine.accepts
     if isinstance(engine, PythonEngine) and has_flags:
         advice, search = _Adviser(engine, fixtures, stopping).run()
     else:
         advice, search = _own_choice(engine, fixtures, stopping)
-    return Fit(engine.name, describe(engine).run_name, model, source, advice, search, has_flags)
+    return Fit(engine.name, describe(engine).run_name, fixtures[0].model, source, advice, search, has_flags)
 
 
 class _Adviser:

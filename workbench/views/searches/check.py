@@ -114,6 +114,8 @@ class CheckView(Rows):
             words += f" {counted(len(doubts), 'harm')} {'is' if len(doubts) == 1 else 'are'} unconfirmed."
         if blocked := sum(len(it.cases) for it in sound if it.verdict == "blocked"):
             words += f" Its grammar forbids {counted(blocked, 'sound output')}."
+        if untried := sum(not (is_judged(case) or case.blocked or case.refused) for case in check.sound):
+            words += f" {untried} of {counted(len(check.sound), 'output')} could not be tried."
         return words
 
     def __repr__(self) -> str:
