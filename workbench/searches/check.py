@@ -155,7 +155,7 @@ def check_engine(
     prepare(served, batch)
     for place, (fixture, _) in enumerate(batch):
         say(f"{place} of {len(batch)} calls to your tools")
-        whole[fixture.id] = replay(fixture, _FIRST_STRATEGIES)
+        whole[fixture.id] = replay(fixture, list(filter(served.can_stream, _FIRST_STRATEGIES)))
     say("each damaged argument alone")
     tools = try_tools([(call, whole.get(brief.author.id_of(call))) for call in brief.calls], replay_call)
     say("malformed calls and the prompt")
