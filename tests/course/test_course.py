@@ -17,6 +17,7 @@ from workbench.errors import InputError
 from workbench.files import bundled
 from workbench.views import notebooks
 from workbench.views.html import page as html_page
+from workbench.views.stepper import Stepper
 
 LESSONS = dict(enumerate(sorted((bundled("notebooks") / "pitfalls").glob("*.ipynb")), 1))
 each_lesson = pytest.mark.parametrize("number", range(1, 12))
@@ -51,33 +52,30 @@ def run_cell(source, names):
 
 @cache
 def taken(number):
-    """A lesson run in this process: its names, and what each of its steppers opens on."""
+    """A lesson run in this process: its names, and its steppers."""
     names, shown = {"__name__": "lesson"}, []
-
-    def note(case, strategy="token", beside=""):
-        response = case.responses[strategy]
-        faults = [(found.kind, found.text) for found in response.findings if not found.soft]
-        seen = {
-            "case": case,
-            "strategy": strategy,
-            "parse": response.parse,
-            "faults": faults,
-            "finish": response.trace.finish_reason,
-        }
-        shown.append(SimpleNamespace(**seen, beside=case.responses.get(beside)))
-        return shown[-1]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(examples, "stepper", note)
-        for source in sources(number, "code")[:-1]:
-            run_cell(source, names)
+    for source in sources(number, "code")[:-1]:
+        if isinstance(value := run_cell(source, names), Stepper):
+            shown.append(value)
     return names, shown
+
+
+def response_in(stepper):
+    case, strategy = stepper.case, stepper.strategy
+    response = case.responses[strategy]
+    return SimpleNamespace(
+        case=case,
+        parse=response.parse,
+        faults=[(found.kind, found.text) for found in response.findings if not found.soft],
+        finish=response.trace.finish_reason,
+        beside=case.responses.get(stepper.beside.partition(" ")[2]),
+    )
 
 
 def steppers(number, *sentences):
     """What a lesson shows. `sentences` are those of its text that the test is about, so that both change together."""
     assert [sentence for sentence in sentences if sentence not in prose(number)] == []
-    return taken(number)[1]
+    return [response_in(stepper) for stepper in taken(number)[1] if stepper.case]
 
 
 def arguments(parse):
@@ -135,7 +133,7 @@ AS_AN_OBJECT = """
         replies.append"""
 HOLD = "next(at for at in range(len(before) + 1) if MARKER.startswith(before[at:]))"
 DECODE = "call, end = json.JSONDecoder().raw_decode(rest)"
-FINISHED = r'return re.findall(r"<function=(.*?)>(.*?)</function>\n</tool_call>", self.text, re.DOTALL)'
+FINISHED = "return re.findall(finished, self.text, re.DOTALL)"
 # The lesson, a change to its solution, and the first case that must then fail. A change is pairs of old and new text.
 WRONG_ANSWERS = [
     (1, ["yield before", "yield before[:0] if marker else before"], "text-with-call"),
@@ -150,6 +148,8 @@ WRONG_ANSWERS = [
     (2, [HOLD, "before.rfind('<') if '<' in before else cut"], "false-alarm"),
     (2, [HOLD, "max(len(before) - len(MARKER), 0)"], "text-with-call"),
     (2, ["MARKER.startswith(before[at:])", "before[at:] in ('', '<') or before[at:].startswith('<｜')"], "longer-false-alarm"),
+    (2, ["yield self.held ", "yield self.held[:1] "], "ends-in-more-of-the-marker"),
+    (3, [DECODE, r"end = re.search(r'</tool_call>\s*(<tool_call>|$)', rest).start(); call = json.loads(rest[:end])"], "a-whole-call-in-a-value"),
     (3, ["rest = rest[end:]", "rest = ''"], "two-calls"),
     (3, ["rest = rest[end:]", "pass"], "call-markers-in-value"),
     (3, [DECODE, "end = rest.index('}}') + 2; call = json.loads(rest[:end])"], "unbalanced-braces"),
@@ -166,6 +166,14 @@ WRONG_ANSWERS = [
     (5, ['"null" in types', '"null" in schema.get("type", ())'], "null-in-any-of"),
     (5, ["json.loads(text)", "json.loads(text, parse_int=lambda digits: int(float(digits)))"], "big-integer"),
     (5, ["return text if", "return text.strip('\"') if"], "quoted-string"),
+    (5, ["return text if", "return text.strip() if"], "spaces-around"),
+    (5, ['text == "null"', 'text in ("null", "None")'], "word-for-nothing"),
+    (5, ['text == "null"', 'text.lower() == "null"'], "null-in-capitals"),
+    (5, ['"string" in types', 'types[0] == "string"'], "type-is-null-or-string"),
+    (5, ['"string" in types', '"string" in (types[:1] if "anyOf" in schema else types)'], "any-of-null-or-string"),
+    (5, ['"null" in types', 'types[-1] == "null"'], "null-is-listed-first"),
+    (5, ['"string" in types', '[each for each in types if each != "null"][0] == "string"'], "type-is-integer-or-string"),
+    (5, ["json.loads(text)", 'text == "true" if types[0] == "boolean" else json.loads(text)'], "type-is-boolean-or-integer"),
     (6, ["\\n</tool_call>", ""], "cut-before-end"),
     (6, ["return ", "return [] if not self.text.endswith('</tool_call>') else "], "cut-in-second-call"),
     (6, ["return ", "assert '</tool_call>' in self.text or '<' not in self.text; return "], "cut-in-value"),
@@ -177,11 +185,16 @@ WRONG_ANSWERS = [
     (7, ["yield json.loads(body)", "self.kept += (json.loads(body),)", "\n\n\ncourse", KEEPING_CALLS], "one-call"),
     (7, ["yield text", "self.kept += (text,)", "\n\n\ncourse", KEEPING_CALLS], "split-characters-in-answer"),
     (8, ['== "length"', '== "never"'], "cut-in-value"),
-    (8, ['== "length"', '== "never"', "    replies = []\n", UNLESS_BROKEN], "cut-with-valid-json"),
+    (8, ['== "length"', '== "length" and not calls', "    replies = []\n", UNLESS_BROKEN], "cut-with-valid-json"),
     (8, ["in calls.values():", "in calls.values() if choice['finish_reason'] == 'tool_calls' else ():"], "calls-that-end-in-stop"),
     (8, ['("content", "reasoning_content")', '("content",)'], "reasoning-text-and-calls"),
     (8, ['("content", "reasoning_content")', '("reasoning_content",)'], "reasoning-text-and-calls"),
-    (8, ['.get("tool_calls", [])', '.get("tool_calls", [])[:1]'], "two-calls-in-one-chunk"),
+    (8, ['.get("tool_calls", [])', '.get("tool_calls", [])[:1]'], "all-in-one-chunk"),
+    (8, ['== "length"', '== "length" and calls'], "cut-in-answer"),
+    (8, ['== "length"', '== "length" and (calls or message["content"])'], "cut-in-reasoning"),
+    (8, ["        for field in (", "        if choice['finish_reason']: break\n        for field in ("], "calls-that-end-in-stop"),
+    (8, ["for part in ", "for part in [] if 'content' in choice['delta'] else "], "all-in-one-chunk"),
+    (8, ["[message, *replies]", "[message if calls else message | {'reasoning_content': None}, *replies]"], "reasoned-answer"),
     (8, ['part["index"]', "0"], "two-calls"),
     (8, ['part["index"]', 'len(calls) - ("id" not in part)'], "interleaved-calls"),
     (8, ['"role": "tool"', '"role": "user"'], "two-calls"),
@@ -206,20 +219,77 @@ WRONG_ANSWERS = [
     (9, ["MyRenderer())", "json.dumps)"], "the-example"),
     (9, ["MyRenderer())", "lambda body: course.template(request))"], "other-keywords"),
     (9, ["MyRenderer())", "lambda body: None)"], "the-example"),
+    (9, ["MyRenderer())", "course.template)"], "the-example"),
+    (9, ["MyRenderer())", "lambda body: course.template(body))"], "the-example"),
+    (9, ["if thought else", "if message['role'] == 'assistant' else"], "more-turns-and-tools"),
+    (9, ["return function", "return {key: function[key] for key in ('name', 'description', 'parameters')}"], "more-turns-and-tools"),
+    (10, ["strict=False", "strict=True"], "malformed-raw-newline"),
+    (10, ["strict=False", "strict='</tool_call>' not in block"], "two-slips"),
+    (10, ["yield block", "yield body"], "malformed-empty-envelope"),
+    (10, ["yield block", "yield 'That call failed.'"], "malformed-last-brace"),
+    (11, ['text.removeprefix("\\n").', 'text.lstrip("\\n").'], "thought-starts-with-a-blank-line"),
+    (11, [').removesuffix("\\n")', ').rstrip("\\n")'], "thought-ends-in-a-blank-line"),
+    (11, ['removeprefix("\\n\\n")', 'lstrip("\\n")'], "answer-starts-with-a-blank-line"),
+    (11, [" if has_calls else text", ""], "answer-ends-in-a-newline"),
     (11, ['text.removeprefix("\\n").removesuffix("\\n")', "text.strip()"], "thought-ends-in-a-space"),
     (11, ['text.removeprefix("\\n\\n")', "text.lstrip()"], "indented-answer"),
 ]  # fmt: skip
 
 
+OTHER_RIGHT_ANSWERS = [
+    (1, ["yield before", "return {'content': before.rstrip() if marker else before}"]),
+    (2, [HOLD, "cut - max(size for size in range(len(MARKER)) if before.endswith(MARKER[:size]))"]),
+    (3, [DECODE, "end = rest.index('\\n</tool_call>'); call = json.loads(rest[:end])"]),
+    (4, ['.removeprefix("\\n").removesuffix("\\n")', "[1:-1]"]),
+    (5, ["json.loads(text)", "float(text) if types == ['number'] else json.loads(text)"]),
+    (6, [FINISHED, "return super().calls()[: self.text.count('</tool_call>')]"]),
+    (7, ["yield text", "yield from text"]),
+    (8, ['run_tool(call["function"]["name"], ', 'run_tool(name=call["function"]["name"], arguments=']),
+    (8, ["[message, *replies]", "[message | {'content': message['content'] or None}, *reversed(replies)]"]),
+    (9, ["return function", "return function | {'parameters': super().tool(function)['parameters'] | function['parameters']}"]),
+    (9, ["return function", "return json.loads(json.dumps(function, sort_keys=True))"]),
+    (9, ["MyRenderer())", "MyRenderer)"]),
+    (10, ["body, strict=False", r"body.strip().replace('\n', '\\n')"]),
+    (11, ['.removeprefix("\\n").removesuffix("\\n")', "[1:-1]"]),
+]  # fmt: skip
+
+
+def graded(number, change):
+    answer = solution(number)
+    for old, new in zip(change[::2], change[1::2], strict=True):
+        assert old in answer
+        answer = answer.replace(old, new)
+    return run_cell(answer, dict(taken(number)[0]))
+
+
 @pytest.mark.parametrize(("number", "change", "first_failure"), WRONG_ANSWERS)
 def test_a_solution_with_one_mistake_fails(number, change, first_failure):
-    answer = solution(number)
-    for right, wrong in zip(change[::2], change[1::2], strict=True):
-        assert right in answer
-        answer = answer.replace(right, wrong)
-    verdict = run_cell(answer, dict(taken(number)[0]))
+    verdict = graded(number, change)
     assert verdict.failures[0].name == first_failure
     verdict._ipython_display_()
+
+
+@pytest.mark.parametrize(("number", "change"), OTHER_RIGHT_ANSWERS)
+def test_a_right_answer_in_another_style_passes(number, change):
+    assert [(attempt.name, attempt.problem) for attempt in graded(number, change).failures] == []
+
+
+def test_a_lost_newline_is_blamed_on_the_answer_and_shown_in_the_next_turn():
+    failures = graded(11, ['removeprefix("\\n").removesuffix("\\n")', 'strip("\\n")']).failures
+    assert {attempt.evidence.prefix_layer for attempt in failures} == {"parser"}
+    assert failures[0].view().tab == "next"
+
+
+@pytest.mark.parametrize("number", [1, 2, 3, 4, 5, 6, 7, 10, 11])
+def test_each_stepper_opens_on_the_whole_response_which_is_what_its_text_describes(number):
+    shown = taken(number)[1]
+    assert shown and [it.step for it in shown] == [len(it.case.traces[it.strategy].steps) - 1 for it in shown]
+
+
+@each_lesson
+def test_a_lesson_gives_no_flags_and_its_code_fits_a_small_window(number):
+    assert not re.search(r"[\s`]--[a-z]", prose(number))
+    assert max(len(line) for source in sources(number, "code") for line in source.splitlines()) <= 100
 
 
 @pytest.mark.parametrize("number", range(1, 8))
@@ -242,7 +312,7 @@ def test_knowing_the_answers_to_the_examples_does_not_pass(number):
             return [*(list(names["Parser"].feed(self, chunk) or ()) for chunk in self.chunks), super().finish()]
 
     verdict = course.grade(number, ByHeart)
-    outputs = [attempt.evidence.fixture.raw for attempt in verdict.attempts]
+    outputs = [(attempt.evidence.fixture.raw, str(attempt.evidence.fixture.tools)) for attempt in verdict.attempts]
     assert len(set(outputs)) == len(outputs)  # each edit still finds its text
     assert verdict.attempts[0].evidence.status == "pass"
     assert any(attempt.evidence.status == "fail" for attempt in verdict.failures)  # and not only for being late
@@ -259,6 +329,7 @@ def test_mistaken_calls_get_a_message():
         (lambda: course.grade(12, parser), "no lesson 12"),
         (lambda: course.grade(1, parser()), "Give the class itself"),
         (lambda: course.recorded("vllm", "glm/glm47--answer"), "Use one of .*vllm-0.36.0"),
+        (lambda: course.recorded_prompt("vllm-0.36.0", "glm"), "no prompt of 'glm'"),
         (lambda: course.stream("vllm-0.36.0", "glm/glm47--answer", "each"), "no trace 'each'"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -285,7 +356,7 @@ def test_what_lesson_2_says(recorded):
     parses = [parse for case in recorded.by_fixture[ours.case.fixture_id] for parse in case.parses.values()]
     assert parses and not any("DSML" in (parse.content or "") for parse in parses)
     assert vllm.case.engine == "vllm-0.36.0"
-    assert vllm.parse.content + "<" == vllm.beside.parse.content == "The operator that you want is <"
+    assert vllm.parse.content + "<" == vllm.case.parses["nonstream"].content == "The operator that you want is <"
 
 
 def test_what_lesson_3_says():
@@ -327,7 +398,7 @@ def test_what_lesson_6_says():
 def test_what_lesson_7_says(recorded):
     ours, vllm, split = steppers(7, "gets nothing", "vLLM 0.36.0 has this", "Three `�`", "No recorded engine garb")
     for seen in (ours, vllm):
-        assert (seen.parse.content, seen.parse.tool_calls, is_right(seen.beside)) == (None, (), True)
+        assert (seen.parse.content, seen.parse.tool_calls, is_right(seen.case.responses["token"])) == (None, (), True)
     assert vllm.case.engine == "vllm-0.36.0"
     assert split.parse.content == split.case.fixture.raw[:-1] + "���"
     assert [type(token) for token in course.tokens(split.case.fixture_id)[-4:]] == [str, bytes, bytes, bytes]
@@ -346,6 +417,8 @@ def test_what_lesson_8_says():
     assert all(f"`{code}`" in prose(8) for code in codes)
     old = names["old_ollama"]
     assert [found.code for found in old.errors] == ["index-reused"] and "lies with the provider" in old.verdict
+    whole, merged = taken(8)[1]
+    assert (whole.step, merged.step) == (len(names["chunks"]) - 1, 1)  # the second call is in chunk 1
     assert len(old.captures[0].trace.parse.tool_calls) == 1
     assert wb.doctor(*course.stream("ollama-0.24.0", "deepseek/v31--two-calls")).errors == []
 
@@ -380,18 +453,17 @@ def test_what_lesson_9_says():
 
 @pytest.mark.parametrize(("number", "place", "held"), [(2, 1, "<"), (7, 0, "read_file")])
 def test_the_stepper_shows_as_held_back_what_the_lesson_says_is(number, place, held, browser):
-    seen = steppers(number, "under *held back*, as text that never comes out")[place]
+    assert "under *Held back*" in prose(number)
+    stepper = taken(number)[1][place]
     page = browser.new_page()
-    page.set_content(
-        html_page("Lesson", wb.stepper(seen.case, strategy=seen.strategy)._repr_mimebundle_()[0]["text/html"]).decode()
-    )
-    page.locator(".wb-stepper").press("End")
+    page.set_content(html_page("Lesson", stepper._repr_mimebundle_()[0]["text/html"]).decode())
     text = page.locator(".cell", has_text="Held back").inner_text()
     assert held in text and "never comes out" in text
 
 
 def test_the_recorded_ollama_loses_what_lesson_9_says():
     assert 'course.recorded_prompt("ollama-0.24.0", "zai-org/GLM-4.7")' in sources(9, "code")
-    shown = course.recorded_prompt("ollama-0.24.0", "zai-org/GLM-4.7").body
+    shown = course.recorded_prompt("ollama-0.24.0", "zai-org/GLM-4.7")._repr_html_()
+    assert "--engine" not in shown
     for lost in ("pattern: ", "minimum: ", "const: ", "$ref: ", "reasoning_content: ", "12345678901234567000"):
         assert lost in shown

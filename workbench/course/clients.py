@@ -14,6 +14,8 @@ from workbench.trace import Json, Parse, assemble
 from workbench.wire.chat import read_chunk
 
 _RUN, _MODEL = "vllm-0.36.0", "glm/glm47"
+_WHOLE = ("two-calls", "one-call", "three-tools", "reasoning-text-and-calls", "answer", "reasoned-answer")
+_CUT = ("cut-in-value", "cut-in-second-call", "cut-in-answer", "cut-in-reasoning")
 
 
 def try_client(client: Callable[..., Any]) -> list[Attempt]:
@@ -22,11 +24,9 @@ def try_client(client: Callable[..., Any]) -> list[Attempt]:
 
 def _streams() -> Iterator[tuple[str, Json, list[Json]]]:
     """Recorded streams, and then some of them changed in ways that the API allows and other servers use."""
-    for name in ("two-calls", "one-call", "three-tools", "reasoning-text-and-calls", "answer"):
+    for name in (*_WHOLE, *_CUT):
         yield name, *stream(_RUN, f"{_MODEL}--{name}")
-    yield "two-calls-in-one-chunk", *stream(_RUN, f"{_MODEL}--two-calls", "one")
-    for name in ("cut-in-value", "cut-in-second-call"):
-        yield name, *stream(_RUN, f"{_MODEL}--{name}")
+    yield "all-in-one-chunk", *stream(_RUN, f"{_MODEL}--reasoning-text-and-calls", "one")
     request, chunks = stream(_RUN, f"{_MODEL}--two-calls")
     yield "interleaved-calls", request, _interleaved(chunks)
     yield "cut-with-valid-json", request, _ending_in("length", chunks)
@@ -44,7 +44,8 @@ def _interleaved(chunks: list[Json]) -> list[Json]:
 
 
 def _ending_in(reason: str, chunks: list[Json]) -> list[Json]:
-    *before, last = chunks
+    """The last fragment carries the reason, in place of the empty chunk after it."""
+    *before, last, _ = chunks
     return [*before, _chunk(last["choices"][0]["delta"], reason)]
 
 
@@ -56,8 +57,8 @@ def _tried(client: Callable[..., Any], name: str, request: Json, chunks: list[Js
     diagnosis = doctor(request, chunks)
     ran: list[str] = []
 
-    def run_tool(tool: str, arguments: Json) -> str:
-        ran.append(_result(tool, arguments))
+    def run_tool(name: str, arguments: Json) -> str:
+        ran.append(_result(name, arguments))
         return ran[-1]
 
     try:

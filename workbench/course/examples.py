@@ -15,12 +15,13 @@ from workbench.engines.base import Replay, Settings
 from workbench.engines.custom import CustomEngine
 from workbench.errors import InputError
 from workbench.files import bundled
+from workbench.formats.models import model_named
 from workbench.judge.case import Case
+from workbench.prompts.side_by_side import Prompt
 from workbench.runs.replay import replay_case
 from workbench.runs.store import results_files
 from workbench.trace import Delta, Json
-from workbench.views.html import Html
-from workbench.views.prompts import prompt_section
+from workbench.views.prompts import Prompts
 from workbench.views.runs import Runs
 from workbench.views.stepper import Stepper, stepper
 
@@ -38,8 +39,14 @@ def tokens(fixture_id: str) -> list[str | bytes]:
 
 def replay(parser: type, fixture_id: str, strategy: str = "token", beside: str = "", as_bytes: bool = False) -> Stepper:
     """The stepper on the reader's parser. With `as_bytes`, `feed` gets each chunk undecoded."""
-    case = parsed(parser, example(fixture_id), as_bytes)
-    return stepper(case, strategy=strategy, beside=beside)
+    return _at_the_end(parsed(parser, example(fixture_id), as_bytes), strategy, beside)
+
+
+def _at_the_end(case: Case, strategy: str, beside: str) -> Stepper:
+    """A lesson tells what the client is left with, and the first fault may come long before that."""
+    shown = stepper(case, strategy=strategy, beside=beside)
+    shown.step = len(case.traces[strategy].steps) - 1
+    return shown
 
 
 def next_turn(parser: type, fixture_id: str) -> Stepper:
@@ -81,12 +88,15 @@ def recorded_run(name: str) -> Runs:
 
 def recorded(run: str, fixture_id: str, strategy: str = "token", beside: str = "") -> Stepper:
     """The stepper on what a real engine did."""
-    return stepper(recorded_run(run).case(fixture_id), strategy=strategy, beside=beside)
+    return _at_the_end(recorded_run(run).case(fixture_id), strategy, beside)
 
 
-def recorded_prompt(run: str, model: str) -> Html:
-    """What a real engine's prompt for one model lacked."""
-    return prompt_section(recorded_run(run), model)
+def recorded_prompt(run: str, model: str) -> Prompts:
+    """What a real engine's prompt for one model lacked. A run keeps the findings, and not the text."""
+    for check in recorded_run(run).only.prompts:
+        if check.model == model:
+            return Prompts(model_named(model), {run: Prompt(None, None, check)}, {run: run})
+    raise InputError(f"{run} has no prompt of {model!r}. Use another run or model.")
 
 
 def stream(run: str, fixture_id: str, strategy: str = "token") -> tuple[Json, list[Json]]:

@@ -15,11 +15,14 @@ class Attempt:
     problem: str | None
     evidence: Case | Diagnosis | Prompts
     strategy: str | None = None  # that shows the problem; by default the stepper finds one
+    tab: str = "step"
 
     def view(self) -> object:
         if isinstance(self.evidence, Prompts):
             return self.evidence
-        return stepper(self.evidence, strategy=self.strategy, problem=self.problem)
+        shown = stepper(self.evidence, strategy=self.strategy, problem=self.problem)
+        shown.tab = self.tab
+        return shown
 
 
 @dataclass(frozen=True, repr=False)

@@ -17,4 +17,6 @@ def grade(lesson: int, answer: Any) -> Verdict:
         raise InputError(f"There is no lesson {lesson!r}. Use a number from 1 to 11.")
     if not callable(answer):
         raise InputError(f"The answer to lesson {lesson} is a function. Give it with no () after it.")
-    return Verdict(try_client(answer) if lesson == 8 else try_renderer(answer))
+    if lesson == 8:
+        return Verdict(try_client(answer))
+    return Verdict(try_renderer(answer() if isinstance(answer, type) else answer))

@@ -1,5 +1,6 @@
 """The exercises in which the reader mends a parser."""
 
+import json
 import re
 from dataclasses import replace
 from functools import cache
@@ -9,6 +10,7 @@ import msgspec
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.pasted import pasted_fixture
+from workbench.corpus.record import to_record
 from workbench.corpus.strategies import units
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, approximate_tokens
 from workbench.course.examples import example, parsed
@@ -16,7 +18,7 @@ from workbench.course.grade_sheet import Attempt
 from workbench.course.turn_template import with_turn_template
 from workbench.judge.case import Case
 from workbench.text import brief
-from workbench.trace import NONSTREAM, Trace
+from workbench.trace import NONSTREAM, Json, Trace
 
 
 class Exercise(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -44,13 +46,22 @@ def try_parser(parser: type, exercise: Exercise) -> list[Attempt]:
         fixture = replace(example(f"{exercise.model}--{name}"), strategies=exercise.strategies)
         attempts.append(_attempt(name, parser, fixture, exercise))
     for name, (base_name, old, new) in exercise.edits.items():
-        base = example(f"{exercise.model}--{base_name}")
-        fixture = pasted_fixture(base.raw.replace(old, new), base.model, base.request)
+        fixture = _edited(example(f"{exercise.model}--{base_name}"), old, new, exercise)
         fixture = replace(fixture, id=f"{exercise.model}--{name}", strategies=exercise.strategies)
         # Tokens by rule, as the real ones would take a tokenizer from the Hub.
         tokens = Tokenization(tuple(approximate_tokens(fixture)), APPROXIMATE)
         attempts.append(_attempt(name, parser, fixture, exercise, tokens))
     return attempts
+
+
+def _edited(base: Fixture, old: str, new: str, exercise: Exercise) -> Fixture:
+    def in_json(value: object) -> Json:
+        return dict(json.loads(json.dumps(value).replace(old, new), strict=False))
+
+    request = base.request if old in base.raw else replace(base.request, body=in_json(base.request.body))
+    # The reader would take the model's own newlines for the format's, and the template would get the blame.
+    expected = in_json(to_record(base)["expected"]) if exercise.keeps_prefix else None
+    return pasted_fixture(base.raw.replace(old, new), base.model, request, expected)
 
 
 def _attempt(
@@ -62,7 +73,7 @@ def _attempt(
             return Attempt(name, case.message, case, case.faults[0].finding.strategy)
         return Attempt(name, case.reason or case.failed_rows[0].detail, case)
     if (prefix := case.setup.prefix) and prefix.layer:
-        return Attempt(name, prefix.message(case.tokens), case)
+        return Attempt(name, prefix.message(case.tokens), case, tab="next")
     if name in exercise.recovers and case.recovery != "recovered":
         return Attempt(name, "Passing the text on is safe. But this call has only one meaning, so hand it out.", case)
     # The spec lets an engine raise on a cut call, and does not count a strategy that no server uses. A lesson does.

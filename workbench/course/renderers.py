@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.course.examples import example
 from workbench.course.grade_sheet import Attempt
-from workbench.errors import Refused
+from workbench.errors import InputError, Refused
 from workbench.prompts.sample import sample_request
 from workbench.prompts.side_by_side import compare_renderers
 from workbench.trace import Json
@@ -19,6 +19,10 @@ Renderer = Callable[[Json], Any]
 _NAME = "your renderer"
 
 
+class _Graded(dict[str, Any]):
+    """A request that the template refuses, as an answer that only calls the template would always match it."""
+
+
 def request() -> Json:
     """The request that the recorded engines were asked to render."""
     return copy.deepcopy(sample_request(example("glm/glm47--answer").model).body)
@@ -26,6 +30,8 @@ def request() -> Json:
 
 def template(body: Json) -> str:
     """What the lesson's model was trained on. It has GLM's markers, in a simpler layout."""
+    if isinstance(body, _Graded):
+        raise InputError("A renderer does not run the template. Mend the three methods of MyRenderer.")
     lines = ["<|system|>", *(json_text(tool["function"]) for tool in body.get("tools", ()))]
     for message in body["messages"]:
         lines.append("<|observation|>" if message["role"] == "tool" else f"<|{message['role']}|>")
@@ -46,9 +52,9 @@ def prompt(renderer: Renderer, body: Json) -> Prompts:
         try:
             text = renderer(copy.deepcopy(asked.body))
         except Exception as error:
-            raise Refused(f"your function raised {error!r}") from None
+            raise Refused(f"Your renderer raised {error!r}.") from None
         if not isinstance(text, str):
-            raise Refused(f"your function returned {text!r:.80}, which is no string")
+            raise Refused(f"Your renderer returned {text!r:.80}, which is no string.")
         return text
 
     def ours(asked: Request) -> str:
@@ -62,14 +68,14 @@ def prompt(renderer: Renderer, body: Json) -> Prompts:
 
 
 def try_renderer(renderer: Renderer) -> list[Attempt]:
-    return [_judged(name, prompt(renderer, body)) for name, body in _requests()]
+    return [_judged(name, prompt(lambda asked: renderer(_Graded(asked)), body)) for name, body in _requests()]
 
 
 def _judged(name: str, prompts: Prompts) -> Attempt:
     made = prompts.by_engine[_NAME]
     if made.check.findings:
         first = made.check.findings[0]
-        return Attempt(name, f"{first.path}: {first.message}", prompts)
+        return Attempt(name, first.message, prompts)
     # Printing the whole request loses nothing either, but the model was trained on one layout.
     if any(block.relation == "different" for block in blocks_of(made, prompts.model)):
         return Attempt(name, "Your prompt differs from the template's in the marked lines.", prompts)
@@ -91,10 +97,12 @@ def _requests() -> Iterator[tuple[str, Json]]:
     calls = [call | {"id": id, "function": call["function"] | {"arguments": json_text({"deck": id})}} for id in "ab"]
     again = {"role": "assistant", "content": "Two more.", "reasoning_content": "Both decks.", "tool_calls": calls}
     body["messages"] += [again, *(result | {"tool_call_id": id, "content": f"Deck {id}."} for id in "ab")]
-    body["tools"].append(
-        {"type": "function", "function": {"name": "cancel", "description": "Give up.", "parameters": {}}}
-    )
-    yield "two-turns-and-two-tools", body
+    body["messages"] += [{"role": "assistant", "content": "Done."}, {"role": "user", "content": "Thank you."}]
+    # With the keys that the lesson's renderer fills in, so that an answer may go on filling them in.
+    schema = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
+    cancel = {"name": "cancel", "description": "Give up.", "parameters": schema, "strict": True}
+    body["tools"].append({"type": "function", "function": cancel})
+    yield "more-turns-and-tools", body
 
 
 def _changed(properties: Json | None = None, arguments: Json | None = None, result: str | None = None) -> Json:
