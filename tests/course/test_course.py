@@ -274,6 +274,15 @@ def test_a_right_answer_in_another_style_passes(number, change):
     assert [(attempt.name, attempt.problem) for attempt in graded(number, change).failures] == []
 
 
+def test_the_graders_stepper_opens_on_the_step_that_it_speaks_of():
+    lost = course.grade(2, taken(2)[0]["Parser"]).failures[0]
+    assert "was not returned" in lost.problem  # which is known only at the end, long after the first leak
+    assert lost.view().step == len(lost.evidence.traces[lost.strategy].steps) - 1
+    late = graded(2, ["MARKER.startswith(before[at:])", "before[at:] in MARKER"]).failures[0]
+    assert "By this step, 'll'" in late.problem
+    assert course.tokens(late.evidence.fixture_id)[late.view().step] == " will"
+
+
 def test_a_lost_newline_is_blamed_on_the_answer_and_shown_in_the_next_turn():
     failures = graded(11, ['removeprefix("\\n").removesuffix("\\n")', 'strip("\\n")']).failures
     assert {attempt.evidence.prefix_layer for attempt in failures} == {"parser"}

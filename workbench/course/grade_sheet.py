@@ -15,6 +15,7 @@ class Attempt:
     problem: str | None
     evidence: Case | Diagnosis | Prompts
     strategy: str | None = None  # that shows the problem; by default the stepper finds one
+    step: int | None = None  # that the problem speaks of
     tab: str = "step"
 
     def view(self) -> object:
@@ -22,6 +23,8 @@ class Attempt:
             return self.evidence
         shown = stepper(self.evidence, strategy=self.strategy, problem=self.problem)
         shown.tab = self.tab
+        if self.step is not None:
+            shown.step = self.step
         return shown
 
 

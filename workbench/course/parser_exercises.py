@@ -70,7 +70,8 @@ def _attempt(
     case = parsed(parser, with_turn_template(fixture) if exercise.keeps_prefix else fixture, exercise.as_bytes, tokens)
     if case.status not in ("pass", "soft_pass"):
         if case.cause:
-            return Attempt(name, case.message, case, case.faults[0].finding.strategy)
+            found = case.faults[0].finding
+            return Attempt(name, case.message, case, found.strategy, found.step)
         return Attempt(name, case.reason or case.failed_rows[0].detail, case)
     if (prefix := case.setup.prefix) and prefix.layer:
         return Attempt(name, prefix.message(case.tokens), case, tab="next")
@@ -84,12 +85,13 @@ def _attempt(
         if check.status == "fail" and check.strategy in exercise.strategies:
             return Attempt(name, f"With one character a chunk: {check.detail}", case, check.strategy)
     for strategy in sorted(case.traces.keys() - {NONSTREAM}, key=lambda strategy: (strategy != "token", strategy)):
-        if problem := _lateness(case, case.traces[strategy], exercise):
-            return Attempt(name, problem, case, strategy)
+        if late := _lateness(case, case.traces[strategy], exercise):
+            step, problem = late
+            return Attempt(name, problem, case, strategy, step)
     return Attempt(name, None, case)
 
 
-def _lateness(case: Case, trace: Trace, exercise: Exercise) -> str | None:
+def _lateness(case: Case, trace: Trace, exercise: Exercise) -> tuple[int, str] | None:
     """Without this, keeping everything until `finish` would solve every exercise about chunks."""
     if not exercise.opens or not case.tokenization:
         return None
@@ -104,9 +106,9 @@ def _lateness(case: Case, trace: Trace, exercise: Exercise) -> str | None:
             continue
         due = _without_space(_settled_text(fed, exercise.opens, exercise.closes))
         if late := due[len(_without_space(sent)) :]:
-            return f"The text is right but late. After step {number}, {brief(late, 40)} can be no marker. Send it on."
+            return number, f"The text is right but late. By this step, {brief(late, 40)} can be no marker. Send it on."
         if exercise.closes and calls < fed.count(exercise.closes):
-            return f"The calls are right but late. One closes in step {number}. Send it then, and not in `finish`."
+            return number, "The calls are right but late. One closes in this step. Send it then, and not in `finish`."
     return None
 
 
