@@ -15,11 +15,17 @@ class Attempt:
     problem: str | None
     evidence: Case | Diagnosis | Prompts
     strategy: str | None = None  # that shows the problem; by default the stepper finds one
+    step: int | None = None  # that the problem speaks of
+    tab: str = "step"
 
     def view(self) -> object:
         if isinstance(self.evidence, Prompts):
             return self.evidence
-        return stepper(self.evidence, strategy=self.strategy, problem=self.problem)
+        shown = stepper(self.evidence, strategy=self.strategy, problem=self.problem)
+        shown.tab = self.tab
+        if self.step is not None:
+            shown.step = self.step
+        return shown
 
 
 @dataclass(frozen=True, repr=False)

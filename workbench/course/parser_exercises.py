@@ -1,5 +1,6 @@
 """The exercises in which the reader mends a parser."""
 
+import json
 import re
 from dataclasses import replace
 from functools import cache
@@ -9,6 +10,7 @@ import msgspec
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.pasted import pasted_fixture
+from workbench.corpus.record import to_record
 from workbench.corpus.strategies import units
 from workbench.corpus.tokens import APPROXIMATE, Tokenization, approximate_tokens
 from workbench.course.examples import example, parsed
@@ -16,7 +18,7 @@ from workbench.course.grade_sheet import Attempt
 from workbench.course.turn_template import with_turn_template
 from workbench.judge.case import Case
 from workbench.text import brief
-from workbench.trace import NONSTREAM, Trace
+from workbench.trace import NONSTREAM, Json, Trace
 
 
 class Exercise(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -44,13 +46,22 @@ def try_parser(parser: type, exercise: Exercise) -> list[Attempt]:
         fixture = replace(example(f"{exercise.model}--{name}"), strategies=exercise.strategies)
         attempts.append(_attempt(name, parser, fixture, exercise))
     for name, (base_name, old, new) in exercise.edits.items():
-        base = example(f"{exercise.model}--{base_name}")
-        fixture = pasted_fixture(base.raw.replace(old, new), base.model, base.request)
+        fixture = _edited(example(f"{exercise.model}--{base_name}"), old, new, exercise)
         fixture = replace(fixture, id=f"{exercise.model}--{name}", strategies=exercise.strategies)
         # Tokens by rule, as the real ones would take a tokenizer from the Hub.
         tokens = Tokenization(tuple(approximate_tokens(fixture)), APPROXIMATE)
         attempts.append(_attempt(name, parser, fixture, exercise, tokens))
     return attempts
+
+
+def _edited(base: Fixture, old: str, new: str, exercise: Exercise) -> Fixture:
+    def in_json(value: object) -> Json:
+        return dict(json.loads(json.dumps(value).replace(old, new), strict=False))
+
+    request = base.request if old in base.raw else replace(base.request, body=in_json(base.request.body))
+    # The reader would take the model's own newlines for the format's, and the template would get the blame.
+    expected = in_json(to_record(base)["expected"]) if exercise.keeps_prefix else None
+    return pasted_fixture(base.raw.replace(old, new), base.model, request, expected)
 
 
 def _attempt(
@@ -59,10 +70,11 @@ def _attempt(
     case = parsed(parser, with_turn_template(fixture) if exercise.keeps_prefix else fixture, exercise.as_bytes, tokens)
     if case.status not in ("pass", "soft_pass"):
         if case.cause:
-            return Attempt(name, case.message, case, case.faults[0].finding.strategy)
+            found = case.faults[0].finding
+            return Attempt(name, case.message, case, found.strategy, found.step)
         return Attempt(name, case.reason or case.failed_rows[0].detail, case)
     if (prefix := case.setup.prefix) and prefix.layer:
-        return Attempt(name, prefix.message(case.tokens), case)
+        return Attempt(name, prefix.message(case.tokens), case, tab="next")
     if name in exercise.recovers and case.recovery != "recovered":
         return Attempt(name, "Passing the text on is safe. But this call has only one meaning, so hand it out.", case)
     # The spec lets an engine raise on a cut call, and does not count a strategy that no server uses. A lesson does.
@@ -73,12 +85,13 @@ def _attempt(
         if check.status == "fail" and check.strategy in exercise.strategies:
             return Attempt(name, f"With one character a chunk: {check.detail}", case, check.strategy)
     for strategy in sorted(case.traces.keys() - {NONSTREAM}, key=lambda strategy: (strategy != "token", strategy)):
-        if problem := _lateness(case, case.traces[strategy], exercise):
-            return Attempt(name, problem, case, strategy)
+        if late := _lateness(case, case.traces[strategy], exercise):
+            step, problem = late
+            return Attempt(name, problem, case, strategy, step)
     return Attempt(name, None, case)
 
 
-def _lateness(case: Case, trace: Trace, exercise: Exercise) -> str | None:
+def _lateness(case: Case, trace: Trace, exercise: Exercise) -> tuple[int, str] | None:
     """Without this, keeping everything until `finish` would solve every exercise about chunks."""
     if not exercise.opens or not case.tokenization:
         return None
@@ -93,9 +106,9 @@ def _lateness(case: Case, trace: Trace, exercise: Exercise) -> str | None:
             continue
         due = _without_space(_settled_text(fed, exercise.opens, exercise.closes))
         if late := due[len(_without_space(sent)) :]:
-            return f"The text is right but late. After step {number}, {brief(late, 40)} can be no marker. Send it on."
+            return number, f"The text is right but late. By this step, {brief(late, 40)} can be no marker. Send it on."
         if exercise.closes and calls < fed.count(exercise.closes):
-            return f"The calls are right but late. One closes in step {number}. Send it then, and not in `finish`."
+            return number, "The calls are right but late. One closes in this step. Send it then, and not in `finish`."
     return None
 
 
