@@ -39,6 +39,7 @@ wrong: str | None = wb.retest("test_it.py", "vllm", source="vllm")["streaming"]
 wb.bisect(ID, "ollama", "0.17.7..0.24.0")
 wb.hunt("vllm", family="glm", seconds=5)
 wb.cost("sglang", longest=1000)
+assert_type(wb.check(model, "vllm", request="request.json").harms_calls, bool)
 wb.fit(model, "vllm")
 wb.fit_output("<tool_call>f</tool_call>")
 wb.make_parser(model, "parser", "vllm")

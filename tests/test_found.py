@@ -9,6 +9,13 @@ from typing import NamedTuple
 import pytest
 
 import workbench as wb
+from workbench.corpus.generate import Built, author_for
+from workbench.corpus.triggers import PLAIN
+from workbench.errors import InputError
+from workbench.judge.harm import HARMS_TO_CALLS
+from workbench.models.downloads import hub_folder
+from workbench.searches.brief import Brief
+from workbench.searches.check import ABOUT_VALUES, Replayer
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -79,3 +86,23 @@ def test_the_bug_is_still_there(bug, warm):
             pytest.skip(case.reason)
         assert case.verdict == bug.harm
         assert case.harm_note is None  # which would say that the format leaves the meaning open
+
+
+IN_VALUES = [bug for bug in BUGS if bug.harm in HARMS_TO_CALLS and bug.subject.partition("--")[2] in ABOUT_VALUES]
+
+
+@pytest.mark.parametrize("bug", IN_VALUES, ids=lambda bug: f"{bug.engine} {bug.subject}")
+def test_the_triggers_find_the_bug_from_its_tool_alone(bug, warm, recorded):
+    """`check` leaves these scenarios out where it has the user's tools, so its triggers must stand for them."""
+    [fixture] = wb.load_fixtures(id=bug.subject)
+    try:
+        author = author_for(fixture.model, hub_folder(os.environ.get("WORKBENCH_TEST_HUB")))
+    except InputError as error:
+        pytest.skip(str(error))
+    brief, scenario = Brief(author, "", Built([], {}), fixture.tools), bug.subject.partition("--")[2]
+    vars(brief)["calls"] = [it for it in brief.calls if it.trigger is PLAIN or scenario in it.trigger.scenarios]
+    risks = Replayer(warm(bug.engine, None).engine, brief).try_tools(len).risks
+    fields = {finding.field for finding in recorded[bug.engine].case(bug.subject).findings}
+    damaged = {re.split(r"[.\[]", field.partition(".arguments.")[2])[0] for field in fields} - {""}
+    named = {risk.argument for risk in risks if risk.harm == bug.harm}
+    assert named and damaged <= named

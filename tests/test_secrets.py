@@ -120,6 +120,7 @@ COMMANDS = [
     ("replay IN/raw.txt --request IN/request.json --expected IN/expected.json --engine ollama --json", 0),
     ("prompt --request IN/request.json --engine ollama", 0),
     ("prompt --request IN/request.json --engine llamacpp --model IN/tune.jinja --json", 0),
+    (f"check {GLM} --request IN/request.json --engine vllm --engine-arg FLAGS --json", 0),
     ("fit --raw IN/raw.txt --tools IN/request.json --json", 0),
     ("fit IN/tune.jinja --engine llamacpp", 0),
     ("make-parser IN/tune.jinja --out parser --engine sglang --engine-arg FLAGS", 0),

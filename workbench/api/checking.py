@@ -29,7 +29,8 @@ from workbench.models.downloads import hub_folder
 from workbench.runs.live import LiveEngine
 from workbench.runs.replay import describe
 from workbench.runs.sharing import on_each
-from workbench.searches.check import Brief, EngineCheck, check_engine
+from workbench.searches.brief import Brief
+from workbench.searches.check import EngineCheck, check_engine
 from workbench.searches.fit import Fit
 from workbench.searches.ways_out import OtherSetup, WayOut
 from workbench.text import counted

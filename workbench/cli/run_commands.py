@@ -38,7 +38,7 @@ def report(
     strategy: options.Strategies = [],
     jobs: options.Jobs = None,
 ) -> None:
-    """Write a report for each run, and the matrix. With no argument: replay Ollama, and add the recorded runs."""
+    """Write a report for each run, and an index by model. By default, replay Ollama and add the recorded runs."""
     index = wb.report(
         results or (),
         engine,

@@ -79,7 +79,7 @@ def _object(schema: Schema, trigger: Trigger, depth: int) -> Json:
 
 def _array(schema: Schema, trigger: Trigger, depth: int) -> list[Any]:
     rules = _rules(schema)
-    wanted = 0 if trigger.is_empty or depth >= _MAX_DEPTH else 1
+    wanted = 0 if trigger.is_empty or depth >= _MAX_DEPTH else min(trigger.items, rules.get("maxItems", trigger.items))
     count = len(rules.get("prefixItems", ())) or min(max(wanted, rules.get("minItems", 0)), _MAX_ITEMS)
     if count and not rules.keys() & {"uniqueItems", "prefixItems"}:
         return [_value(schema.item(0), trigger, depth + 1)] * count

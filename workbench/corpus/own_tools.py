@@ -42,7 +42,7 @@ class OwnCall(Scenario):
             if key not in keys and not argument_problems(self.function["parameters"], without := _without(needed, key)):
                 needed = without
         places = [str(list(self.others).index(key) + 1) for key in keys] or ["0"]
-        name, tried = ".".join([self.name, *places]), {key: self.tried[key] for key in keys}
+        name, tried = ".".join([self.name.partition(".")[0], *places]), {key: self.tried[key] for key in keys}
         return replace(self, name=name, message=_calling(self.function["name"], needed, self.message), tried=tried)
 
 
@@ -80,7 +80,7 @@ def _as_api_tool(entry: Json) -> Json:
 
 
 def scenarios_for(tools: list[Json], reasoning: str | None = None) -> list[OwnCall]:
-    """For each tool a plain call, and then one for each trigger that any of its arguments can hold."""
+    """For each tool a plain call, and then one or two for each trigger that any of its arguments can hold."""
     calls: list[OwnCall] = []
     for tool in tools:
         name = tool["function"]["name"]
@@ -97,7 +97,11 @@ def scenarios_for(tools: list[Json], reasoning: str | None = None) -> list[OwnCa
             message = _calling(name, found[PLAIN] | tried, {"content": None, "reasoning_content": reasoning})
             about = f"Each argument that can hold it has {trigger.about}."
             scenario = f"{slug}-{trigger.name}", message, [tool], about, ["x-own-tools"]
-            calls.append(OwnCall(*scenario, trigger=trigger, tried=tried, others=found[PLAIN]))
+            calls.append(whole := OwnCall(*scenario, trigger=trigger, tried=tried, others=found[PLAIN]))
+            # Parsers end the last value in another way than the others.
+            if tried and [*whole.arguments][-1] not in tried:
+                short = whole.with_only(*tried)
+                calls += [short] if [*short.arguments][-1] in tried else []
     if not calls:
         raise InputError("No call could be made up for these tools. Mend their schemas, or add `examples` to them.")
     return calls

@@ -13,6 +13,7 @@ class Trigger:
     text: str = "sample"
     integer: int = 3
     number: float = 2.5
+    items: int = 1  # of a list
     prefers: str = "string"  # where several types are allowed
     is_empty: bool = False  # null where that is allowed, and empty lists
 
@@ -52,9 +53,21 @@ TRIGGERS = (
     Trigger("colour-code", "a terminal's colour code", ("hunted-escape-character",), "\x1b[31mred"),
     Trigger("angle", "text that ends in <", ("value-ends-in-angle",), "if a <"),
     Trigger("marker-start", "text that holds <|", ("hunted-marker-start-in-value",), "f <| x"),
-    Trigger("brackets", "brackets that do not pair up", ("unbalanced-braces", "brackets-in-nested-lists"), "]) }} {"),
+    Trigger(
+        "brackets",
+        "brackets that do not pair up",
+        ("unbalanced-braces", "brackets-in-nested-lists"),
+        "]) }} {",
+        items=2,
+    ),
     Trigger("unicode", "characters of several tokens", ("split-characters",), "Grüße, 東京 🫠"),
-    Trigger("extremes", "a long integer or a tiny number", (), integer=_BEYOND_FLOATS, number=1e-07),
+    Trigger(
+        "extremes",
+        "a long integer or a tiny number",
+        ("big-integer", "exponents"),
+        integer=_BEYOND_FLOATS,
+        number=1e-07,
+    ),
     Trigger("long-number", "a long integer", ("big-integer",), number=_BEYOND_FLOATS, prefers="number"),
     Trigger("huge-number", "a number with an exponent", ("exponents",), number=6.022e23, prefers="number"),
     Trigger(

@@ -4,16 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from threading import Event
-from typing import Any
 
-from workbench.corpus.authoring import Author, make_fixture
 from workbench.corpus.fixture import Fixture
-from workbench.corpus.generate import Built
-from workbench.corpus.logs import Log
-from workbench.corpus.own_tools import OwnCall, scenarios_for
-from workbench.corpus.render import Inexpressible
-from workbench.corpus.scenarios import THOUGHT
-from workbench.corpus.strategies import DEFAULT_STRATEGIES
+from workbench.corpus.own_tools import OwnCall
 from workbench.corpus.triggers import PLAIN, TRIGGERS
 from workbench.engines.base import Engine
 from workbench.engines.python.engine import PythonEngine
@@ -28,49 +21,14 @@ from workbench.runs.ranking import WithParsers, scenario_name, sound_among
 from workbench.runs.replay import batch_of, prepare, replay_case, with_smallest_delta_found
 from workbench.runs.run import Run
 from workbench.runs.standing import blocks_sound_output
+from workbench.searches.brief import Brief
 from workbench.searches.fit import Advice, Fit, fit
 from workbench.searches.risks import Risk, ToolResults, risks_in, try_tools
 from workbench.searches.ways_out import OtherSetup, WayOut, by_recorded_build, by_request, by_schema
-from workbench.trace import Json
-from workbench.wire.request import Request
 
 _FIRST_STRATEGIES = ("token", "every:3")  # plain streaming, and speculative decoding
-_VALUES = ("const", "enum", "default", "examples")
 _NO_PROMPT = PromptCheck("", unchecked="No prompt was made.")
-_ABOUT_VALUES = {name for trigger in (PLAIN, *TRIGGERS) for name in trigger.scenarios}
-
-
-@dataclass(frozen=True)
-class Brief:
-    """What is to be checked, which is the same for every engine."""
-
-    author: Author
-    source: str  # the model as the user named it
-    scenarios: Built
-    tools: list[Json] = field(default_factory=list)
-    request: Request | None = None
-    own_data: dict[str, Log] = field(default_factory=dict)  # under `log` and `dataset`
-    recorded: Sequence[Run] = ()
-    _written: dict[str, Fixture | None] = field(default_factory=dict)
-
-    @cached_property
-    def calls(self) -> list[OwnCall]:
-        """They follow reasoning if the request would have the model reason, so that each replays under that request."""
-        model, thinking = self.author.model, self.request.thinking if self.request else None
-        reasons = model.thinking_prompt is not None and (model.thinks if thinking is None else thinking)
-        can_be_written = any(scenario_name(it) == "reasoned-call" for it in self.scenarios.fixtures)
-        tools = _undescribed(self.tools)
-        return scenarios_for(tools, THOUGHT if reasons and can_be_written else None) if tools else []
-
-    def fixture_of(self, call: OwnCall) -> Fixture | None:
-        """None where the format cannot write it."""
-        key = repr((call.name, call.message, call.tools))
-        if key not in self._written:
-            try:
-                self._written[key] = make_fixture(call, self.author)[0]
-            except Inexpressible:
-                self._written[key] = None
-        return self._written[key]
+ABOUT_VALUES = {name for trigger in (PLAIN, *TRIGGERS) for name in trigger.scenarios}
 
 
 @dataclass(frozen=True)
@@ -132,6 +90,33 @@ class EngineCheck:
         return self.fit.command(self.advice) if self.advice else None
 
 
+@dataclass(frozen=True)
+class Replayer:
+    engine: Engine
+    brief: Brief
+    stopping: Event = field(default_factory=Event)
+
+    def replay(self, fixture: Fixture, strategies: Sequence[str] | None = None) -> Case:
+        if self.stopping.is_set():
+            raise KeyboardInterrupt
+        if strategies is None:
+            return with_smallest_delta_found(self.engine, replay_case(self.engine, fixture))
+        return replay_case(self.engine, fixture, list(filter(self.engine.can_stream, strategies)))
+
+    def replay_call(self, call: OwnCall) -> Case | None:
+        return self.replay(fixture) if (fixture := self.brief.fixture_of(call)) else None
+
+    def try_tools(self, say: Callable[[str], object]) -> ToolResults:
+        brief, whole = self.brief, {}
+        batch = batch_of(filter(None, map(brief.fixture_of, brief.calls)), self.engine)
+        prepare(self.engine, batch)
+        for place, (fixture, _) in enumerate(batch):
+            say(f"{place} of {len(batch)} calls to your tools")
+            whole[fixture.id] = self.replay(fixture, _FIRST_STRATEGIES)
+        say("each damaged argument alone")
+        return try_tools([(call, whole.get(brief.author.id_of(call))) for call in brief.calls], self.replay_call)
+
+
 def check_engine(
     engine: Engine, brief: Brief, others: Callable[[Fit], list[OtherSetup]], say: Callable[[str], None], stopping: Event
 ) -> EngineCheck:
@@ -142,26 +127,12 @@ def check_engine(
         return EngineCheck(found)
     served = _served(engine, found, advice)
 
-    def replay(fixture: Fixture, strategies: Sequence[str] = DEFAULT_STRATEGIES) -> Case:
-        if stopping.is_set():
-            raise KeyboardInterrupt
-        case = replay_case(served, fixture, strategies)
-        return with_smallest_delta_found(served, case) if strategies == DEFAULT_STRATEGIES else case
-
-    def replay_call(call: OwnCall) -> Case | None:
-        return replay(fixture) if (fixture := brief.fixture_of(call)) else None
-
-    batch, whole = batch_of(filter(None, map(brief.fixture_of, brief.calls)), served), {}
-    prepare(served, batch)
-    for place, (fixture, _) in enumerate(batch):
-        say(f"{place} of {len(batch)} calls to your tools")
-        whole[fixture.id] = replay(fixture, list(filter(served.can_stream, _FIRST_STRATEGIES)))
-    say("each damaged argument alone")
-    tools = try_tools([(call, whole.get(brief.author.id_of(call))) for call in brief.calls], replay_call)
+    replayer = Replayer(served, brief, stopping)
+    tools = replayer.try_tools(say)
     say("malformed calls and the prompt")
-    malformed = [replay(it) for it in brief.scenarios.fixtures if it.is_malformed]
+    malformed = [replayer.replay(it) for it in brief.scenarios.fixtures if it.is_malformed]
     # With the user's tools, the triggers say more than our own values do.
-    covered = _ABOUT_VALUES if brief.calls else set()
+    covered = ABOUT_VALUES if brief.calls else set()
     scenarios = [case for case in advice.trial.cases if _scenario_of(case) not in covered]
     own_data = {}
     for name, log in brief.own_data.items():
@@ -179,7 +150,7 @@ def check_engine(
             *by_request(problem.cases),
             *(setup.way for setup in setups if setup.mends(problem.cases)),
             *by_recorded_build(_as_scenarios(problem, advice), brief.recorded),
-            *by_schema(problem.risks, replay_call),
+            *by_schema(problem.risks, replayer.replay_call),
         ]
         problems.append(replace(problem, ways_out=ways))
     untried = [f"A way out could not be tried: {setup.obstacle}" for setup in setups if setup.obstacle]
@@ -247,15 +218,3 @@ def _as_scenarios(problem: Problem, advice: Advice) -> list[Case]:
 
 def _scenario_of(case: Case) -> str:
     return scenario_name(case.fixture) if case.fixture else ""
-
-
-def _undescribed(value: Any) -> Any:
-    """No parser reads a description, and a server would spend most of each replay on them."""
-    if isinstance(value, list):
-        return list(map(_undescribed, value))
-    if not isinstance(value, dict):
-        return value
-    return {
-        key: part if key in _VALUES else "" if key == "description" and isinstance(part, str) else _undescribed(part)
-        for key, part in value.items()
-    }

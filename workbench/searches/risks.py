@@ -80,6 +80,7 @@ class _ToolTrial:
         self._plain, self._replay, self._results = plain, replay, results
         self._unwritten: dict[str, list[str]] = {}  # by argument, what the format cannot write
         self._in_plain: dict[str, set[Damage]] = {}  # by argument, with a plain value there
+        self._tried_alone: dict[str, bool] = {}  # by the call's name, whether it did damage
         least = plain.with_only()
         case = replay(least)
         self._in_least = damage_of(case)  # which every call to the tool shares
@@ -105,21 +106,30 @@ class _ToolTrial:
         # A plain value's damage to one argument hides nothing, but the loss of a call may.
         unexplained = {it for it in damage if it.argument is None or it not in self._in_whole}
         if self._is_usable and (case is None or unexplained):
-            found = [risk for key in call.tried if (risk := self._alone(call, key))]
-            if case and not found and (news := damage - self._in_whole - self._in_least):
-                found = [Risk(case, _worst(news), None, call)]
-            self._results.risks += found
+            named = {key for key in call.tried if self._is_damaged_alone(call, key)}
+            # What shows only beside the other arguments.
+            news = damage - self._in_whole - self._in_least
+            changed = {it.argument: it.harm for it in news if it.argument in call.tried and it.argument not in named}
+            if case and news and not named | changed.keys():
+                self._results.risks.append(Risk(case, _worst(news), None, call))
+            self._results.risks += [
+                Risk(case, changed[key], key, call) for key in call.tried if case and key in changed
+            ]
         return damage
 
-    def _alone(self, call: OwnCall, key: str) -> Risk | None:
+    def _is_damaged_alone(self, call: OwnCall, key: str) -> bool:
         alone = call.with_only(key)
-        if (case := self._replay(alone)) is None:
-            self._unwritten.setdefault(key, []).append(call.trigger.about)
-            return None
-        news = damage_of(case) - self._in_least - self._in_plain.get(key, set())
-        if call is self._plain:
-            self._in_plain[key] = news
-        return Risk(case, _worst(news), key, alone) if news else None
+        if alone.name not in self._tried_alone:
+            case = self._replay(alone)
+            news = damage_of(case) - self._in_least - self._in_plain.get(key, set())
+            self._tried_alone[alone.name] = bool(news)
+            if call is self._plain:
+                self._in_plain[key] = news
+            if case is None:
+                self._unwritten.setdefault(key, []).append(call.trigger.about)
+            elif news:
+                self._results.risks.append(Risk(case, _worst(news), key, alone))
+        return self._tried_alone[alone.name]
 
     def gaps(self) -> Iterator[tuple[str, str]]:
         name, parameters = self._plain.function["name"], self._plain.function["parameters"]

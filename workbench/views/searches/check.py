@@ -20,7 +20,8 @@ from workbench.judge.harm import HARM_TITLES, HARMFUL
 from workbench.redact import Redactor
 from workbench.runs.run import numbered
 from workbench.runs.standing import Standing, is_judged, standings
-from workbench.searches.check import Brief, EngineCheck, Problem
+from workbench.searches.brief import Brief
+from workbench.searches.check import EngineCheck, Problem
 from workbench.searches.risks import Risk
 from workbench.searches.ways_out import MOST_RETRIED
 from workbench.text import counted, shortened, visible
