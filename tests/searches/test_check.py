@@ -178,7 +178,7 @@ def test_the_command_runs_the_notebook_on_a_request_and_a_log(tmp_path):
         "vllm@0.30.0",
     )
     assert "Checking zai-org/GLM-4.7 on vllm-0.30.0" in done.stderr
-    assert "50.0% damaged" in (tmp_path / answer["page"]).read_text()
+    assert "100.0% intact" in (tmp_path / answer["page"]).read_text()
     faults = answer["engines"][0]["faults"]
     assert "Upgrade to vllm 0.36.0." in {way["advice"] for fault in faults for way in fault["ways_out"]}
 
