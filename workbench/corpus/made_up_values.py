@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -79,11 +80,14 @@ def _object(schema: Schema, trigger: Trigger, depth: int) -> Json:
 
 def _array(schema: Schema, trigger: Trigger, depth: int) -> list[Any]:
     rules = _rules(schema)
-    wanted = 0 if trigger.is_empty or depth >= _MAX_DEPTH else min(trigger.items, rules.get("maxItems", trigger.items))
+    wanted = 0 if trigger.is_empty or depth >= _MAX_DEPTH else 1
     count = len(rules.get("prefixItems", ())) or min(max(wanted, rules.get("minItems", 0)), _MAX_ITEMS)
-    if count and not rules.keys() & {"uniqueItems", "prefixItems"}:
+    if trigger.second and count == 1 < rules.get("maxItems", 2):
+        triggers = [replace(trigger, text=text, second="") for text in (trigger.text, trigger.second)]
+    elif count and not rules.keys() & {"uniqueItems", "prefixItems"}:
         return [_value(schema.item(0), trigger, depth + 1)] * count
-    triggers = [trigger.varied(place) if rules.get("uniqueItems") else trigger for place in range(count)]
+    else:
+        triggers = [trigger.varied(place) if rules.get("uniqueItems") else trigger for place in range(count)]
     return [_value(schema.item(place), its_trigger, depth + 1) for place, its_trigger in enumerate(triggers)]
 
 

@@ -13,7 +13,7 @@ class Trigger:
     text: str = "sample"
     integer: int = 3
     number: float = 2.5
-    items: int = 1  # of a list
+    second: str = ""  # the text in a second item of a list
     prefers: str = "string"  # where several types are allowed
     is_empty: bool = False  # null where that is allowed, and empty lists
 
@@ -53,13 +53,8 @@ TRIGGERS = (
     Trigger("colour-code", "a terminal's colour code", ("hunted-escape-character",), "\x1b[31mred"),
     Trigger("angle", "text that ends in <", ("value-ends-in-angle",), "if a <"),
     Trigger("marker-start", "text that holds <|", ("hunted-marker-start-in-value",), "f <| x"),
-    Trigger(
-        "brackets",
-        "brackets that do not pair up",
-        ("unbalanced-braces", "brackets-in-nested-lists"),
-        "]) }} {",
-        items=2,
-    ),
+    Trigger("braces", "braces that do not pair up", ("unbalanced-braces",), "}} else {"),
+    Trigger("brackets", "brackets that do not pair up", ("brackets-in-nested-lists",), "b]", second="[c"),
     Trigger("unicode", "characters of several tokens", ("split-characters",), "Grüße, 東京 🫠"),
     Trigger(
         "extremes",
