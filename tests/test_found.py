@@ -13,7 +13,6 @@ from workbench.corpus.generate import Built, author_for
 from workbench.corpus.triggers import PLAIN
 from workbench.errors import InputError
 from workbench.judge.harm import HARMS_TO_CALLS
-from workbench.models.downloads import hub_folder
 from workbench.searches.brief import Brief
 from workbench.searches.check import ABOUT_VALUES, Replayer
 
@@ -96,7 +95,7 @@ def test_the_triggers_find_the_bug_from_its_tool_alone(bug, warm, recorded):
     """`check` leaves these scenarios out where it has the user's tools, so its triggers must stand for them."""
     [fixture] = wb.load_fixtures(id=bug.subject)
     try:
-        author = author_for(fixture.model, hub_folder(os.environ.get("WORKBENCH_TEST_HUB")))
+        author = author_for(fixture.model)
     except InputError as error:
         pytest.skip(str(error))
     brief, scenario = Brief(author, "", Built([], {}), fixture.tools), bug.subject.partition("--")[2]

@@ -216,3 +216,11 @@ def test_run_shows_the_known_bugs_of_the_users_tools(engines):
     harmed = {name: harm for name, harm in harms.items() if harm and "." not in name}
     assert harmed == {"edit-quoted": "wrong-call", "edit-angle": "wrong-call"}
     assert harms["edit-angle.1.2"] == "lost-call"  # with no flag after the strings
+
+
+def test_a_grammar_that_wants_required_arguments_first_hides_no_bug():
+    noting = tool("note", title=STRING, text=STRING)
+    noting["function"]["parameters"]["required"] = ["text"]
+    [entry] = wb.check(GLM, "llamacpp", tools=[noting], out=None).to_json()["engines"]
+    assert {("note", key, "wrong-call", '"build/\\n"') for key in ("title", "text")} < named(entry)
+    assert None in {risk["argument"] for risk in entry["blocked"]}  # the schema's own order

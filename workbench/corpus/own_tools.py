@@ -1,6 +1,7 @@
 """The user's own tools: reading them from a file, and scenarios that call them with awkward but valid values."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,20 @@ class OwnCall(Scenario):
         name, tried = ".".join([self.name.partition(".")[0], *places]), {key: self.tried[key] for key in keys}
         return replace(self, name=name, message=_calling(self.function["name"], needed, self.message), tried=tried)
 
+    def with_each_type_last(self) -> Iterator["OwnCall"]:
+        """Parsers end the last value in another way than the others, and each type in its own."""
+        for kind in dict.fromkeys(map(type, self.tried.values())):
+            keys = [key for key, value in self.tried.items() if type(value) is kind]
+            if self.trigger is not PLAIN and [*self.arguments][-1] not in keys:
+                short = self.with_only(*keys)
+                yield from [short] if [*short.arguments][-1] in keys else []
+
+    def with_required_first(self) -> "OwnCall":
+        """Some grammars allow only this order, and others only the schema's."""
+        required = self.function["parameters"].get("required", ())
+        arguments = dict(sorted(self.arguments.items(), key=lambda item: item[0] not in required))
+        return replace(self, message=_calling(self.function["name"], arguments, self.message))
+
 
 def read_tools(source: ToolsSource) -> list[Json]:
     """The tools of a request, of a list, or of MCP's `tools/list`, as Chat Completions takes them."""
@@ -80,7 +95,7 @@ def _as_api_tool(entry: Json) -> Json:
 
 
 def scenarios_for(tools: list[Json], reasoning: str | None = None) -> list[OwnCall]:
-    """For each tool a plain call, and then one or two for each trigger that any of its arguments can hold."""
+    """For each tool a plain call, and then a few for each trigger that any of its arguments can hold."""
     calls: list[OwnCall] = []
     for tool in tools:
         name = tool["function"]["name"]
@@ -98,10 +113,7 @@ def scenarios_for(tools: list[Json], reasoning: str | None = None) -> list[OwnCa
             about = f"Each argument that can hold it has {trigger.about}."
             scenario = f"{slug}-{trigger.name}", message, [tool], about, ["x-own-tools"]
             calls.append(whole := OwnCall(*scenario, trigger=trigger, tried=tried, others=found[PLAIN]))
-            # Parsers end the last value in another way than the others.
-            if tried and [*whole.arguments][-1] not in tried:
-                short = whole.with_only(*tried)
-                calls += [short] if [*short.arguments][-1] in tried else []
+            calls += whole.with_each_type_last()
     if not calls:
         raise InputError("No call could be made up for these tools. Mend their schemas, or add `examples` to them.")
     return calls

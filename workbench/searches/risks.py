@@ -84,10 +84,11 @@ class _ToolTrial:
         least = plain.with_only()
         case = replay(least)
         self._in_least = damage_of(case)  # which every call to the tool shares
-        self._is_usable = case is not None and _arrives(case)
+        self._is_usable = _arrives(case)
         if case and self._in_least:
             harm = _worst(self._in_least)
             results.risks += [Risk(case, harm, key, least) for key in self._causes(least, self._in_least)]
+        self._needs_required_first = bool(whole and whole.blocked and _arrives(replay(plain.with_required_first())))
         self._in_whole: set[Damage] = set()
         self._in_whole = self.follow_up(plain, whole)
 
@@ -118,7 +119,7 @@ class _ToolTrial:
         return damage
 
     def _is_damaged_alone(self, call: OwnCall, key: str) -> bool:
-        alone = call.with_only(key)
+        alone = call.with_only(key).with_required_first() if self._needs_required_first else call.with_only(key)
         if alone.name not in self._tried_alone:
             case = self._replay(alone)
             news = damage_of(case) - self._in_least - self._in_plain.get(key, set())
@@ -161,7 +162,9 @@ def _changed_keys(case: Case, strategy: str) -> Sequence[str | None]:
     got = arguments_or_text(calls[0]) if [call.name for call in calls] == [name] else None
     if case.harms[strategy] != "wrong-call" or not isinstance(got, dict):
         return [None]
-    return [key for key in sent if not same_json(sent[key], got.get(key, ...))] or [None]
+    # A value that runs on takes the next arguments with it, through no fault of theirs.
+    changed = [key for key in sent if key in got and not same_json(sent[key], got[key])]
+    return changed or [key for key in sent if key not in got] or [None]
 
 
 def _sent(case: Case) -> tuple[str, Any]:
@@ -170,8 +173,8 @@ def _sent(case: Case) -> tuple[str, Any]:
     return call.name, arguments_or_text(call)
 
 
-def _arrives(case: Case) -> bool:
-    return any(harm not in ("lost-call", "client-error") for harm in case.harms.values())
+def _arrives(case: Case | None) -> bool:
+    return case is not None and any(harm not in ("lost-call", "client-error") for harm in case.harms.values())
 
 
 def _is_sound(case: Case | None) -> bool:

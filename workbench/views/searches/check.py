@@ -18,6 +18,7 @@ from workbench.judge.compare import arguments_or_text
 from workbench.judge.fault import Mode
 from workbench.judge.harm import HARM_TITLES, HARMFUL
 from workbench.redact import Redactor
+from workbench.runs.ranking import scenario_name
 from workbench.runs.run import numbered
 from workbench.runs.standing import Standing, is_judged, standings
 from workbench.searches.brief import Brief
@@ -103,13 +104,15 @@ class CheckView(Rows):
         if why := self.obstacle(check):
             return f"{why[0].upper()}{why[1:]}."
         confirmed = [it for it in check.problems if it.is_confirmed_harm_to_calls]
-        arguments = list(
-            dict.fromkeys(self.name_of(risk) for it in confirmed if it.source == "tools" for risk in it.risks)
-        )
-        parts = [f"damages {counted(len(arguments), 'argument')} ({_some(arguments)})"] if arguments else []
+        risks = [risk for it in confirmed if it.source == "tools" for risk in it.risks]
+        arguments = list(dict.fromkeys(map(self.name_of, risks)))
+        values = _some(list(dict.fromkeys(risk.call.trigger.about for risk in risks if risk.call)), "; ")
+        names = f" ({', '.join(arguments)})" if len(arguments) <= _MOST_NAMED else ""
+        parts = [f"damages {counted(len(arguments), 'argument')}{names}"] if arguments else []
         if others := [it for it in confirmed if it.source != "tools"]:
             parts.append(f"has {counted(len(others), 'other fault' if arguments else 'fault')} with calls")
         words = f"It {' and '.join(parts)}." if parts else "No harm to calls is confirmed."
+        words += f" The values at risk: {values}." if values else ""
         sound = [it for it in check.problems if it.source != "malformed"]
         if doubts := [it for it in sound if it.caveats and it.verdict in HARMFUL]:
             words += f" {counted(len(doubts), 'harm')} {'is' if len(doubts) == 1 else 'are'} unconfirmed."
@@ -124,8 +127,8 @@ class CheckView(Rows):
         lines = [self.answer, *([f"  {best.command}"] if best.command and not self.obstacle(best) else [])]
         lines += [f"{check.fit.build}: {self.summary(check)}" for _, check in self.ranked[:_MOST_ENGINE_LINES]]
         if not self.obstacle(best):
-            sides = [f"Its prompt: {headline(best.prompt)}.", self.malformed_tally(best), self.prefix_tally(best)]
-            lines.append(f"With {best.fit.build}. {' '.join(filter(None, sides))}")
+            sides = "Prompt: {}. Malformed calls: {}. Prefix: {}.".format(headline(best.prompt), *self.in_short(best))
+            lines.append(f"More on {best.fit.build}. {sides}")
         if not self.brief.calls:
             lines.append("Your own tools were not tried. Give a request that has them.")
         lines += [f"Open {self.page}"] if self.page else []
@@ -153,6 +156,10 @@ class CheckView(Rows):
         with report_folder(out) as folder:
             name = folder.name_for(numbered(f"check-{self.model.label}"), hashlib.sha256(content).hexdigest())
             return replace(self, page=folder.write(f"{name}.html", content))
+
+    @property
+    def sample(self) -> str | None:
+        return next((it.raw for it in self.brief.scenarios.fixtures if scenario_name(it) == "one-call"), None)
 
     @staticmethod
     def name_of(risk: Risk) -> str:
@@ -381,9 +388,9 @@ def _errors_of(check: EngineCheck) -> list[Case]:
     return [case for case in _all_cases(check) if case.status == "error"]
 
 
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+def _some(names: Sequence[str], between: str = ", ") -> str:
+    more = f"{between}and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return between.join(names[:_MOST_NAMED]) + more
 
 
 def _names(tools: Sequence[Json]) -> set[str]:
