@@ -137,7 +137,7 @@ def test_a_name_or_a_type_that_breaks_every_call_is_found_with_its_mend(engines)
     [entry] = found.to_json()["engines"]
     assert ("get", "issue-key", "lost-call", '"a"') in named(entry)
     assert "n" not in {risk["argument"] for risk in entry["risks"]}
-    assert "letters, digits and underscores" in entry["risks"][0]["ways_out"][0]
+    assert "letters, digits and underscores" in entry["risks"][0]["ways_out"][0]["advice"]
     assert any("get: not even its plainest call" in gap for gap in entry["not_tested"])
     assert NASTY not in found._repr_html_()
 
@@ -151,7 +151,7 @@ def test_a_bug_that_the_users_tools_cannot_meet_fails_no_gate():
     assert (plain.harms_calls, harmed.harms_calls) == (False, True)
     [risk] = of(harmed, "vllm")["risks"]
     assert (risk["argument"], risk["example"]) == ("by", 2.5)
-    assert "Declare the argument with one plain `type`." in risk["ways_out"]
+    assert 'Declare the argument with a plain "type": "number".' in [way["advice"] for way in risk["ways_out"]]
 
 
 def test_the_command_runs_the_notebook_on_a_request_and_a_log(tmp_path):
@@ -198,6 +198,10 @@ def test_the_command_says_what_is_wrong_with_its_input(tmp_path):
         ({"type": ["boolean", "integer"]}, True),
         ({"anyOf": [STRING, {"type": "integer"}]}, 3),
         ({"enum": ["low", "2", "high"]}, "2"),
+        ({"enum": ["auto", "none", "null"]}, "null"),
+        ({"anyOf": [{"const": "auto"}, STRING]}, "if a <"),
+        ({"anyOf": [STRING, {"type": "null"}]}, None),
+        ({"oneOf": [{"properties": {key: STRING}, "additionalProperties": False} for key in "ab"]}, {"a": "null"}),
         ({"type": "object"}, {"key": "null"}),
         ({"properties": {"id": {"type": "string", "pattern": "^a$"}, "text": STRING}}, {"id": "a", "text": "if a <"}),
     ],
@@ -224,3 +228,33 @@ def test_a_grammar_that_wants_required_arguments_first_hides_no_bug():
     [entry] = wb.check(GLM, "llamacpp", tools=[noting], out=None).to_json()["engines"]
     assert {("note", key, "wrong-call", '"build/\\n"') for key in ("title", "text")} < named(entry)
     assert None in {risk["argument"] for risk in entry["blocked"]}  # the schema's own order
+
+
+def test_a_parser_that_the_user_names_is_no_guess():
+    found = wb.check(GLM, "sglang", tools=[WRITE_TOOL], out=None, tool_parser="glm47", reasoning_parser="qwen3")
+    assert found.harms_calls and ("write", "text", "wrong-call", '"\\"hello\\""') in named(of(found, "sglang"))
+
+
+def test_a_tool_that_was_not_tried_is_no_pass(tmp_path):
+    tools = [tool("ping"), tool("edit", text={"type": "string", "minLength": 3, "maxLength": 2})]
+    answer = {"role": "assistant", "tool_calls": [{"function": {"name": "ping", "arguments": "{}"}}]}
+    write_lines(tmp_path / "data.jsonl", {"messages": [*AGENT["messages"], answer], "tools": tools[:1]})
+    given = ["--request", "-", "--conversations", "data.jsonl", "--engine", "reference"]
+    done = workbench("check", GLM, *given, cwd=tmp_path, input=json.dumps(request_for(*tools)))
+    assert done.returncode == 3 and "no valid call could be written for them: edit" in done.stdout
+    assert "Your dataset on reference" in done.stdout
+
+
+def test_an_engine_that_refuses_a_tool_is_not_the_safest(engines):
+    ollama = next(live for name, live in engines.items() if name.startswith("ollama"))
+    found = wb.check("Qwen/Qwen3-0.6B", [ollama, "reference"], tools=[tool("any", value=True)], out=None)
+    assert [it["harms_calls"] for it in found.to_json()["engines"]] == [False, True]
+    assert "It refuses any" in repr(found)
+
+
+def test_a_schema_that_refers_to_itself_gets_small_calls():
+    tree = tool("tree", 0, text=STRING, **{f"k{at}": {"$ref": "#"} for at in range(8)})
+    nested = tool("nest", it={"type": ["array", "integer"], "minItems": 1.0, "items": {"$ref": "#/properties/it"}})
+    calls = scenarios_for([tree, nested])
+    assert {call.function["name"] for call in calls} == {"tree", "nest"}
+    assert max(len(json.dumps(call.arguments)) for call in calls) < 3000

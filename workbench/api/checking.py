@@ -2,12 +2,13 @@
 
 import shlex
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Unpack
+from typing import Unpack, cast
 
 from workbench.api.arguments import several
 from workbench.api.choices import EngineChoice, EngineChoices, all_started
@@ -120,28 +121,27 @@ def _with_endpoint(options: EngineOptions, request: Request | None, choices: lis
 
 
 def _other_setups(engine: Engine, fit: Fit, stack: ExitStack) -> Iterator[OtherSetup]:
-    """The newest release, and a made parser. Neither starts unless there is a fault to try on it."""
-    build, settings = describe(engine), engine.settings
-    shared = EngineOptions(hub=settings.hub, api=settings.api, engine_args=settings.engine_args or None)
-    if engine.tested and version_order(build.version) < version_order(newest := engine.tested[-1]):
-        way = WayOut("release", f"Upgrade to {engine.name} {newest}.")
-        yield OtherSetup(way, _on_demand(lambda: LiveEngine(f"{engine.name}@{newest}", **shared), stack))
-    if (
-        fit.may_take_a_plugin
-        and not settings.parser
-        and version_order(build.version) >= version_order(OLDEST[engine.name])
-    ):
+    """Each differs from the engine in one thing. None starts unless there is a fault to try on it."""
+    settings, version = engine.settings, version_order(describe(engine).version)
+    own = cast(EngineOptions, {name: it for name, it in vars(settings).items() if it and name != "version"})
+    chosen = own if settings.parser else own | fit.options
+    spec = f"{engine.name}@{settings.version}" if settings.version else engine.name
 
-        def with_made_parser() -> LiveEngine:
-            folder = Path(stack.enter_context(TemporaryDirectory()))
-            own = EngineOptions(
-                python=settings.python, source=settings.source, parser=write_parser(fit.model, folder).folder
-            )
-            return LiveEngine(f"{engine.name}@{settings.version}" if settings.version else engine.name, **shared | own)
+    def setup(way: WayOut, spec: str, options: Callable[[], EngineOptions]) -> OtherSetup:
+        return OtherSetup(way, _on_demand(lambda: LiveEngine(spec, **options()), stack))
 
+    def with_made_parser() -> EngineOptions:
+        made = write_parser(fit.model, Path(stack.enter_context(TemporaryDirectory())))
+        return own | EngineOptions(parser=made.folder, tool_parser=None, reasoning_parser=None)
+
+    if settings.api not in (None, "chat"):
+        yield setup(WayOut("request", "Use the chat endpoint."), spec, lambda: chosen | EngineOptions(api=None))
+    if engine.tested and version < version_order(newest := engine.tested[-1]):
+        way, released = WayOut("release", f"Upgrade to {engine.name} {newest}."), f"{engine.name}@{newest}"
+        yield setup(way, released, lambda: chosen | EngineOptions(bin=None, python=None, source=None))
+    if fit.may_take_a_plugin and not settings.parser and version >= version_order(OLDEST[engine.name]):
         command = shlex.join(["workbench", "make-parser", fit.source, "--out", f"{fit.model.label}-parser"])
-        way = WayOut("made parser", "Serve it with a parser that is made from its template.", command)
-        yield OtherSetup(way, _on_demand(with_made_parser, stack))
+        yield setup(WayOut("made parser", "Serve it with a made parser.", command), spec, with_made_parser)
 
 
 def _on_demand(start: Callable[[], LiveEngine], stack: ExitStack) -> Callable[[], Engine]:
@@ -158,11 +158,12 @@ def _on_demand(start: Callable[[], LiveEngine], stack: ExitStack) -> Callable[[]
 def _stages(title: str) -> Iterator[dict[str, str]]:
     """Says now and then where each engine has got to. Lines, unlike a bar, also get through papermill and a CI log."""
     stages: dict[str, str] = {}
-    ended = threading.Event()
+    ended, start = threading.Event(), time.monotonic()
 
     def tell() -> None:
         while not ended.wait(_SECONDS_BETWEEN_NOTICES):
-            notify("; ".join(f"{name}: {stage}" for name, stage in list(stages.items())))
+            where = "; ".join(f"{name}: {stage}" for name, stage in list(stages.items()))
+            notify(f"{time.monotonic() - start:.0f} s. {where}")
 
     notify(title)
     threading.Thread(target=tell, daemon=True).start()

@@ -1,5 +1,6 @@
 """The command that checks a model. It only runs the notebook, and prints its answer."""
 
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -33,10 +34,15 @@ def check(
     import msgspec
 
     from workbench.views.notebooks import CHECK_TYPE, execute
+    from workbench.wire.request_file import body_in
 
-    yours = {"request": request, "tools": tools, "outputs": outputs, "conversations": conversations}
+    piped = None  # as the kernel cannot read our pipes
+    if request and not request.is_file():
+        piped = body_in(Path("/dev/stdin") if str(request) == "-" else request)[0]
+    yours = {"request": piped or request, "tools": tools, "outputs": outputs, "conversations": conversations}
     given = {name: value for name, value in settings.items() if value is not None}
     parameters = {"source": model, "engines": engine, **yours, "options": given, "out": out, "with_cases": False}
+    logging.getLogger("asyncio").disabled = True  # after Ctrl-C, it would tell of the kernel's death at length
     notebook = execute("check-your-model.ipynb", msgspec.to_builtins(parameters, enc_hook=str), Path.cwd())
     shown = (output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ()))
     if (answer := next((data for data in shown if CHECK_TYPE in data), None)) is None:
@@ -49,6 +55,4 @@ def check(
     if answer[CHECK_TYPE]["harms_calls"]:
         raise typer.Exit(1)
     if not answer[CHECK_TYPE]["is_complete"]:
-        raise WorkbenchError(
-            "This is no pass, as a replay went wrong or no engine serves the model. The page says why."
-        )
+        raise WorkbenchError("This is no pass, as something could not be tried. The page says what.")

@@ -2,16 +2,16 @@
 
 import math
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 from workbench.corpus.triggers import CHOICE, PLAIN, Trigger
-from workbench.parser.schema import Schema
+from workbench.parser.schema import Schema, list_in
 from workbench.schema import argument_problems, as_written
 from workbench.trace import Json
 
-_MAX_DEPTH = 4  # a schema may refer to itself
+_MAX_DEPTH = 6
 _MAX_ITEMS = 20
 # Where a value that we make up may break one of these, the schema's own example serves better.
 _HARD_RULES = {"pattern", "multipleOf", "uniqueItems", "contains", "not", "oneOf", "if", "minProperties"}
@@ -25,36 +25,82 @@ _FORMATS = {
 
 def arguments_for(parameters: Json, trigger: Trigger) -> Json:
     """A value for each argument. Where the schema has rules that are not heeded here, one may be invalid."""
-    return _object(Schema.of(parameters), trigger, 0)
+    return _Place([parameters], parameters, trigger).members()
 
 
-def _value(schema: Schema, trigger: Trigger, depth: int) -> Any:
-    rules, types = _rules(schema), schema.types()
-    if "const" in rules:
-        return rules["const"]
-    if rules.get("enum"):
-        if trigger.is_empty and "null" in types:
+@dataclass(frozen=True)
+class _Place(Schema):
+    """Where one value goes. Of the choices in an `anyOf` or `oneOf`, it has the one with most room for the trigger."""
+
+    trigger: Trigger
+    within: tuple[Json, ...] = ()  # the rules of the lists and objects around it
+
+    def _choices(self, branch: Json) -> list[Any]:
+        return sorted(super()._choices(branch), key=self._room_in, reverse=True)[:1]
+
+    def _room_in(self, choice: Any) -> tuple[bool, ...]:
+        schema = Schema([choice], self.root)
+        types, is_free = schema.types(), not _rules(schema).keys() & {"const", "enum", "format", "pattern"}
+        is_null, is_preferred = types == {"null"}, not types or self.trigger.prefers in types
+        return is_null == self._wants_least, is_preferred and not self._is_deep, is_free != (self.trigger is CHOICE)
+
+    @property
+    def _is_deep(self) -> bool:
+        """Or it is within itself, as a schema may refer to itself."""
+        return len(self.within) >= _MAX_DEPTH or any(self.within.count(rules) > 1 for rules in self.within)
+
+    @property
+    def _wants_least(self) -> bool:
+        return self.trigger.is_empty or self._is_deep
+
+    def value(self) -> Any:
+        rules, types, trigger = _rules(self), self.types(), self.trigger
+        if "const" in rules:
+            return rules["const"]
+        if "null" in types and (self._wants_least or len(types) == 1):
             return None
-        return max(rules["enum"], key=_looks_like_another_type) if trigger is CHOICE else rules["enum"][0]
-    if rules.get("examples") and rules.keys() & _HARD_RULES and trigger is PLAIN:
-        return rules["examples"][0]
-    if "null" in types and (trigger.is_empty or len(types) == 1 or depth >= _MAX_DEPTH):
-        return None
-    if trigger.prefers in types or not (types or "properties" in rules):
-        types = {trigger.prefers}
-    if "string" in types:
-        return _string(rules, trigger)
-    if "number" in types:
-        return _number(rules, trigger)
-    if "boolean" in types:
-        return not trigger.is_empty
-    if "array" in types:
-        return _array(schema, trigger, depth)
-    return _object(schema, trigger, depth)
+        if choices := rules.get("enum"):
+            if trigger is not PLAIN and trigger.text in choices:
+                return trigger.text
+            return max(choices, key=_likeness_to_another_type) if trigger is CHOICE else choices[0]
+        if rules.get("examples") and rules.keys() & _HARD_RULES and trigger is PLAIN:
+            return rules["examples"][0]
+        if (trigger.prefers in types and not self._is_deep) or not (types or "properties" in rules):
+            types = {trigger.prefers}
+        if "string" in types:
+            return _string(rules, trigger)
+        if "number" in types:
+            return _number(rules, trigger)
+        if "boolean" in types:
+            return not trigger.is_empty
+        return self._list() if "array" in types else self.members()
+
+    def members(self) -> Json:
+        rules, inner = _rules(self), replace(self, within=(*self.within, _rules(self)))
+        keys = [key for branch in self.branches() for key in branch.get("properties", ())]
+        if not keys and rules.get("additionalProperties", bool(self.within)) is not False and not self.trigger.is_empty:
+            keys = ["key"]  # a map, whose keys are free
+        if self._is_deep:
+            required = [key for branch in self.branches() for key in list_in(branch, "required")]
+            keys = [key for key in keys if key in required and self.within.count(rules) < 2]
+        return {key: replace(inner, parts=self.member(key).parts).value() for key in keys}
+
+    def _list(self) -> list[Any]:
+        rules, trigger = _rules(self), self.trigger
+        wanted = max(0 if self._wants_least else 1, int(rules.get("minItems", 0)))
+        count = len(rules.get("prefixItems", ())) or min(wanted, _MAX_ITEMS)
+        triggers = [trigger.varied(place) if rules.get("uniqueItems") else trigger for place in range(count)]
+        if trigger.second and count == 1 < rules.get("maxItems", 2):
+            triggers = [replace(trigger, text=text, second="") for text in (trigger.text, trigger.second)]
+        if len(self.within) >= 2 * _MAX_DEPTH or self.within.count(rules) > 2:
+            return []
+        within = (*self.within, rules)
+        return [_Place(self.item(place).parts, self.root, its, within).value() for place, its in enumerate(triggers)]
 
 
-def _looks_like_another_type(choice: Any) -> bool:
-    return not (isinstance(choice, str) and choice[:1].isalpha()) or choice.lower() in ("true", "false", "null", "none")
+def _likeness_to_another_type(choice: Any) -> tuple[bool, bool]:
+    is_a_word = isinstance(choice, str) and choice[:1].isalpha()
+    return not is_a_word, str(choice).lower() in ("true", "false", "null", "none")
 
 
 def _rules(schema: Schema) -> Json:
@@ -63,32 +109,6 @@ def _rules(schema: Schema) -> Json:
     for branch in reversed(schema.branches()):
         rules |= branch
     return rules
-
-
-def _object(schema: Schema, trigger: Trigger, depth: int) -> Json:
-    rules, keys = _rules(schema), []
-    for branch in schema.branches():
-        keys += branch.get("properties", ())
-    if not keys and rules.get("additionalProperties", depth > 0) is not False and not trigger.is_empty:
-        keys = ["key"]  # a map, whose keys are free
-    if depth >= _MAX_DEPTH:
-        keys = [key for key in keys if key in rules.get("required", ())]
-    if depth >= 2 * _MAX_DEPTH:
-        keys = []
-    return {key: _value(schema.member(key), trigger, depth + 1) for key in keys}
-
-
-def _array(schema: Schema, trigger: Trigger, depth: int) -> list[Any]:
-    rules = _rules(schema)
-    wanted = 0 if trigger.is_empty or depth >= _MAX_DEPTH else 1
-    count = len(rules.get("prefixItems", ())) or min(max(wanted, rules.get("minItems", 0)), _MAX_ITEMS)
-    if trigger.second and count == 1 < rules.get("maxItems", 2):
-        triggers = [replace(trigger, text=text, second="") for text in (trigger.text, trigger.second)]
-    elif count and not rules.keys() & {"uniqueItems", "prefixItems"}:
-        return [_value(schema.item(0), trigger, depth + 1)] * count
-    else:
-        triggers = [trigger.varied(place) if rules.get("uniqueItems") else trigger for place in range(count)]
-    return [_value(schema.item(place), its_trigger, depth + 1) for place, its_trigger in enumerate(triggers)]
 
 
 def _number(rules: Json, trigger: Trigger) -> float:
@@ -114,10 +134,11 @@ def _string(rules: Json, trigger: Trigger) -> str:
         return _FORMATS[rules["format"]]
     # It grows in the middle, since most triggers lie in a text's ends.
     text, middle = trigger.text, len(trigger.text) // 2
-    padding = (text[middle : middle + 1] or "x") * (min(rules.get("minLength", 0), 10_000) - len(text))
+    shortest = min(int(rules.get("minLength", 0)), 10_000)
+    padding = (text[middle : middle + 1] or "x") * (shortest - len(text))
     text = f"{text[:middle]}{padding}{text[middle:]}"
     if len(text) > rules.get("maxLength", math.inf):
-        text = "".ljust(min(rules["maxLength"], max(rules.get("minLength", 0), len(PLAIN.text)), 10_000), "x")
+        text = PLAIN.text.ljust(shortest, "x")[: int(rules["maxLength"])]
     if "pattern" in rules and argument_problems({"properties": {"it": {"pattern": rules["pattern"]}}}, {"it": text}):
         known = [rules.get("default"), *rules.get("examples", ())]
         return next((it for it in known if isinstance(it, str)), None) or _matching(rules["pattern"])

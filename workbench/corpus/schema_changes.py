@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.corpus.own_tools import OwnCall
+from workbench.parser.schema import object_in
 from workbench.schema import schema_of
 from workbench.trace import Json
 
@@ -17,8 +18,9 @@ def schema_changes(call: OwnCall, key: str | None) -> Iterator[tuple[str, OwnCal
     if key is None or key not in call.arguments:
         return
     value = call.arguments[key]
-    if call.function["parameters"].get("properties", {}).get(key, {}).get("type") != schema_of(value).get("type"):
-        yield "Declare the argument with one plain `type`.", _with_value(call, key, value)
+    declared = object_in(object_in(call.function["parameters"], "properties"), key)
+    if declared.get("type") != (kind := schema_of(value)["type"]):
+        yield f'Declare the argument with a plain "type": "{kind}".', _with_value(call, key, value)
     if isinstance(value, str):
         lines = value.split("\n")
         yield "Declare the argument as a list of lines, which you join.", _with_value(call, key, lines)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from workbench.judge.case import Case
 from workbench.judge.harm import HARMFUL, HARMS_TO_CALLS
 
-_CAVEATS_OF_THE_OUTPUT = {"ambiguous-output", "large-deltas"}  # the others say that the setup may not be the real one
+CAVEATS_OF_THE_OUTPUT = {"ambiguous-output", "large-deltas"}  # the others say that the setup may not be the real one
 
 
 def blocks_sound_output(case: Case) -> bool:
@@ -39,7 +39,7 @@ class Standing:
     def in_doubt(self) -> list[Case]:
         """Harms to calls in a setup that is not confirmed. They count, or a setup that we guessed would always win."""
         unconfirmed = [case for case in self.compared if case.harm in HARMS_TO_CALLS and case.caveats]
-        return [case for case in unconfirmed if _CAVEATS_OF_THE_OUTPUT.isdisjoint(case.caveats)]
+        return [case for case in unconfirmed if CAVEATS_OF_THE_OUTPUT.isdisjoint(case.caveats)]
 
     @property
     def broken(self) -> int:

@@ -12,6 +12,7 @@ from workbench.corpus.logs import Log
 from workbench.corpus.own_tools import OwnCall, scenarios_for
 from workbench.corpus.render import Inexpressible
 from workbench.corpus.scenarios import THOUGHT
+from workbench.corpus.triggers import PLAIN
 from workbench.runs.ranking import scenario_name
 from workbench.runs.run import Run
 from workbench.trace import Json
@@ -39,6 +40,12 @@ class Brief:
         can_be_written = any(scenario_name(it) == "reasoned-call" for it in self.scenarios.fixtures)
         tools = _undescribed(self.tools)
         return scenarios_for(tools, THOUGHT if reasons and can_be_written else None) if tools else []
+
+    @property
+    def tools_left_out(self) -> list[str]:
+        """Those for which no valid call could be made up, or none that the format can write."""
+        tried = {call.function["name"] for call in self.calls if call.trigger is PLAIN and self.fixture_of(call)}
+        return [name for tool in self.tools if (name := tool["function"]["name"]) not in tried]
 
     def fixture_of(self, call: OwnCall) -> Fixture | None:
         """None where the format cannot write it."""

@@ -1,5 +1,6 @@
 """All that is known of serving one model on one engine: the fit, the user's tools, the prompt and the ways out."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -7,6 +8,7 @@ from threading import Event
 
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.own_tools import OwnCall
+from workbench.corpus.strategies import DEFAULT_STRATEGIES
 from workbench.corpus.triggers import PLAIN, TRIGGERS
 from workbench.engines.base import Engine
 from workbench.engines.python.engine import PythonEngine
@@ -25,6 +27,7 @@ from workbench.searches.brief import Brief
 from workbench.searches.fit import Advice, Fit, fit
 from workbench.searches.risks import Risk, ToolResults, risks_in, try_tools
 from workbench.searches.ways_out import OtherSetup, WayOut, by_recorded_build, by_request, by_schema
+from workbench.wire.protocols import PATHS
 
 _FIRST_STRATEGIES = ("token", "every:3")  # plain streaming, and speculative decoding
 _NO_PROMPT = PromptCheck("", unchecked="No prompt was made.")
@@ -37,18 +40,15 @@ class Problem:
 
     source: str  # `tools`, `scenarios`, `malformed`, `prefix`, `log` or `dataset`
     verdict: str
-    cases: list[Case]
+    caveats: tuple[str, ...] = ()
+    cases: list[Case] = field(default_factory=list)
     risks: list[Risk] = field(default_factory=list)
     ways_out: list[WayOut] = field(default_factory=list)
 
     @property
-    def caveats(self) -> list[str]:
-        return list(self.cases[0].caveats)
-
-    @property
     def is_confirmed_harm_to_calls(self) -> bool:
         """Our malformed output does not count: nothing says that this model ever writes it."""
-        is_harm = self.verdict in (*HARMS_TO_CALLS, "refused")
+        is_harm = self.verdict in HARMS_TO_CALLS or (self.verdict == "refused" and self.source != "scenarios")
         return is_harm and self.source != "malformed" and not self.caveats
 
 
@@ -62,6 +62,7 @@ class EngineCheck:
     own_data: dict[str, Run] = field(default_factory=dict)
     prompt: PromptCheck = _NO_PROMPT
     has_request: bool = False  # so the prompt is that of the user's request, and not of our sample
+    has_users_parser: bool = False
     problems: Sequence[Problem] = ()
     untried_ways: Sequence[str] = ()
     run: Run | None = None  # of all but the user's log and dataset
@@ -71,6 +72,14 @@ class EngineCheck:
         """What the engines are compared on."""
         own = (case for run in self.own_data.values() for case in run.cases if not case.is_malformed)
         return [*self.tools.whole_calls, *self.scenarios, *own]
+
+    def caveats_of(self, case: Case) -> tuple[str, ...]:
+        """Flags that the user gives are no guess of ours, whether or not a manual has them."""
+        return tuple(it for it in case.caveats if not (it == "undocumented-flags" and self.has_users_parser))
+
+    @property
+    def refused_tools(self) -> list[str]:
+        return list(dict.fromkeys(risk.tool for risk in self.tools.risks if risk.harm == "refused"))
 
     @property
     def next_turns(self) -> list[Case]:
@@ -86,6 +95,11 @@ class EngineCheck:
         return self.refuses_request or any(problem.is_confirmed_harm_to_calls for problem in self.problems)
 
     @property
+    def build(self) -> str:
+        """Without the endpoint, which would look like part of the version."""
+        return re.sub(rf"-({'|'.join(PATHS)})\b", "", self.fit.build)
+
+    @property
     def command(self) -> str | None:
         return self.fit.command(self.advice) if self.advice else None
 
@@ -96,15 +110,15 @@ class Replayer:
     brief: Brief
     stopping: Event = field(default_factory=Event)
 
-    def replay(self, fixture: Fixture, strategies: Sequence[str] | None = None) -> Case:
+    def replay(self, fixture: Fixture, strategies: Sequence[str] = DEFAULT_STRATEGIES) -> Case:
         if self.stopping.is_set():
             raise KeyboardInterrupt
-        if strategies is None:
-            return with_smallest_delta_found(self.engine, replay_case(self.engine, fixture))
-        return replay_case(self.engine, fixture, list(filter(self.engine.can_stream, strategies)))
+        case = replay_case(self.engine, fixture, list(filter(self.engine.can_stream, dict.fromkeys(strategies))))
+        return with_smallest_delta_found(self.engine, case)
 
     def replay_call(self, call: OwnCall) -> Case | None:
-        return self.replay(fixture) if (fixture := self.brief.fixture_of(call)) else None
+        fixture = self.brief.fixture_of(call)
+        return self.replay(fixture, (*DEFAULT_STRATEGIES, *_FIRST_STRATEGIES)) if fixture else None
 
     def try_tools(self, say: Callable[[str], object]) -> ToolResults:
         brief, whole = self.brief, {}
@@ -121,10 +135,11 @@ def check_engine(
     engine: Engine, brief: Brief, others: Callable[[Fit], list[OtherSetup]], say: Callable[[str], None], stopping: Event
 ) -> EngineCheck:
     """`others` gives the setups to try as ways out, besides the fit's own flags. `say` is told of each stage."""
-    say("choosing its flags")
+    is_given = isinstance(engine, PythonEngine) and engine.choice.given["tool"] not in (None, "auto")
+    say("our scenarios")
     found = fit(engine, sound_among(brief.scenarios.fixtures), brief.source, stopping)
     if (advice := found.chosen or next((it for it in found.advice if it.trial.judged), None)) is None:
-        return EngineCheck(found)
+        return EngineCheck(found, has_users_parser=is_given)
     served = _served(engine, found, advice)
 
     replayer = Replayer(served, brief, stopping)
@@ -132,22 +147,21 @@ def check_engine(
     say("malformed calls and the prompt")
     malformed = [replayer.replay(it) for it in brief.scenarios.fixtures if it.is_malformed]
     # With the user's tools, the triggers say more than our own values do.
-    covered = ABOUT_VALUES if brief.calls else set()
+    covered = ABOUT_VALUES if brief.calls and not brief.tools_left_out else set()
     scenarios = [case for case in advice.trial.cases if _scenario_of(case) not in covered]
     own_data = {}
     for name, log in brief.own_data.items():
         say(f"your {name}")
         own_data[name] = run_fixtures([served], log.fixtures)
-    checked = EngineCheck(
-        found, advice, scenarios, malformed, tools, own_data, _prompt_on(served, brief), bool(brief.request)
-    )
+    prompt = _prompt_on(served, brief)
+    checked = EngineCheck(found, advice, scenarios, malformed, tools, own_data, prompt, bool(brief.request), is_given)
 
     say("ways out")
     setups = [*_other_flags(engine, found, advice), *others(found)]
     problems = []
     for problem in _problems(checked, with_risks=not brief.calls):
         ways = [
-            *by_request(problem.cases),
+            *by_request(problem.cases, bool(brief.request and brief.request.is_streamed)),
             *(setup.way for setup in setups if setup.mends(problem.cases)),
             *by_recorded_build(_as_scenarios(problem, advice), brief.recorded),
             *by_schema(problem.risks, replayer.replay_call),
@@ -179,32 +193,30 @@ def _prompt_on(engine: Engine, brief: Brief) -> PromptCheck:
         return PromptCheck(model.repo, unchecked=f"The comparison failed: {error}")
 
 
-def _problems(checked: EngineCheck, with_risks: bool) -> Iterator[Problem]:
+def _problems(checked: EngineCheck, with_risks: bool) -> list[Problem]:
     """`with_risks` names the damaged arguments of our own tools."""
     alike: dict[object, Problem] = {}
+
+    def add(source: str, verdict: str, case: Case, *cause: object) -> Problem:
+        caveats = checked.caveats_of(case)
+        problem = alike.setdefault((source, verdict, caveats, *cause), Problem(source, verdict, caveats))
+        problem.cases.append(case)
+        return problem
+
     for risk in checked.tools.risks:
-        key = risk.call and risk.call.trigger, risk.harm, risk.case.mode, *risk.case.caveats
-        problem = alike.setdefault(key, Problem("tools", risk.harm, []))
-        problem.cases.append(risk.case)
-        problem.risks.append(risk)
-    sources = {"scenarios": checked.scenarios, "malformed": checked.malformed}
-    sources |= {name: run.cases for name, run in checked.own_data.items()}
+        add("tools", risk.harm, risk.case, risk.call and risk.call.trigger, risk.case.mode).risks.append(risk)
     # A fault in the text beside a call is no argument's, and would otherwise be passed over.
-    sources["scenarios"] = [*checked.scenarios, *(it for it in checked.tools.whole_calls if it.harm == "damaged-text")]
-    for source, cases in sources.items():
+    beside = [case for case in checked.tools.whole_calls if case.harm == "damaged-text"]
+    sources = {"scenarios": [*checked.scenarios, *beside], "malformed": checked.malformed}
+    for source, cases in (sources | {name: run.cases for name, run in checked.own_data.items()}).items():
         for case in cases:
             if case.harm in HARMFUL or blocks_sound_output(case) or (case.refused and source != "malformed"):
-                problem = alike.setdefault(
-                    (source, case.cause, case.verdict, *case.caveats), Problem(source, case.verdict, [])
-                )
-                problem.cases.append(case)
-                problem.risks.extend(risks_in(case) if with_risks and source == "scenarios" else ())
+                risks = risks_in(case) if with_risks and source == "scenarios" else ()
+                add(source, case.verdict, case, case.cause).risks.extend(risks)
     for case in checked.next_turns:
         if (prefix := case.setup.prefix) and prefix.is_fault and case.harm not in HARMFUL:
-            alike.setdefault(("prefix", prefix.layer, prefix.change), Problem("prefix", "broken", [])).cases.append(
-                case
-            )
-    yield from alike.values()
+            add("prefix", "broken", case, prefix.layer, prefix.change)
+    return list(alike.values())
 
 
 def _as_scenarios(problem: Problem, advice: Advice) -> list[Case]:

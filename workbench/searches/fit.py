@@ -1,5 +1,6 @@
 """Which parsers to serve a model with, and which known formats read an output."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -9,7 +10,7 @@ from typing import Literal
 from workbench.corpus.fixture import Fixture
 from workbench.corpus.script import script_for
 from workbench.corpus.tokens import tokenize
-from workbench.engines.base import Engine
+from workbench.engines.base import Engine, EngineOptions
 from workbench.engines.made_parser import OLDEST
 from workbench.engines.python.engine import PythonEngine
 from workbench.engines.python.parsers import Parsers
@@ -73,6 +74,15 @@ class Fit:
     def chosen(self) -> Advice | None:
         """The first that returns a plain call, and shows the model its tools if any does."""
         return min(self.working, key=lambda advice: advice.shows_tools is False, default=None)
+
+    @property
+    def options(self) -> EngineOptions:
+        """What sets an engine up with the chosen flags. Empty if there is nothing to choose."""
+        if not self.has_flags or not (advice := self.chosen):
+            return {}
+        parsers = advice.trial.parsers
+        options = EngineOptions(tool_parser=parsers.tool, reasoning_parser=parsers.reasoning or "")
+        return options | EngineOptions(engine_args=[shlex.join(advice.flags)]) if parsers.flags else options
 
     @property
     def may_take_a_plugin(self) -> bool:

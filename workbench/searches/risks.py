@@ -45,6 +45,11 @@ class Risk:
         return _sent(self.case)[1]
 
     @property
+    def strategy(self) -> str | None:
+        """The first whose response does the harm."""
+        return next((name for name in self.case.telling_strategies if self.case.harms.get(name) == self.harm), None)
+
+    @property
     def example(self) -> Any:
         return self.arguments if self.argument is None else self.arguments.get(self.argument)
 
@@ -53,15 +58,22 @@ class Risk:
 class ToolResults:
     risks: list[Risk] = field(default_factory=list)
     whole_calls: list[Case] = field(default_factory=list)  # which every engine gets, so that they can be compared
+    errors: list[Case] = field(default_factory=list)  # of the other replays, those that went wrong
     untried: dict[str, str] = field(default_factory=dict)  # why, for each tool or `TOOL.ARGUMENT`
 
 
 def try_tools(whole: Sequence[tuple[OwnCall, Case | None]], replay: Replay) -> ToolResults:
     """`whole` has each call with all its arguments, as it went. A tool's plain call comes first."""
     results = ToolResults(whole_calls=[case for _, case in whole if case])
+
+    def noting_errors(call: OwnCall) -> Case | None:
+        case = replay(call)
+        results.errors += [case] if case and case.status == "error" else []
+        return case
+
     for _, group in groupby(whole, key=lambda pair: pair[0].function["name"]):
         plain, *others = group
-        trial = _ToolTrial(*plain, replay, results)
+        trial = _ToolTrial(*plain, noting_errors, results)
         for call, case in others:
             trial.follow_up(call, case)
         results.untried.update(trial.gaps())
@@ -84,7 +96,7 @@ class _ToolTrial:
         least = plain.with_only()
         case = replay(least)
         self._in_least = damage_of(case)  # which every call to the tool shares
-        self._is_usable = _arrives(case)
+        self._is_usable = _arrives(case) or _arrives(whole)
         if case and self._in_least:
             harm = _worst(self._in_least)
             results.risks += [Risk(case, harm, key, least) for key in self._causes(least, self._in_least)]
@@ -106,8 +118,8 @@ class _ToolTrial:
         damage = damage_of(case)
         # A plain value's damage to one argument hides nothing, but the loss of a call may.
         unexplained = {it for it in damage if it.argument is None or it not in self._in_whole}
-        if self._is_usable and (case is None or unexplained):
-            named = {key for key in call.tried if self._is_damaged_alone(call, key)}
+        if case is None or unexplained:
+            named = {key for key in call.tried if self._is_usable and self._is_damaged_alone(call, key)}
             # What shows only beside the other arguments.
             news = damage - self._in_whole - self._in_least
             changed = {it.argument: it.harm for it in news if it.argument in call.tried and it.argument not in named}

@@ -57,9 +57,10 @@ def _is_mended(before: Case, after: Case | None) -> bool:
     return after.prefix == "kept" if is_about_the_prefix else after.was_replayed
 
 
-def by_request(cases: Sequence[Case]) -> Iterator[WayOut]:
+def by_request(cases: Sequence[Case], streams: bool) -> Iterator[WayOut]:
     """The cases have shown this themselves."""
-    for is_whole, advice in ((False, "Stream the response."), (True, "Do not stream the response.")):
+    streaming = "Keep streaming, as your request does." if streams else "Stream the response."
+    for is_whole, advice in ((False, streaming), (True, "Do not stream the response.")):
         harms = [[harm for name, harm in case.harms.items() if (name == NONSTREAM) == is_whole] for case in cases]
         if all(case.harm in HARMFUL for case in cases) and all(own and not {*own} & {*HARMFUL} for own in harms):
             yield WayOut("request", advice)

@@ -4,9 +4,13 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
+from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
+
+from markupsafe import Markup
 
 from workbench.diagnosis.symptoms import Symptom
 from workbench.engines.reference import REFERENCE
@@ -16,16 +20,16 @@ from workbench.judge.case import Case
 from workbench.judge.causes import footnotes_among
 from workbench.judge.compare import arguments_or_text
 from workbench.judge.fault import Mode
-from workbench.judge.harm import HARM_TITLES, HARMFUL
+from workbench.judge.harm import HARM_TITLES, HARMFUL, HARMS_TO_CALLS
 from workbench.redact import Redactor
 from workbench.runs.ranking import scenario_name
-from workbench.runs.run import numbered
-from workbench.runs.standing import Standing, is_judged, standings
+from workbench.runs.run import OUR_TOOL, numbered
+from workbench.runs.standing import CAVEATS_OF_THE_OUTPUT, Standing, is_judged, standings
 from workbench.searches.brief import Brief
 from workbench.searches.check import EngineCheck, Problem
 from workbench.searches.risks import Risk
 from workbench.searches.ways_out import MOST_RETRIED
-from workbench.text import counted, shortened, visible
+from workbench.text import counted, shortened, utf8, visible
 from workbench.trace import Json
 from workbench.views.html import page, render
 from workbench.views.next_turn import prefix_tally
@@ -38,7 +42,8 @@ from workbench.views.searches.fits import TITLES, FitView
 from workbench.views.searches.rows import Rows
 from workbench.views.shares import dataset_faults, lines_of, shares_of
 
-_MOST_NAMED, _MOST_ENGINE_LINES = 3, 5
+_MOST_NAMED, _MOST_LINES = 3, 10
+_GATING = ("tools", "log", "dataset", "scenarios")
 _TITLES = HARM_TITLES | {"blocked": "The engine's grammar forbids the call", "refused": "The engine refuses the tool"}
 
 
@@ -56,7 +61,10 @@ class CheckView(Rows):
     def ranked(self) -> list[tuple[Standing, EngineCheck]]:
         """An engine that cannot serve the request at all follows those that can."""
         pairs = [(it, self.checks[it.name]) for it in standings({name: it.sound for name, it in self.checks.items()})]
-        return sorted(pairs, key=lambda pair: self.obstacle(pair[1]) is not None)
+        return sorted(pairs, key=lambda pair: self._inability(pair[1]))
+
+    def _inability(self, check: EngineCheck) -> tuple[bool, int]:
+        return self.obstacle(check) is not None, len(check.refused_tools)
 
     @property
     def model(self) -> Model:
@@ -74,11 +82,14 @@ class CheckView(Rows):
 
     @property
     def is_complete(self) -> bool:
-        """False if a replay went wrong, or if no engine serves the model."""
-        return not self.obstacle(self.ranked[0][1]) and not any(map(_errors_of, self.checks.values()))
+        """False if a replay went wrong, a tool could not be tried, or no engine serves the model."""
+        has_errors = any(case.status == "error" for check in self.checks.values() for case in _all_cases(check))
+        return not (has_errors or self.brief.tools_left_out or self.obstacle(self.ranked[0][1]))
 
     @staticmethod
     def obstacle(check: EngineCheck) -> str | None:
+        if check.advice is None and check.has_users_parser and not check.fit.advice:
+            return "the tool parser that you named returns no plain call. Leave it out to have one chosen"
         if check.advice is None:
             return "no parser of it could be tried" if check.fit.advice else "no parser of it fits this model"
         if check.refuses_request:
@@ -91,48 +102,74 @@ class CheckView(Rows):
     def answer(self) -> str:
         check, model = self.ranked[0][1], self.model.repo
         if self.obstacle(check):
-            return f"None of the engines that were tried serves {model}."
+            return f"Nothing that was tried serves {model}."
+        verdict = "No harm to calls was found"
+        if check.harms_calls or _doubts(check):
+            verdict = "Some calls are harmed" if check.harms_calls else "Some calls may be harmed"
         if len(self.ranked) == 1:
-            verdict = "a harm to calls is confirmed" if check.harms_calls else "no harm to calls is confirmed"
-            return f"For {model} on {check.fit.build}, {verdict}."
-        level = [it.fit.build for standing, it in self.ranked[1:] if standing.risk == self.ranked[0][0].risk]
+            return f"{verdict} for {model} on {check.build}."
+        ranks = [(self._inability(it), standing.risk) for standing, it in self.ranked]
+        level = [it.build for (_, it), rank in zip(self.ranked, ranks, strict=True) if rank == ranks[0]][1:]
         tie = f" {' and '.join(level)} did as well." if level else ""
-        return f"Serve {model} with {check.fit.build}, the safest of the {len(self.ranked)} that were tried.{tie}"
+        return f"Serve {model} with {check.build}, the safest of the {len(ranks)} that were tried.{tie} {verdict}."
 
     def summary(self, check: EngineCheck) -> str:
-        """Of its harms to calls, in one sentence."""
+        """Of its harms to calls."""
         if why := self.obstacle(check):
             return f"{why[0].upper()}{why[1:]}."
-        confirmed = [it for it in check.problems if it.is_confirmed_harm_to_calls]
-        risks = [risk for it in confirmed if it.source == "tools" for risk in it.risks]
-        arguments = list(dict.fromkeys(map(self.name_of, risks)))
-        values = _some(list(dict.fromkeys(risk.call.trigger.about for risk in risks if risk.call)), "; ")
-        names = f" ({', '.join(arguments)})" if len(arguments) <= _MOST_NAMED else ""
-        parts = [f"damages {counted(len(arguments), 'argument')}{names}"] if arguments else []
-        if others := [it for it in confirmed if it.source != "tools"]:
-            parts.append(f"has {counted(len(others), 'other fault' if arguments else 'fault')} with calls")
-        words = f"It {' and '.join(parts)}." if parts else "No harm to calls is confirmed."
-        words += f" The values at risk: {values}." if values else ""
+        words = [*self._harms_in_words(check)] or ["No harm to calls was found."]
         sound = [it for it in check.problems if it.source != "malformed"]
-        if doubts := [it for it in sound if it.caveats and it.verdict in HARMFUL]:
-            words += f" {counted(len(doubts), 'harm')} {'is' if len(doubts) == 1 else 'are'} unconfirmed."
         if blocked := sum(len(it.cases) for it in sound if it.verdict == "blocked"):
-            words += f" Its grammar forbids {counted(blocked, 'sound output')}."
+            words.append(f"Its grammar forbids {counted(blocked, 'sound output')}.")
         if untried := sum(not (is_judged(case) or case.blocked or case.refused) for case in check.sound):
-            words += f" {untried} of {counted(len(check.sound), 'output')} could not be tried."
-        return words
+            words.append(f"{untried} of {counted(len(check.sound), 'output')} could not be tried.")
+        return " ".join(words)
+
+    def _harms_in_words(self, check: EngineCheck) -> Iterator[str]:
+        confirmed = [it for it in self.problems_of(check, *_GATING) if it.is_confirmed_harm_to_calls]
+        risks = [risk for it in confirmed if it.source == "tools" and it.verdict != "refused" for risk in it.risks]
+        if arguments := list(dict.fromkeys(map(self.name_of, risks))):
+            names = f" ({', '.join(arguments)})" if len(arguments) <= _MOST_NAMED else ""
+            values = _some(list(dict.fromkeys(risk.call.trigger.about for risk in risks if risk.call)), "; ")
+            yield f"It damages {counted(len(arguments), 'argument')}{names}. The values at risk: {values}."
+        if check.refused_tools:
+            yield f"It refuses {_some(check.refused_tools)}."
+        if others := [it for it in confirmed if it.source != "tools"]:
+            where = _some(self.places(others[0])[:1]) if others[0].source == "scenarios" else f"your {others[0].source}"
+            more = f" It has {counted(len(others) - 1, 'more fault')} with calls." if others[1:] else ""
+            yield f"In {where}: {self.sentence(others[0])}{more}"
+        if doubts := _doubts(check):
+            caveats = ", ".join(dict.fromkeys(caveat for it in doubts for caveat in it.caveats))
+            yield f"It shows {counted(len(doubts), 'fault')} with calls that cannot be confirmed ({caveats})."
+
+    def of_own_data(self, check: EngineCheck) -> str:
+        parts = []
+        for name, run in check.own_data.items():
+            shares = [f"{share.percent} of calls {share.result}" for share in shares_of(run)]
+            faults = {words: len(cases) for words, cases in dataset_faults(run).items() if cases}
+            shares += [f"{count} of {len(run.cases)} turns {words}" for words, count in faults.items()]
+            parts.append(f"Your {name} on {check.build}: {', '.join(shares) or 'no fault'}.")
+            parts += filter(None, [self.brief.own_data[name].gaps])
+        return " ".join(parts)
+
+    @property
+    def warning(self) -> str | None:
+        if not self.brief.calls:
+            return "Your own tools were not tried. Give a request that has them."
+        left_out = self.brief.tools_left_out
+        return f"Not tried, as no valid call could be written for them: {_some(left_out)}." if left_out else None
 
     def __repr__(self) -> str:
-        best = self.ranked[0][1]
-        lines = [self.answer, *([f"  {best.command}"] if best.command and not self.obstacle(best) else [])]
-        lines += [f"{check.fit.build}: {self.summary(check)}" for _, check in self.ranked[:_MOST_ENGINE_LINES]]
+        best, first, last = self.ranked[0][1], [self.answer], []
         if not self.obstacle(best):
+            first += [f"  {best.command}"] if best.command else []
             sides = "Prompt: {}. Malformed calls: {}. Prefix: {}.".format(headline(best.prompt), *self.in_short(best))
-            lines.append(f"More on {best.fit.build}. {sides}")
-        if not self.brief.calls:
-            lines.append("Your own tools were not tried. Give a request that has them.")
-        lines += [f"Open {self.page}"] if self.page else []
-        return "\n".join(shortened(line, 400) if line[0] != " " else line for line in self._masked(lines))
+            last.append(f"More on {best.build}. {sides} {self.of_own_data(best)}".rstrip())
+        last += filter(None, [self.warning, self.page and f"Open {self.page}"])
+        engines = [f"{check.build}: {self.summary(check)}" for _, check in self.ranked]
+        if len(engines) > (room := _MOST_LINES - len(first) - len(last)):
+            engines[room - 1 :] = [f"Less safe: {', '.join(check.build for _, check in self.ranked[room - 1 :])}."]
+        return "\n".join(self._masked([*first, *engines, *last]))
 
     # The page
 
@@ -152,9 +189,11 @@ class CheckView(Rows):
 
     def saved_in(self, out: Path) -> "CheckView":
         """A page that says something else never takes the place of an earlier one."""
-        content = page(f"Serving {self.model.repo}", self._repr_html_())
+        body, source = self._repr_html_(), self.brief.request and Path(self.brief.request.source).name
+        made = f"Checked on {date.today()} by {OUR_TOOL} {version(OUR_TOOL)}{f', with {source}' if source else ''}."
+        content = page(f"Serving {self.model.repo}", body, Markup('<p class="note">{}</p>').format(visible(made)))
         with report_folder(out) as folder:
-            name = folder.name_for(numbered(f"check-{self.model.label}"), hashlib.sha256(content).hexdigest())
+            name = folder.name_for(numbered(f"check-{self.model.label}"), hashlib.sha256(utf8(body)).hexdigest())
             return replace(self, page=folder.write(f"{name}.html", content))
 
     @property
@@ -199,7 +238,14 @@ class CheckView(Rows):
 
     @cached_property
     def arguments_tried(self) -> int:
-        return len({(call.function["name"], key) for call in self.brief.calls for key in call.tried})
+        return len(
+            {
+                (call.function["name"], key)
+                for call in self.brief.calls
+                if self.brief.fixture_of(call)
+                for key in call.tried
+            }
+        )
 
     @staticmethod
     def problems_of(check: EngineCheck, *sources: str) -> list[Problem]:
@@ -213,10 +259,12 @@ class CheckView(Rows):
         case = problem.cases[0]
         if problem.source == "prefix" and case.setup.prefix:
             return f"The next prompt {case.setup.prefix.change}, through the {case.setup.prefix.layer}."
+        words = case.cause.sentence if case.cause else shortened(visible(case.message))
         if problem.source == "tools" and (call := problem.risks[0].call):
             mode = f", {case.mode}" if case.mode not in (None, Mode.EVERY) and case.harm == problem.verdict else ""
-            return f"{_TITLES[problem.verdict]} for {call.trigger.about}{mode}."
-        return case.cause.sentence if case.cause else shortened(visible(case.message))
+            words = f"{_TITLES[problem.verdict]} for {call.trigger.about}{mode}."
+        others = [harm for harm in HARMFUL if harm != problem.verdict and harm in case.harms.values()]
+        return f"{words} Otherwise the harm is {others[0]}." if others else words
 
     def places(self, problem: Problem) -> list[str]:
         if problem.source == "tools":
@@ -226,8 +274,7 @@ class CheckView(Rows):
     @staticmethod
     def received(risk: Risk) -> object:
         """What the client gets in place of the example, or `...` if it gets no value."""
-        strategy = next((name for name, harm in risk.case.harms.items() if harm == risk.harm), None)
-        calls = risk.case.parses[strategy].tool_calls if strategy else ()
+        calls = risk.case.parses[risk.strategy].tool_calls if risk.strategy else ()
         got = arguments_or_text(calls[0]) if calls else None
         return got.get(risk.argument, ...) if isinstance(got, dict) else ...
 
@@ -254,6 +301,8 @@ class CheckView(Rows):
 
     @staticmethod
     def basis(check: EngineCheck) -> str:
+        if check.advice and check.advice.trial.parsers.choice == "made parser":
+            return "With your made parser. First `pip install` its folder in the engine's environment."
         return f"{TITLES[check.advice.basis]}." if check.advice else ""
 
     @staticmethod
@@ -266,10 +315,7 @@ class CheckView(Rows):
     def not_tested_anywhere(self) -> list[str]:
         brief, request = self.brief, self.brief.request
         gaps = ["No weights were run. The outputs are those that the template writes, and a model may write others."]
-        if not brief.calls:
-            gaps.append("Your own tools. Give a request that has them.")
-        elif left_out := sorted(_names(brief.tools) - _names([call.tools[0] for call in brief.calls])):
-            gaps.append(f"The tools {', '.join(left_out)}, as no valid call could be made up for them.")
+        gaps += filter(None, [self.warning])
         if brief.calls:
             gaps.append("Values beyond the triggers of known bugs. `hunt --tools` tries many more.")
         if request is None:
@@ -342,7 +388,7 @@ class CheckView(Rows):
         ]
         return {
             "engine": name,
-            "build": check.fit.build,
+            "build": check.build,
             "command": check.command,
             "obstacle": self.obstacle(check),
             "harms_calls": check.harms_calls,
@@ -361,7 +407,7 @@ class CheckView(Rows):
             "verdict": problem.verdict,
             "message": self.sentence(problem),
             "where": self.places(problem),
-            "caveats": problem.caveats,
+            "caveats": list(problem.caveats),
             "ways_out": [way._asdict() for way in problem.ways_out],
         }
 
@@ -374,24 +420,23 @@ def _risk_json(risk: Risk, problem: Problem) -> Json:
         "example": risk.example,
         "arguments": risk.arguments,
         "raw": risk.case.fixture and risk.case.fixture.raw,
-        "caveats": risk.case.caveats,
-        "ways_out": [way.advice for way in problem.ways_out],
+        "strategy": risk.strategy,
+        "caveats": list(problem.caveats),
+        "ways_out": [way._asdict() for way in problem.ways_out],
     }
 
 
 def _all_cases(check: EngineCheck) -> list[Case]:
     own = (run.cases for run in check.own_data.values())
-    return [*check.tools.whole_calls, *check.scenarios, *check.malformed, *chain(*own)]
+    return [*check.tools.whole_calls, *check.tools.errors, *check.scenarios, *check.malformed, *chain(*own)]
 
 
-def _errors_of(check: EngineCheck) -> list[Case]:
-    return [case for case in _all_cases(check) if case.status == "error"]
+def _doubts(check: EngineCheck) -> list[Problem]:
+    """The harms to calls that are unconfirmed, other than in output that is odd itself."""
+    unconfirmed = (it for it in check.problems if it.caveats and CAVEATS_OF_THE_OUTPUT.isdisjoint(it.caveats))
+    return [it for it in unconfirmed if it.source in _GATING and it.verdict in HARMS_TO_CALLS]
 
 
 def _some(names: Sequence[str], between: str = ", ") -> str:
     more = f"{between}and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return between.join(names[:_MOST_NAMED]) + more
-
-
-def _names(tools: Sequence[Json]) -> set[str]:
-    return {tool["function"]["name"] for tool in tools}

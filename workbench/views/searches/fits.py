@@ -12,7 +12,7 @@ from workbench.judge.causes import footnotes_among
 from workbench.judge.compare import parse_to_json
 from workbench.judge.fault import Mode
 from workbench.searches.fit import Advice, Basis, Fit, Match
-from workbench.text import shortened, visible
+from workbench.text import counted, shortened, visible
 from workbench.trace import Json
 from workbench.views.html import render
 from workbench.views.score import severity
@@ -73,12 +73,7 @@ class FitView(Rows):
 
     def options(self, engine: str) -> EngineOptions:
         """The first flags that return a plain call, as keywords of `wb.run`. Empty if there is nothing to choose."""
-        fit = self._of(engine)
-        if not fit.has_flags or not (advice := fit.chosen):
-            return {}
-        parsers = advice.trial.parsers
-        options = EngineOptions(tool_parser=parsers.tool, reasoning_parser=parsers.reasoning or "")
-        return options | EngineOptions(engine_args=[shlex.join(advice.flags)]) if parsers.flags else options
+        return self._of(engine).options
 
     @property
     def notes(self) -> list[str]:
@@ -144,7 +139,8 @@ class FitView(Rows):
             return []
         lines = ["None fits. The engine takes no parser flags, and did not return a plain call."]
         if fit.has_flags:
-            lines = [f"None fits. Of {fit.search.tried} tool parsers, none returns a plain call, whole and streamed."]
+            tried = counted(fit.search.tried, "tool parser")
+            lines = [f"None fits. Of {tried}, none returns a plain call, whole and streamed."]
         lines += [f"{name} returns the call only without streaming." for name in sorted(fit.search.only_whole)]
         return lines + [f"{name} was not judged: {shortened(visible(why))}" for name, why in fit.obstacles.items()]
 
