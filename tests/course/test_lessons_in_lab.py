@@ -39,3 +39,22 @@ def test_lesson_7_shows_the_lost_call_and_all_three_broken_characters(lab):
     assert in_view(lab.stepper(0).locator(".cell", has_text="Held back").filter(has_text="read_file"))
     assert_shows(lab.stepper(1), "stop", "tool_calls")
     assert_shows(lab.stepper(2), "���")
+    expect(lab.stepper(1)).to_contain_text('strategy="every:')
+
+
+@pytest.mark.parametrize(
+    "lesson", ["03-a-marker-inside-a-value", "04-significant-whitespace", "06-truncation-and-phantom-calls"]
+)
+def test_no_row_of_a_message_is_clipped_and_no_own_parser_is_called_the_engine(lab, lesson):
+    take(lab, lesson)
+    for stepper in map(lab.stepper, range(4)):
+        bring_to_top(stepper)
+        table, panel = (stepper.locator(part).bounding_box() for part in ("table.message", ".panel"))
+        assert table["y"] + table["height"] <= panel["y"] + panel["height"] + 1
+    expect(lab.stepper(0)).not_to_contain_text("The engine")
+
+
+def test_lesson_11_does_not_call_the_parse_right_that_it_blames(lab):
+    take(lab, "11-one-newline")
+    expect(lab.stepper(2).locator(".problem")).to_contain_text("This parse causes it")
+    expect(lab.stepper(2).locator(".subject")).to_contain_text("message passes")

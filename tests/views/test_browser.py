@@ -164,6 +164,7 @@ def test_a_model_is_found_by_any_of_its_names(index, page):
         ("qwen3-coder:30b", [CODER], True),
         ("https://huggingface.co/zai-org/GLM-4.7", ["GLM-4.7"], True),
         ("openai/gpt-oss-120b", ["gpt-oss-20b"], False),
+        ("NousResearch/Hermes-3-Llama-3.1-8B", [], False),
         ("nobody/nothing", [], False),
     ]:
         page.get_by_label("Find a model").fill(typed)
@@ -185,6 +186,7 @@ def test_a_models_address_gives_the_engines_in_order_with_commands_and_faults(in
     fault = sglang.get_by_role("link", name="The word null as a string.")
     name, _, fixture = fault.get_attribute("href").partition(".html#")
     assert recorded.case(fixture, name).counted_as == "wrong-call"
+    expect(sglang.get_by_text(re.compile(r"malformed: \d+ of"))).to_be_visible()
     expect(sglang.get_by_text("pass strictly")).to_be_hidden()
     sglang.get_by_text("The spec's rate").click()
     expect(sglang.get_by_text("pass strictly")).to_be_visible()

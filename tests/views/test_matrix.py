@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from html import unescape
 from threading import Event
 
 import msgspec
@@ -72,10 +73,11 @@ def test_a_fault_of_an_older_build_alone_is_in_no_filter():
 
 
 def test_engines_are_compared_on_the_fixtures_that_all_judge():
-    runs = [run_of(saying(call()), "a", "1", [FIXTURE, OTHER]), run_of(saying(), "b", "1")]
+    shared = [FIXTURE, replace(FIXTURE, id="glm/again")]  # over half of what the other judges, or it is not ranked
+    runs = [run_of(saying(call()), "a", "1", [*shared, OTHER]), run_of(saying(), "b", "1", shared)]
     assert "In other outputs, calls break on <b>a</b>." in wb.matrix(Runs(runs)).body
     row = rows_of(runs)[GLM]
-    assert broken(row.answers) == [("a", 0, 1), ("b", 1, 1)]
+    assert broken(row.answers) == [("a", 0, 2), ("b", 2, 2)]
     assert (row.answers[0].broken_elsewhere, len(row.answers[0].confirmed)) == (1, 1)
 
 
@@ -115,6 +117,39 @@ def test_a_row_is_one_model_and_a_blocked_call_counts(recorded):
         [answer] = [answer for answer in rows[repo].answers if answer.column.name == "llamacpp"]
         assert answer.cases == [case for case in cases if case.setup.model == repo]
         assert answer.broken == sum(case.blocked for case in answer.standing.compared) > 0
+
+
+def test_a_command_has_its_parser_though_the_first_output_was_blocked(recorded):
+    [answer] = rows_of(recorded["vllm"].members)["zai-org/GLM-4.5"].answers
+    assert answer.judged[0].blocked and "--tool-call-parser glm45" in answer.command
+    assert replace(answer, cases=[case for case in answer.cases if case.blocked]).command is None
+
+
+def test_an_unconfirmed_setup_is_not_named_the_safest_beside_a_confirmed_one():
+    doubted = run_of(saying(call()), "a", "1")
+    doubted = replace(doubted, cases=tuple(replace(it, config={"documented": False}) for it in doubted.cases))
+    runs = [doubted, run_of(saying(call()), "b", "1")]
+    assert broken(rows_of(runs)[GLM].answers) == [("b", 0, 1), ("a", 0, 1)]
+    assert "No call breaks on b</b>" in wb.matrix(Runs(runs)).body
+    assert "took, in an unconfirmed setup." in wb.matrix(Runs([doubted])).body
+
+
+def test_a_call_that_is_blocked_under_a_fallback_template_is_unconfirmed(recorded):
+    runs = recorded["llamacpp"]
+    [answer] = rows_of(runs.members)["mistralai/Ministral-3-14B-Reasoning-2512"].answers
+    listed = [[verdict for verdict, _ in faults] for faults in (answer.confirmed, answer.unconfirmed)]
+    assert (answer.setup_caveats, ["blocked" in it for it in listed]) == (["fallback-template"], [False, True])
+    assert re.search(r"Ministral-3-14B-Reasoning-2512</span>.*</small>up to \d", wb.matrix(runs).body)
+
+
+@pytest.mark.parametrize("name", ["~nobody-at-all/m", "--trust-remote-code", "a/b\x15ls\r", __file__, "a" * 300 + "/b"])
+def test_a_strangers_model_name_and_flags_are_no_path_no_option_and_no_keystroke(name):
+    run = run_of(saying(call()), "llamacpp", "1", engine_args=["--alias=\x15ls\r"])
+    fixture = replace(FIXTURE, model=replace(FIXTURE.model, repo=name))
+    body = wb.matrix(Runs([replace(run, cases=(replace(run.cases[0], fixture=fixture),))])).body
+    serve, check = map(unescape, re.findall(r"<pre[^>]*>(.*?)</pre>", body, re.S))
+    assert serve == r"llama-server --model MODEL.gguf --jinja '--alias=\x15ls\r'"
+    assert re.fullmatch(r"workbench check (MODEL|a+/b) --request request.json", check)
 
 
 def test_the_index_loads_no_trace_and_says_what_sets_each_fault_off():

@@ -188,6 +188,12 @@ def test_a_sound_paste_of_any_family_is_never_the_models_fault_by_a_preset(recor
     assert len(by_family) > 60
 
 
+def test_a_paste_with_a_thought_is_given_to_a_model_that_thinks(recorded):
+    raw = '<think>\nHm.\n</think>\n\n<tool_call>\n{"name": "write", "arguments": {"text": "hi"}}\n</tool_call>'
+    playground, _ = pasted_over_the_sample(recorded, raw)
+    assert (playground.model, playground.thinking) == ("Qwen/Qwen3-0.6B", "on")
+
+
 def test_a_box_that_the_reader_set_and_a_requests_own_settings_are_not_guessed(recorded):
     raw = '<tool_call>\n{"name": "write", "arguments": {"text": "hi"}}\n</tool_call>'
     playground, news = pasted_over_the_sample(recorded, raw)

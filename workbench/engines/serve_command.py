@@ -11,8 +11,8 @@ _WEIGHTS = "MODEL"  # stands for them where the source does not say where they a
 _TEMPLATE_FLAGS = frozenset({"--chat-template", "--chat-template-file"})
 
 
-def serve_command(engine: str, model: Model, flags: Sequence[str], source: str) -> str | None:
-    """`source` is the model as the user named it. None if the engine has no such command for it."""
+def serve_command(engine: str, model: Model, flags: Sequence[str], source: str = "") -> str | None:
+    """`source` is the model as the user named it, if they did. None if the engine has no such command for it."""
     template = _template_in(source)
     weights, shown = _WEIGHTS if template else _weights_of(model, source), masked_flags(flags)
     if template and _TEMPLATE_FLAGS.isdisjoint(flag.partition("=")[0] for flag in shown):
@@ -45,6 +45,6 @@ def _weights_of(model: Model, source: str) -> str:
     path = Path(source).expanduser()
     if source.startswith("ollama:"):
         return _WEIGHTS
-    if path.exists():
+    if source and path.exists():
         return str(path.parent if path.suffix == ".json" else path)
     return _WEIGHTS if model.repo.startswith("local/") else model.repo

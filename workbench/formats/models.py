@@ -30,7 +30,7 @@ _REPO = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*", re.ASCII)
 _MAKERS = re.compile(r"((us|eu|meta|openai|google|qwen|zai|org|deepseek|ai|mistralai|moonshotai|open)[-_.])*")
 _REST_OF_A_SIZE = re.compile(r"(?<=\d)\d*b\b")  # the 4 of `gemma-4b` is no version
 # Makers of fine-tunes that keep their base's name and write calls in a format of their own.
-_RETRAINED = re.compile("hermes|groq|nemotron|xlam|functionary|toolace|distill|dolphin|cogito|tulu")
+RETRAINED = re.compile("hermes|groq|nemotron|xlam|functionary|toolace|distill|dolphin|cogito|tulu")
 
 
 class Pin(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -273,7 +273,7 @@ def find_model(name: str) -> Model | None:
     if known := known_model(name):
         return known
     own_name = name.rstrip("/").rpartition("/")[2].lower()
-    if _RETRAINED.search(own_name):
+    if RETRAINED.search(own_name):
         return None
     for model in models():
         found = re.search(model.like, own_name)

@@ -140,7 +140,7 @@ class Inspection(TextInspection):
         else:
             source = source_map.search(call.name or " ", 0).range(0, len(call.name))
             what = "that the model did not make"
-        message = f"The engine handed out a call to {brief(call.name)} {why or what}."
+        message = f"The client got a call to {brief(call.name)} {why or what}."
         mark = Mark(f"name:{place}", 0, len(call.name))
         self._find(source, "phantom-call", f"tool_calls[{place}]", source_map.text(source), message, mark)
 

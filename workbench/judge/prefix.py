@@ -15,7 +15,7 @@ from workbench.trace import Token, offsets
 PrefixLayer = Literal["template", "parser", "renderer", "replay"]
 LAYER_MEANINGS: dict[PrefixLayer, str] = {
     "template": "The chat template does that to a right parse too.",
-    "parser": "The engine's parse causes it, as the right parse does not break there.",
+    "parser": "This parse causes it, as the right one does not break there.",
     "renderer": "The engine does that to a right parse too.",
     "replay": "The client causes it, by changing what it sends back.",
 }

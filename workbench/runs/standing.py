@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from workbench.judge.case import Case
+from workbench.judge.caveats import Caveat
 from workbench.judge.harm import HARMFUL, HARMS_TO_CALLS
 
 _CAVEATS_OF_THE_OUTPUT = {"ambiguous-output", "large-deltas"}  # the others say that the setup may not be the real one
@@ -26,6 +28,12 @@ class Standing:
     name: str
     compared: tuple[Case, ...]  # its sound output, of the fixtures that all of them judge
 
+    @cached_property
+    def setup_caveats(self) -> list[Caveat]:
+        """Those that every result has, passes too. They hold for a blocked call as well, which records no setup."""
+        found = [set(case.caveats) for case in self.compared if case.was_replayed]
+        return sorted(set.intersection(*found) - _CAVEATS_OF_THE_OUTPUT) if found else []
+
     @property
     def harmed(self) -> list[Case]:
         """The confirmed harms to calls."""
@@ -47,10 +55,11 @@ class Standing:
 
     @property
     def risk(self) -> tuple[int, ...]:
-        """Lower is safer: by the calls that go wrong, then by those that run wrong unnoticed, then by other harms."""
+        """Lower is safer: by the calls that go wrong, a setup in doubt, calls that run wrong unnoticed, other harms."""
         return (
             not self.compared,
             self.broken,
+            bool(self.setup_caveats),
             sum(case.harm == "wrong-call" for case in (*self.harmed, *self.in_doubt)),
             sum(case.counted_as in HARMFUL for case in self.compared),
         )

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from workbench.engines.reference import REFERENCE
 from workbench.engines.versions import version_order
+from workbench.formats.models import repo_named
 from workbench.judge.case import Case
 from workbench.runs.changes import has_regressed
 from workbench.runs.run import OUR_TOOL, Run
@@ -88,7 +89,7 @@ def _code_of(run: Run) -> object:
 def _model_of(case: Case, run: Run) -> str | None:
     if run.is_summarized and case.setup.model:  # to ask for its fixture would load the traces
         return case.setup.model
-    return case.fixture.model.repo if case.fixture else None
+    return repo_named(case.fixture.model.repo) if case.fixture else None  # a stranger's name goes into commands
 
 
 def _first_of_fair_size(builds: list[dict[str, Case]]) -> list[Case]:

@@ -20,7 +20,7 @@ from workbench.judge.caveats import CAVEAT_MEANINGS
 from workbench.judge.compare import parse_to_json
 from workbench.judge.harm import HARM_MEANINGS, HARM_TITLES
 from workbench.judge.recovery import RECOVERY_MEANINGS
-from workbench.text import counted, for_python, shortened, utf8, visible
+from workbench.text import counted, for_python, printable, shortened, utf8, visible
 from workbench.views.notes import notes_on
 
 _HERE = Path(__file__).parent
@@ -117,6 +117,7 @@ def _environment() -> jinja2.Environment:
         "shortened": shortened,
         "counted": counted,
         "for_python": for_python,
+        "printable": printable,
         "quoted": shlex.quote,
     }
     environment.globals |= {

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from workbench.formats.models import RETRAINED
 from workbench.judge.case import Case
 from workbench.judge.fault import Mode
 from workbench.judge.harm import HARMFUL
@@ -53,6 +54,7 @@ def matrix(runs: Runs, links: bool = False, notes: Sequence[str] = (), latest: S
         filters=[(name, label, counts[name]) for name, label in _filters(columns).items()],
         endpoints=Markup(endpoints(runs, links).body),
         index_styles=Markup(asset("index.css")),
+        retrained=RETRAINED.pattern,
         links=links,
         notes=notes,
         latest=latest,

@@ -13,8 +13,9 @@ from workbench.engines.serve_command import serve_command
 from workbench.files import bundled, read_json, read_text
 from workbench.formats.models import Model, known_model, models, without_format
 from workbench.judge.case import Case
+from workbench.judge.caveats import Caveat
 from workbench.judge.harm import HARM_TITLES, HARMFUL
-from workbench.runs.standing import Standing, blocks_sound_output, is_judged, standings
+from workbench.runs.standing import Standing, is_judged, standings
 from workbench.views.columns import Column
 from workbench.views.score import severity
 
@@ -35,20 +36,29 @@ class Answer:
     def judged(self) -> list[Case]:
         return [case for case in self.cases if is_judged(case) and not case.is_malformed]
 
+    @cached_property
+    def first(self) -> Case:
+        """The case to take the setup from, which a blocked one does not record."""
+        return next((case for case in self.judged if case.was_replayed), self.judged[0])
+
+    @cached_property
+    def _alone(self) -> Standing:
+        return Standing(self.column.name, tuple(self.judged))
+
     @property
     def broken(self) -> int:
         return self.standing.broken
 
-    @cached_property
+    @property
     def broken_elsewhere(self) -> int:
         """In fixtures that some other engine does not judge."""
-        return Standing(self.column.name, tuple(self.judged)).broken - self.broken
+        return self._alone.broken - self.broken
 
     @property
     def command(self) -> str | None:
         """As `fit` gives it, but for the folder of a template, which there is in the cache of one machine."""
-        setup, build = self.judged[0].setup, self.judged[0].build
-        if setup.hides_tools or build.made_parser:
+        setup, build = self.first.setup, self.first.build
+        if setup.hides_tools or build.made_parser or (build.name in ("vllm", "sglang") and not setup.tool_parser):
             return None
         chosen = {
             "--tool-call-parser": setup.tool_parser,
@@ -57,21 +67,21 @@ class Answer:
         }
         given = {word.partition("=")[0] for word in build.flags}
         flags = [word for flag, value in chosen.items() if value and flag not in given for word in (flag, value)]
-        return serve_command(build.name, self.model, [*flags, *build.flags], self.model.repo)
+        return serve_command(build.name, self.model, [*flags, *build.flags])
 
-    @cached_property
-    def setup_caveats(self) -> list[str]:
-        """Those that every result has, passes too."""
-        found = [set(case.caveats) for case in self.judged if case.was_replayed]
-        return sorted(set.intersection(*found) - {"ambiguous-output", "large-deltas"}) if found else []
+    @property
+    def setup_caveats(self) -> list[Caveat]:
+        return self._alone.setup_caveats
 
     @property
     def confirmed(self) -> Faults:
-        return _by_sentence(case for case in self.judged if case.counted_as in HARMFUL or blocks_sound_output(case))
+        blocked = [] if self.setup_caveats else self._alone.blocked
+        return _by_sentence([*blocked, *(case for case in self.judged if case.counted_as in HARMFUL)])
 
     @property
     def unconfirmed(self) -> Faults:
-        return _by_sentence(case for case in self.judged if case.is_unconfirmed)
+        blocked = self._alone.blocked if self.setup_caveats else []
+        return _by_sentence([*blocked, *(case for case in self.judged if case.is_unconfirmed)])
 
     @property
     def not_tested(self) -> Counter[str]:
@@ -98,7 +108,8 @@ class ModelRow:
 
     @property
     def safest(self) -> list[Answer]:
-        return [it for it in self.answers if it.standing.compared and it.broken == self.answers[0].broken]
+        level = [it for it in self.answers if it.standing.compared and it.broken == self.answers[0].broken]
+        return [it for it in level if not it.setup_caveats] or level
 
     @cached_property
     def size(self) -> int:

@@ -29,6 +29,7 @@ class _Misfit(NamedTuple):
     reaches_no_name: bool
     markers_in_text: int
     unread: int  # characters after the first problem
+    cannot_think: bool  # though the output has a thought, which the model's parsers would then leak
 
 
 class Guess(NamedTuple):
@@ -107,4 +108,5 @@ def _misfit(form: Form, model: Model, markers: set[str], writers: list[Model]) -
         reaches_no_name=not parse.tool_calls and model.original not in writers,
         markers_in_text=sum(marker in f"{parse.content} {parse.reasoning_content}" for marker in markers),
         unread=len(fixture.raw) - problem.at if problem else 0,
+        cannot_think=bool(parse.reasoning_content) and model.thinking_prompt is None and not model.thinks,
     )

@@ -250,12 +250,11 @@ def terminal_lines(prompts: Prompts, whole: bool = False) -> Iterator[str]:
         yield from visible(text, breaks=True).split("\n")
 
 
-def prompt_section(runs: Runs, model: str | None = None) -> Html:
-    """What the run found in each model's prompt, or in one's. Models with the same result share an entry."""
+def prompt_section(runs: Runs) -> Html:
+    """What the run found in each model's prompt. Models with the same result share an entry."""
     run = runs.only
     groups: dict[object, list[PromptCheck]] = {}
-    checks = [check for check in run.prompts if model in (None, check.model)]
-    for check in sorted(checks, key=lambda check: (not check.findings, bool(check.unchecked), check.model)):
+    for check in sorted(run.prompts, key=lambda check: (not check.findings, bool(check.unchecked), check.model)):
         groups.setdefault((headline(check), *_said(check.findings)), []).append(check)
     command = partial(prompt_command, run.engine)
     return render("prompt_checks", groups=list(groups.values()), headline=headline, command=command)

@@ -5,14 +5,16 @@ const plain = (text) => text.toLowerCase().replace(/[^a-z0-9]/g, "");
 
 /** Show the models of that name. Failing those, show the ones whose format a model of that name may write. */
 export function findModels(text) {
-  document.querySelector("[name=find]").value = text;
+  const box = document.querySelector("[name=find]");
+  box.value = text;
   const rows = [...document.querySelectorAll(".model-row")];
   const name = text.trim().replace(/^(https?:\/\/)?(huggingface\.co|hf\.co)\/|^ollama:/i, "");
   const words = name.split(/\s+/).map(plain);
   const has = (names) => words.every((word) => plain(names).includes(word));
   const named = rows.filter(({ dataset }) => has(dataset.names));
   const own = name.split("/").pop().toLowerCase().replace(/\s+/g, "-");
-  const near = rows.filter(({ dataset }) => has(dataset.alike) || new RegExp(dataset.like).test(own));
+  const isLike = (pattern) => new RegExp(pattern).test(own) && !new RegExp(box.dataset.retrained).test(own);
+  const near = rows.filter(({ dataset }) => has(dataset.alike) || isLike(dataset.like));
   const shown = named.length ? named : near;
   for (const row of rows) {
     row.hidden = !shown.includes(row);

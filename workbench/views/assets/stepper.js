@@ -168,7 +168,7 @@ export class Stepper {
     const verdict = view.verdict ?? view.status;
     const isExcused = problem && ["pass", "soft_pass"].includes(verdict);
     const badge = isExcused
-      ? el("span.status.unsupported", {}, view.capture ? "stream is sound" : "parse is right")
+      ? el("span.status.unsupported", {}, view.capture ? "stream is sound" : "message passes")
       : verdictBadge(verdict, view.meaning);
     return el(
       "div.bar.top",
