@@ -101,7 +101,10 @@ def test_a_worse_harm_under_the_same_status_is_a_change(recorded):
     [
         ("--ll-", ["Bad since 2, last in 3, and fixed in 4."]),
         ("ll", ["Bad since 0 or earlier, and still in 1."]),
-        ("-lw", ["Bad since 1, last in 1, and bad in another way in 2.", "Bad since 2, and still in 2."]),
+        (
+            "-lw",
+            ["Bad since 1, last in 1, and bad in another way in 2.", "Bad since 2, the latest release that was tried."],
+        ),
         ("lb", ["Bad since 0 or earlier, last in 0, and blocked in 1."]),
         ("-h-", []),
     ],

@@ -32,7 +32,7 @@ class Standing:
     def setup_caveats(self) -> list[Caveat]:
         """Those that every result has, passes too. They hold for a blocked call as well, which records no setup."""
         found = [set(case.caveats) for case in self.compared if case.was_replayed]
-        return sorted(set.intersection(*found) - _CAVEATS_OF_THE_OUTPUT) if found else []
+        return sorted(set.intersection(*found) - CAVEATS_OF_THE_OUTPUT) if found else []
 
     @property
     def harmed(self) -> list[Case]:

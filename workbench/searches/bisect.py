@@ -27,6 +27,8 @@ class BadReleases(NamedTuple):
 
     @property
     def sentence(self) -> str:
+        if self.first == self.last and self.before and not self.after:
+            return f"Bad since {self.last}, the latest release that was tried."
         end = f"last in {self.last}, and {self.then} in {self.after}" if self.after else f"and still in {self.last}"
         return f"Bad since {self.first}{'' if self.before else ' or earlier'}, {end}."
 

@@ -165,7 +165,7 @@ class CheckView(Rows):
             first += [f"  {best.command}"] if best.command else []
             sides = "Prompt: {}. Malformed calls: {}. Prefix: {}.".format(headline(best.prompt), *self.in_short(best))
             last.append(f"More on {best.build}. {sides} {self.of_own_data(best)}".rstrip())
-        last += filter(None, [self.warning, self.page and f"Open {self.page}"])
+        last += filter(None, [self.warning, f"Open {self.page}" if self.page else None])
         engines = [f"{check.build}: {self.summary(check)}" for _, check in self.ranked]
         if len(engines) > (room := _MOST_LINES - len(first) - len(last)):
             engines[room - 1 :] = [f"Less safe: {', '.join(check.build for _, check in self.ranked[room - 1 :])}."]
