@@ -33,7 +33,7 @@ class _Place(Schema):
     """Where one value goes. Of the choices in an `anyOf` or `oneOf`, it has the one with most room for the trigger."""
 
     trigger: Trigger
-    within: tuple[Json, ...] = ()  # the rules of the lists and objects around it
+    within: tuple[object, ...] = ()  # the `properties` or `items` of each object and list around it
 
     def _choices(self, branch: Json) -> list[Any]:
         return sorted(super()._choices(branch), key=self._room_in, reverse=True)[:1]
@@ -47,7 +47,7 @@ class _Place(Schema):
     @property
     def _is_deep(self) -> bool:
         """Or it is within itself, as a schema may refer to itself."""
-        return len(self.within) >= _MAX_DEPTH or any(self.within.count(rules) > 1 for rules in self.within)
+        return len(self.within) >= _MAX_DEPTH or any(self.within.count(outer) > 1 for outer in self.within)
 
     @property
     def _wants_least(self) -> bool:
@@ -76,14 +76,15 @@ class _Place(Schema):
         return self._list() if "array" in types else self.members()
 
     def members(self) -> Json:
-        rules, inner = _rules(self), replace(self, within=(*self.within, _rules(self)))
+        rules = _rules(self)
+        within = (*self.within, rules.get("properties", rules))
         keys = [key for branch in self.branches() for key in branch.get("properties", ())]
         if not keys and rules.get("additionalProperties", bool(self.within)) is not False and not self.trigger.is_empty:
             keys = ["key"]  # a map, whose keys are free
         if self._is_deep:
             required = [key for branch in self.branches() for key in list_in(branch, "required")]
-            keys = [key for key in keys if key in required and self.within.count(rules) < 2]
-        return {key: replace(inner, parts=self.member(key).parts).value() for key in keys}
+            keys = [key for key in keys if key in required and within.count(within[-1]) <= 3]
+        return {key: _Place(self.member(key).parts, self.root, self.trigger, within).value() for key in keys}
 
     def _list(self) -> list[Any]:
         rules, trigger = _rules(self), self.trigger
@@ -92,9 +93,9 @@ class _Place(Schema):
         triggers = [trigger.varied(place) if rules.get("uniqueItems") else trigger for place in range(count)]
         if trigger.second and count == 1 < rules.get("maxItems", 2):
             triggers = [replace(trigger, text=text, second="") for text in (trigger.text, trigger.second)]
-        if len(self.within) >= 2 * _MAX_DEPTH or self.within.count(rules) > 2:
+        within = (*self.within, rules.get("items", rules))
+        if within.count(within[-1]) > 3:
             return []
-        within = (*self.within, rules)
         return [_Place(self.item(place).parts, self.root, its, within).value() for place, its in enumerate(triggers)]
 
 
