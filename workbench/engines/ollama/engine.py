@@ -37,6 +37,7 @@ from workbench.wire.request import Request
 
 _RUNNER_FAULT = re.compile("model runner|while running the model|llama runner|llm response|reading llama-server")
 _CUT = "StreamCut: the response ended with no finish reason"
+_MOST_SLOTS, _CONTEXT_OF_ALL_SLOTS = 8, 1 << 18  # which takes about 100 MB
 
 
 class Ollama(RelayingServerEngine):
@@ -104,12 +105,15 @@ class Ollama(RelayingServerEngine):
             )
 
     def _launch(self, process: Process, gguf: Path, port: int) -> None:
+        if not self.runs_llama_server:
+            # After a parser's error, the request keeps its slot while it waits to send a token that nobody reads.
+            self._host.slots = max(min(_MOST_SLOTS, _CONTEXT_OF_ALL_SLOTS // self._host.scripted.context), 1)
         env = {
             "OLLAMA_HOST": f"127.0.0.1:{port}",
             "OLLAMA_MODELS": str(process.scratch / "models"),
             "OLLAMA_NO_CLOUD": "1",
             "OLLAMA_KEEP_ALIVE": "-1",
-            "OLLAMA_NUM_PARALLEL": "1",
+            "OLLAMA_NUM_PARALLEL": str(self._host.slots),
             "OLLAMA_CONTEXT_LENGTH": str(self._host.scripted.context),
         }
         if self.runs_llama_server:
@@ -265,7 +269,7 @@ class Ollama(RelayingServerEngine):
         if ended and said.whole and count_in(body) == len(spoken(script)):
             return
         if reply.error:
-            self._host.close()  # the request's goroutine may hold the runner for ever
+            self._host.lose_slot()
         self._check_unsteered(turn)
         self._prove_without_parser(turn)
         if applies_format(turn.request):
@@ -316,7 +320,7 @@ class Ollama(RelayingServerEngine):
                 raise ReplayError("Ollama's stream broke off, though the same request without streaming did not")
             events = [*reply.events, Event({}, Delta(error=error), reply.last.seconds if reply.events else 0.0)]
         if not (reply.finish_reason or self._slot):
-            self._host.close()
+            self._host.lose_slot()
         return events
 
     def _stream_by_token(self, turn: Turn, whole_error: str | None) -> Trace:

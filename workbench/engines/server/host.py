@@ -26,6 +26,8 @@ class ServerHost:
         self._scripted: ScriptedModel | None = None
         self.process: Process | None = None
         self.coming: Sequence[Script] = ()
+        self.slots = 1  # how many requests the running server takes at once
+        self.slots_lost = 0  # by all servers so far
         # llama-server may close a kept connection just as it is reused. Plain HTTP needs no certificates loaded.
         headers = {"Connection": "close", "Content-Type": "application/json"}
         self.http = httpx.Client(trust_env=False, timeout=PATIENCE, headers=headers, verify=False)
@@ -77,6 +79,12 @@ class ServerHost:
                 raise ReplayError(f"{self._program} hung while starting")
             time.sleep(0.01)
         return False
+
+    def lose_slot(self) -> None:
+        """A request may hold its slot for ever. The server is closed no later than when it has none left."""
+        self.slots_lost += 1
+        if self.slots_lost % self.slots == 0:
+            self.close()
 
     def close(self) -> None:
         if process := self.process:

@@ -41,6 +41,7 @@ class RelayingServerEngine(ServerEngine):
         if not isinstance(body, dict):
             self._serve(self._needs(script.model, api, {}))
             return self._send(api, sent), False  # for the server to refuse
+        lost_before = self._host.slots_lost
         try:
             turn = self._turn(script, api, body)
             with suppress(Stopped):  # which is how a real model's answer would end too
@@ -51,7 +52,7 @@ class RelayingServerEngine(ServerEngine):
                 return response, False
             response.close()
             raise
-        spoils = self._host.process is None
+        spoils = self._host.slots_lost > lost_before
         count = min(len(spoken(script)), Request(body, api).token_limit or len(spoken(script)))
         return self._send(api, encoded(injection.limited(turn.body, api, count))), spoils
 
