@@ -212,7 +212,7 @@ def report(
         jobs: Engine processes. The default is one for each core.
         options: How to set the engines up.
     """
-    from workbench.views.report import write_reports
+    from workbench.views.report import Contents, write_reports
 
     check_writable(Path(out))
     hub = options.get("hub")
@@ -229,28 +229,33 @@ def report(
         )
 
     recorded = [] if given or is_narrowed or several(fixtures) else load_runs().members
-    live, notes = Runs(()), []
-    try:
-        if engines or not given:
-            live = run(
-                engines or "ollama",
-                fixtures,
-                family=family,
-                id=id,
-                model=model,
-                tools=tools,
-                outputs=outputs,
-                conversations=conversations,
-                strategy=strategy,
-                label=label,
-                jobs=jobs,
-                **options,
-            )
-    except WorkbenchError as error:
-        if engines or not recorded or isinstance(error, InputError):
-            raise
-        notes.append(f"Ollama could not be replayed, so these pages show only the recorded runs. {error}")
-        notify(notes[-1])
-    replayed = [done.engine.run_name for done in live.members if not done.partial]
-    recorded = [run for run in recorded if run.name not in replayed]
-    return write_reports(live + given, Path(out), several(fixtures), hub_folder(hub), notes, recorded)
+    # The default replay leaves the cores idle at times, and can take the place only of a run of Ollama.
+    ahead = [] if engines else [run for run in recorded if run.engine.name != "ollama"]
+
+    def replay() -> Contents:
+        live, notes = Runs(()), []
+        try:
+            if engines or not given:
+                live = run(
+                    engines or "ollama",
+                    fixtures,
+                    family=family,
+                    id=id,
+                    model=model,
+                    tools=tools,
+                    outputs=outputs,
+                    conversations=conversations,
+                    strategy=strategy,
+                    label=label,
+                    jobs=jobs,
+                    **options,
+                )
+        except WorkbenchError as error:
+            if engines or not recorded or isinstance(error, InputError):
+                raise
+            notes.append(f"Ollama could not be replayed, so these pages show only the recorded runs. {error}")
+            notify(notes[-1])
+        left_out = [done.engine.run_name for done in live.members if not done.partial] + [run.name for run in ahead]
+        return Contents(live + given, [run for run in recorded if run.name not in left_out], notes)
+
+    return write_reports(replay, ahead, Path(out), several(fixtures), hub_folder(hub))

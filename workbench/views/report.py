@@ -1,11 +1,13 @@
 """Reports: papermill runs one notebook for each run, and the index links them."""
 
 import os
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 from threading import Lock
+from typing import NamedTuple
 
 from workbench.corpus.fixture import is_public
 from workbench.corpus.fixture_files import Source
@@ -21,15 +23,16 @@ from workbench.views.report_folder import report_folder
 from workbench.views.runs import Runs
 
 
+class Contents(NamedTuple):
+    runs: Runs  # which the index points out
+    recorded: Sequence[Run]
+    notes: Sequence[str]
+
+
 def write_reports(
-    runs: Runs,
-    out: Path,
-    fixtures: Sequence[Source] = (),
-    hub: Path | None = None,
-    notes: Sequence[str] = (),
-    recorded: Sequence[Run] = (),
+    make: Callable[[], Contents], ahead: Sequence[Run], out: Path, fixtures: Sequence[Source], hub: Path | None
 ) -> Path:
-    """Add `runs` and `recorded` to the folder, and return its index, which points out the former.
+    """Add what `make` gives to the folder, and return its index. The pages of `ahead` are written while it works.
 
     `fixtures` and `hub` are for runs that have no traces.
     """
@@ -50,25 +53,41 @@ def write_reports(
             for suffix, content in exported(notebook, f"Tool calls on {run.name}"):
                 folder.write(run.name + suffix, content)
             notify(f"Wrote {out / run.name}.html: {summary(run.cases)}")
-            advance()
         notebook.cells.clear()  # papermill leaves the notebook in a cycle, with tens of megabytes of outputs
 
+    def start_pages(runs: Iterable[tuple[Run, list[str]]]) -> None:
+        new: dict[str, Run] = {}
+        with one_at_a_time:
+            for run, own in runs:
+                if kept := folder.add(run, own):
+                    new[kept.name], fixtures_of[kept.name] = kept, own  # two that are equal share a page
+                    identities[kept.name] = run.identity  # which its copy would load every case to work out
+        added.update(new)
+        pages.extend(pool.submit(write_page, run) for run in sorted(new.values(), key=_size_of_page, reverse=True))
+
     one_at_a_time = Lock()
-    jobs = max(min(cores(), len(runs) + len(recorded)), 1)
-    with report_folder(out) as folder, kernels(out, jobs) as idle:
-        added: dict[str, Run] = {}
-        fixtures_of: dict[str, list[str]] = {}
-        for run, own in chain(((run, sources) for run in (runs + Runs(recorded)).members), folder.outdated(hub)):
-            if kept := folder.add(run, own):
-                added[kept.name], fixtures_of[kept.name] = kept, own  # two that are equal share a page
-        with progress_bar("reports", len(added)) as advance, ThreadPoolExecutor(jobs) as pool:
-            pages = pool.map(write_page, sorted(added.values(), key=_size_of_page, reverse=True))
+    added: dict[str, Run] = {}
+    fixtures_of: dict[str, list[str]] = {}
+    identities: dict[str, str] = {}
+    pages: list[Future[None]] = []
+    made = None if ahead else make()  # before the folder is locked, where that costs no time
+    jobs = min(cores(), len(made.runs) + len(made.recorded) if made else len(ahead)) or 1
+    with report_folder(out) as folder, kernels(out, jobs) as idle, ExitStack() as stack:
+        pool = ThreadPoolExecutor(jobs)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        start_pages((run, sources) for run in ahead)
+        runs, recorded, notes = made or make()
+        start_pages(chain(((run, sources) for run in (runs + Runs(recorded)).members), folder.outdated(hub)))
+        with progress_bar("reports", len(pages)) as advance:
+            for started in pages:
+                started.add_done_callback(lambda _: advance())
             with one_at_a_time:
                 listed = Runs([*added.values(), *folder.runs_besides(added, hub)])
             given = {run.identity for run in runs.members}
-            latest = [run.name for run in added.values() if run.identity in given and len(given) < len(listed)]
+            latest = [name for name in added if identities[name] in given and len(given) < len(listed)]
             index = page("Which engine for your model?", matrix(listed, True, notes, latest).body)
-            list(pages)
+            for started in pages:
+                started.result()
         return folder.write_index(index)
 
 

@@ -105,21 +105,22 @@ class Ollama(RelayingServerEngine):
             )
 
     def _launch(self, process: Process, gguf: Path, port: int) -> None:
-        if not self.runs_llama_server:
-            # After a parser's error, the request keeps its slot while it waits to send a token that nobody reads.
-            self._host.slots = max(min(_MOST_SLOTS, _CONTEXT_OF_ALL_SLOTS // self._host.scripted.context), 1)
         env = {
             "OLLAMA_HOST": f"127.0.0.1:{port}",
             "OLLAMA_MODELS": str(process.scratch / "models"),
             "OLLAMA_NO_CLOUD": "1",
             "OLLAMA_KEEP_ALIVE": "-1",
-            "OLLAMA_NUM_PARALLEL": str(self._host.slots),
             "OLLAMA_CONTEXT_LENGTH": str(self._host.scripted.context),
         }
         if self.runs_llama_server:
             env |= VARIABLES
-        elif self._host.scripted.verbatim:
-            env["OLLAMA_DEBUG"] = "2"  # so that it logs each prompt
+        else:
+            # After a parser's error, the request keeps its slot while it waits to send a token that nobody reads.
+            self._host.slots = max(min(_MOST_SLOTS, _CONTEXT_OF_ALL_SLOTS // self._host.scripted.context), 1)
+            env |= {"GOMAXPROCS": "1", "GOGC": "400"}  # Go's idle threads and collector take a quarter of the time
+            if self._host.scripted.verbatim:
+                env["OLLAMA_DEBUG"] = "2"  # so that it logs each prompt
+        env["OLLAMA_NUM_PARALLEL"] = str(self._host.slots)
         process.start([self.binary, "serve"], variables_in(self.settings.flags) | env)
         if not self._host.came_up(process, "/api/version"):
             last_words = shortened(self.settings.masked(process.last_line), 300)
