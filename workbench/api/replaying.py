@@ -212,6 +212,7 @@ def report(
         jobs: Engine processes. The default is one for each core.
         options: How to set the engines up.
     """
+    from workbench.engines.ollama.engine import Ollama
     from workbench.views.report import Contents, write_reports
 
     check_writable(Path(out))
@@ -229,8 +230,8 @@ def report(
         )
 
     recorded = [] if given or is_narrowed or several(fixtures) else load_runs().members
-    # The default replay leaves the cores idle at times, and can take the place only of a run of Ollama.
-    ahead = [] if engines else [run for run in recorded if run.engine.name != "ollama"]
+    # The default replay leaves the cores idle at times, and can take the place only of a run of its own version.
+    ahead = [] if engines or options.get("bin") else [it for it in recorded if it.engine.version != Ollama.tested[-1]]
 
     def replay() -> Contents:
         live, notes = Runs(()), []
@@ -255,6 +256,8 @@ def report(
                 raise
             notes.append(f"Ollama could not be replayed, so these pages show only the recorded runs. {error}")
             notify(notes[-1])
+        if ahead and live:
+            live = load_runs(str(live.path))  # with its summary, so that no case is judged again
         left_out = [done.engine.run_name for done in live.members if not done.partial] + [run.name for run in ahead]
         return Contents(live + given, [run for run in recorded if run.name not in left_out], notes)
 

@@ -114,8 +114,8 @@ def copy_run(run: Run, path: Path) -> Run:
             write_stored(target, read_stored(source))
         elif source.exists() or source is run.path:
             write_atomically(target, read_bytes(source))
-    if run.is_summarized and is_gzip(run.path) and summary_path(run.path).exists():
-        write_stored(summary_path(path), read_stored(summary_path(run.path)))
+    if run.is_summarized:
+        write_summary(run, path, _Files(path).key)
     return replace(run, path=path)
 
 

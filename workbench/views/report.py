@@ -55,7 +55,7 @@ def write_reports(
             notify(f"Wrote {out / run.name}.html: {summary(run.cases)}")
         notebook.cells.clear()  # papermill leaves the notebook in a cycle, with tens of megabytes of outputs
 
-    def start_pages(runs: Iterable[tuple[Run, list[str]]]) -> None:
+    def start_pages(runs: Iterable[tuple[Run, list[str]]], at_once: int) -> None:
         new: dict[str, Run] = {}
         with one_at_a_time:
             for run, own in runs:
@@ -63,6 +63,8 @@ def write_reports(
                     new[kept.name], fixtures_of[kept.name] = kept, own  # two that are equal share a page
                     identities[kept.name] = run.identity  # which its copy would load every case to work out
         added.update(new)
+        pool = ThreadPoolExecutor(at_once)
+        stack.callback(pool.shutdown, cancel_futures=True)
         pages.extend(pool.submit(write_page, run) for run in sorted(new.values(), key=_size_of_page, reverse=True))
 
     one_at_a_time = Lock()
@@ -73,11 +75,9 @@ def write_reports(
     made = None if ahead else make()  # before the folder is locked, where that costs no time
     jobs = min(cores(), len(made.runs) + len(made.recorded) if made else len(ahead)) or 1
     with report_folder(out) as folder, kernels(out, jobs) as idle, ExitStack() as stack:
-        pool = ThreadPoolExecutor(jobs)
-        stack.callback(pool.shutdown, cancel_futures=True)
-        start_pages((run, sources) for run in ahead)
+        start_pages(((run, sources) for run in ahead), max(jobs // 2, 1))  # few, so they fill gaps to the very end
         runs, recorded, notes = made or make()
-        start_pages(chain(((run, sources) for run in (runs + Runs(recorded)).members), folder.outdated(hub)))
+        start_pages(chain(((run, sources) for run in (runs + Runs(recorded)).members), folder.outdated(hub)), jobs)
         with progress_bar("reports", len(pages)) as advance:
             for started in pages:
                 started.add_done_callback(lambda _: advance())
