@@ -164,6 +164,12 @@ def test_a_client_that_hangs_up_or_sends_no_json_spoils_nothing(server):
     assert b"data: [DONE]" in b"".join(exchange(server, CALL, asking(), stream=True).chunks)
 
 
+def test_a_client_that_gets_errors_of_the_parser_spoils_nothing(ollama):
+    for _ in range(5):  # each takes two of the eight slots
+        answer = exchange(ollama, "<tool_call>write<arg_key>a</arg_key></tool_call> and more", asking())
+        assert (answer.status, b"error" in b"".join(answer.chunks)) == (500, True)
+
+
 def test_only_the_chat_endpoints_are_passed_on(server):
     with pytest.raises(Unsupported, match="/v1/chat/completions"):
         server.engine.exchange(script_of(CALL, asking()), "/api/tags", b"{}", "token")

@@ -128,6 +128,16 @@ def test_an_error_of_ollamas_parser_is_its_outcome_and_spoils_nothing(ollama):
     assert ollama.replay("Fine.", model=QWEN).status == "pass"
 
 
+def test_errors_of_ollamas_parser_cost_a_restart_only_when_its_slots_are_gone(ollama):
+    raw = "<tool_call>\nnot a function\n</tool_call> and more"
+    ollama.close()
+    processes = set()
+    for _ in range(9):  # each takes two of the eight slots
+        assert ollama.replay(raw, model=QWEN, tools=[WRITE], expected={"content": raw}).status == "fail"
+        processes.add(ollama.engine._host.process)
+    assert 2 <= len(processes - {None}) <= 4
+
+
 def test_a_stop_token_inside_the_output_is_not_a_failure(either):
     case = either.replay("one<|user|>two", model=GLM, thinking=False, expected={"content": "one"})
     assert (case.status, "stop token <|user|>" in case.reason) == ("unsupported", True)

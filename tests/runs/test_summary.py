@@ -13,7 +13,7 @@ from helpers import call, fixture_of, glm_call, saying
 import workbench as wb
 from workbench.files import bundled
 from workbench.runs import summary
-from workbench.runs.store import save_run
+from workbench.runs.store import copy_run, save_run
 
 ONE_CALL = {"name": "write_file", "arguments": {"path": ".gitignore", "content": "build/"}}
 
@@ -84,3 +84,9 @@ def test_a_loaded_run_outlives_its_files(saved):
     [case] = wb.load_runs(saved).all_cases
     shutil.rmtree(saved.parent)
     assert [finding.text for finding in case.findings] == ["\n"]
+
+
+def test_a_copy_of_a_run_has_a_summary_too(saved, tmp_path):
+    run = wb.load_runs(saved).only
+    copied = wb.load_runs(copy_run(run, tmp_path / "copies/run.json.gz").path).only
+    assert (copied.is_summarized, copied.identity, repr(copied)) == (True, run.identity, repr(run))
