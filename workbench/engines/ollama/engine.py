@@ -37,6 +37,7 @@ from workbench.wire.request import Request
 
 _RUNNER_FAULT = re.compile("model runner|while running the model|llama runner|llm response|reading llama-server")
 _CUT = "StreamCut: the response ended with no finish reason"
+_MOST_SLOTS, _CONTEXT_OF_ALL_SLOTS = 8, 1 << 18  # which takes about 100 MB
 
 
 class Ollama(RelayingServerEngine):
@@ -109,13 +110,17 @@ class Ollama(RelayingServerEngine):
             "OLLAMA_MODELS": str(process.scratch / "models"),
             "OLLAMA_NO_CLOUD": "1",
             "OLLAMA_KEEP_ALIVE": "-1",
-            "OLLAMA_NUM_PARALLEL": "1",
             "OLLAMA_CONTEXT_LENGTH": str(self._host.scripted.context),
         }
         if self.runs_llama_server:
             env |= VARIABLES
-        elif self._host.scripted.verbatim:
-            env["OLLAMA_DEBUG"] = "2"  # so that it logs each prompt
+        else:
+            # After a parser's error, the request keeps its slot while it waits to send a token that nobody reads.
+            self._host.slots = max(min(_MOST_SLOTS, _CONTEXT_OF_ALL_SLOTS // self._host.scripted.context), 1)
+            env |= {"GOMAXPROCS": "1", "GOGC": "400"}  # Go's idle threads and collector take a quarter of the time
+            if self._host.scripted.verbatim:
+                env["OLLAMA_DEBUG"] = "2"  # so that it logs each prompt
+        env["OLLAMA_NUM_PARALLEL"] = str(self._host.slots)
         process.start([self.binary, "serve"], variables_in(self.settings.flags) | env)
         if not self._host.came_up(process, "/api/version"):
             last_words = shortened(self.settings.masked(process.last_line), 300)
@@ -265,7 +270,7 @@ class Ollama(RelayingServerEngine):
         if ended and said.whole and count_in(body) == len(spoken(script)):
             return
         if reply.error:
-            self._host.close()  # the request's goroutine may hold the runner for ever
+            self._host.lose_slot()
         self._check_unsteered(turn)
         self._prove_without_parser(turn)
         if applies_format(turn.request):
@@ -316,7 +321,7 @@ class Ollama(RelayingServerEngine):
                 raise ReplayError("Ollama's stream broke off, though the same request without streaming did not")
             events = [*reply.events, Event({}, Delta(error=error), reply.last.seconds if reply.events else 0.0)]
         if not (reply.finish_reason or self._slot):
-            self._host.close()
+            self._host.lose_slot()
         return events
 
     def _stream_by_token(self, turn: Turn, whole_error: str | None) -> Trace:
