@@ -8,7 +8,7 @@ from typing import Any
 
 from workbench.corpus.made_up_values import arguments_for
 from workbench.corpus.scenarios import Scenario
-from workbench.corpus.triggers import PLAIN, TRIGGERS, Trigger
+from workbench.corpus.triggers import ANYWHERE, PLAIN, TRIGGERS, Trigger
 from workbench.errors import InputError
 from workbench.files import notify
 from workbench.schema import BrokenSchema, argument_problems, check_tool_schema
@@ -50,7 +50,7 @@ class OwnCall(Scenario):
         """Parsers end the last value in another way than the others, and each type in its own."""
         for kind in dict.fromkeys(map(type, self.tried.values())):
             keys = [key for key, value in self.tried.items() if type(value) is kind]
-            if self.trigger is not PLAIN and [*self.arguments][-1] not in keys:
+            if self.trigger.name not in ANYWHERE and [*self.arguments][-1] not in keys:
                 short = self.with_only(*keys)
                 yield from [short] if [*short.arguments][-1] in keys else []
 

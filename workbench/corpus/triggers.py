@@ -92,3 +92,8 @@ TRIGGERS = (
         is_empty=True,
     ),
 )
+# What a parser makes of these does not depend on what follows them.
+ANYWHERE = {
+    *("plain", "crlf", "digits", "leading-zeros", "underscored-digits", "repeats", "true", "null"),
+    *("colour-code", "marker-start", "unicode"),
+}

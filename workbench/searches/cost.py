@@ -19,7 +19,7 @@ _LINE = "total = add(total, item) # keep the sum\n"
 _LENGTHS = 5
 _FITTED = 0.23  # of the longest; fixed costs bend the curve below that
 # All on one scripted model, since the step to a larger one would pass for the engine's own growth.
-_ON_A_SERVER = 1.1 * DELAYS[1], 0.92 * DELAYS[2]
+_ON_A_SERVER = 1.1 * DELAYS[2], 0.92 * DELAYS[3]
 _REPEATS, _PATIENCE = 3, 2.0  # replays of one length, for no more than these seconds
 
 

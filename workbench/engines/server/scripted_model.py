@@ -24,7 +24,7 @@ from workbench.text import utf8
 from workbench.trace import Token
 
 # A server's cost is in the padding, so short scripts get a short delay.
-DELAYS = (96, 384, 1536, 6144, 24576)
+DELAYS = (96, 192, 384, 1536, 6144, 24576)
 LONGEST_CONTEXT = 1 << 19
 _RENDERERS_TEXT = 3072
 # These split a prompt as the GGUF's pre-tokenizer does. Each that is a token makes the prompt shorter.
